@@ -1,0 +1,1 @@
+"""Pooled OpenStack Neutron ports for Kubernetes pods."""
