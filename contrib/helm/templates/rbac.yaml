@@ -1,0 +1,132 @@
+{{ include "kuryr.account" (list . "kuryr-controller") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuryr-controller
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes, namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [portinventories]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [controllerrequests]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [controllerrequests/status]
+    verbs: [patch]
+  # The Service ranges, which pods reach through the gateway ports.
+  - apiGroups: [networking.k8s.io]
+    resources: [servicecidrs]
+    verbs: [list]
+  # Extra interfaces.
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [network-attachment-definitions]
+    verbs: [get, list, watch]
+  # To warn when the pod annotation is unguarded.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [kuryr-pool-pod-annotation, kuryr-pool-inventory-status]
+    verbs: [get]
+  # To tell which node makes a direct call.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  # To take over from Kuryr.
+  - apiGroups: [openstack.org]
+    resources: [kuryrports, kuryrnetworks]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kuryr-controller
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+rules:
+  # RBAC cannot limit a create by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kuryr-controller]
+    verbs: [get, list, watch, update]
+---
+{{ include "kuryr.account" (list . "kuryr-cni") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuryr-cni
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [portinventories]
+    verbs: [get, list, watch]
+  # The policy kuryr-pool-inventory-status narrows this to the daemon's own node.
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [portinventories/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kuryr-cni
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+rules:
+  # To find the leader for a direct call.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kuryr-controller]
+    verbs: [get]
+---
+# For those who run the kuryr-pool command. Bound to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuryr-pool-operator
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [controllerrequests]
+    verbs: [create, get, list, watch, delete]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [portinventories]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces, events]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kuryr-config]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kuryr-controller]
+    verbs: [get]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [kuryr-pool-pod-annotation, kuryr-pool-inventory-status]
+    verbs: [get]
