@@ -1,0 +1,179 @@
+"""The sections that only the controller reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from oslo_config import cfg
+
+from kuryr_pool.config.declaring import (
+    COUNT,
+    FLAG,
+    ID,
+    NAME,
+    PAIRS,
+    PORT,
+    POSITIVE,
+    RANGE,
+    TEXT,
+    many,
+    one_of,
+    option,
+)
+
+
+@dataclass(frozen=True)
+class Neutron:
+    cloud: str = option(
+        TEXT,
+        "",
+        "Name of a cloud in clouds.yaml. Leave it empty to use keystoneauth options in this section "
+        "(auth_type, auth_url and so on). With neither, $OS_CLOUD is used.",
+    )
+    clouds_file: str = option(
+        TEXT, "", "Path of clouds.yaml, if not a standard one. A change to it applies without a restart."
+    )
+    region_name: str = option(TEXT, "", "Region of the Neutron endpoint.")
+    endpoint_type: str = option(
+        one_of("public", "internal", "admin"), "", "Interface of the Neutron endpoint; public if unset."
+    )
+    endpoint_override: str = option(TEXT, "", "URL of Neutron, in place of the one in the catalogue.")
+    timeout: int = option(POSITIVE, 60, "Seconds to wait for an answer from Neutron or Keystone.")
+    max_concurrent_requests: int = option(POSITIVE, 8, "Most Neutron calls under way at once.")
+    # What keystoneauth's options in this section give, in the form of a clouds.yaml entry.
+    credentials: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class NeutronDefaults:
+    project: str = option(TEXT, "", "Id of the project that owns pods' ports. Required.")
+    pod_subnet: str = option(
+        ID,
+        "",
+        "Id of the pods' subnet. It also holds the nodes' gateway ports. This or pod_subnets is required.",
+    )
+    pod_subnets: tuple[str, ...] = option(
+        many(ID), (), "For dual stack: an IPv4 and an IPv6 subnet of one network. Wins over pod_subnet."
+    )
+    pod_security_groups: tuple[str, ...] = option(many(ID), (), "Ids of pods' security groups. Required.")
+    ovs_bridge: str = option(TEXT, "br-int", "The integration bridge, for ports whose binding names none.")
+    network_device_mtu: int = option(
+        COUNT, 0, "Upper bound on pods' MTU, and the MTU of namespaces' networks. 0 leaves it to Neutron."
+    )
+    resource_tags: tuple[str, ...] = option(
+        many(TEXT), (), "Tags put on all that is created in Neutron. A pre-created port must carry them all."
+    )
+    subnet_mapping: Mapping[str, str] = option(
+        PAIRS, {}, "driver:subnet pairs, for a NetworkAttachmentDefinition that names a driver but no subnet."
+    )
+
+    @property
+    def subnets(self) -> tuple[str, ...]:
+        return self.pod_subnets or ((self.pod_subnet,) if self.pod_subnet else ())
+
+
+@dataclass(frozen=True)
+class VifPool:
+    ports_pool_min: int = option(COUNT, 5, "A pool with fewer available ports than this is refilled.")
+    ports_pool_batch: int = option(POSITIVE, 10, "A refill creates at least this many ports.")
+    ports_pool_max: int = option(COUNT, 0, "Most available ports in one pool. 0 is no limit.")
+    ports_pool_update_frequency: int = option(
+        COUNT, 20, "Seconds that a released port rests before it goes back to its pool."
+    )
+    ports_pool_idle_timeout: int = option(
+        COUNT,
+        0,
+        "Delete ports above the minimum that stay unused for this many seconds, and a whole pool that has "
+        "had no pod for that long. 0 is off.",
+    )
+    ports_pool_demand_window: int = option(
+        COUNT,
+        0,
+        "Keep a pool as large as the largest burst of pods that it saw in this many seconds, and shrink it "
+        "afterwards. 0 is off.",
+    )
+    vif_pool_mapping: Mapping[str, str] = option(
+        PAIRS,
+        {},
+        "For mixed clusters, pod VIF driver:pool driver pairs, such as nested-vlan:nested,neutron-vif:neutron. "
+        "A node chooses by its pod_vif label or annotation.",
+    )
+    pools_vif_drivers: Mapping[str, str] = option(PAIRS, {}, "Deprecated: vif_pool_mapping with each pair reversed.")
+    audit_interval: int = option(POSITIVE, 60, "Seconds between comparisons of the pools with Neutron.")
+    halt_deletes: bool = option(
+        FLAG, False, "Delete nothing in Neutron, for the length of a cloud incident. SIGHUP applies it."
+    )
+
+
+@dataclass(frozen=True)
+class PodVifNested:
+    worker_nodes_subnets: tuple[str, ...] = option(
+        many(ID),
+        (),
+        "Ids of the subnets that hold the VMs' own addresses. Required by nested-vlan.",
+        deprecated_opts=[
+            cfg.DeprecatedOpt("worker_nodes_subnet"),
+            cfg.DeprecatedOpt("worker_nodes_subnet", "neutron_defaults"),
+        ],
+    )
+
+
+@dataclass(frozen=True)
+class NamespaceSubnet:
+    pod_router: str = option(ID, "", "Id of the router that namespaces' subnets join.")
+    pod_subnet_pool: str = option(ID, "", "Id of the subnet pool that namespaces' subnets come from.")
+    pod_subnet_pools: tuple[str, ...] = option(
+        many(ID), (), "For dual stack: an IPv4 and an IPv6 subnet pool. Wins over pod_subnet_pool."
+    )
+
+    @property
+    def pools(self) -> tuple[str, ...]:
+        return self.pod_subnet_pools or ((self.pod_subnet_pool,) if self.pod_subnet_pool else ())
+
+
+@dataclass(frozen=True)
+class NamespaceAnnotations:
+    allowed_projects: tuple[str, ...] = option(
+        many(TEXT), (), "The projects that a namespace's annotation may name. Empty allows any."
+    )
+    allowed_security_groups: tuple[str, ...] = option(
+        many(ID), (), "The security groups that a namespace's annotation may name. Empty allows any."
+    )
+
+
+@dataclass(frozen=True)
+class MultiVif:
+    allowed_networks: tuple[str, ...] = option(
+        many(NAME),
+        (),
+        "Which namespaces may use which NetworkAttachmentDefinitions, as POD_NAMESPACE:NAMESPACE/NETWORK "
+        "entries in which * matches anything, such as shop:infra/storage,*:public/*. Empty allows all.",
+    )
+
+
+@dataclass(frozen=True)
+class Services:
+    enabled: bool = option(
+        FLAG, True, "Give each node a gateway port, so that Services, DNS and probes work with kube-proxy."
+    )
+    service_cidrs: tuple[str, ...] = option(
+        many(RANGE),
+        (),
+        "The Service ranges. If empty, they are read from the ServiceCIDR API (Kubernetes 1.33).",
+    )
+    node_cidrs: tuple[str, ...] = option(
+        many(RANGE),
+        (),
+        "The ranges of the nodes' addresses, which pods reach through the gateway. If empty, bare-metal nodes "
+        "report theirs.",
+    )
+
+
+@dataclass(frozen=True)
+class PoolManager:
+    sock_file: str = option(TEXT, "/run/kuryr/kuryr_manage.sock", "The controller's management socket.")
+
+
+@dataclass(frozen=True)
+class HealthServer:
+    port: int = option(PORT, 8082, "Port of the controller's /ready and /alive. 0 is off.")

@@ -1,0 +1,164 @@
+"""Requests to the API server, as raw JSON: the generated models cost nine times as much."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from http import HTTPStatus
+from urllib.parse import urlencode
+
+import urllib3
+
+from kuryr_pool.model.reading import Json
+
+JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
+_READ_TIMEOUT = 15.0
+_PAGE_SIZE = 500
+
+Query = Mapping[str, str]
+
+
+class KubeError(Exception):
+    """A request failed. With no status there was no answer, and a write may yet have landed."""
+
+    def __init__(self, message: str, status: int | None = None, retry_after: float = 0.0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def not_found(self) -> bool:
+        return self.status == HTTPStatus.NOT_FOUND
+
+    @property
+    def outdated(self) -> bool:
+        """The object is no longer what the write took it for. A failed JSON-patch test is a 422."""
+        return self.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+
+class KubeClient:
+    """Safe to share between threads. It repeats no request: callers know which are safe to repeat."""
+
+    def __init__(
+        self,
+        pool: urllib3.PoolManager,
+        root: str,
+        headers: Callable[[], dict[str, str]],
+        connect_timeout: float,
+    ) -> None:
+        self._pool = pool
+        self._root = root
+        self._headers = headers
+        self._connect_timeout = connect_timeout
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Query | None = None,
+        content_type: str = "application/json",
+        timeout: float = _READ_TIMEOUT,
+    ) -> Json:
+        """Return the answer's document. Raises KubeError."""
+        with _translating_errors(method, path):
+            answer: Json = json.loads(self._send(method, path, body, query, content_type, timeout).data)
+            return answer
+
+    def find(self, path: str) -> Json | None:
+        """Return an object as it is now, or None if there is none."""
+        try:
+            return self.request("GET", path)
+        except KubeError as error:
+            if error.not_found:
+                return None
+            raise
+
+    def pages(self, path: str, query: Query | None = None) -> Iterator[Json]:
+        """Yield the pages of one consistent list."""
+        paging = {"limit": str(_PAGE_SIZE)}
+        while True:
+            page = self.request("GET", path, query={**(query or {}), **paging}, timeout=4 * _READ_TIMEOUT)
+            yield page
+            if not page["metadata"].get("continue"):
+                return
+            paging["continue"] = page["metadata"]["continue"]
+
+    def items(self, path: str, query: Query | None = None) -> Iterator[Json]:
+        for page in self.pages(path, query):
+            yield from page["items"] or ()
+
+    def watch(self, path: str, query: Query, version: str, seconds: int) -> "Watch":
+        """Open a watch that the server ends after `seconds`; a longer silence is a dead connection."""
+        options = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+        query = {**query, **options, "resourceVersion": version}
+        with _translating_errors("WATCH", path):
+            return Watch(path, self._send("GET", path, None, query, "application/json", seconds + 5))
+
+    def _send(
+        self, method: str, path: str, body: object, query: Query | None, content_type: str, timeout: float
+    ) -> urllib3.BaseHTTPResponse:
+        response = self._pool.urlopen(
+            method,
+            f"{self._root}{path}?{urlencode(query)}" if query else self._root + path,
+            body=None if body is None else json.dumps(body, separators=(",", ":")).encode(),
+            headers={**self._headers(), "Accept": "application/json", "Content-Type": content_type},
+            timeout=urllib3.Timeout(connect=min(self._connect_timeout, timeout), read=timeout),
+            retries=False,
+            redirect=False,
+            preload_content=False,
+        )
+        if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+            raise _refusal(method, path, response)
+        return response
+
+
+class Watch:
+    """The events of one watch request. Another thread may interrupt it."""
+
+    def __init__(self, path: str, response: urllib3.BaseHTTPResponse) -> None:
+        self._path = path
+        self._response = response
+        self._closing = threading.Lock()
+
+    def __iter__(self) -> Iterator[tuple[str, Json]]:
+        """Yield each event's type and object. An error event raises KubeError with its code."""
+        unfinished = b""
+        try:
+            with _translating_errors("WATCH", self._path):
+                while chunk := self._response.read1():
+                    *lines, unfinished = (unfinished + chunk).split(b"\n")
+                    for event in map(json.loads, lines):
+                        document = event["object"]
+                        if event["type"] == "ERROR":
+                            raise KubeError(f"WATCH {self._path}: {document.get('message')}", document.get("code"))
+                        yield event["type"], document
+        finally:
+            with self._closing:
+                self._response.close()
+                self._response.release_conn()
+
+    def interrupt(self) -> None:
+        # urllib3 refuses when the response has ended already.
+        with self._closing, contextlib.suppress(OSError, RuntimeError, ValueError):
+            self._response.shutdown()
+
+
+@contextlib.contextmanager
+def _translating_errors(method: str, path: str) -> Iterator[None]:
+    try:
+        yield
+    except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
+        raise KubeError(f"{method} {path}: no answer from the Kubernetes API: {error}") from error
+
+
+def _refusal(method: str, path: str, response: urllib3.BaseHTTPResponse) -> KubeError:
+    try:
+        cause = json.loads(response.data)["message"]
+    except (ValueError, KeyError, TypeError):
+        cause = response.reason
+    wait = response.headers.get("Retry-After", "")
+    message = f"{method} {path}: {response.status} {cause}"
+    return KubeError(message, response.status, float(wait) if wait.isdecimal() else 0.0)

@@ -1,0 +1,31 @@
+"""Where the resources that we use are in the API."""
+
+from urllib.parse import quote
+
+from kuryr_pool.model import API_VERSION
+
+PODS = "/api/v1/pods"
+NODES = "/api/v1/nodes"
+NAMESPACES = "/api/v1/namespaces"
+INVENTORIES = f"/apis/{API_VERSION}/portinventories"
+CONTROLLER_REQUESTS = f"/apis/{API_VERSION}/controllerrequests"
+SERVICE_RANGES = "/apis/networking.k8s.io/v1/servicecidrs"
+NETWORK_ATTACHMENTS = "/apis/k8s.cni.cncf.io/v1/network-attachment-definitions"
+ADMISSION_POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
+ADMISSION_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
+
+
+def named(collection: str, name: str) -> str:
+    return f"{collection}/{quote(name, safe='')}"
+
+
+def pod(namespace: str, name: str) -> str:
+    return named(f"{named(NAMESPACES, namespace)}/pods", name)
+
+
+def events(namespace: str) -> str:
+    return f"{named(NAMESPACES, namespace)}/events"
+
+
+def leases(namespace: str) -> str:
+    return named("/apis/coordination.k8s.io/v1/namespaces", namespace) + "/leases"

@@ -1,0 +1,146 @@
+"""Pods, nodes and namespaces, cut down to what networking needs. A large cluster's are all in memory."""
+
+import contextlib
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, parse_vifs
+from kuryr_pool.model.reading import FormatError, Json
+
+NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
+NETWORK_STATUS_ANNOTATION = "k8s.v1.cni.cncf.io/network-status"
+KURYR_POD_FINALIZER = "kuryr.openstack.org/pod-finalizer"
+KURYR_VIF_ANNOTATION = "openstack.org/kuryr-vif"
+_MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+_BANDWIDTH_ANNOTATIONS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    version: str = "0"
+    node: str | None = None
+    host_network: bool = False
+    finished: bool = False
+    config_hash: str | None = None  # of a static pod: the runtime gives it as the pod's UID
+    addresses: tuple[str, ...] = ()
+    annotated: bool = False  # has annotations of any kind, which decides the form of a patch
+    vifs_text: str | None = None
+    vifs: tuple[Vif, ...] = ()  # empty when the annotation is absent, unreadable or another pod's
+    networks: str | None = None
+    uses_host_port: bool = False
+    limits_bandwidth: bool = False
+    wired_by_kuryr: bool = False
+
+    @property
+    def key(self) -> str:
+        """The identity that holds ports. A static pod's outlasts its mirrors, which come and go."""
+        if self.config_hash:
+            return f"{self.node}/{self.namespace}/{self.name}/{self.config_hash}"
+        return self.uid
+
+    @property
+    def needs_ports(self) -> bool:
+        return self.node is not None and not self.host_network and not self.finished
+
+    @property
+    def port_ids(self) -> tuple[str, ...]:
+        return tuple(vif.port_id for vif in self.vifs)
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @classmethod
+    def from_json(cls, document: Json) -> "Pod":
+        metadata, spec, status = document["metadata"], document["spec"], document.get("status", {})
+        annotations = metadata.get("annotations") or {}
+        vifs: tuple[Vif, ...] = ()
+        if VIFS_ANNOTATION in annotations:
+            with contextlib.suppress(FormatError):
+                vifs = parse_vifs(metadata["uid"], annotations[VIFS_ANNOTATION])
+        addresses = tuple(entry["ip"] for entry in status.get("podIPs", ()))
+        containers = (*spec.get("containers", ()), *spec.get("initContainers", ()))
+        return cls(
+            namespace=sys.intern(metadata["namespace"]),
+            name=metadata["name"],
+            uid=metadata["uid"],
+            version=metadata["resourceVersion"],
+            node=sys.intern(spec.get("nodeName", "")) or None,
+            host_network=spec.get("hostNetwork", False),
+            finished=status.get("phase") in ("Succeeded", "Failed"),
+            config_hash=annotations.get(_MIRROR_ANNOTATION) or None,
+            addresses=addresses,
+            annotated=bool(annotations),
+            vifs_text=annotations.get(VIFS_ANNOTATION),
+            vifs=vifs,
+            networks=annotations.get(NETWORKS_ANNOTATION),
+            uses_host_port=any(port.get("hostPort") for one in containers for port in one.get("ports", ())),
+            limits_bandwidth=any(key in annotations for key in _BANDWIDTH_ANNOTATIONS),
+            # A manifest restored from a Kuryr cluster has the marks, but no address.
+            wired_by_kuryr=bool(addresses)
+            and (KURYR_POD_FINALIZER in metadata.get("finalizers", ()) or KURYR_VIF_ANNOTATION in annotations),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    uid: str
+    version: str = field(default="0", compare=False)  # a heartbeat is no change
+    addresses: tuple[str, ...] = ()  # its InternalIPs
+    pod_vif: str | None = None
+    ready: bool = True
+    schedulable: bool = True
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+    @classmethod
+    def from_json(cls, document: Json) -> "Node":
+        metadata, spec, status = document["metadata"], document.get("spec", {}), document.get("status", {})
+        chosen = metadata.get("labels", {}).get("pod_vif") or metadata.get("annotations", {}).get("pod_vif", "")
+        # Kubernetes' own taints pass by themselves; an operator's keep ordinary pods off for good.
+        reserved = any(
+            taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith("node.kubernetes.io/")
+            for taint in spec.get("taints", ())
+        )
+        return cls(
+            name=metadata["name"],
+            uid=metadata["uid"],
+            version=metadata["resourceVersion"],
+            addresses=tuple(one["address"] for one in status.get("addresses", ()) if one["type"] == "InternalIP"),
+            pod_vif=chosen.strip().lower() or None,
+            ready=any(one["type"] == "Ready" and one["status"] == "True" for one in status.get("conditions", ())),
+            schedulable=not spec.get("unschedulable", False) and not reserved,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Namespace:
+    name: str
+    uid: str
+    version: str = field(default="0", compare=False)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    created: float = 0.0  # seconds since the epoch
+    terminating: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+    @classmethod
+    def from_json(cls, document: Json) -> "Namespace":
+        metadata = document["metadata"]
+        return cls(
+            name=metadata["name"],
+            uid=metadata["uid"],
+            version=metadata["resourceVersion"],
+            annotations=metadata.get("annotations", {}),
+            created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
+            terminating="deletionTimestamp" in metadata,
+        )

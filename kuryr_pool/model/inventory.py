@@ -1,0 +1,60 @@
+"""The PortInventory: the controller tells a node of its ports in the spec, and the node answers in the status."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from kuryr_pool.model.port import PoolKey, Port, Trunk
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    port: Port
+    pool: PoolKey
+    # Set while the port is being recycled. The node then gives it to no sandbox, and repeats the
+    # token in `free` once none holds it. Each release has a new token, so no old answer can match.
+    release: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Gateway:
+    """The node's own port on the pod network, which carries Service traffic and probes."""
+
+    port: Port
+    service_ranges: tuple[str, ...] = ()  # pods route these and `node_ranges` through the gateway
+    node_ranges: tuple[str, ...] = ()
+    pod_ranges: tuple[str, ...] = ()  # beyond the gateway's own subnets: reached through the Neutron router
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    ports: Mapping[str, Entry] = field(default_factory=dict)
+    trunk: Trunk | None = None
+    services: bool = False  # a gateway is there or on its way
+    gateway: Gateway | None = None
+    draining: bool = False  # the product is being removed from the cluster
+    # The rest is the controller's note to its successor.
+    retired: frozenset[str] = frozenset()  # a delete may be on its way to Neutron: never use these again
+    prefilled: frozenset[PoolKey] = frozenset()  # pools that have yet to see a pod
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    free: Mapping[str, str] = field(default_factory=dict)  # port id: release token
+    broken: Mapping[str, str] = field(default_factory=dict)  # port id: reason
+    # Port id: key of the pod wired to it. Only for ports that are broken or that another pod names too.
+    held: Mapping[str, str] = field(default_factory=dict)
+    switch_reports: bool = False  # the switch says when a port is ready, so Neutron need not be asked
+    node_ranges: tuple[str, ...] = ()  # the networks of the node's own addresses
+    cleaned: bool = False  # the answer to `draining`
+
+
+@dataclass(frozen=True, slots=True)
+class Inventory:
+    node: str
+    version: str
+    spec: Spec
+    status: Status | None  # None until the node's daemon has answered
+
+    @property
+    def key(self) -> str:
+        return self.node

@@ -1,0 +1,96 @@
+"""A Neutron port as a node needs to know it, and the key of the pool that it belongs to."""
+
+from dataclasses import dataclass
+
+BARE_METAL = "neutron-vif"
+NESTED = "nested-vlan"
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    destination: str
+    next_hop: str
+
+
+@dataclass(frozen=True, slots=True)
+class Subnet:
+    id: str
+    network_id: str
+    cidr: str
+    gateway: str | None = None
+    mtu: int = 0  # 0: Neutron did not say
+    routes: tuple[Route, ...] = ()
+    dns: tuple[str, ...] = ()
+    namespace_uid: str | None = None  # set when the subnet was made for one namespace
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    ip: str
+    subnet: Subnet
+
+    @property
+    def with_prefix(self) -> str:
+        return f"{self.ip}/{self.subnet.cidr.partition('/')[2]}"
+
+
+@dataclass(frozen=True, slots=True)
+class BridgePlug:
+    """The port is a link on the node's own Open vSwitch."""
+
+    bridge: str
+    hybrid: bool = False  # security groups are iptables rules on a Linux bridge of the port's own
+    netdev: bool = False  # the switch runs in user space, and cannot finish offloaded checksums
+
+
+@dataclass(frozen=True, slots=True)
+class VlanPlug:
+    """The port is a subport of the trunk of the VM that is the node."""
+
+    vlan: int
+
+
+Plug = BridgePlug | VlanPlug
+
+
+@dataclass(frozen=True, slots=True)
+class Trunk:
+    id: str
+    parent_mac: str
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    id: str
+    mac: str
+    addresses: tuple[Address, ...]
+    plug: Plug
+    active: bool = False  # Neutron has reported it ACTIVE
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Profile:
+    """All that is due to one interface of a pod. Ports of one profile can stand in for each other."""
+
+    project: str
+    security_groups: tuple[str, ...]
+    subnets: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        # Both are sets: Neutron lists them in any order.
+        object.__setattr__(self, "security_groups", tuple(sorted(set(self.security_groups))))
+        object.__setattr__(self, "subnets", tuple(sorted(set(self.subnets))))
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class PoolKey:
+    node: str
+    driver: str  # the pod VIF driver that made the ports
+    profile: Profile
+
+    def __str__(self) -> str:
+        profile = self.profile
+        return (
+            f"{self.node} (project {profile.project}, subnets {','.join(profile.subnets)}, "
+            f"security groups {','.join(profile.security_groups)})"
+        )

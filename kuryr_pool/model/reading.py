@@ -1,0 +1,83 @@
+"""Checked access to JSON documents, so that a wrong one fails at the edge with one kind of error."""
+
+import ipaddress
+import re
+import socket
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+_NEUTRON_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
+
+
+class FormatError(ValueError):
+    """A document does not follow its format."""
+
+
+def typed(value: object, kind: type[T], what: str) -> T:
+    # Not isinstance: JSON's true must not pass for a number.
+    if type(value) is not kind:
+        raise FormatError(f"{what} must be of type {kind.__name__}")
+    return value
+
+
+def read(document: Json, key: str, kind: type[T], default: T | None = None) -> T:
+    """Return one field. It is required unless there is a default."""
+    value = document.get(key)
+    if value is None and default is not None:
+        return default
+    return typed(value, kind, repr(key))
+
+
+def read_each(document: Json, key: str, convert: Callable[[Any], T]) -> tuple[T, ...]:
+    return tuple(convert(item) for item in read(document, key, list, []))
+
+
+def read_table(document: Json, key: str, convert: Callable[[Any], T]) -> dict[str, T]:
+    return {name: convert(item) for name, item in read(document, key, dict, {}).items()}
+
+
+def check_version(document: Json, supported: int, what: str) -> None:
+    version = read(document, "version", int)
+    if version != supported:
+        raise FormatError(f"{what} has format version {version}; this release reads version {supported}")
+
+
+def text(value: object) -> str:
+    return typed(value, str, "a value")
+
+
+def table(value: object) -> Json:
+    return typed(value, dict, "a value")
+
+
+def neutron_id(value: object) -> str:
+    if not _NEUTRON_ID.fullmatch(text(value)):
+        raise FormatError(f"{value!r:.60} is not a Neutron id")
+    return text(value)
+
+
+def mac_address(value: object) -> str:
+    if not _MAC.fullmatch(text(value)):
+        raise FormatError(f"{value!r:.60} is not a MAC address")
+    return text(value)
+
+
+def ip_address(value: object) -> str:
+    address = text(value)
+    try:
+        # Twenty times quicker than `ipaddress`, and an inventory holds hundreds.
+        socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
+    except (OSError, ValueError):
+        raise FormatError(f"{value!r:.60} is not an IP address") from None
+    return address
+
+
+def ip_range(value: object) -> str:
+    try:
+        return str(ipaddress.ip_network(text(value)))
+    except ValueError:
+        raise FormatError(f"{value!r:.60} is not an address range") from None

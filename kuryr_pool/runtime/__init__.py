@@ -1,0 +1,1 @@
+"""What both long-running programs are built from: queues, servers, start-up and shutdown."""

@@ -1,0 +1,148 @@
+"""Serve WSGI applications. The only importer of eventlet, which is deprecated upstream.
+
+Nothing is monkey-patched: that breaks netlink and network namespaces, which belong to real threads.
+"""
+
+import contextlib
+import io
+import logging
+import os
+import socket
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from kuryr_pool.config.declaring import ConfigError
+
+with warnings.catch_warnings(action="ignore"):
+    import eventlet
+    import eventlet.greenio
+    import eventlet.hubs
+    import eventlet.tpool
+    import eventlet.wsgi
+
+LOG = logging.getLogger(__name__)
+
+_CLIENT_TIMEOUT = 30.0
+
+
+@dataclass(frozen=True)
+class Site:
+    """An application on a listening socket.
+
+    A `blocking` one runs on the thread pool, with its body read beforehand. Any other runs on the
+    server's own thread and must never wait.
+    """
+
+    listener: socket.socket
+    application: WSGIApplication
+    blocking: bool = True
+    max_body: int = 1 << 20
+
+
+def listen_tcp(port: int, option: str) -> socket.socket:
+    both = socket.has_dualstack_ipv6()
+    try:
+        return socket.create_server(("", port), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both)
+    except OSError as error:
+        raise ConfigError(f"{option} = {port}: {os.strerror(error.errno or 0)}; choose another port") from None
+
+
+def listen_unix(path: str, option: str) -> socket.socket:
+    """Listen on a socket that only this user can open, in place of a dead process's."""
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(path) == 0:
+                raise OSError("another process listens there")
+        Path(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if Path(path).is_socket():
+            os.unlink(path)
+        os.fchmod(listener.fileno(), 0o600)  # bind gives the file this mode, so it is never open to others
+        listener.bind(path)
+        listener.listen(1024)
+    except OSError as error:
+        listener.close()
+        raise ConfigError(f"{option}: cannot listen on {path} ({error}); choose another path") from None
+    return listener
+
+
+class Server:
+    """All of a process's sites, on one thread. There is one at a time, since eventlet has one thread pool."""
+
+    def __init__(self, sites: Iterable[Site], threads: int) -> None:
+        self._sites = list(sites)
+        self._threads = threads
+        self._stop_reader, self._stop_writer = socket.socketpair()
+        self._thread = threading.Thread(target=self._run, name="server", daemon=True)
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, patience: float = 5.0) -> None:
+        """Accept no more requests, and wait up to `patience` seconds for those under way."""
+        self._stop_writer.close()
+        self._thread.join(patience)
+
+    def _run(self) -> None:
+        eventlet.tpool.set_num_threads(self._threads)
+        servers = [eventlet.spawn(_serve, site) for site in self._sites]
+        with self._stop_reader:
+            eventlet.hubs.trampoline(self._stop_reader, read=True)
+        for server in servers:
+            server.kill(SystemExit)  # eventlet.wsgi then finishes its open requests
+        for server in servers:
+            with contextlib.suppress(SystemExit):
+                server.wait()
+        eventlet.tpool.killall()
+
+
+def _serve(site: Site) -> None:
+    eventlet.wsgi.server(
+        eventlet.greenio.GreenSocket(site.listener),
+        _on_thread_pool(site) if site.blocking else site.application,
+        log=_Quiet(),
+        log_output=False,
+        debug=False,
+        keepalive=False,
+        socket_timeout=_CLIENT_TIMEOUT,
+        minimum_chunk_size=0,
+    )
+
+
+class _Quiet:
+    """eventlet's log, with its chatter demoted."""
+
+    info = debug = staticmethod(LOG.debug)
+    error = staticmethod(LOG.error)
+
+
+def _on_thread_pool(site: Site) -> WSGIApplication:
+    def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        # The connection belongs to this thread. One byte too many lets the application refuse the rest.
+        body = environ["wsgi.input"].read(site.max_body + 1)
+        environ.update({"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))})
+        environ.pop("HTTP_TRANSFER_ENCODING", None)
+        streams = False
+
+        def start(status: str, headers: list[tuple[str, str]], *error: object) -> object:
+            nonlocal streams
+            streams = not any(name == "Content-Length" for name, _ in headers)
+            return start_response(status, headers)
+
+        chunks: Iterable[bytes] = eventlet.tpool.execute(site.application, environ, start)
+        return _pulled_on_thread_pool(iter(chunks)) if streams else chunks
+
+    return application
+
+
+def _pulled_on_thread_pool(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    while (chunk := eventlet.tpool.execute(next, chunks, None)) is not None:
+        yield chunk
