@@ -1,0 +1,95 @@
+# Prometheus rules for one cluster. Each alert has a section of its name in docs/monitoring.md.
+groups:
+  - name: kuryr-pool
+    rules:
+      - alert: KuryrNoLeader
+        expr: absent(kuryr_controller_leader == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No controller leads, so new pods get no port.
+
+      - alert: KuryrNodeWithoutDaemon
+        expr: max(kuryr_nodes_without_daemon) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nodes with no daemon: {{ $value }}."
+
+      - alert: KuryrPodsWaiting
+        expr: max(kuryr_pool_waiting_pods) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pods waiting on an empty pool: {{ $value }}."
+
+      - alert: KuryrSlowPorts
+        expr: histogram_quantile(0.9, sum by (le) (rate(kuryr_pod_creation_latency_bucket[10m]))) > 5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: One pod in ten waits over 5 s for its port.
+
+      - alert: KuryrPortsNotReady
+        expr: sum(increase(kuryr_port_readiness_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Ports did not become ready in time.
+
+      - alert: KuryrAddFailing
+        expr: >-
+          sum by (instance) (rate(kuryr_cni_request_duration_seconds_count{command="ADD", error="True"}[5m]))
+          / sum by (instance) (rate(kuryr_cni_request_duration_seconds_count{command="ADD"}[5m])) > 0.2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of CNI ADDs fail on {{ $labels.instance }}."
+
+      # An unlimited quota reads -1.
+      - alert: KuryrPortQuotaLow
+        expr: min(kuryr_quota_free_count{resource="ports"} >= 0) < 50
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Ports left in the quota: {{ $value }}."
+
+      - alert: KuryrPortQuotaRunningOut
+        expr: >-
+          predict_linear(min(kuryr_quota_free_count{resource="ports"} >= 0)[6h:5m], 24 * 3600) < 0
+          and min(kuryr_quota_free_count{resource="ports"} >= 0)
+        for: 2h
+        labels: {severity: info}
+        annotations:
+          summary: At the pace of the last six hours, the port quota is used up within a day.
+
+      - alert: KuryrSubnetNearlyFull
+        expr: min by (subnet_id) (kuryr_port_quota_per_subnet) < 50
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Addresses left in subnet {{ $labels.subnet_id }}: {{ $value }}."
+
+      - alert: KuryrNeutronErrors
+        expr: >-
+          sum(rate(kuryr_neutron_request_duration_seconds_count{result="error"}[10m]))
+          / sum(rate(kuryr_neutron_request_duration_seconds_count[10m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of Neutron calls fail or time out."
+
+      - alert: KuryrNeutronUnauthorized
+        expr: >-
+          sum by (operation) (rate(kuryr_neutron_request_duration_seconds_count{result="unauthorized"}[5m])) > 0
+          unless sum by (operation) (rate(kuryr_neutron_request_duration_seconds_count{result="ok"}[5m])) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The cloud refuses the controller's credentials for {{ $labels.operation }}.
+
+      - alert: KuryrOrphanPorts
+        expr: max(kuryr_orphan_ports) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Ports of this cluster in no pool and no pod: {{ $value }}."

@@ -1,0 +1,199 @@
+# promtool test rules alerts_test.yaml
+rule_files: [alerts.yaml]
+tests:
+  - name: a standby alone is no leader, but a fail-over raises no alert
+    interval: 1m
+    input_series:
+      - series: kuryr_controller_leader{instance="a"}
+        values: 1x4 0x20
+      - series: kuryr_controller_leader{instance="b"}
+        values: 0x5 1x4 0x10
+    alert_rule_test:
+      - {eval_time: 5m, alertname: KuryrNoLeader}
+      - {eval_time: 7m, alertname: KuryrNoLeader}
+      - eval_time: 14m
+        alertname: KuryrNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "No controller leads, so new pods get no port."
+
+  - name: a daemon may restart, but not stay away
+    interval: 1m
+    input_series:
+      - series: kuryr_nodes_without_daemon
+        values: 1x3 0x5 2x20
+    alert_rule_test:
+      - {eval_time: 3m, alertname: KuryrNodeWithoutDaemon}
+      - {eval_time: 15m, alertname: KuryrNodeWithoutDaemon}
+      - eval_time: 21m
+        alertname: KuryrNodeWithoutDaemon
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Nodes with no daemon: 2."
+
+  - name: pods may wait through a burst, but not for minutes
+    interval: 1m
+    input_series:
+      - series: kuryr_pool_waiting_pods{instance="leader"}
+        values: 50 20 0x7 3x10
+      - series: kuryr_pool_waiting_pods{instance="standby"}
+        values: 0x20
+    alert_rule_test:
+      - {eval_time: 1m, alertname: KuryrPodsWaiting}
+      - {eval_time: 9m, alertname: KuryrPodsWaiting}
+      - eval_time: 16m
+        alertname: KuryrPodsWaiting
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: "Pods waiting on an empty pool: 3."
+
+  - name: ports are slow once many pods wait long
+    interval: 1m
+    input_series:
+      - series: kuryr_pod_creation_latency_bucket{le="1"}
+        values: 0+10x30 300+5x30
+      - series: kuryr_pod_creation_latency_bucket{le="10"}
+        values: 0+10x30 300+5x30
+      - series: kuryr_pod_creation_latency_bucket{le="+Inf"}
+        values: 0+10x61
+    alert_rule_test:
+      - {eval_time: 30m, alertname: KuryrSlowPorts}
+      - eval_time: 60m
+        alertname: KuryrSlowPorts
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "One pod in ten waits over 5 s for its port."
+
+  - name: a port that never became ready is reported for a while
+    interval: 1m
+    input_series:
+      - series: kuryr_port_readiness_total
+        values: 3x9 4x30
+    alert_rule_test:
+      - {eval_time: 9m, alertname: KuryrPortsNotReady}
+      - {eval_time: 30m, alertname: KuryrPortsNotReady}
+      - eval_time: 11m
+        alertname: KuryrPortsNotReady
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Ports did not become ready in time."
+
+  - name: only the node whose ADDs fail is named
+    interval: 1m
+    input_series:
+      - series: kuryr_cni_request_duration_seconds_count{instance="a", command="ADD", error="True"}
+        values: 0+1x20
+      - series: kuryr_cni_request_duration_seconds_count{instance="a", command="ADD", error="False"}
+        values: 0+1x20
+      - series: kuryr_cni_request_duration_seconds_count{instance="b", command="ADD", error="True"}
+        values: 0+1x20
+      - series: kuryr_cni_request_duration_seconds_count{instance="b", command="ADD", error="False"}
+        values: 0+20x20
+    alert_rule_test:
+      - {eval_time: 5m, alertname: KuryrAddFailing}
+      - eval_time: 15m
+        alertname: KuryrAddFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "50% of CNI ADDs fail on a."
+
+  - name: an unlimited quota is not low, and an empty one is
+    interval: 1m
+    input_series:
+      - series: kuryr_quota_free_count{resource="ports"}
+        values: -1x14 400x14 0x15
+    alert_rule_test:
+      - {eval_time: 14m, alertname: KuryrPortQuotaLow}
+      - {eval_time: 29m, alertname: KuryrPortQuotaLow}
+      - eval_time: 41m
+        alertname: KuryrPortQuotaLow
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Ports left in the quota: 0."
+
+  - name: a quota that falls steadily is reported before it is low
+    interval: 1m
+    input_series:
+      - series: kuryr_quota_free_count{resource="ports"}
+        values: 1000x360 1000-1x480 -1x60
+    alert_rule_test:
+      - {eval_time: 6h, alertname: KuryrPortQuotaRunningOut}
+      - {eval_time: 14h30m, alertname: KuryrPortQuotaRunningOut}
+      - eval_time: 14h
+        alertname: KuryrPortQuotaRunningOut
+        exp_alerts:
+          - exp_labels: {severity: info}
+            exp_annotations:
+              summary: "At the pace of the last six hours, the port quota is used up within a day."
+
+  - name: only the full subnet is named
+    interval: 1m
+    input_series:
+      - series: kuryr_port_quota_per_subnet{subnet_id="full"}
+        values: 12x15
+      - series: kuryr_port_quota_per_subnet{subnet_id="roomy"}
+        values: 4000x15
+    alert_rule_test:
+      - {eval_time: 5m, alertname: KuryrSubnetNearlyFull}
+      - eval_time: 11m
+        alertname: KuryrSubnetNearlyFull
+        exp_alerts:
+          - exp_labels: {severity: warning, subnet_id: full}
+            exp_annotations:
+              summary: "Addresses left in subnet full: 12."
+
+  - name: rejected calls are no errors of Neutron
+    interval: 1m
+    input_series:
+      - series: kuryr_neutron_request_duration_seconds_count{operation="create_ports", result="rejected"}
+        values: 0+3x60
+      - series: kuryr_neutron_request_duration_seconds_count{operation="create_ports", result="error"}
+        values: 0x30 1+1x29
+    alert_rule_test:
+      - {eval_time: 30m, alertname: KuryrNeutronErrors}
+      - eval_time: 55m
+        alertname: KuryrNeutronErrors
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "25% of Neutron calls fail or time out."
+
+  - name: a refusal counts only when the operation no longer succeeds
+    interval: 1m
+    input_series:
+      - series: kuryr_neutron_request_duration_seconds_count{operation="create_ports", result="ok"}
+        values: 0+1x10 10x15
+      - series: kuryr_neutron_request_duration_seconds_count{operation="create_ports", result="unauthorized"}
+        values: 0+1x26
+      - series: kuryr_neutron_request_duration_seconds_count{operation="list_ports", result="ok"}
+        values: 0+1x26
+    alert_rule_test:
+      - {eval_time: 10m, alertname: KuryrNeutronUnauthorized}
+      - eval_time: 20m
+        alertname: KuryrNeutronUnauthorized
+        exp_alerts:
+          - exp_labels: {severity: critical, operation: create_ports}
+            exp_annotations:
+              summary: "The cloud refuses the controller's credentials for create_ports."
+
+  - name: orphans count once the audit has had time to remove them
+    interval: 1m
+    input_series:
+      - series: kuryr_orphan_ports
+        values: 10x20 0x9 4x70
+    alert_rule_test:
+      - {eval_time: 20m, alertname: KuryrOrphanPorts}
+      - {eval_time: 80m, alertname: KuryrOrphanPorts}
+      - eval_time: 95m
+        alertname: KuryrOrphanPorts
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Ports of this cluster in no pool and no pod: 4."
