@@ -39,7 +39,10 @@ spec:
               type: object
               x-kubernetes-preserve-unknown-fields: true
       additionalPrinterColumns:
-        - {name: Generation, type: integer, jsonPath: .metadata.generation}
+        - {name: Gateway, type: string, jsonPath: ".spec.gateway.addresses[0].ip"}
+        - {name: Trunk, type: string, jsonPath: .spec.trunk.id}
+        - {name: Draining, type: boolean, jsonPath: .spec.draining}
+        - {name: Broken, type: string, jsonPath: .status.broken, priority: 1}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
 ---
 apiVersion: apiextensions.k8s.io/v1

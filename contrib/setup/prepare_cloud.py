@@ -16,6 +16,7 @@ import openstack.exceptions
 import yaml
 
 Cidr = ipaddress.IPv4Network | ipaddress.IPv6Network
+Config = dict[str, dict[str, Any]]  # the sections of kuryr.conf
 Resource = Any  # one of openstacksdk's, whose attributes are untyped
 
 
@@ -77,7 +78,7 @@ class Project:
         return resource
 
 
-def prepare(project: Project, request: argparse.Namespace) -> dict[str, dict[str, Any]]:
+def prepare(project: Project, request: argparse.Namespace) -> Config:
     """Returns the sections of kuryr.conf that name what was made."""
     # Looked up first, so that a misspelt name leaves nothing behind.
     router = project.find("router", request.router)
@@ -91,10 +92,10 @@ def prepare(project: Project, request: argparse.Namespace) -> dict[str, dict[str
     for parent in parents:
         project.ensure_trunk(parent)
 
-    config: dict[str, dict[str, Any]] = {
+    config: Config = {
         "neutron_defaults": {
             "project": project.id,
-            "pod_subnet": [subnet.id for subnet in subnets],
+            "pod_subnets": [subnet.id for subnet in subnets],
             "pod_security_groups": [group.id],
         }
     }
@@ -130,10 +131,26 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         metavar="PORT",
         help="name or id of the port of a node that is a VM, to become a trunk's parent; once per node",
     )
+    parser.add_argument(
+        "--format", choices=["values", "conf"], default="values", help="print the chart's values, or kuryr.conf"
+    )
     request = parser.parse_args(argv)
     if len({cidr.version for cidr in request.cidr}) < len(request.cidr):
         parser.error("give at most one --cidr for IPv4 and one for IPv6")
     return request
+
+
+def as_values(config: Config, cloud: str | None) -> str:
+    values = {"cloud": {"name": cloud}} if cloud else {}
+    return yaml.safe_dump(values | {"config": config}, sort_keys=False)
+
+
+def as_conf(config: Config) -> str:
+    lines = []
+    for section, options in config.items():
+        lines.append(f"[{section}]")
+        lines += [f"{name} = {value if isinstance(value, str) else ','.join(value)}" for name, value in options.items()]
+    return "\n".join(lines) + "\n"
 
 
 def report(message: str) -> None:
@@ -150,8 +167,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (SetupError, openstack.exceptions.SDKException, keystoneauth1.exceptions.ClientException) as error:
         report(f"error: {error}")
         return 1
-    values = {"cloud": {"name": request.cloud}} if request.cloud else {}
-    yaml.safe_dump(values | {"config": config}, sys.stdout, sort_keys=False)
+    print(as_conf(config) if request.format == "conf" else as_values(config, request.cloud), end="")
     return 0
 
 

@@ -1,0 +1,73 @@
+image:
+  # repository is where you pushed the image that the Containerfile builds. Required.
+  repository: ""
+  # tag defaults to the chart's appVersion.
+  tag: ""
+  # pullPolicy is that of both containers.
+  pullPolicy: IfNotPresent
+  # pullSecret names a Secret with the registry's credentials.
+  pullSecret: ""
+
+cloud:
+  # secret names an existing Secret with the key clouds.yaml. Only the controller mounts it, at /etc/openstack.
+  secret: kuryr-cloud
+  # name is the entry of that clouds.yaml to use.
+  name: openstack
+
+# config is kuryr.conf, as section: {option: value}; see docs/configuration.md. Lists and maps may be written as such.
+# contrib/setup/prepare_cloud.py prints the part that is required.
+config:
+  kubernetes:
+    # api_root is the API server's own address, as https://HOST:PORT. Without it, both parts need kube-proxy.
+    api_root: ""
+  vif_pool:
+    ports_pool_idle_timeout: 3600
+    ports_pool_demand_window: 600
+  # The pods' mounts, ports and probes follow the options below.
+  cni_daemon:
+    cni_bin_dir: /opt/cni/bin
+    cni_conf_dir: /etc/cni/net.d
+    # The node's root folder is mounted at /host.
+    ovsdb_connection: unix:/host/run/openvswitch/db.sock
+  health_server:
+    port: 8082
+  cni_health_server:
+    port: 8090
+  prometheus_exporter:
+    controller_exporter_port: 9654
+    cni_exporter_port: 9655
+
+controller:
+  # replicas each need a node of their own. One leads, and the others stand by.
+  replicas: 2
+  # resources has no limits, since memory grows with the cluster and a throttled controller delays pods.
+  resources:
+    requests: {cpu: 100m, memory: 150Mi}
+  # nodeSelector should keep the controller, which holds the cloud's credentials, on nodes that you trust.
+  nodeSelector:
+    kubernetes.io/os: linux
+  # tolerations let it start on a node that has no pod network yet.
+  tolerations:
+    - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+    - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+    - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+
+daemon:
+  # maxUnavailable bounds the nodes on which new pods wait during an upgrade. Running pods are not affected.
+  maxUnavailable: 10%
+  # resources has no limits, for the same reasons.
+  resources:
+    requests: {cpu: 100m, memory: 130Mi}
+  # nodeSelector chooses the nodes whose pods get Neutron ports.
+  nodeSelector:
+    kubernetes.io/os: linux
+  # tolerations admit every taint, since any node's pods need a network.
+  tolerations:
+    - operator: Exists
+
+podMonitor:
+  # enabled adds a PodMonitor for the Prometheus Operator.
+  enabled: false
+  # labels are those by which your Prometheus selects PodMonitors.
+  labels: {}
