@@ -1,0 +1,74 @@
+"""Run kuryr-pool on a real OpenStack and Kubernetes stack, on this one machine."""
+
+import argparse
+import os
+import signal
+import sys
+
+from . import addresses, machine, shell
+from .hosts import INSIDE_MARK
+from .state import State
+from .tasks import LabError
+
+_SERVICE_VERBS = {
+    "start": "start a service and wait until it is ready",
+    "stop": "end a service with SIGTERM",
+    "kill": "end a service with SIGKILL",
+    "pause": "freeze a service with SIGSTOP",
+    "resume": "let a paused service go on",
+    "logs": "print a service's log",
+}
+
+
+def main() -> int:
+    arguments = _parse(sys.argv[1:])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a lab being started is taken down
+    try:
+        machine.require_root()
+        if INSIDE_MARK in os.environ:
+            raise LabError(f"run `lab` on the machine itself, not on {os.environ[INSIDE_MARK]}")
+        if arguments.verb == "exec":
+            shell.execute(State.load(), arguments.host, arguments.words)
+        from .verbs import perform  # imports the whole lab, which `lab exec` is spared
+
+        perform(arguments)
+    except (LabError, OSError) as error:
+        print(f"lab: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="lab", description=__doc__)
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
+    verbs.add_parser("demo", help="start the lab, show the product at work, and stop")
+    verbs.add_parser("test", help="run the linters and all tests", usage="lab test [-- PYTEST_ARGUMENT...]")
+    verbs.add_parser("install", help="install the stack's programs without starting them")
+
+    up = verbs.add_parser("up", help="install what is missing, start the lab, and return when it is ready")
+    counts = range(addresses.MOST_HOSTS_OF_A_KIND + 1)
+    up.add_argument("--nodes", type=int, choices=counts[1:], default=2, metavar="N", help="default: 2")
+    up.add_argument("--vms", type=int, choices=counts, default=0, metavar="N", help="nested nodes; default: 0")
+    up.add_argument("--proxy-mode", choices=("nftables", "iptables"), default="nftables", help="of kube-proxy")
+    source = up.add_mutually_exclusive_group()
+    source.add_argument("--product", metavar="VENV", help="run this installed copy, not the checkout")
+    source.add_argument("--no-product", action="store_true", help="leave the cluster without a network plugin")
+
+    execute = verbs.add_parser("exec", help="run a command on a host", usage="lab exec HOST -- CMD...")
+    execute.add_argument("host", metavar="HOST", help="control, node1, vm1...")
+    options = verbs.add_parser("set", help="restart the product with the lab's kuryr.conf plus these options")
+    options.add_argument("options", nargs="*", metavar="section.option=value")
+    for verb, summary in _SERVICE_VERBS.items():
+        verbs.add_parser(verb, help=summary).add_argument("service", metavar="SERVICE[@NODE]")
+    verbs.add_parser("info", help="print the lab's ids, addresses and files as JSON")
+    verbs.add_parser("down", help="end the lab; its logs stay until the next start")
+
+    # What follows `--` is another program's, further `--` included.
+    split = words.index("--") if "--" in words and words[0] in ("exec", "test") else len(words)
+    arguments = parser.parse_args(words[:split])
+    arguments.words = words[split + 1 :]
+    if arguments.verb == "exec" and not arguments.words:
+        execute.error("give a command after --")
+    return arguments

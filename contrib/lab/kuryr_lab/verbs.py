@@ -1,0 +1,52 @@
+"""What each command does."""
+
+import argparse
+import json
+from pathlib import Path
+
+from . import catalogue, checks, demo, install, machine, product, stack
+from .state import State
+from .tasks import together
+
+
+def perform(arguments: argparse.Namespace) -> None:
+    match arguments.verb:
+        case "demo":
+            demo.run_demo()
+        case "test":
+            checks.run_checks(arguments.words)
+        case "install":
+            machine.require_support()
+            install.install_stack(for_tests=True)
+        case "up":
+            _up(arguments)
+        case "set":
+            product.restart(State.load(), product.parse_options(arguments.options))
+        case "start":
+            catalogue.start(State.load(), arguments.service)
+        case "stop" | "kill" | "pause" | "resume" as action:
+            services = catalogue.find(State.load(), arguments.service)
+            together(*(getattr(service, action) for service in services))
+        case "logs":
+            _print_logs(arguments.service)
+        case "info":
+            print(json.dumps(catalogue.describe(State.load()), indent=2, default=str))
+        case "down":
+            stack.down()
+
+
+def _up(arguments: argparse.Namespace) -> None:
+    state = State.of(arguments.nodes, arguments.vms, arguments.proxy_mode)
+    if arguments.product:
+        venv = Path(arguments.product).resolve()
+        product.require_installed(venv)
+        state.product = str(venv)
+    stack.up(state, with_product=not arguments.no_product)
+
+
+def _print_logs(name: str) -> None:
+    services = catalogue.find(State.load(), name)
+    for service in services:
+        if len(services) > 1:
+            print(f"==> {service} <==")
+        print(service.read_log(), end="")
