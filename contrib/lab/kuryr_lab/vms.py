@@ -1,5 +1,7 @@
 """A User-Mode Linux guest, standing in for a Nova VM: eth0 is a trunk's parent, eth1 is for management."""
 
+import os
+
 from . import addresses, paths
 from .hosts import CONTROL, Guest, Host
 from .services import Service
@@ -24,7 +26,11 @@ def boot(vm: Guest, hypervisor: Host) -> None:
         f"route add default via {addresses.CONTROL6}",
     ]
     (vm.home / "network").write_text("\n".join(network) + "\n")
+    # Every system call passes between two processes, which is far cheaper on one core.
+    cores = sorted(os.sched_getaffinity(0))
+    core = cores[int(vm.name[-1]) % len(cores)]
     kernel = [
+        *("taskset", "--cpu-list", str(core)),
         "linux.uml",
         f"mem={_MEMORY}",
         "rootfstype=hostfs",

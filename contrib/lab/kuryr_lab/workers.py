@@ -31,9 +31,10 @@ def prepare() -> None:
         "cgroupsPerQOS": False,
         "enforceNodeAllocatable": [],
         "failSwapOn": False,
-        "evictionHard": {"memory.available": "50Mi"},
+        "evictionHard": {},
         "imageGCHighThresholdPercent": 100,
         "localStorageCapacityIsolation": False,
+        "makeIPTablesUtilChains": False,
     }
     write_json(_KUBELET_CONFIG, kubelet)
     _CONTAINERD_CONFIG.write_text(
@@ -69,7 +70,14 @@ def services(host: Host, proxy_mode: str) -> list[Service]:
         Service(
             "kubelet",
             host,
-            ["kubelet", kubeconfig, f"--config={_KUBELET_CONFIG}", f"--node-ip={node_ips}", *registration],
+            [
+                "kubelet",
+                kubeconfig,
+                f"--config={_KUBELET_CONFIG}",
+                f"--node-ip={node_ips}",
+                "--housekeeping-interval=1m",  # usage figures, which cost CPU for every container
+                *registration,
+            ],
             ready=answers("http://127.0.0.1:10248/healthz"),
             before_start=lambda: host.run("mkdir", "-p", paths.STATIC_PODS),
         ),

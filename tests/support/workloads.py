@@ -1,0 +1,189 @@
+"""Pods, Deployments and Services in one test's namespace."""
+
+import uuid
+from dataclasses import dataclass
+
+from contrib.lab.kuryr_lab import image
+from contrib.lab.kuryr_lab.api import ApiError
+from kuryr_pool.model import cluster
+from tests.support.lab import Lab
+from tests.support.waiting import eventually
+
+HTTP_PORT = 8080
+_SERVER = f"trap exit TERM; hostname >/tmp/index.html; httpd -p {HTTP_PORT} -h /tmp; sleep 2147483647 & wait"
+
+
+def pod_spec(node=None, container=None, **spec):
+    """By default a pod answers HTTP on HTTP_PORT with its name."""
+    main = {"name": "main", "image": image.NAME, "command": ["sh", "-c", _SERVER], **(container or {})}
+    return {
+        "containers": [main],
+        "terminationGracePeriodSeconds": 1,
+        "automountServiceAccountToken": False,
+        **({"nodeName": node} if node else {}),
+        **spec,
+    }
+
+
+class Peer:
+    """Something with a network of its own that can `run` busybox's commands."""
+
+    def can_ping(self, address, *, wait=2):
+        return self.run("ping", "-c", "1", "-W", str(wait), address, check=False).returncode == 0
+
+    def fetch(self, host, port=HTTP_PORT, *, wait=5):
+        """What an HTTP server answers, or None if it does not."""
+        url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+        result = self.run("timeout", str(wait), "wget", "-q", "-O", "-", url, check=False)
+        return None if result.returncode else result.stdout.strip()
+
+
+@dataclass(frozen=True)
+class Pod(Peer):
+    """A handle: every property reads the pod anew."""
+
+    lab: Lab
+    namespace: str
+    name: str
+
+    @property
+    def path(self):
+        return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
+
+    def read(self):
+        return self.lab.kube.get(self.path)
+
+    @property
+    def node(self):
+        return self.read()["spec"].get("nodeName")
+
+    @property
+    def ips(self):
+        return cluster.Pod.from_json(self.read()).addresses
+
+    @property
+    def ip(self):
+        return self.ips[0]
+
+    @property
+    def vifs(self):
+        return cluster.Pod.from_json(self.read()).vifs
+
+    @property
+    def port(self):
+        """The Neutron port of its main interface."""
+        return self.lab.neutron.get(f"/ports/{self.vifs[0].port_id}")["port"]
+
+    def events(self):
+        return events(self.lab, "Pod", self.name, self.namespace)
+
+    def wait_until_ready(self, timeout=120):
+        def ready():
+            assert _is_ready(self.read()), f"{self.name} is not ready: {[e['message'] for e in self.events()]}"
+            return self
+
+        return eventually(ready, timeout=timeout, interval=0.2)
+
+    def run(self, *words, **options):
+        return self.lab.control.run("kubectl", "exec", "-n", self.namespace, self.name, "--", *words, **options)
+
+    def delete(self, *, force=False):
+        """Return once the pod has left the API."""
+        self.lab.kube.delete(self.path, {"gracePeriodSeconds": 0} if force else None)
+        eventually(lambda: not exists(self.lab.kube, self.path))
+
+
+@dataclass(frozen=True)
+class Deployment:
+    namespace: "Namespace"
+    name: str
+
+    @property
+    def path(self):
+        return f"/apis/apps/v1/namespaces/{self.namespace.name}/deployments/{self.name}"
+
+    def scale(self, replicas, *, wait=True):
+        self.namespace.lab.kube.patch(self.path, {"spec": {"replicas": replicas}})
+        return self.wait_for(replicas) if wait else None
+
+    def wait_for(self, replicas, timeout=240):
+        """Return its pods once there are just so many, all ready."""
+
+        def settled():
+            ready = {pod["metadata"]["name"]: _is_ready(pod) for pod in self.namespace.read_pods(app=self.name)}
+            assert list(ready.values()) == [True] * replicas, f"waiting for {replicas} ready pods: {ready}"
+            return True
+
+        eventually(settled, timeout=timeout, interval=0.5)
+        return self.namespace.pods(app=self.name)
+
+
+@dataclass(frozen=True)
+class Namespace:
+    lab: Lab
+    name: str
+
+    @classmethod
+    def create(cls, lab, **metadata):
+        namespace = cls(lab, metadata.get("name", f"test-{uuid.uuid4().hex[:8]}"))
+        lab.kube.post("/api/v1/namespaces", {"metadata": {"name": namespace.name, **metadata}})
+        eventually(lambda: exists(lab.kube, f"{namespace.path}/serviceaccounts/default"), interval=0.02)
+        return namespace
+
+    @property
+    def path(self):
+        return f"/api/v1/namespaces/{self.name}"
+
+    def pod(self, name, node=None, *, wait=True, labels=None, annotations=None, **spec):
+        metadata = {"name": name, "labels": {"app": name, **(labels or {})}, "annotations": annotations}
+        self.lab.kube.post(f"{self.path}/pods", {"metadata": metadata, "spec": pod_spec(node, **spec)})
+        pod = Pod(self.lab, self.name, name)
+        return pod.wait_until_ready() if wait else pod
+
+    def deployment(self, name, node=None, *, annotations=None, **spec):
+        """It starts with no replicas: `scale` it. Without a node, it spreads over the bare-metal ones."""
+        selector = {"matchLabels": {"app": name}}
+        template = {"metadata": {"labels": {"app": name}, "annotations": annotations}, "spec": pod_spec(node, **spec)}
+        body = {"metadata": {"name": name}, "spec": {"replicas": 0, "selector": selector, "template": template}}
+        self.lab.kube.post(f"/apis/apps/v1/namespaces/{self.name}/deployments", body)
+        return Deployment(self, name)
+
+    def service(self, app, **spec):
+        """A Service of the same name, on port 80, for the pod or Deployment `app`."""
+        spec = {"selector": {"app": app}, "ports": [{"port": 80, "targetPort": HTTP_PORT}], **spec}
+        return self.lab.kube.post(f"{self.path}/services", {"metadata": {"name": app}, "spec": spec})
+
+    def read_pods(self, **labels):
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        return self.lab.kube.get(f"{self.path}/pods", labelSelector=selector)["items"]
+
+    def pods(self, **labels):
+        return [Pod(self.lab, self.name, pod["metadata"]["name"]) for pod in self.read_pods(**labels)]
+
+    def delete(self):
+        """Return once its pods are gone. The namespace itself follows some seconds later."""
+        if not exists(self.lab.kube, self.path):
+            return
+        self.lab.kube.delete(self.path)  # from now on, no controller can replace a pod
+        self.lab.kube.delete(f"{self.path}/pods")
+        eventually(lambda: not self.read_pods(), timeout=180, interval=0.2)
+
+
+def exists(api, path):
+    try:
+        api.get(path)
+    except ApiError as error:
+        if error.status == 404:
+            return False
+        raise
+    return True
+
+
+def events(lab, kind, name, namespace=None):
+    path = f"/api/v1/namespaces/{namespace}/events" if namespace else "/api/v1/events"
+    return lab.kube.get(path, fieldSelector=f"involvedObject.kind={kind},involvedObject.name={name}")["items"]
+
+
+def _is_ready(pod):
+    conditions = {one["type"]: one["status"] for one in pod["status"].get("conditions", [])}
+    return conditions.get("Ready") == "True" and "deletionTimestamp" not in pod["metadata"]
