@@ -69,7 +69,7 @@ def _written(conf: cfg.ConfigOpts) -> Written:
     for sections in reversed(namespace._normalized):
         for section, options in sections.items():
             for name, values in options.items():
-                if re.search(r"\n[\w-]+ *=", values[-1]):
+                if re.search(r"\n[\w-]+ *(=|: )", values[-1]):
                     raise ConfigError(
                         f"[{section}] {name} is followed by an indented option, which reads as part of its "
                         "value: start that line in the first column"
@@ -83,11 +83,17 @@ def _section(conf: cfg.ConfigOpts, section: str, kind: Any, written: Written) ->
     for field in dataclasses.fields(kind):
         if "option" not in field.metadata:
             continue
+        given = " ".join(written.get(section, {}).get(field.name, "").split())
+        if re.search(r"(^| )[#;]", given):
+            raise ConfigError(f"[{section}] {field.name} has a comment in its value: give the comment its own line")
         try:
             value = conf[section][field.name]
+        except cfg.NoSuchOptError:
+            raise ConfigError(f"[{section}] {field.name} has a $ in its value: write each $ as $$") from None
         except (cfg.Error, ValueError) as error:
-            given = written.get(section, {}).get(field.name, "")
-            cause = str(error).rpartition(" is not valid: ")[2]
+            if written.get(section, {}).get(field.name) == "":
+                continue
+            cause = " ".join(str(error).rpartition(" is not valid: ")[2].split())
             raise ConfigError(f"[{section}] {field.name} = {given:.80} is not valid: {cause}") from None
         # `option =` leaves a number or a flag at its default.
         if value is not None:

@@ -1,4 +1,4 @@
-"""The entry point from which oslo-config-generator writes the sample file."""
+"""Every option, by section. Also the entry point for oslo.config's own tools."""
 
 import dataclasses
 
