@@ -82,7 +82,7 @@ class Host:
     def command(self, words: Sequence[Word], cwd: Word = "/") -> list[Word]:
         """A command line that runs `words` on this host, and ends them if it is killed."""
         enter = ["nsenter", f"--target={self._live_pid()}", "--net", "--mount", "--uts", "--pid"]
-        return [*enter, "-W", cwd, "setpriv", "--pdeathsig=KILL", *words]
+        return [*enter, f"--wdns={cwd}", "setpriv", "--pdeathsig=KILL", *words]
 
     def run(
         self,

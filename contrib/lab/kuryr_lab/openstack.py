@@ -166,7 +166,7 @@ def _write_configuration(folder: Path, socket: Path) -> None:
             **{f"keystone_authtoken.{key}": value for key, value in credentials("admin", "admin").items()},
             "ml2.mechanism_drivers": "ovn",
             "ml2.type_drivers": "geneve,flat",
-            "ml2.tenant_network_types": "geneve",
+            "ml2.project_network_types": "geneve",
             "ml2.extension_drivers": "port_security",
             "ml2_type_geneve.vni_ranges": "1:1024",
             "ml2_type_geneve.max_header_size": 38,
