@@ -1,0 +1,178 @@
+"""The life of a Helm release, by the steps of docs/install.md, on a cluster that has never seen the product."""
+
+import json
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import pytest
+
+from contrib.lab.kuryr_lab import cloud, openstack
+from contrib.lab.kuryr_lab.paths import CHECKOUT
+from contrib.lab.kuryr_lab.tasks import run, together
+from tests.support.lab import Lab
+from tests.support.waiting import eventually
+
+CHART = CHECKOUT / "contrib/helm"
+IMAGE = "localhost/kuryr-pool"
+PODS = "/api/v1/namespaces/kube-system/pods"
+
+
+@dataclass(frozen=True)
+class Credential:
+    """An application credential of the lab's admin."""
+
+    id: str
+    secret: str
+    path: str
+
+    @classmethod
+    def create(cls, name):
+        keystone = cloud.keystone_api()
+        (user,) = keystone.get("/users", name="admin")["users"]
+        path = f"/users/{user['id']}/application_credentials"
+        made = keystone.post(path, {"application_credential": {"name": name}})["application_credential"]
+        return cls(made["id"], made["secret"], f"{path}/{made['id']}")
+
+    def clouds_yaml(self, lab):
+        auth = {"application_credential_id": self.id, "application_credential_secret": self.secret}
+        entry = {"auth_type": "v3applicationcredential", "auth": auth | {"auth_url": lab.info["keystone_url"]}}
+        return json.dumps({"clouds": {"openstack": entry | {"region_name": openstack.REGION}}})
+
+
+@dataclass(frozen=True)
+class Release:
+    lab: Lab
+    credential: Credential
+
+    def helm(self, verb, *words, **options):
+        command = ["helm", verb, "kuryr-pool", *words, "--namespace=kube-system", "--wait", "--timeout=4m"]
+        return self.lab.control.run(*command, **options)
+
+    def pods(self, **query):
+        return self.lab.kube.get(PODS, **query)["items"]
+
+    def containers(self):
+        """The image, restarts and readiness of each."""
+        return [
+            (pod["spec"]["containers"][0]["image"], status["restartCount"], status["ready"])
+            for pod in self.pods()
+            for status in pod["status"].get("containerStatuses", [])
+        ]
+
+    def wait_until_it_runs(self, tag):
+        def runs():
+            assert self.containers() == [(f"{IMAGE}:{tag}", 0, True)] * 4
+            return True
+
+        eventually(runs, interval=0.5)
+
+
+@pytest.fixture(scope="module")
+def release(bare_lab, tmp_path_factory):
+    lab, folder = bare_lab, tmp_path_factory.mktemp("helm")
+    credential = Credential.create("first")
+    (folder / "clouds.yaml").write_text(credential.clouds_yaml(lab))
+
+    def deliver_image():
+        archive = folder / "image.tar"
+        run([sys.executable, CHECKOUT / "contrib/image/build_image.py", archive, f"{IMAGE}:old", f"{IMAGE}:new"])
+        for node in lab.info["nodes"]:
+            lab.host(node).run("ctr", "--namespace=k8s.io", "images", "import", archive)
+        archive.unlink()
+
+    def prepare_cloud():
+        script = [sys.executable, CHECKOUT / "contrib/setup/prepare_cloud.py", "--cloud=openstack"]
+        env = {"OS_CLIENT_CONFIG_FILE": folder / "clouds.yaml"}
+        (folder / "values.yaml").write_text(
+            lab.control.run(*script, "--router=pods", "--cidr=10.244.0.0/16", env=env).stdout
+        )
+
+    together(deliver_image, prepare_cloud)
+    lab.control.run(
+        "kubectl",
+        "-n",
+        "kube-system",
+        "create",
+        "secret",
+        "generic",
+        "kuryr-cloud",
+        f"--from-file={folder}/clouds.yaml",
+    )
+    release = Release(lab, credential)
+    values = f"image.repository={IMAGE},image.tag=old,config.kubernetes.api_root={lab.info['kubernetes_url']}"
+    release.helm("install", CHART, "--values", folder / "values.yaml", "--set", values)
+    release.wait_until_it_runs("old")
+    return release
+
+
+def replies(pinger):
+    """The sequence numbers of the pings that were answered."""
+    log = pinger.lab.kube.exchange("GET", f"{pinger.path}/log")[1]
+    return [int(number) for number in re.findall(r"seq=(\d+)", log)]
+
+
+def test_pods_lose_no_packet_and_keep_starting_through_an_upgrade_and_a_rollback(release, namespace):
+    lab = release.lab
+    namespace.service("server")
+    client, server = namespace.pod("client", "node1", wait=False), namespace.pod("server", "node2")
+    eventually(lambda: client.wait_until_ready().fetch("server", 80) == "server")
+    pinger = namespace.pod("pinger", "node1", container={"command": ["ping", "-i", "0.05", server.ip]})
+
+    def roll(tag, *helm):
+        with ThreadPoolExecutor() as background:
+            rolling = background.submit(release.helm, *helm)
+            eventually(lambda: any("deletionTimestamp" in pod["metadata"] for pod in release.pods()) or rolling.done())
+            newcomers = [namespace.pod(f"{tag}-{node}", node, wait=False) for node in lab.info["nodes"]]
+            rolling.result()
+        release.wait_until_it_runs(tag)
+        newcomers.append(namespace.pod(f"after-{tag}", "node1"))
+        assert {pod.wait_until_ready().fetch("server", 80) for pod in newcomers} == {"server"}
+
+    roll("new", "upgrade", CHART, "--reset-then-reuse-values", "--set=image.tag=new")
+    roll("old", "rollback")
+
+    so_far = len(replies(pinger))
+    eventually(lambda: len(replies(pinger)) > so_far)
+    answered = replies(pinger)
+    assert set(range(max(answered))) - set(answered) == set(), "lost pings"
+    lab.check_invariants()
+
+
+@pytest.mark.long
+def test_the_credential_is_rotated_without_a_restart(release, namespace):
+    lab, successor = release.lab, Credential.create("second")
+    before = {pod["metadata"]["uid"] for pod in release.pods()}
+    lab.kube.patch(
+        "/api/v1/namespaces/kube-system/secrets/kuryr-cloud",
+        {"stringData": {"clouds.yaml": successor.clouds_yaml(lab)}},
+    )
+    cloud.keystone_api().delete(release.credential.path)
+
+    beyond_the_pool = len(lab.inventories()["node1"].spec.ports) + 1
+    namespace.deployment("many", "node1").scale(beyond_the_pool)
+
+    release.wait_until_it_runs("old")
+    assert {pod["metadata"]["uid"] for pod in release.pods()} == before
+
+
+@pytest.mark.long
+def test_purge_and_uninstall_leave_nothing(release, namespace):
+    lab = release.lab
+    namespace.pod("last", "node1").delete()
+    assert lab.ports()
+
+    lab.control.run(f"{sys.prefix}/bin/kuryr-pool", "purge", "--yes")
+    release.helm("uninstall")
+    lab.control.run("kubectl", "delete", "crd", "portinventories.pool.kuryr.openstack.org")
+
+    eventually(lambda: not release.pods())
+    assert lab.ports() == []
+    kinds = "crd,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings"
+    assert "kuryr" not in lab.control.run("kubectl", "get", kinds, "--output=name").stdout
+    for node in map(lab.host, lab.info["nodes"]):
+        assert node.run("find", "/etc/cni/net.d", "/opt/cni/bin", "/run/kuryr", "-type", "f").stdout == ""
+        assert "iface-id" not in node.run("ovs-vsctl", "--columns=external_ids", "list", "Interface").stdout
+        assert "kuryr" not in node.run("nft", "list", "tables").stdout
+        assert "/run/kuryr" not in node.run("cat", "/proc/1/mounts").stdout

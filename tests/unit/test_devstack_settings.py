@@ -1,0 +1,64 @@
+"""From a local.conf to the kuryr.conf that the DevStack plugin writes."""
+
+import os
+import re
+import subprocess
+
+import pytest
+
+from kuryr_pool.config.loading import load
+from tests.support.devstack import CHECKOUT, STACK, devstack_variables
+
+
+@pytest.fixture
+def configured(tmp_path):
+    def run(**local_conf):
+        defaults = {"PATH": os.defpath, "ENABLED_SERVICES": "kuryr-kubernetes", "KURYR_CLOUD": "ours"}
+        subprocess.run(
+            [STACK, "stack/post-config"], env=defaults | devstack_variables(tmp_path) | local_conf, check=True
+        )
+        loaded = load("test", ["--config-file", str(tmp_path / "etc/kuryr.conf")])
+        assert loaded.warnings == ()
+        return loaded.settings
+
+    return run
+
+
+def plugin_variables(text):
+    return set(re.findall(r"^((?:KURYR|CNI)_\w+)=", text, re.MULTILINE))
+
+
+def test_kuryrs_variables_become_options(configured):
+    settings = configured(
+        KURYR_VIF_POOL_MIN="3",
+        KURYR_VIF_POOL_BATCH="4",
+        KURYR_VIF_POOL_MAX="9",
+        KURYR_VIF_POOL_UPDATE_FREQ="7",
+        KURYR_VIF_POOL_MANAGER="false",
+        KURYR_POD_VIF_DRIVER="nested-vlan",
+        KURYR_VIF_POOL_DRIVER="nested",
+        KURYR_ENABLED_HANDLERS="vif,namespace,kuryrnetwork",
+    )
+    pool, kubernetes = settings.vif_pool, settings.kubernetes
+    assert (pool.ports_pool_min, pool.ports_pool_batch, pool.ports_pool_max) == (3, 4, 9)
+    assert (pool.ports_pool_update_frequency, pool.ports_pool_idle_timeout) == (7, 3600)
+    assert (kubernetes.pod_vif_driver, kubernetes.vif_pool_driver) == ("nested-vlan", "nested")
+    assert (kubernetes.enabled_handlers, kubernetes.enable_manager) == (("vif", "namespace", "kuryrnetwork"), False)
+
+
+@pytest.mark.parametrize("switch", ["KURYR_USE_PORTS_POOLS", "KURYR_USE_PORT_POOLS"])
+@pytest.mark.parametrize(("value", "driver"), [("False", "noop"), ("no", "noop"), ("True", "neutron"), ("", "neutron")])
+def test_either_spelling_turns_pools_off(configured, switch, value, driver):
+    assert configured(KURYR_VIF_POOL_DRIVER="neutron", **{switch: value}).kubernetes.vif_pool_driver == driver
+
+
+def test_a_further_node_gets_no_credentials(configured):
+    assert configured().neutron.cloud == "ours"
+    assert configured(ENABLED_SERVICES="kuryr-daemon").neutron.cloud == ""
+
+
+def test_the_samples_and_the_manual_name_the_variables_that_exist():
+    known = plugin_variables((CHECKOUT / "devstack/settings").read_text())
+    for sample in ("local.conf.sample", "local.conf.nested.sample"):
+        assert plugin_variables((CHECKOUT / "devstack" / sample).read_text()) <= known
+    assert known <= set(re.findall(r"`(\w+)`", (CHECKOUT / "docs/devstack.md").read_text()))
