@@ -5,6 +5,7 @@ import ipaddress
 import pytest
 
 from contrib.lab.kuryr_lab import openstack
+from tests.support.bare_lab import without_product
 from tests.support.devstack import STACK, devstack_variables
 from tests.support.waiting import eventually
 from tests.support.workloads import Namespace
@@ -13,9 +14,13 @@ pytestmark = pytest.mark.long
 SERVICES = {"control": "kuryr-kubernetes", "node1": "kuryr-daemon", "node2": "kuryr-daemon"}
 
 
-def test_pods_run_on_what_the_plugin_configured_and_started(bare_lab, tmp_path):
-    lab = bare_lab
+@pytest.fixture(scope="module", autouse=True)
+def _bare_lab(lab):
+    with without_product(lab):
+        yield
 
+
+def test_pods_run_on_what_the_plugin_configured_and_started(lab, tmp_path):
     def run_phases(*phases):
         for host, service in SERVICES.items():
             local_conf = {

@@ -11,6 +11,7 @@ import pytest
 from contrib.lab.kuryr_lab import cloud, openstack
 from contrib.lab.kuryr_lab.paths import CHECKOUT
 from contrib.lab.kuryr_lab.tasks import run, together
+from tests.support.bare_lab import without_product
 from tests.support.lab import Lab
 from tests.support.waiting import eventually
 
@@ -69,9 +70,15 @@ class Release:
         eventually(runs, interval=0.5)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _bare_lab(lab):
+    with without_product(lab):
+        yield
+
+
 @pytest.fixture(scope="module")
-def release(bare_lab, tmp_path_factory):
-    lab, folder = bare_lab, tmp_path_factory.mktemp("helm")
+def release(lab, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("helm")
     credential = Credential.create("first")
     (folder / "clouds.yaml").write_text(credential.clouds_yaml(lab))
 
