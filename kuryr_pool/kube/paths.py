@@ -11,6 +11,7 @@ INVENTORIES = f"/apis/{API_VERSION}/portinventories"
 CONTROLLER_REQUESTS = f"/apis/{API_VERSION}/controllerrequests"
 SERVICE_RANGES = "/apis/networking.k8s.io/v1/servicecidrs"
 NETWORK_ATTACHMENTS = "/apis/k8s.cni.cncf.io/v1/network-attachment-definitions"
+KURYR_PORTS = "/apis/openstack.org/v1/kuryrports"
 ADMISSION_POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
 ADMISSION_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
 

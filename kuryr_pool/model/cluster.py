@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, parse_vifs
-from kuryr_pool.model.reading import FormatError, Json
+from kuryr_pool.model.reading import FormatError, Json, ids_in
 
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 NETWORK_STATUS_ANNOTATION = "k8s.v1.cni.cncf.io/network-status"
@@ -35,6 +35,7 @@ class Pod:
     uses_host_port: bool = False
     limits_bandwidth: bool = False
     wired_by_kuryr: bool = False
+    kuryr_ids: tuple[str, ...] = ()  # the Neutron ids in Kuryr's annotation
 
     @property
     def key(self) -> str:
@@ -80,6 +81,7 @@ class Pod:
             networks=annotations.get(NETWORKS_ANNOTATION),
             uses_host_port=any(port.get("hostPort") for one in containers for port in one.get("ports", ())),
             limits_bandwidth=any(key in annotations for key in _BANDWIDTH_ANNOTATIONS),
+            kuryr_ids=ids_in(annotations.get(KURYR_VIF_ANNOTATION, "")),
             # A manifest restored from a Kuryr cluster has the marks, but no address.
             wired_by_kuryr=bool(addresses)
             and (KURYR_POD_FINALIZER in metadata.get("finalizers", ()) or KURYR_VIF_ANNOTATION in annotations),

@@ -60,6 +60,11 @@ def neutron_id(value: object) -> str:
     return text(value)
 
 
+def ids_in(document: str) -> tuple[str, ...]:
+    """Return whatever looks like a Neutron id, whichever version of whichever format holds it."""
+    return tuple(match[0] for match in _NEUTRON_ID.finditer(document))
+
+
 def mac_address(value: object) -> str:
     if not _MAC.fullmatch(text(value)):
         raise FormatError(f"{value!r:.60} is not a MAC address")

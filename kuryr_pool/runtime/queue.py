@@ -51,6 +51,7 @@ class WorkQueue(Generic[K]):
         self._urgent: set[K] = set()
         self._running: dict[K, float] = {}
         self._failed: dict[K, tuple[float, float]] = {}  # the last pause, and when it ends
+        self._forgiven: set[K] = set()  # running keys whose failure would be for an old cause
         self._stopping = False
         self._threads = [
             threading.Thread(target=self._work, name=f"{name}-{number}", daemon=True) for number in range(workers)
@@ -70,6 +71,8 @@ class WorkQueue(Generic[K]):
         """End a key's back-off, because what it failed for has changed."""
         with self._changed:
             self._failed.pop(key, None)
+            if key in self._running:
+                self._forgiven.add(key)
             self._schedule(key, self._clock())
 
     @property
@@ -159,7 +162,9 @@ class WorkQueue(Generic[K]):
         with self._changed:
             del self._running[key]
             last_pause, _ = self._failed.pop(key, (0.0, 0.0))
-            if failure is not None:
+            if key in self._forgiven:
+                self._forgiven.remove(key)
+            elif failure is not None:
                 pause = min(max(2 * last_pause, self._first_pause), self._longest_pause)
                 wait = max(pause * self._jitter.uniform(0.75, 1), getattr(failure, "retry_after", 0.0))
                 self._due[key] = self._clock() + wait

@@ -1,0 +1,1 @@
+"""kuryr-k8s-controller: it keeps the pools, and gives their ports to pods."""

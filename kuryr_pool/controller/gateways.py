@@ -1,0 +1,164 @@
+"""Keep one gateway port on each node."""
+
+import logging
+import threading
+from collections.abc import Mapping
+
+from kuryr_pool.controller.ranges import Ranges
+from kuryr_pool.model.inventory import Gateway
+from kuryr_pool.model.port import NESTED, Port, Profile, VlanPlug
+from kuryr_pool.model.reading import Json
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.ports import GATEWAY_OWNER, GATEWAY_PREFIX, NeutronPort
+from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.workshop import Workshop
+
+LOG = logging.getLogger(__name__)
+
+
+class Gateways:
+    def __init__(self, shop: Workshop, default: Profile, ranges: Ranges) -> None:
+        self._shop = shop
+        self._default = default
+        self._ranges = ranges
+        self._profile: Profile | None = None
+        self._profile_lock = threading.Lock()
+        self.queue = shop.queue("gateway", self._reconcile, workers=2)
+
+    def plan(self, book: Book) -> None:
+        policy = book.policy
+        if self._profile and self._learn_from(book):
+            self._shop.ledger.replan_all()
+        if not policy.services or book.gone or (policy.draining and not book.claims):
+            if book.gateway and not policy.settings.halt_deletes:
+                book.retire(book.gateway.port.id)
+        elif self._wanted(book) and not (book.gateway and self._fits(book.gateway, book.driver)):
+            self.queue.add(book.node)
+
+    def inspect(self, ports: Mapping[str, NeutronPort]) -> None:
+        """Queue each node whose gateway someone has changed."""
+        if not any(port.is_gateway for port in ports.values()) or not self._shop.ledger.policy.services:
+            return
+        profile = self._gateway_profile()
+        for book in self._shop.ledger.books():
+            port = ports.get(book.gateway.port.id) if book.gateway else None
+            if port and self._wanted(book) and self._repairs(port, book.node, profile):
+                self.queue.add(book.node)
+
+    def _learn_from(self, book: Book) -> bool:
+        # A VM's own network is Neutron's, and pods reach it through the router.
+        return book.driver not in (None, NESTED) and self._ranges.learn(book.status.node_ranges)
+
+    def _wanted(self, book: Book) -> bool:
+        # Only a node with a daemon has a use for one.
+        answered = book.stored is not None and book.stored.status is not None
+        policy = book.policy
+        return answered and policy.services and not policy.draining and bool(book.driver) and self._shop.ledger.surveyed
+
+    def _fits(self, gateway: Gateway, driver: str | None) -> bool:
+        port = gateway.port
+        return (
+            isinstance(port.plug, VlanPlug) == (driver == NESTED)
+            and {address.subnet.id for address in port.addresses} == set(self._default.subnets)
+            and gateway == self._ranges.around(port)
+        )
+
+    def _reconcile(self, node: str) -> None:
+        shop = self._shop
+        with shop.ledger.open(node, replan=False) as book:
+            if not (book.driver and self._wanted(book)):
+                return
+            driver, known = book.driver, book.gateway.port if book.gateway else None
+        try:
+            port = self._provide(node, driver, known)
+        except TroubleError as error:
+            trouble = TroubleError(error.reason, f"Node {node} has no gateway port for Services: {error}")
+            if known is None:
+                self._report(node, trouble)
+            if error.reason == "TrunkNotFound":
+                shop.forget_trunk(node)
+            raise
+        with shop.ledger.open(node) as book:
+            if port and port.id not in book.retired:
+                book.gateway = self._ranges.around(port)
+                book.trouble = None if book.driver else book.trouble
+
+    def _provide(self, node: str, driver_name: str, known: Port | None) -> Port | None:
+        """Return the node's gateway, or None after retiring one that cannot serve."""
+        shop, driver, profile = self._shop, self._shop.vifs[driver_name], self._gateway_profile()
+        network_id = shop.cloud.subnets.get(profile.subnets)[0].network_id
+        trunk = shop.trunk_of(node, driver_name)
+        # Looking first finds the one that a crash or a lost answer left behind.
+        found = shop.cloud.ports.find(known.id) if known else self._left_behind(node)
+        if known and found is None:
+            with shop.ledger.open(node) as book:
+                book.lose(known.id)
+            return None
+        if found is None:
+            fields = {**self._settings(node), "device_owner": GATEWAY_OWNER, **driver.create_fields(node)}
+            (found,) = shop.cloud.ports.create(profile, network_id, 1, fields)
+            LOG.info("Made gateway port %s for node %s", found.id, node)
+        if found.network_id != network_id or (known and isinstance(known.plug, VlanPlug) != (trunk is not None)):
+            self._retire(node, found)
+            return None
+        if repairs := self._repairs(found, node, profile):
+            found = shop.cloud.ports.update(found.id, repairs)
+        plug = driver.attach(node, trunk, [found]).get(found.id)
+        if plug is None:
+            self._retire(node, found)
+            raise TroubleError("PortBindingFailed", f"Neutron could not bind port {found.id} to the host name {node}")
+        shop.cloud.ports.tag(found)
+        return shop.cloud.subnets.describe(found, plug)
+
+    def _left_behind(self, node: str) -> NeutronPort | None:
+        ports = self._shop.cloud.ports.ours({"name": _name(node)})
+        with self._shop.ledger.open(node, replan=False) as book:
+            return next((port for port in ports if not book.knows(port.id)), None)
+
+    def _retire(self, node: str, port: NeutronPort) -> None:
+        with self._shop.ledger.open(node) as book:
+            book.retire(port.id)
+
+    def _report(self, name: str, trouble: TroubleError) -> None:
+        with self._shop.ledger.open(name, replan=False) as book:
+            book.trouble = trouble
+            pods = [*book.claims, *book.waiting]
+        starting = [pod for pod in map(self._shop.pods.get, pods) if pod and not pod.addresses]
+        for subject in filter(None, [self._shop.nodes.get(name), *starting]):
+            self._shop.events.warn(subject, trouble)
+
+    def _gateway_profile(self) -> Profile:
+        """A gateway is in the pods' default groups. Where pods can have others, it needs one that admits them."""
+        shop, default = self._shop, self._default
+        with self._profile_lock:
+            if self._profile is None:
+                groups = default.security_groups
+                self._ranges.read_pod_ranges()
+                for book in shop.ledger.books():
+                    self._learn_from(book)
+                if shop.settings.kubernetes.pod_security_groups_driver != "default":
+                    groups += (shop.cloud.security_groups.admit_to_gateways(default.project, self._ranges.of_pods),)
+                self._profile = Profile(default.project, groups, default.subnets)
+            return self._profile
+
+    def _settings(self, node: str) -> Json:
+        # Replies come from these ranges, and port security would drop them.
+        pairs = [{"ip_address": cidr} for cidr in self._ranges.through_gateway]
+        return {"name": _name(node), "allowed_address_pairs": pairs}
+
+    def _repairs(self, port: NeutronPort, node: str, profile: Profile) -> Json:
+        right = (profile, _name(node), frozenset(self._ranges.through_gateway), True, True)
+        if right == (port.profile, port.name, port.address_pairs, port.port_security, port.enabled):
+            return {}
+        # Running pods route through its addresses, so those are kept.
+        addresses = {subnet: {"ip_address": address} for subnet, address in port.fixed_ips}
+        return self._settings(node) | {
+            "fixed_ips": [{"subnet_id": subnet, **addresses.get(subnet, {})} for subnet in profile.subnets],
+            "security_groups": list(profile.security_groups),
+            "port_security_enabled": True,
+            "admin_state_up": True,
+        }
+
+
+def _name(node: str) -> str:
+    return f"{GATEWAY_PREFIX}{node}"[:255]

@@ -1,0 +1,108 @@
+"""The controller's process: servers that always run, and a Term for each time that it leads."""
+
+import dataclasses
+import logging
+import queue
+import threading
+
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.controller import startup
+from kuryr_pool.controller.metrics import Metrics
+from kuryr_pool.controller.term import Term
+from kuryr_pool.kube.client import KubeError
+from kuryr_pool.kube.connection import connect
+from kuryr_pool.kube.lease import Election, Tenure
+from kuryr_pool.neutron.api import Api
+from kuryr_pool.neutron.cloud import Cloud
+from kuryr_pool.neutron.mark import Mark
+from kuryr_pool.neutron.transport import SdkTransport
+from kuryr_pool.runtime import process
+from kuryr_pool.runtime.health import health_sites, metrics_sites
+from kuryr_pool.runtime.server import Server
+
+LOG = logging.getLogger(__name__)
+
+NAME = "kuryr-k8s-controller"
+_SERVER_THREADS = 8
+_CHECK_TIMEOUT = 5  # a Neutron that hangs must not keep a restarted controller from serving its pools
+
+
+class Controller:
+    def __init__(self, settings: Settings) -> None:
+        """Raises ConfigError."""
+        startup.check_options(settings)
+        self._settings = settings
+        self._kube = connect(settings.kubernetes, NAME)
+        self._neutron = SdkTransport(settings.neutron)
+        self._metrics = Metrics()
+        self._tenures: queue.SimpleQueue[Tenure | None] = queue.SimpleQueue()
+        self._election = Election(self._kube, settings.kubernetes, self._tenures.put)
+        self._leader = threading.Thread(target=self._lead, name="leader", daemon=True)
+        self._server: Server | None = None
+        self.term: Term | None = None
+
+    def start(self) -> None:
+        settings = self._settings
+        impatient = SdkTransport(dataclasses.replace(settings.neutron, timeout=_CHECK_TIMEOUT))
+        startup.check_surroundings(settings, self._kube, Cloud(Api(impatient), Mark("")))
+        exporter = settings.prometheus_exporter.controller_exporter_port
+        sites = [
+            *health_sites(settings.health_server.port, "[health_server] port", ready=self._unready, alive=self._stuck),
+            *metrics_sites(exporter, "[prometheus_exporter] controller_exporter_port", self._metrics.registry),
+        ]
+        self._leader.start()
+        self._election.start()
+        self._server = Server(sites, _SERVER_THREADS)
+        self._server.start()
+
+    def reload(self, settings: Settings) -> None:
+        # Which driver a node has cannot change under its pods.
+        mappings = {name: getattr(self._settings.vif_pool, name) for name in ("vif_pool_mapping", "pools_vif_drivers")}
+        resized = dataclasses.replace(self._settings, vif_pool=dataclasses.replace(settings.vif_pool, **mappings))
+        startup.check_options(resized)
+        self._settings = resized
+        if term := self.term:
+            term.resize(resized.vif_pool)
+        LOG.info("Applied [vif_pool]%s", "" if resized == settings else "; the other changes need a restart")
+
+    def stop(self) -> None:
+        self._election.stop()
+        self._tenures.put(None)
+        self._leader.join(timeout=5)
+        if self._server:
+            self._server.stop(patience=1)
+
+    def _lead(self) -> None:
+        while tenure := self._tenures.get():
+            if identity := self._identify(tenure):
+                term = self.term = Term(
+                    self._settings, identity, self._kube, self._neutron, tenure.check, self._metrics
+                )
+                self._metrics.leading = (term.ledger, term.auditor)
+                term.run(tenure.ended)
+                self.term = self._metrics.leading = None
+
+    def _identify(self, tenure: Tenure) -> startup.Identity | None:
+        while not tenure.ended.is_set():
+            try:
+                return startup.identify(self._settings, self._kube)
+            except KubeError as error:
+                LOG.warning("%s", error)
+                tenure.ended.wait(1)
+        return None
+
+    def _unready(self) -> str | None:
+        """A standby is ready too, or a rolling update could never finish."""
+        term = self.term
+        return None if (term and term.serving) or self._election.another_leads else "the pools are being recovered"
+
+    def _stuck(self) -> str | None:
+        """Only what a restart would cure: never Neutron, never the API server."""
+        term = self.term
+        if not (self._leader.is_alive() and self._election.alive) or (term and term.stuck):
+            return "a thread has died or hangs"
+        return None
+
+
+def main() -> int:
+    return process.run(NAME, Controller)

@@ -1,0 +1,80 @@
+"""The controller's metrics. No label grows with the cluster."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Histogram
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from kuryr_pool.pools.audit import Auditor
+from kuryr_pool.pools.ledger import Ledger
+from kuryr_pool.pools.record import State
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+
+
+class Metrics(Collector):
+    """Outlives each time as leader, so that counters never fall."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        self.tally: Counter[str] = Counter()
+        self.leading: tuple[Ledger, Auditor] | None = None
+        self.time_to_vif = self._histogram("kuryr_pod_creation_latency", "Seconds from seeing a pod to its VIFs")
+        self._neutron_calls = self._histogram(
+            "kuryr_neutron_request_duration_seconds", "Neutron calls", "operation", "result"
+        )
+        self._neutron_queue = self._histogram("kuryr_neutron_queue_seconds", "Waits for a turn to call Neutron")
+        self.registry.register(self)
+
+    def observe_neutron(self, operation: str, result: str, queued: float, took: float) -> None:
+        self._neutron_calls.labels(operation, result).observe(took)
+        self._neutron_queue.observe(queued)
+
+    def collect(self) -> Iterator[Metric]:
+        requests = CounterMetricFamily("kuryr_pool_requests", "Pods that asked for ports", labels=["result"])
+        for result in ("hit", "miss"):
+            requests.add_metric([result], self.tally[result])
+        yield requests
+        yield CounterMetricFamily("kuryr_port_readiness", "Ports that never became ready", self.tally["broken"])
+        leading = self.leading
+        yield GaugeMetricFamily("kuryr_controller_leader", "Whether this controller leads", float(leading is not None))
+        if leading:
+            yield from _of_the_pools(leading[0])
+            yield from _of_the_cloud(leading[1])
+
+    def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
+        return Histogram(name, meaning, labels, registry=self.registry, buckets=_SECONDS)
+
+
+def _of_the_pools(ledger: Ledger) -> Iterator[Metric]:
+    states: Counter[str] = Counter(dict.fromkeys([*(state.value for state in State), "retiring"], 0))
+    pools = waiting = silent = 0
+    for book in ledger.books():
+        states.update(record.state.value for record in book.records.values())
+        states["creating"] += sum(pool.creating for pool in book.pools.values())
+        states["retiring"] += len(book.retired)
+        pools += len(book.pools)
+        waiting += len(book.waiting)
+        silent += book.driver is not None and (book.stored is None or book.stored.status is None)
+    ports = GaugeMetricFamily("kuryr_pool_ports", "Ports in all pools", labels=["state"])
+    for state, count in states.items():
+        ports.add_metric([state], count)
+    yield ports
+    yield GaugeMetricFamily("kuryr_pools", "Pools", pools)
+    yield GaugeMetricFamily("kuryr_pool_waiting_pods", "Pods that wait for a port", waiting)
+    yield GaugeMetricFamily("kuryr_nodes_without_daemon", "Nodes whose daemon has never answered", silent)
+
+
+def _of_the_cloud(auditor: Auditor) -> Iterator[Metric]:
+    yield GaugeMetricFamily("kuryr_orphan_ports", "Ports of ours in no pool", len(auditor.orphanage.first_seen))
+    quota = GaugeMetricFamily("kuryr_quota_free_count", "Free quota; -1 is unlimited", labels=["resource"])
+    if auditor.free_quota is not None:
+        quota.add_metric(["ports"], -1 if auditor.free_quota == math.inf else auditor.free_quota)
+    yield quota
+    addresses = GaugeMetricFamily("kuryr_port_quota_per_subnet", "Free addresses", labels=["subnet_id"])
+    for subnet, count in auditor.free_addresses.items():
+        addresses.add_metric([subnet], count)
+    yield addresses

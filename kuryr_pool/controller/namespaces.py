@@ -1,0 +1,147 @@
+"""Make a network for each namespace, and remove it when the namespace is gone."""
+
+import logging
+from collections.abc import Callable
+
+from kuryr_pool.drivers.contracts import ProjectDriver
+from kuryr_pool.kube import paths
+from kuryr_pool.model.cluster import Namespace
+from kuryr_pool.model.trouble import NotYetError, TroubleError
+from kuryr_pool.neutron.networks import NamespaceNetwork, network_name
+from kuryr_pool.pools.workshop import Workshop
+
+LOG = logging.getLogger(__name__)
+
+_SURVEY = ("", "")
+_SURVEY_EVERY = 300.0
+_DRAIN_CHECK = 3.0
+
+_Ref = tuple[str, str]  # a namespace's UID and name
+
+
+class NamespaceNetworks:
+    """Networks are made only under the namespace driver, but removed under any."""
+
+    def __init__(
+        self,
+        shop: Workshop,
+        projects: ProjectDriver,
+        subnets: dict[str, tuple[str, ...]],
+        on_ready: Callable[[Namespace], None],
+    ) -> None:
+        """Keeps `subnets`, which the driver reads, to the subnets that are made and routed, by namespace UID."""
+        self._shop = shop
+        self._projects = projects
+        self._subnets = subnets
+        self._on_ready = on_ready
+        self._options = shop.settings.namespace_subnet
+        self._enabled = shop.settings.kubernetes.pod_subnets_driver == "namespace"
+        self._surveyed = False
+        self.queue = shop.queue("namespace", self._reconcile, workers=2)
+
+    def survey(self) -> None:
+        self.queue.add(_SURVEY)
+
+    def on_change(self, old: Namespace | None, new: Namespace | None) -> None:
+        if old and (new is None or new.uid != old.uid) and (self._enabled or old.uid in self._subnets):
+            self.queue.add((old.uid, old.name))
+        if new and self._enabled and self._surveyed and new.uid not in self._subnets:
+            self.queue.add((new.uid, new.name), urgent=True)
+
+    def _reconcile(self, ref: _Ref) -> None:
+        uid, name = ref
+        namespace = self._shop.namespaces.get(name)
+        if ref == _SURVEY:
+            self._survey()
+        elif namespace is None or namespace.uid != uid:
+            self._remove(uid, name)
+        elif self._enabled and not (namespace.terminating or self._shop.ledger.policy.draining):
+            try:
+                self._make(namespace)
+            except TroubleError as error:
+                self._report(namespace, error)
+                raise
+
+    def _survey(self) -> None:
+        """Find the networks that are whole with a few calls, and queue the rest."""
+        shop = self._shop
+        try:
+            networks = shop.cloud.networks.ours()
+            routed = shop.cloud.routers.joined_subnets(self._options.pod_router) if self._enabled else set()
+        except TroubleError as error:
+            for namespace in shop.namespaces.values() if self._enabled else ():
+                if namespace.uid not in self._subnets:
+                    self._report(namespace, error)
+            raise
+        self._surveyed = True
+        whole = set()
+        for network in networks:
+            subnets, owner = set(network.subnets.values()), shop.namespaces.get(network.namespace_name)
+            complete = bool(subnets) and len(subnets) >= len(self._options.pools) and subnets <= routed
+            if complete and owner and owner.uid == network.namespace_uid:
+                whole.add(owner.uid)
+                self._ready(owner, tuple(subnets))
+            else:
+                self.queue.add((network.namespace_uid, network.namespace_name))
+        for namespace in shop.namespaces.values() if self._enabled else ():
+            if namespace.uid not in whole:
+                self.queue.add((namespace.uid, namespace.name))
+        self.queue.add(_SURVEY, _SURVEY_EVERY)
+
+    def _make(self, namespace: Namespace) -> None:
+        """Each step looks before it acts, so this can be repeated from any point."""
+        cloud, project = self._shop.cloud, self._projects.project(namespace)
+        if project != self._shop.settings.neutron_defaults.project:
+            cloud.check_project(project)
+        pools = cloud.networks.subnet_pools(self._options.pools)
+        found = sorted(cloud.networks.ours(network_name(namespace)), key=lambda network: -len(network.subnets))
+        network = found[0] if found else cloud.networks.create(namespace, project)
+        for double in found[1:]:  # of a create that landed late
+            if not (double.subnets or self._shop.ledger.policy.settings.halt_deletes):
+                cloud.networks.delete(double.id)
+        subnets = dict(network.subnets)
+        for pool in pools:
+            if pool.ip_version not in subnets:
+                subnets[pool.ip_version] = cloud.networks.create_subnet(network.id, namespace, project, pool)
+        routed = cloud.routers.joined_subnets(self._options.pod_router) if network.subnets else set()
+        for subnet in set(subnets.values()) - routed:
+            cloud.routers.join(self._options.pod_router, subnet)
+        LOG.info("Namespace %s has network %s", namespace.name, network.id)
+        self._ready(namespace, tuple(subnets.values()))
+
+    def _ready(self, namespace: Namespace, subnets: tuple[str, ...]) -> None:
+        self._subnets[namespace.uid] = subnets
+        self._on_ready(namespace)
+
+    def _report(self, namespace: Namespace, error: TroubleError) -> None:
+        trouble = TroubleError(error.reason, f"Namespace {namespace.name} has no network: {error}")
+        self._shop.events.warn(namespace, trouble)
+        for pod in self._shop.pods.values():
+            if pod.namespace == namespace.name and pod.needs_ports and not pod.vifs:
+                self._shop.events.warn(pod, trouble)
+
+    def _remove(self, uid: str, name: str) -> None:
+        shop = self._shop
+        # A cache's word is not enough for a deletion.
+        stored = shop.kube.find(paths.named(paths.NAMESPACES, name))
+        if stored and stored["metadata"]["uid"] == uid:
+            raise NotYetError(f"the watch has yet to show namespace {name}")
+        self._subnets.pop(uid, None)
+        for network in shop.cloud.networks.ours(network_name(Namespace(name, uid))):
+            if shop.ledger.policy.settings.halt_deletes or self._drain(network):
+                self.queue.add((uid, name), _DRAIN_CHECK)
+                return
+            for subnet in network.subnets.values() if self._options.pod_router else ():
+                shop.cloud.routers.leave(self._options.pod_router, subnet)
+            shop.cloud.networks.delete(network.id)
+            shop.cloud.subnets.forget(network.subnets.values())
+            LOG.info("Deleted network %s of namespace %s", network.id, name)
+
+    def _drain(self, network: NamespaceNetwork) -> bool:
+        """Close the network's pools, and return whether ports are left."""
+        subnets = set(network.subnets.values())
+        for book in self._shop.ledger.books():
+            for key in [key for key in book.pools if not subnets.isdisjoint(key.profile.subnets)]:
+                book.close(key)
+                self._shop.ledger.replan(book.node)
+        return bool(self._shop.cloud.ports.ours({"network_id": network.id}))

@@ -1,0 +1,49 @@
+"""Keep each book in step with its Node."""
+
+from collections.abc import Callable
+
+from kuryr_pool.drivers.selection import Choice
+from kuryr_pool.kube import paths
+from kuryr_pool.model.cluster import Node
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.workshop import Workshop
+
+
+class NodeHandler:
+    def __init__(self, shop: Workshop, choice: Choice, on_known: Callable[[], None]) -> None:
+        self._shop = shop
+        self._choice = choice
+        self._on_known = on_known
+        self.queue = shop.queue("node", self._reconcile)
+
+    def plan(self, book: Book) -> None:
+        if not book.gone and self._shop.nodes.get(book.node) is None:
+            self.queue.add(book.node)
+
+    def enter(self, node: Node) -> None:
+        driver, trouble = None, None
+        try:
+            driver = self._choice.vif_for(node)
+        except TroubleError as error:
+            trouble = error
+            self._shop.events.warn(node, error)
+        with self._shop.ledger.open(node.name) as book:
+            if driver != book.driver or trouble:
+                book.trouble = trouble
+                book.woken.update(book.waiting)
+            book.driver, book.gone = driver, False
+            book.pooled = self._choice.pooled.get(driver or "", book.pooled)
+        self._on_known()
+
+    def _reconcile(self, name: str) -> None:
+        shop = self._shop
+        if node := shop.nodes.get(name):
+            self.enter(node)
+        # Its ports are about to be deleted, so a cache's word is not enough.
+        elif shop.kube.find(paths.named(paths.NODES, name)) is not None:
+            self.queue.add(name, 1.0)
+        elif shop.ledger.has(name):
+            with shop.ledger.open(name) as book:
+                book.driver, book.gone = None, True
+                book.woken.update(book.waiting)

@@ -1,0 +1,91 @@
+"""The address ranges of Services, nodes and pods."""
+
+import ipaddress
+import itertools
+import logging
+from collections.abc import Iterable, Sequence
+from http import HTTPStatus
+
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import KubeClient, KubeError
+from kuryr_pool.model.inventory import Gateway
+from kuryr_pool.model.port import Port
+from kuryr_pool.neutron.cloud import Cloud
+
+LOG = logging.getLogger(__name__)
+
+_MAX_ADDRESS_PAIRS = 10  # Neutron's default limit for one port
+
+
+def service_ranges(settings: Settings, kube: KubeClient) -> tuple[str, ...]:
+    """Raises KubeError. Empty if neither the options nor the cluster tell."""
+    if settings.services.service_cidrs or not settings.services.enabled:
+        return settings.services.service_cidrs
+    try:
+        return tuple(sorted({cidr for one in kube.items(paths.SERVICE_RANGES) for cidr in one["spec"]["cidrs"]}))
+    except KubeError as error:
+        if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+            raise
+        return ()
+
+
+def namespace_ranges(settings: Settings, cloud: Cloud) -> tuple[str, ...]:
+    """Return the ranges that namespaces' subnets come from. Raises TroubleError."""
+    if settings.kubernetes.pod_subnets_driver != "namespace":
+        return ()
+    pools = cloud.networks.subnet_pools(settings.namespace_subnet.pools)
+    return tuple(sorted(prefix for pool in pools for prefix in pool.prefixes))
+
+
+def first_overlap(some: Iterable[str], others: Iterable[str]) -> tuple[str, str] | None:
+    for one, other in itertools.product(some, others):
+        if ipaddress.ip_network(one).overlaps(ipaddress.ip_network(other)):
+            return one, other
+    return None
+
+
+class Ranges:
+    def __init__(self, settings: Settings, cloud: Cloud, services: Sequence[str]) -> None:
+        self._settings = settings
+        self._cloud = cloud
+        self._services = tuple(services)
+        self._nodes = settings.services.node_cidrs
+        self._reported: set[str] = set()
+        self._of_gateways: tuple[str, ...] = ()
+        self._of_namespaces: tuple[str, ...] = ()
+
+    @property
+    def of_pods(self) -> tuple[str, ...]:
+        return self._of_gateways + self._of_namespaces
+
+    @property
+    def through_gateway(self) -> tuple[str, ...]:
+        return self._usable(self._services + self._nodes)
+
+    def read_pod_ranges(self) -> None:
+        """Call this before all else. Raises TroubleError."""
+        self._of_namespaces = namespace_ranges(self._settings, self._cloud)
+        self._of_gateways = tuple(one.cidr for one in self._cloud.subnets.get(self._settings.neutron_defaults.subnets))
+
+    def learn(self, reported: Iterable[str]) -> bool:
+        """Add the networks that a node says it is on, unless the options list them. Return whether any is new."""
+        before = self._nodes
+        for cidr in () if self._settings.services.node_cidrs else sorted(set(reported) - self._reported):
+            self._reported.add(cidr)
+            if clash := first_overlap([cidr], self._services + self.of_pods):
+                LOG.warning(
+                    "A node's network %s overlaps %s, so pods get no route to it: set [services] node_cidrs", *clash
+                )
+            elif len(self.through_gateway) >= _MAX_ADDRESS_PAIRS:
+                LOG.warning("Nodes are on too many networks to route %s too: cover them in [services] node_cidrs", cidr)
+            else:
+                self._nodes = tuple(sorted((*self._nodes, cidr)))
+        return self._nodes != before
+
+    def around(self, port: Port) -> Gateway:
+        return Gateway(port, self._usable(self._services), self._usable(self._nodes), self._usable(self._of_namespaces))
+
+    def _usable(self, ranges: Iterable[str]) -> tuple[str, ...]:
+        families = {":" in cidr for cidr in self._of_gateways}
+        return tuple(cidr for cidr in ranges if (":" in cidr) in families)

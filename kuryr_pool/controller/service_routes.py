@@ -1,0 +1,64 @@
+"""Route Services through the Neutron router, for pods whose own network has no gateway port."""
+
+import ipaddress
+
+from kuryr_pool.model.inventory import Gateway
+from kuryr_pool.model.port import Route
+from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.workshop import CLUSTER, Workshop
+
+_MAX_ROUTES = 24  # of the 30 that Neutron allows a router by default
+_MAX_NEXT_HOPS = 8
+_CHECK_EVERY = 300.0
+_GATHER = 0.2
+
+
+class ServiceRoutes:
+    """A route is ours if it leads a Service range to an address on the gateways' subnets."""
+
+    def __init__(self, shop: Workshop) -> None:
+        self._shop = shop
+        self._router = shop.settings.namespace_subnet.pod_router
+        self._enabled = shop.settings.kubernetes.pod_subnets_driver == "namespace"
+        self._seen: dict[str, tuple[Gateway, bool]] = {}  # by node, with whether it is Ready
+        self._destinations: set[str] = set()
+        self._subnets: set[str] = set()
+        self.queue = shop.queue("service-routes", self._reconcile)
+
+    def plan(self, book: Book) -> None:
+        if not (self._enabled and self._shop.ledger.surveyed):
+            return
+        node = self._shop.nodes.get(book.node)
+        now = (book.gateway, node is not None and node.ready) if book.gateway else None
+        if now == self._seen.get(book.node):
+            return
+        if now:
+            self._seen[book.node] = now
+        else:
+            del self._seen[book.node]
+        self.queue.add(CLUSTER, _GATHER)
+
+    def _reconcile(self, _: str) -> None:
+        routers, seen = self._shop.cloud.routers, list(self._seen.values())
+        self._destinations.update(cidr for gateway, _ in seen for cidr in gateway.service_ranges)
+        self._subnets.update(address.subnet.cidr for gateway, _ in seen for address in gateway.port.addresses)
+        # When no node is Ready, it is more likely their heartbeats than their gateways that have failed.
+        gateways = [gateway for gateway, ready in seen if ready] or [gateway for gateway, _ in seen]
+        current = {route for route in routers.routes(self._router) if self._is_ours(route)}
+        wanted: set[Route] = set()
+        for cidr in self._destinations:
+            hops = [
+                one.ip for gateway in gateways for one in gateway.port.addresses if (":" in one.ip) == (":" in cidr)
+            ]
+            # Every change moves some connections to another node, so the present ones are preferred.
+            routes = sorted((Route(cidr, hop) for hop in hops), key=lambda route: route not in current)
+            wanted.update(routes[: max(1, min(_MAX_NEXT_HOPS, _MAX_ROUTES // len(self._destinations)))])
+        routers.remove_routes(self._router, current - wanted)
+        routers.add_routes(self._router, wanted - current)
+        self.queue.add(CLUSTER, _CHECK_EVERY)
+
+    def _is_ours(self, route: Route) -> bool:
+        hop = ipaddress.ip_address(route.next_hop)
+        return route.destination in self._destinations and any(
+            hop in ipaddress.ip_network(one) for one in self._subnets
+        )

@@ -1,0 +1,236 @@
+"""All that a controller holds while it leads. Nothing of it is carried into its next time as leader."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from kuryr_pool.config.controller import VifPool
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.controller.gateways import Gateways
+from kuryr_pool.controller.metrics import Metrics
+from kuryr_pool.controller.namespaces import NamespaceNetworks
+from kuryr_pool.controller.nodes import NodeHandler
+from kuryr_pool.controller.pods import PodHandler
+from kuryr_pool.controller.prefill import Prefiller
+from kuryr_pool.controller.ranges import Ranges
+from kuryr_pool.controller.service_routes import ServiceRoutes
+from kuryr_pool.controller.startup import Identity
+from kuryr_pool.drivers.contracts import Context
+from kuryr_pool.drivers.dues import Dues
+from kuryr_pool.drivers.selection import choose
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import KubeClient, Query
+from kuryr_pool.kube.events import Events
+from kuryr_pool.kube.informer import Informer, Keyed
+from kuryr_pool.model.attachments import AttachmentDefinition
+from kuryr_pool.model.cluster import Namespace, Node, Pod
+from kuryr_pool.model.inventory import Inventory
+from kuryr_pool.model.inventory_format import parse_inventory
+from kuryr_pool.model.reading import Json
+from kuryr_pool.neutron.api import Api
+from kuryr_pool.neutron.cloud import Cloud
+from kuryr_pool.neutron.mark import Mark
+from kuryr_pool.neutron.transport import Transport
+from kuryr_pool.pools.audit import Auditor
+from kuryr_pool.pools.book import Policy
+from kuryr_pool.pools.ledger import Ledger
+from kuryr_pool.pools.naming import Namer
+from kuryr_pool.pools.publish import Publisher
+from kuryr_pool.pools.readiness import ReadinessPoller
+from kuryr_pool.pools.recycle import Recycler
+from kuryr_pool.pools.refill import Refiller
+from kuryr_pool.pools.retire import Retirer
+from kuryr_pool.pools.tidying import tidy
+from kuryr_pool.pools.workshop import CLUSTER, Workshop
+from kuryr_pool.runtime.queue import Clock, WorkQueue
+
+LOG = logging.getLogger(__name__)
+
+T = TypeVar("T", bound=Keyed)
+
+# A pod that stops matching arrives as deleted, which is just what its ports need.
+_LIVE_PODS = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+_PLAN_DELAY = 0.05  # gathers a burst's changes into one plan, and keeps planning out of a pod's way
+_HEAD_START = 1.0  # for the first audit, which finds what pods did to their ports while nobody led
+
+
+class Term:
+    """To drive one by hand: `refresh` its informers, call `recover`, then `run_due` on its queues."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        identity: Identity,
+        kube: KubeClient,
+        neutron: Transport,
+        check_leading: Callable[[], None],
+        metrics: Metrics,
+        clock: Clock = time.monotonic,
+    ) -> None:
+        self._settings, self._kube = settings, kube
+        self._recovery = threading.Lock()
+        self.recovered = self.serving = False
+        self.informers: list[Informer[Any]] = []
+        pods = self._informer(paths.PODS, Pod.from_json, self._on_pod, _LIVE_PODS)
+        nodes = self._informer(paths.NODES, Node.from_json, self._on_node)
+        namespaces = self._informer(paths.NAMESPACES, Namespace.from_json, self._on_namespace)
+        self._inventories = self._informer(paths.INVENTORIES, parse_inventory, self._on_inventory)
+        definitions = None
+        if set(settings.kubernetes.multi_vif_drivers) - {"noop"}:
+            path, parse = paths.NETWORK_ATTACHMENTS, AttachmentDefinition.from_json
+            definitions = self._informer(path, parse, lambda *_: self.pods.reconsider_waiting(), optional=True)
+
+        defaults, choice = settings.neutron_defaults, choose(settings)
+        api = Api(neutron, settings.neutron.max_concurrent_requests, check_leading, metrics.observe_neutron)
+        cloud = Cloud(api, Mark(identity.cluster_id, defaults.resource_tags), defaults.network_device_mtu)
+        self._namespace_subnets: dict[str, tuple[str, ...]] = {}
+        context = Context(settings, cloud, self._namespace_subnets, definitions.values if definitions else tuple)
+        policy = Policy(settings.vif_pool, settings.services.enabled, tally=metrics.tally)
+        self.ledger = Ledger(
+            policy,
+            clock,
+            wake_pod=lambda node, pod: self.pods.queue.add((node, pod)),
+            replan=lambda node: self._plans.add(node, _PLAN_DELAY),
+        )
+        events = Events(kube, settings.kubernetes.use_events, check_leading, clock)
+        vifs = {name: driver(context) for name, driver in choice.vifs.items()}
+        shop = Workshop(settings, self.ledger, cloud, vifs, kube, check_leading, events, pods, nodes, namespaces)
+        self.shop, self.dues = shop, Dues(choice, context)
+
+        self.pods = PodHandler(shop, self.dues, metrics.time_to_vif.observe)
+        self._nodes = NodeHandler(shop, choice, self.pods.reconsider_waiting)
+        self._prefiller = Prefiller(shop, self.dues)
+        self.networks = NamespaceNetworks(
+            shop, choice.namespace_project(context), self._namespace_subnets, self._usable
+        )
+        gateways = Gateways(shop, self.dues.default, Ranges(settings, cloud, identity.service_ranges))
+        refiller = Refiller(shop, audit_soon=lambda: self.auditor.soon())
+        retirer = Retirer(shop, on_deleted=refiller.room_was_made)
+        self.auditor: Auditor = Auditor(shop, self.dues, retirer, lambda survey: gateways.inspect(survey.ports))
+        # The publisher comes last: the others may change the book.
+        self._planners = (
+            *(self._nodes, gateways, ServiceRoutes(shop), refiller, retirer),
+            *(Recycler(shop), ReadinessPoller(shop), Namer(shop), Publisher(shop)),
+        )
+        self._plans: WorkQueue[str] = shop.queue("plan", self._plan)
+        workers = (self.pods, self.auditor, self.networks, self._prefiller, events, *self._planners)
+        self.queues: list[WorkQueue[Any]] = [self._plans, *(worker.queue for worker in workers)]
+
+    def recover(self) -> None:
+        """Rebuild the books from the pods and the inventories alone, so that pods are served with Neutron down."""
+        shop = self.shop
+        with self._recovery:
+            for pod in shop.pods.values():
+                if pod.node and pod.needs_ports and pod.vifs:
+                    with self.ledger.open(pod.node) as book:
+                        book.keep(pod.key, pod.port_ids)
+            for inventory in self._inventories.values():
+                self._restore(inventory)
+            self.recovered = True
+        for node in shop.nodes.values():
+            self._nodes.enter(node)
+        # A running pod whose annotation was removed must find its port before a new pod takes it.
+        for pod in shop.pods.values():
+            if pod.node and pod.needs_ports and pod.addresses and not pod.vifs:
+                with self.ledger.open(pod.node) as book:
+                    book.hold_back(pod.addresses)
+        self.auditor.queue.add(CLUSTER)
+        self.networks.survey()
+
+    def run(self, ended: threading.Event) -> None:
+        """Work until the event is set."""
+        try:
+            for informer in self.informers:
+                informer.start()
+            for informer in self.informers:
+                while not informer.synced.wait(0.1):
+                    if ended.is_set():
+                        return
+            self.recover()
+            for queue in self.queues:
+                if queue is not self.pods.queue:
+                    queue.start()
+            self.auditor.tried.wait(_HEAD_START)
+            self.pods.queue.start()
+            self.serving = True
+            LOG.info("Serving pods")
+            ended.wait()
+        finally:
+            self.serving = False
+            for queue in self.queues:
+                queue.stop(patience=0)
+            for part in self._parts:
+                part.stop()
+
+    @property
+    def stuck(self) -> bool:
+        return self.serving and not all(part.alive for part in self._parts)
+
+    def resize(self, settings: VifPool) -> None:
+        self.ledger.policy.settings = settings
+        self.ledger.replan_all()
+
+    @property
+    def _parts(self) -> list[Informer[Any] | WorkQueue[Any]]:
+        return [*self.informers, *self.queues]
+
+    def _informer(
+        self,
+        path: str,
+        parse: Callable[[Json], T],
+        on_change: Callable[[T | None, T | None], None],
+        query: Query | None = None,
+        optional: bool = False,
+    ) -> Informer[T]:
+        informer = Informer(self._kube, self._settings.kubernetes, path, parse, on_change, query, optional)
+        self.informers.append(informer)
+        return informer
+
+    def _restore(self, inventory: Inventory) -> None:
+        self.ledger.policy.draining |= inventory.spec.draining
+        for entry in inventory.spec.ports.values():
+            subnets = [address.subnet for address in entry.port.addresses]
+            self.shop.cloud.subnets.remember(subnets)
+            if uid := subnets[0].namespace_uid:
+                self._namespace_subnets[uid] = entry.pool.profile.subnets
+        with self.ledger.open(inventory.node) as book:
+            book.restore(inventory)
+
+    def _plan(self, node: str) -> None:
+        if self.ledger.has(node):
+            with self.ledger.open(node, replan=False) as book:
+                due = tidy(book)
+                for planner in self._planners:
+                    planner.plan(book)
+                if due < math.inf:
+                    self._plans.add(node, due - book.now)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        self.pods.on_change(old, new)
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        if node := new or old:
+            self._nodes.queue.add(node.name)
+
+    def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
+        self.networks.on_change(old, new)
+        if new:
+            self._usable(new)
+        elif old:
+            self._prefiller.forget(old)
+
+    def _usable(self, namespace: Namespace) -> None:
+        self.pods.reconsider_waiting()
+        self._prefiller.consider(namespace)
+
+    def _on_inventory(self, old: Inventory | None, new: Inventory | None) -> None:
+        with self._recovery:
+            if self.recovered and new:
+                with self.ledger.open(new.node) as book:
+                    book.observe(new)
+            elif self.recovered and old and self.ledger.has(old.node):
+                with self.ledger.open(old.node) as book:
+                    book.stored = None

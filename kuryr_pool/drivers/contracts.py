@@ -1,0 +1,100 @@
+"""The contracts of the drivers. Each is built once per leader, from a Context, and called from many threads.
+
+The drivers that say what is due to a pod run on its way to a port, so they must not call Neutron or wait.
+They raise TroubleError to refuse, which becomes an Event on the pod, or NotYetError to be asked again.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.model.attachments import AttachmentDefinition, Interface
+from kuryr_pool.model.cluster import Namespace, Node, Pod
+from kuryr_pool.model.port import Plug, Port, Profile, Trunk
+from kuryr_pool.model.reading import Json
+from kuryr_pool.neutron.cloud import Cloud
+from kuryr_pool.neutron.ports import NeutronPort
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    cloud: Cloud
+    namespace_subnets: Mapping[str, tuple[str, ...]]  # by namespace UID, once they are made and routed
+    attachment_definitions: Callable[[], Iterable[AttachmentDefinition]]
+
+
+class Driver:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+
+class ProjectDriver(Driver, ABC):
+    @abstractmethod
+    def project(self, namespace: Namespace) -> str:
+        """Return the id of the project that owns the ports of the namespace's pods."""
+
+
+class SecurityGroupsDriver(Driver, ABC):
+    @abstractmethod
+    def security_groups(self, namespace: Namespace) -> tuple[str, ...]:
+        """Return the ids of one or more groups."""
+
+
+class SubnetsDriver(Driver, ABC):
+    @abstractmethod
+    def subnets(self, namespace: Namespace) -> tuple[str, ...]:
+        """Return the id of one subnet, or of an IPv4 and an IPv6 subnet of one network."""
+
+
+class MultiVifDriver(Driver, ABC):
+    @abstractmethod
+    def extra_interfaces(self, pod: Pod, main: Profile, vif_driver: str) -> Sequence[Interface]:
+        """Return the pod's further interfaces. One without a name is given the next free one."""
+
+    @abstractmethod
+    def possible_subnets(self) -> Collection[tuple[str, ...]]:
+        """Return all that an extra interface could now be on. Pools on others are drained."""
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where Neutron has put a port."""
+
+    node: str
+    plug: Plug
+    trunk: Trunk | None = None
+
+
+class VifDriver(Driver, ABC):
+    """Ties ports to a node. These methods do call Neutron. All raise TroubleError and are safe to repeat."""
+
+    def trunk_of(self, node: Node) -> Trunk | None:
+        """Find the trunk that the node's ports go on, if they go on one."""
+        return None
+
+    def room(self, trunk: Trunk | None, wanted: int) -> int:
+        """Return how many of the wanted ports the node can take; at least one."""
+        return wanted
+
+    def create_fields(self, node: str) -> Json:
+        """Return the fields to add to the request that creates a port for the node."""
+        return {}
+
+    @abstractmethod
+    def attach(self, node: str, trunk: Trunk | None, ports: Sequence[NeutronPort]) -> Mapping[str, Plug]:
+        """Make new ports the node's, and return how to plug each. One that cannot be used is left out."""
+
+    @abstractmethod
+    def restore(self, node: str, trunk: Trunk | None, port: Port) -> bool:
+        """Put back a port that someone took off its node. Return whether it can be plugged as before."""
+
+    @abstractmethod
+    def placements(
+        self, ports: Collection[NeutronPort], nodes: Collection[Node], trunks: Mapping[str, Trunk]
+    ) -> Mapping[str, Placement]:
+        """Return where those of the ports are that are in working order. `trunks` are those known, by node.
+
+        The number of calls must not grow with the ports.
+        """

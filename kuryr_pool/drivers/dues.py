@@ -1,0 +1,54 @@
+"""What is due to a pod: the answers of all the drivers, put together."""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterable
+
+from kuryr_pool.drivers.contracts import Context
+from kuryr_pool.drivers.selection import Choice
+from kuryr_pool.model.attachments import Interface
+from kuryr_pool.model.cluster import Namespace, Pod
+from kuryr_pool.model.port import Profile
+from kuryr_pool.model.trouble import NotYetError, TroubleError
+
+MAIN_INTERFACE = "eth0"
+
+
+class Dues:
+    def __init__(self, choice: Choice, context: Context) -> None:
+        defaults = context.settings.neutron_defaults
+        self.default = Profile(defaults.project, defaults.pod_security_groups, defaults.subnets)
+        self._project = choice.project(context)
+        self._security_groups = choice.security_groups(context)
+        self._subnets = choice.subnets(context)
+        self._multi_vifs = [driver(context) for driver in choice.multi_vifs]
+        self._prefix = context.settings.kubernetes.additional_ifname_prefix
+
+    def main_profile(self, namespace: Namespace) -> Profile:
+        """Raises TroubleError or NotYetError."""
+        groups = self._security_groups.security_groups(namespace)
+        if not groups:
+            # Given none, Neutron might choose for us.
+            raise TroubleError("InvalidSecurityGroups", f"No security group is due to namespace {namespace.name}")
+        return Profile(self._project.project(namespace), groups, self._subnets.subnets(namespace))
+
+    def interfaces(self, pod: Pod, namespace: Namespace, vif_driver: str) -> list[Interface]:
+        """Return the pod's interfaces, the main one first. Raises TroubleError or NotYetError."""
+        main = self.main_profile(namespace)
+        extras = [extra for driver in self._multi_vifs for extra in driver.extra_interfaces(pod, main, vif_driver)]
+        taken = [MAIN_INTERFACE, *(extra.name for extra in extras if extra.name)]
+        if len(set(taken)) < len(taken):
+            raise TroubleError("InvalidNetworks", f"Two interfaces would have one name: {', '.join(taken)}")
+        free_names = (name for number in itertools.count(1) if (name := f"{self._prefix}{number}") not in taken)
+        named = [extra if extra.name else dataclasses.replace(extra, name=next(free_names)) for extra in extras]
+        return [Interface(MAIN_INTERFACE, main), *named]
+
+    def possible_profiles(self, namespaces: Iterable[Namespace]) -> set[Profile]:
+        """Return every profile that some pod could now ask for."""
+        mains = set()
+        for namespace in namespaces:
+            with contextlib.suppress(TroubleError, NotYetError):
+                mains.add(self.main_profile(namespace))
+        others = [subnets for driver in self._multi_vifs for subnets in driver.possible_subnets()]
+        return mains | {dataclasses.replace(main, subnets=subnets) for main in mains for subnets in others}

@@ -1,0 +1,76 @@
+"""Nodes that are VMs: a port is a VLAN subport of the VM's trunk. A project member's rights are enough."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from kuryr_pool.drivers.contracts import Placement, VifDriver
+from kuryr_pool.model.cluster import Node
+from kuryr_pool.model.port import Plug, Port, Trunk, VlanPlug
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.neutron.trunks import trunk_full
+
+
+class NestedVlan(VifDriver):
+    def trunk_of(self, node: Node) -> Trunk:
+        # One address at a time: Neutron does not promise what several such filters mean together.
+        parents = {
+            port.id: port
+            for address in node.addresses
+            for port in self.context.cloud.ports.matching({"fixed_ips": f"ip_address={address}"})
+            if port.parent_of and address in self._worker_addresses(port)
+        }
+        if len(parents) != 1:
+            raise TroubleError(
+                "TrunkNotFound",
+                f"Node {node.name} must have one trunk, but {len(parents)} have a parent port with its address "
+                f"({', '.join(node.addresses) or 'it has no InternalIP'}) on [pod_vif_nested] worker_nodes_subnets",
+            )
+        (parent,) = parents.values()
+        return Trunk(str(parent.parent_of), parent.mac)
+
+    def room(self, trunk: Trunk | None, wanted: int) -> int:
+        free = len(self.context.cloud.trunks.get(_id_of(trunk)).free_vlans)
+        if not free:
+            raise trunk_full(_id_of(trunk))
+        return min(wanted, free)
+
+    def attach(self, node: str, trunk: Trunk | None, ports: Sequence[NeutronPort]) -> Mapping[str, Plug]:
+        vlans = self.context.cloud.trunks.attach(_id_of(trunk), {port.id: None for port in ports})
+        return {port_id: VlanPlug(vlan) for port_id, vlan in vlans.items()}
+
+    def restore(self, node: str, trunk: Trunk | None, port: Port) -> bool:
+        trunks = self.context.cloud.trunks
+        found = trunks.find(trunk.id) if trunk else None
+        if found is None or not isinstance(port.plug, VlanPlug):
+            return False
+        if port.id not in found.vlans and port.plug.vlan in found.free_vlans:
+            return trunks.attach(found.id, {port.id: port.plug.vlan})[port.id] == port.plug.vlan
+        return found.vlans.get(port.id) == port.plug.vlan
+
+    def placements(
+        self, ports: Collection[NeutronPort], nodes: Collection[Node], trunks: Mapping[str, Trunk]
+    ) -> Mapping[str, Placement]:
+        cloud, wanted = self.context.cloud, {port.id for port in ports}
+        carrying = [trunk for trunk in cloud.trunks.all() if not wanted.isdisjoint(trunk.vlans)] if wanted else []
+        owners = {trunk.id: (node, trunk) for node, trunk in trunks.items()}
+        nodes_by_address = {address: node.name for node in nodes for address in node.addresses}
+        for parent in cloud.ports.by_id([one.parent_id for one in carrying if one.id not in owners]).values():
+            for address in self._worker_addresses(parent) & nodes_by_address.keys():
+                owners[str(parent.parent_of)] = (nodes_by_address[address], Trunk(str(parent.parent_of), parent.mac))
+        return {
+            port_id: Placement(owners[trunk.id][0], VlanPlug(vlan), owners[trunk.id][1])
+            for trunk in carrying
+            if trunk.id in owners
+            for port_id, vlan in trunk.vlans.items()
+            if port_id in wanted
+        }
+
+    def _worker_addresses(self, port: NeutronPort) -> set[str]:
+        subnets = self.context.settings.pod_vif_nested.worker_nodes_subnets
+        return {address for subnet, address in port.fixed_ips if subnet in subnets}
+
+
+def _id_of(trunk: Trunk | None) -> str:
+    if trunk is None:
+        raise TroubleError("TrunkNotFound", "The node has no trunk")
+    return trunk.id

@@ -1,0 +1,31 @@
+"""Which project owns a pod's ports."""
+
+import re
+
+from kuryr_pool.drivers.contracts import ProjectDriver
+from kuryr_pool.model.cluster import Namespace
+from kuryr_pool.model.trouble import TroubleError
+
+PROJECT_ANNOTATION = "openstack.org/kuryr-project"
+_PROJECT_ID = re.compile(r"[0-9a-z_-]{1,64}")
+
+
+class DefaultProject(ProjectDriver):
+    def project(self, namespace: Namespace) -> str:
+        return self.context.settings.neutron_defaults.project
+
+
+class AnnotatedProject(DefaultProject):
+    def project(self, namespace: Namespace) -> str:
+        project = namespace.annotations.get(PROJECT_ANNOTATION, "").strip().lower()
+        if not project:
+            return super().project(namespace)
+        where = f"{PROJECT_ANNOTATION} of namespace {namespace.name}"
+        if not _PROJECT_ID.fullmatch(project):
+            raise TroubleError("InvalidProject", f"{where} must be a project's id, not {project!r:.80}")
+        allowed = self.context.settings.namespace_annotations.allowed_projects
+        if allowed and project not in allowed:
+            raise TroubleError(
+                "ProjectNotAllowed", f"{where} is {project}, which is not in [namespace_annotations] allowed_projects"
+            )
+        return project

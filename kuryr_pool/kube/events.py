@@ -1,0 +1,77 @@
+"""Tell the owner of a pod, a node or a namespace what is wrong, without flooding the API server."""
+
+import logging
+import threading
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import KubeClient, KubeError
+from kuryr_pool.model.cluster import Namespace, Node, Pod
+from kuryr_pool.model.trouble import NotYetError, TroubleError
+from kuryr_pool.runtime.queue import Clock, WorkQueue
+
+LOG = logging.getLogger(__name__)
+
+_REPEAT_AFTER = 300.0
+_MAX_MESSAGE = 1024
+
+Subject = Pod | Node | Namespace
+_Key = tuple[str, str]  # the subject's UID, and the reason
+
+
+class Events:
+    def __init__(self, client: KubeClient, enabled: bool, check_leading: Callable[[], None], clock: Clock) -> None:
+        self._client = client
+        self._enabled = enabled
+        self._check_leading = check_leading
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._told: dict[_Key, float] = {}  # oldest first
+        self._unsent: dict[_Key, tuple[Subject, str]] = {}
+        self.queue = WorkQueue("event", self._send, expected=(KubeError, NotYetError), clock=clock)
+
+    def warn(self, subject: Subject, trouble: TroubleError) -> None:
+        """Log it and queue an Event, unless the subject was lately told the same reason. Never waits."""
+        key, now = (subject.uid, trouble.reason), self._clock()
+        with self._lock:
+            while self._told and now - self._told[oldest := next(iter(self._told))] > _REPEAT_AFTER:
+                del self._told[oldest]
+                self._unsent.pop(oldest, None)
+            if key in self._told:
+                return
+            self._told[key] = now
+            if self._enabled:
+                self._unsent[key] = (subject, str(trouble)[:_MAX_MESSAGE])
+                self.queue.add(key)
+        name = subject if isinstance(subject, Pod) else subject.name
+        LOG.warning("%s %s: %s: %s", type(subject).__name__, name, trouble.reason, trouble)
+
+    def _send(self, key: _Key) -> None:
+        if not (unsent := self._unsent.get(key)):
+            return
+        subject, message = unsent
+        involved = {"apiVersion": "v1", "kind": type(subject).__name__, "name": subject.name, "uid": subject.uid}
+        if isinstance(subject, Pod):
+            involved["namespace"] = subject.namespace
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        event = {
+            "metadata": {"generateName": f"{subject.name[:50].rstrip('.-')}-"},
+            "involvedObject": involved,
+            "type": "Warning",
+            "reason": key[1],
+            "message": message,
+            "source": {"component": "kuryr-controller"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        self._check_leading()
+        try:
+            self._client.request("POST", paths.events(involved.get("namespace", "default")), event)
+        except KubeError as error:
+            # A namespace that is being deleted takes no more Events.
+            if error.status not in (403, 404, 422):
+                raise
+            LOG.info("Dropped an Event: %s", error)
+        self._unsent.pop(key, None)

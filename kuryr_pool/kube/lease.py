@@ -1,0 +1,197 @@
+"""Elect one leader among the controllers, by a Lease.
+
+A Lease does not fence: a paused leader's write can land after another has taken over. So a leader
+starts no write past its deadline, and every write is also made harmless when it is late.
+"""
+
+import logging
+import math
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from kuryr_pool.config.shared import Kubernetes
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import KubeClient, KubeError
+from kuryr_pool.kube.informer import Informer
+from kuryr_pool.model.reading import Json
+from kuryr_pool.model.trouble import NotYetError
+
+LOG = logging.getLogger(__name__)
+
+LEASE_NAME = "kuryr-controller"
+_DURATION = 15  # others wait this long after the last change that they saw
+_DEADLINE = 10.0  # the leader writes this long after it began its last renewal
+_RENEW_EVERY, _RETRY_EVERY = 4.0, 1.0
+
+
+@dataclass(frozen=True)
+class Lease:
+    key: str
+    version: str
+    holder: str
+    duration: int
+    transitions: int
+    acquired: str | None
+
+    @classmethod
+    def from_json(cls, document: Json) -> "Lease":
+        metadata, spec = document["metadata"], document.get("spec", {})
+        return cls(
+            metadata["name"],
+            metadata["resourceVersion"],
+            spec.get("holderIdentity") or "",
+            spec.get("leaseDurationSeconds") or _DURATION,
+            spec.get("leaseTransitions") or 0,
+            spec.get("acquireTime"),
+        )
+
+
+class Tenure:
+    """One unbroken time as leader. It outlasts an outage of the API server if nobody else led meanwhile."""
+
+    def __init__(self) -> None:
+        self.deadline = -math.inf
+        self.ended = threading.Event()
+
+    def check(self) -> None:
+        if self.ended.is_set() or time.monotonic() >= self.deadline:
+            raise NotYetError("this controller cannot be sure that it still leads")
+
+
+class Election:
+    def __init__(self, client: KubeClient, settings: Kubernetes, on_elected: Callable[[Tenure], None]) -> None:
+        """`on_elected` must return at once."""
+        self._client = client
+        self._collection = paths.leases(settings.lease_namespace)
+        self._on_elected = on_elected
+        self._identity = f"{socket.gethostname()}_{secrets.token_hex(8)}"
+        self._heartbeat = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._tenure: Tenure | None = None
+        self._held: Lease | None = None
+        self._changed_at = time.monotonic()
+        self._wake = threading.Event()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="election", daemon=True)
+        only_ours = {"fieldSelector": f"metadata.name={LEASE_NAME}"}
+        self._leases = Informer(client, settings, self._collection, Lease.from_json, self._on_change, only_ours)
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive() and self._leases.alive
+
+    @property
+    def another_leads(self) -> bool:
+        lease = self._leases.get(LEASE_NAME)
+        return lease is not None and lease.holder != self._identity and self._wait_for(lease) > 0
+
+    def start(self) -> None:
+        self._heartbeat.bind(_socket_name(self._identity))
+        self._leases.start()
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Step down, and free the Lease so that a standby need not wait for it to expire."""
+        self._stopping.set()
+        self._wake.set()
+        self._thread.join(_RETRY_EVERY)
+        held = self._held
+        self._step_down()
+        try:
+            if held:
+                self._write(held, "")
+        except KubeError as error:
+            LOG.warning("Cannot free the Lease: %s", error)
+        self._leases.stop()
+        self._heartbeat.close()
+
+    def _on_change(self, old: Lease | None, new: Lease | None) -> None:
+        self._changed_at = time.monotonic()
+        if new is None or new.holder != self._identity or self._held is None:
+            self._wake.set()
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            self._wake.clear()
+            try:
+                pause = self._renew(self._held) if self._held else self._campaign()
+            except KubeError as error:
+                LOG.warning("Lease %s: %s", LEASE_NAME, error)
+                pause = _RETRY_EVERY
+            self._wake.wait(pause)
+
+    def _campaign(self) -> float:
+        if not self._leases.synced.wait(_RETRY_EVERY):
+            return 0.0
+        lease = self._leases.get(LEASE_NAME)
+        if lease and (wait := self._wait_for(lease)) > 0:
+            return min(wait, _RETRY_EVERY)
+        began = time.monotonic()
+        self._held = self._write(lease, self._identity)
+        self._tenure = Tenure()
+        self._tenure.deadline = began + _DEADLINE
+        LOG.info("Leading, as %s", self._identity)
+        self._on_elected(self._tenure)
+        return _RENEW_EVERY
+
+    def _renew(self, held: Lease) -> float:
+        began = time.monotonic()
+        try:
+            self._held = self._write(held, self._identity)
+        except KubeError as error:
+            if not error.outdated:
+                raise
+            # Our own last renewal may have landed unanswered.
+            document = self._client.find(paths.named(self._collection, LEASE_NAME))
+            current = Lease.from_json(document) if document else None
+            if current and current.holder == self._identity:
+                self._held = current
+                return 0.0
+            LOG.warning("No longer leading: the Lease was taken or deleted")
+            self._step_down()
+            return _RETRY_EVERY
+        if self._tenure:
+            self._tenure.deadline = began + _DEADLINE
+        return _RENEW_EVERY
+
+    def _step_down(self) -> None:
+        if self._tenure:
+            self._tenure.ended.set()
+        self._tenure = self._held = None
+
+    def _wait_for(self, lease: Lease) -> float:
+        """Expiry counts on our own clock, from the last change that we saw: clocks differ."""
+        if lease.holder in ("", self._identity) or _has_died_here(lease.holder):
+            return 0.0
+        return self._changed_at + lease.duration - time.monotonic()
+
+    def _write(self, lease: Lease | None, holder: str) -> Lease:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        same = lease is not None and lease.holder == holder
+        spec = {
+            "holderIdentity": holder,
+            "leaseDurationSeconds": _DURATION,
+            "renewTime": now,
+            "acquireTime": lease.acquired if lease and same else now,
+            "leaseTransitions": lease.transitions + bool(holder and not same) if lease else 0,
+        }
+        method, path = ("PUT", paths.named(self._collection, LEASE_NAME)) if lease else ("POST", self._collection)
+        metadata = {"name": LEASE_NAME, "resourceVersion": lease and lease.version}
+        body = {"metadata": metadata, "spec": spec}
+        return Lease.from_json(self._client.request(method, path, body, timeout=2 * _RETRY_EVERY))
+
+
+def _socket_name(identity: str) -> bytes:
+    return b"\0kuryr-pool/" + identity.rpartition("_")[2][:32].encode()
+
+
+def _has_died_here(holder: str) -> bool:
+    """A controller keeps an abstract socket for life, so one that restarts need not wait for its own Lease."""
+    if holder.rpartition("_")[0] != socket.gethostname():
+        return False
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+        return probe.connect_ex(_socket_name(holder)) != 0

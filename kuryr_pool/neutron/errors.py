@@ -1,0 +1,48 @@
+"""How a Neutron call fails. Causes are told apart by Neutron's error type, never by its wording."""
+
+from http import HTTPStatus
+
+from kuryr_pool.model.trouble import TroubleError
+
+OVER_QUOTA = "OverQuota"
+NO_ADDRESS = "IpAddressGenerationFailure"
+
+_REASON_BY_TYPE = {
+    OVER_QUOTA: "NeutronQuotaExceeded",
+    NO_ADDRESS: "SubnetExhausted",
+    "SubnetAllocationError": "SubnetPoolExhausted",
+    "SecurityGroupNotFound": "SecurityGroupNotFound",
+    "SubnetNotFound": "SubnetNotFound",
+}
+_REASON_BY_STATUS: dict[int | None, str] = {
+    HTTPStatus.UNAUTHORIZED: "NeutronLoginFailed",
+    HTTPStatus.FORBIDDEN: "NeutronForbidden",
+}
+
+
+class NeutronError(TroubleError):
+    def __init__(self, message: str, status: int | None = None, kind: str = "", request_id: str = "") -> None:
+        self.status = status
+        self.kind = kind
+        general = "NeutronUnavailable" if self.unclear else "NeutronRefused"
+        reason = _REASON_BY_TYPE.get(kind) or _REASON_BY_STATUS.get(status, general)
+        super().__init__(reason, f"{message} ({request_id})" if request_id else message)
+
+    @property
+    def unclear(self) -> bool:
+        """A write that failed like this may have been done all the same, or may be done yet."""
+        return self.status is None or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+    @property
+    def refused_for_good(self) -> bool:
+        """The request does not fit the resource, so sending it again will not help."""
+        return self.not_found or self.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.CONFLICT)
+
+    @property
+    def not_found(self) -> bool:
+        """Neutron itself said so: the 404 of a proxy that has lost its back end has no type."""
+        return self.status == HTTPStatus.NOT_FOUND and self.kind.endswith("NotFound") and self.kind != "HTTPNotFound"
+
+
+class NoAnswerError(NeutronError):
+    """The request timed out, or its connection failed."""

@@ -1,0 +1,72 @@
+"""The networks that are made for namespaces."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kuryr_pool.model.cluster import Namespace
+from kuryr_pool.model.reading import Json
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.api import Api
+from kuryr_pool.neutron.mark import Mark
+
+
+@dataclass(frozen=True)
+class NamespaceNetwork:
+    id: str
+    namespace_uid: str
+    namespace_name: str
+    subnets: Mapping[int, str]  # by IP version
+
+
+@dataclass(frozen=True)
+class SubnetPool:
+    id: str
+    ip_version: int
+    prefixes: tuple[str, ...]
+
+
+def network_name(namespace: Namespace) -> str:
+    """As Kuryr's. The UID keeps a namespace from inheriting the network of an earlier namesake."""
+    return f"{namespace.uid}/{namespace.name}"
+
+
+class Networks:
+    """Every method raises TroubleError. Before repeating a create, look with `ours`."""
+
+    def __init__(self, api: Api, mark: Mark, mtu: int = 0) -> None:
+        self._api = api
+        self._mark = mark
+        self._mtu = mtu
+
+    def ours(self, name: str | None = None) -> list[NamespaceNetwork]:
+        filters = {"description": self._mark.description, **({"name": name} if name else {})}
+        networks = self._api.list("networks", ("id", "name"), filters)
+        subnets: dict[str, dict[int, str]] = {network["id"]: {} for network in networks}
+        for subnet in self._api.list("subnets", ("id", "network_id", "ip_version"), filters) if networks else ():
+            subnets.get(subnet["network_id"], {})[subnet["ip_version"]] = subnet["id"]
+        named = [(network["id"], *network["name"].partition("/")) for network in networks]
+        return [NamespaceNetwork(one, uid, name, subnets[one]) for one, uid, slash, name in named if slash]
+
+    def subnet_pools(self, ids: Sequence[str]) -> list[SubnetPool]:
+        found = self._api.list_by("subnetpools", ("id", "ip_version", "prefixes"), "id", ids)
+        if missing := set(ids) - {pool["id"] for pool in found}:
+            raise TroubleError("SubnetPoolNotFound", f"Subnet pool {min(missing)} does not exist, or we may not see it")
+        return [SubnetPool(pool["id"], pool["ip_version"], tuple(pool["prefixes"])) for pool in found]
+
+    def create(self, namespace: Namespace, project: str) -> NamespaceNetwork:
+        network_id = self._create("network", namespace, project, {"mtu": self._mtu} if self._mtu else {})
+        return NamespaceNetwork(network_id, namespace.uid, namespace.name, {})
+
+    def create_subnet(self, network_id: str, namespace: Namespace, project: str, pool: SubnetPool) -> str:
+        fields = {"network_id": network_id, "subnetpool_id": pool.id, "ip_version": pool.ip_version}
+        return self._create("subnet", namespace, project, {**fields, "enable_dhcp": False})
+
+    def delete(self, network_id: str) -> None:
+        """Its subnets go with it. Neutron refuses while a port is left on it."""
+        self._api.delete(f"/networks/{network_id}")
+
+    def _create(self, kind: str, namespace: Namespace, project: str, fields: Json) -> str:
+        common = {"name": network_name(namespace), "description": self._mark.description, "project_id": project}
+        created = self._api.call("POST", f"/{kind}s", {kind: {**common, **fields}})[kind]
+        self._mark.tag(self._api, f"{kind}s", created["id"], ())
+        return str(created["id"])

@@ -1,0 +1,39 @@
+"""The one security group that we make: the gateways'."""
+
+from collections.abc import Collection
+
+from kuryr_pool.neutron.api import Api
+from kuryr_pool.neutron.mark import Mark
+
+_GATEWAY_GROUP = "kuryr-pool-gateway"
+
+
+class SecurityGroups:
+    """Every method raises NeutronError, and is safe to repeat."""
+
+    def __init__(self, api: Api, mark: Mark) -> None:
+        self._api = api
+        self._mark = mark
+
+    def ours(self) -> list[str]:
+        groups = self._api.list("security-groups", ("id",), {"description": self._mark.description})
+        return sorted(group["id"] for group in groups)
+
+    def admit_to_gateways(self, project: str, ranges: Collection[str]) -> str:
+        """Return a group that lets in everything from these ranges."""
+        group_id = next(iter(self.ours()), None) or self._create(project)
+        filters = {"security_group_id": group_id, "direction": "ingress"}
+        rules = self._api.list("security-group-rules", ("id", "remote_ip_prefix"), filters)
+        for cidr in sorted(set(ranges) - {rule["remote_ip_prefix"] for rule in rules}):
+            rule = {**filters, "project_id": project, "ethertype": "IPv6" if ":" in cidr else "IPv4"}
+            self._api.call("POST", "/security-group-rules", {"security_group_rule": {**rule, "remote_ip_prefix": cidr}})
+        return group_id
+
+    def delete(self, group_id: str) -> None:
+        self._api.delete(f"/security-groups/{group_id}")
+
+    def _create(self, project: str) -> str:
+        group = {"name": _GATEWAY_GROUP, "description": self._mark.description, "project_id": project}
+        group_id: str = self._api.call("POST", "/security-groups", {"security_group": group})["security_group"]["id"]
+        self._mark.tag(self._api, "security-groups", group_id, ())
+        return group_id

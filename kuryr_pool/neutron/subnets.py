@@ -1,0 +1,77 @@
+"""What pods need to know of subnets, cached: it seldom changes, and every new port needs it."""
+
+import ipaddress
+from collections.abc import Collection, Iterable, Sequence
+
+from kuryr_pool.model.port import Address, Plug, Port, Route, Subnet
+from kuryr_pool.model.reading import Json
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.api import Api
+from kuryr_pool.neutron.mark import Mark
+from kuryr_pool.neutron.ports import NeutronPort
+
+_FIELDS = ("id", "name", "description", "network_id", "cidr", "gateway_ip", "host_routes", "dns_nameservers")
+
+
+class Subnets:
+    """Every method that may ask Neutron raises TroubleError."""
+
+    def __init__(self, api: Api, mark: Mark, mtu_limit: int = 0) -> None:
+        self._api = api
+        self._mark = mark
+        self._mtu_limit = mtu_limit
+        self._known: dict[str, Subnet] = {}
+
+    def remember(self, subnets: Iterable[Subnet]) -> None:
+        self._known.update((subnet.id, subnet) for subnet in subnets)
+
+    def refresh(self, ids: Collection[str]) -> dict[str, Subnet]:
+        """Read these subnets anew, and return those that exist."""
+        found = self._api.list_by("subnets", _FIELDS, "id", ids)
+        networks = self._api.list_by("networks", ("id", "mtu"), "id", {subnet["network_id"] for subnet in found})
+        mtus = {network["id"]: network.get("mtu") or 0 for network in networks}
+        subnets = {one["id"]: self._parse(one, mtus[one["network_id"]]) for one in found if one["network_id"] in mtus}
+        self._known.update(subnets)
+        return subnets
+
+    def forget(self, ids: Iterable[str]) -> None:
+        for subnet_id in ids:
+            self._known.pop(subnet_id, None)
+
+    def get(self, ids: Sequence[str]) -> list[Subnet]:
+        known = {one: subnet for one in ids if (subnet := self._known.get(one))}
+        known |= self.refresh(set(ids) - known.keys())
+        if missing := sorted(set(ids) - known.keys()):
+            raise TroubleError("SubnetNotFound", f"Subnet {missing[0]} does not exist, or we may not see it")
+        return [known[one] for one in ids]
+
+    def describe(self, port: NeutronPort, plug: Plug) -> Port:
+        """Return the port as a node needs it, IPv4 first."""
+        subnets = self.get([subnet for subnet, _ in port.fixed_ips])
+        addresses = [Address(ip, subnet) for (_, ip), subnet in zip(port.fixed_ips, subnets, strict=True)]
+        addresses.sort(key=lambda address: (":" in address.ip, address.ip))
+        return Port(port.id, port.mac, tuple(addresses), plug, port.active)
+
+    def free_addresses(self, subnet: Subnet) -> int:
+        """Count from the ports that we can see: Neutron's own figure is for admins only."""
+        stored = self._api.find(f"/subnets/{subnet.id}") or {"allocation_pools": ()}
+        size = sum(
+            int(ipaddress.ip_address(pool["end"])) - int(ipaddress.ip_address(pool["start"])) + 1
+            for pool in stored["allocation_pools"]
+        )
+        ports = self._api.list("ports", ("id", "fixed_ips"), {"fixed_ips": f"subnet_id={subnet.id}"})
+        used = {entry["ip_address"] for port in ports for entry in port["fixed_ips"] if entry["subnet_id"] == subnet.id}
+        return max(0, size - len(used - {subnet.gateway}))
+
+    def _parse(self, subnet: Json, mtu: int) -> Subnet:
+        ours = subnet["description"] == self._mark.description
+        return Subnet(
+            id=subnet["id"],
+            network_id=subnet["network_id"],
+            cidr=subnet["cidr"],
+            gateway=subnet["gateway_ip"],
+            mtu=min((one for one in (mtu, self._mtu_limit) if one), default=0),
+            routes=tuple(Route(route["destination"], route["nexthop"]) for route in subnet["host_routes"]),
+            dns=tuple(subnet["dns_nameservers"]),
+            namespace_uid=subnet["name"].partition("/")[0] if ours else None,
+        )

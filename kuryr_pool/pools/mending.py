@@ -1,0 +1,138 @@
+"""Mend the booked ports that someone deleted or changed behind our back."""
+
+import dataclasses
+import logging
+from collections.abc import Collection
+
+from kuryr_pool.model.port import Port, Trunk, VlanPlug
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.pools import inspection
+from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.record import Record, State
+from kuryr_pool.pools.survey import Survey
+from kuryr_pool.pools.workshop import Workshop
+
+LOG = logging.getLogger(__name__)
+
+
+class Mender:
+    def __init__(self, shop: Workshop) -> None:
+        self._shop = shop
+        self._altered_since: dict[str, float] = {}  # held ports whose filters are not their pool's
+
+    def mend(self, survey: Survey, exposed: Collection[str], impatient: bool = False) -> None:
+        """`exposed` ports have a floating IP. Raises TroubleError if Neutron stops answering."""
+        self._altered_since = {one: when for one, when in self._altered_since.items() if one in survey.booked}
+        for port_id, node in survey.booked.items():
+            try:
+                if port_id not in survey.ports:
+                    self._missing(node, port_id)
+                elif self._in_place(survey, node, port_id):
+                    self._compare(node, survey.ports[port_id], port_id in exposed, impatient)
+            except NeutronError as error:
+                if error.unclear:
+                    raise
+                LOG.warning("Cannot mend port %s: %s", port_id, error)
+        self._check_claims(survey)
+
+    def _missing(self, node: str, port_id: str) -> None:
+        cloud = self._shop.cloud
+        port = cloud.ports.find(port_id)
+        if port is None or port.taken_by_nova or cloud.mark.is_another_clusters(port.description):
+            with self._shop.ledger.open(node) as book:
+                if port_id not in book.lost:
+                    LOG.warning("Port %s of node %s was deleted or taken by someone else", port_id, node)
+                    book.lose(port_id)
+        elif not cloud.ports.is_ours(port):
+            LOG.warning("Port %s of node %s has lost its mark; putting it back", port_id, node)
+            cloud.ports.update(port_id, {"description": cloud.mark.description})
+
+    def _in_place(self, survey: Survey, node: str, port_id: str) -> bool:
+        shop = self._shop
+        with shop.ledger.open(node, replan=False) as book:
+            port, driver, trunk = _booked(book, port_id)
+        if port is None or driver not in shop.vifs:
+            return False
+        _, placement = survey.placements.get(port_id, (None, None))
+        nested = isinstance(port.plug, VlanPlug)
+        if placement and placement.node == node and (placement.plug == port.plug or not nested):
+            return True
+        LOG.warning("Port %s is no longer on node %s; putting it back", port_id, node)
+        try:
+            restored = shop.vifs[driver].restore(node, trunk, port)
+        except NeutronError as error:
+            if not error.refused_for_good:
+                raise
+            restored = False
+        if not restored:
+            with shop.ledger.open(node) as book:
+                if nested or port_id not in book.records:
+                    # Off its trunk it carries no traffic, and the node that could confirm that may be gone.
+                    book.retire(port_id)
+                else:
+                    book.condemn(book.records[port_id], f"Neutron cannot bind it to {node}")
+        return False
+
+    def _compare(self, node: str, port: NeutronPort, exposed: bool, impatient: bool) -> None:
+        shop = self._shop
+        with shop.ledger.open(node, replan=False) as book:
+            record = book.records.get(port.id)
+        if record is None:
+            return
+        spoilt = inspection.beyond_repair(port, record)
+        # The subnet's routes or MTU may have changed.
+        current = record.port if spoilt else shop.cloud.subnets.describe(port, record.port.plug)
+        with shop.ledger.open(node, replan=False) as book:
+            record.port = dataclasses.replace(record.port, addresses=current.addresses)
+            record.name = port.name
+            # Inherited unseen, what is wrong with it may be a former holder's doing.
+            inherited, record.unchecked = record.unchecked, False
+            if record.state is not State.ASSIGNED:
+                if spoilt or exposed or inspection.repairs(port, record.pool.profile, shop.pooled_name):
+                    book.recall(record)
+            elif (spoilt or (exposed and inherited)) and not record.fault:
+                book.condemn(record, "its addresses were changed" if spoilt else "it has another pod's floating IP")
+        if record.state is State.ASSIGNED:
+            self._restore_filters(record, port, at_once=inherited or impatient)
+        shop.cloud.ports.tag(port)
+
+    def _restore_filters(self, record: Record, port: NeutronPort, at_once: bool) -> None:
+        """An operator may be trying something on a running pod: say so first, and undo it one audit later."""
+        shop, now = self._shop, self._shop.ledger.clock()
+        repairs = inspection.security_repairs(port, record.pool.profile)
+        if not repairs:
+            self._altered_since.pop(port.id, None)
+            return
+        message = f"Port {port.id} was changed in Neutron ({', '.join(repairs)}); the change will be undone"
+        for pod in filter(None, map(shop.pods.get, tuple(record.holders))):
+            shop.events.warn(pod, TroubleError("PortChanged", message))
+        if at_once or now - self._altered_since.setdefault(port.id, now) >= shop.ledger.policy.settings.audit_interval:
+            shop.cloud.ports.update(port.id, repairs)
+
+    def _check_claims(self, survey: Survey) -> None:
+        """A pod may name a port that no inventory lists."""
+        shop = self._shop
+        unknown = [
+            (book.node, port_id)
+            for book in shop.ledger.books()
+            for port_ids in book.claims.values()
+            for port_id in port_ids
+            if port_id not in book.records and port_id not in book.lost
+        ]
+        for node, port_id in unknown:
+            _, placement = survey.placements.get(port_id, (None, None))
+            port = survey.ports.get(port_id) or shop.cloud.ports.find(port_id)
+            elsewhere = placement is not None and placement.node != node
+            if port is None or elsewhere or not shop.cloud.ports.is_ours(port) or port.is_gateway:
+                with shop.ledger.open(node) as book:
+                    if not book.knows(port_id):
+                        book.lose(port_id)
+
+
+def _booked(book: Book, port_id: str) -> tuple[Port | None, str, Trunk | None]:
+    if record := book.records.get(port_id):
+        return None if record.fault else record.port, record.pool.driver, book.trunk
+    is_gateway = book.gateway is not None and book.gateway.port.id == port_id
+    return book.gateway.port if book.gateway and is_gateway else None, book.driver or "", book.trunk

@@ -1,0 +1,79 @@
+"""Write each node's book to its PortInventory."""
+
+import dataclasses
+import math
+
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import KubeError
+from kuryr_pool.model.inventory_format import dump_inventory, parse_inventory
+from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.record import State
+from kuryr_pool.pools.workshop import Workshop
+
+
+class Publisher:
+    def __init__(self, shop: Workshop) -> None:
+        self._shop = shop
+        self.queue = shop.queue("inventory", self._publish, workers=4, first_pause=0.05)
+
+    def plan(self, book: Book) -> None:
+        if (due := _due(book)) < math.inf:
+            self.queue.add(book.node, due - book.now, urgent=bool(book.waiting))
+
+    def _publish(self, node: str) -> None:
+        shop, path = self._shop, paths.named(paths.INVENTORIES, node)
+        if not shop.ledger.has(node):
+            return
+        with shop.ledger.open(node, replan=False) as book:
+            if _due(book) > book.now:
+                self.plan(book)
+                return
+            stored, spec = book.stored, None if _finished(book) else book.spec()
+            if spec is None and stored is None:
+                shop.ledger.drop(node)
+                return
+        shop.check_leading()
+        answer, failure = None, None
+        try:
+            if spec is None:
+                shop.kube.request("DELETE", path, {"preconditions": {"resourceVersion": stored and stored.version}})
+            elif stored is None:
+                answer = shop.kube.request("POST", paths.INVENTORIES, dump_inventory(node, spec, None))
+            else:
+                answer = shop.kube.request("PUT", path, dump_inventory(node, spec, stored.version))
+        except KubeError as error:
+            if not error.outdated:
+                raise
+            answer = shop.kube.find(path)
+            # A node's answer often comes in between. Only a refusal with no such cause is a failure.
+            if (answer and answer["metadata"]["resourceVersion"]) == (stored and stored.version):
+                failure = error
+        inventory = parse_inventory(answer) if answer else None
+        with shop.ledger.open(node) as book:
+            if inventory:
+                book.observe(inventory)
+            else:
+                book.stored = None
+        if failure:
+            raise failure
+
+
+def _finished(book: Book) -> bool:
+    return book.gone and not (book.records or book.pools or book.gateway or book.retired or book.claims or book.waiting)
+
+
+def _due(book: Book) -> float:
+    if _finished(book):
+        return book.now
+    spec = book.spec()
+    if book.stored is None:
+        return book.now if book.driver or spec.ports or spec.retired else math.inf
+    # A release is no reason to write until the port has rested. By then, others have joined it.
+    stored = book.stored.spec
+    resting = {
+        record.port.id: record.rests_until
+        for record in book.in_state(State.RECYCLABLE)
+        if not record.doomed and (entry := stored.ports.get(record.port.id)) and not entry.release
+    }
+    rest = dataclasses.replace(spec, ports={**spec.ports, **{port_id: stored.ports[port_id] for port_id in resting}})
+    return book.now if rest != stored else min(resting.values(), default=math.inf)

@@ -1,0 +1,51 @@
+"""One port's life."""
+
+import enum
+import secrets
+from dataclasses import dataclass, field
+
+from kuryr_pool.model.port import PoolKey, Port
+
+
+class State(enum.Enum):
+    ARRIVING = "creating"  # new or recycled; handed out once the stored inventory lists it as usable
+    AVAILABLE = "available"
+    ASSIGNED = "assigned"
+    RECYCLABLE = "recyclable"  # goes nowhere until its node has confirmed that no sandbox holds it
+
+
+# A pod's annotation outranks our books, so any port can become assigned.
+_NEXT = {
+    State.ARRIVING: {State.AVAILABLE, State.ASSIGNED, State.RECYCLABLE},
+    State.AVAILABLE: {State.ASSIGNED, State.RECYCLABLE},
+    State.ASSIGNED: {State.RECYCLABLE},
+    State.RECYCLABLE: {State.ARRIVING, State.ASSIGNED},
+}
+
+
+@dataclass(slots=True)
+class Record:
+    port: Port
+    pool: PoolKey
+    state: State
+    since: float
+    holders: set[str] = field(default_factory=set)  # two, only after two leaders overlapped
+    last_holder: str | None = None
+    release: str | None = None  # while recyclable: the token that the node must repeat
+    rests_until: float = 0.0  # while recyclable: others may still take its address for the last pod's
+    surplus: bool = False  # to be deleted, not recycled, unless a pod turns out to hold it
+    fault: str | None = None  # to be deleted, and of no use to any pod
+    name: str | None = None  # in Neutron, if we know
+    unchecked: bool = False  # inherited as available; a pod may have come and gone while nobody led
+
+    @property
+    def doomed(self) -> bool:
+        return self.surplus or self.fault is not None
+
+    def move(self, state: State, now: float) -> None:
+        if state not in _NEXT[self.state]:
+            raise AssertionError(f"port {self.port.id} cannot go from {self.state.name} to {state.name}")
+        self.state, self.since, self.rests_until = state, now, now
+        self.release = secrets.token_hex(6) if state is State.RECYCLABLE else None
+        if state is State.ASSIGNED:
+            self.surplus = False

@@ -1,0 +1,100 @@
+"""Return released ports to their pools, in batches, once they have rested and their nodes have let go."""
+
+import logging
+import math
+
+from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.pools import inspection
+from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.record import Record, State
+from kuryr_pool.pools.tidying import room
+from kuryr_pool.pools.workshop import CLUSTER, Workshop
+
+LOG = logging.getLogger(__name__)
+
+_LEAST_GAP = 1.0  # between batches, however many nodes have ports to return
+
+
+class Recycler:
+    def __init__(self, shop: Workshop) -> None:
+        self._shop = shop
+        self._last_batch = -math.inf
+        self.queue = shop.queue("recycle", self._recycle)
+
+    def plan(self, book: Book) -> None:
+        if (due := self._due(book)) < math.inf:
+            self.queue.add(CLUSTER, due - book.now)
+
+    def _due(self, book: Book) -> float:
+        confirmed = _confirmed(book)
+        if not confirmed:
+            return math.inf
+        rested = [record.rests_until for record in confirmed]
+        # Wait for the whole wave, so that it takes one call, but not for ever and not while a pod waits.
+        due = min(max(rested), min(rested) + book.policy.settings.ports_pool_update_frequency)
+        due = min([due, *(record.rests_until for record in confirmed if book.wanted(record.pool))])
+        return max(due, self._last_batch + _LEAST_GAP)
+
+    def _recycle(self, _: str) -> None:
+        shop = self._shop
+        batch: list[tuple[Record, str | None]] = []
+        wait = math.inf
+        for book in shop.ledger.books():
+            wait = min(wait, self._due(book) - book.now)
+            batch += [(record, record.release) for record in _confirmed(book) if record.rests_until <= book.now]
+        if wait > 0:
+            if wait < math.inf:
+                self.queue.add(CLUSTER, wait)
+            return
+        self._last_batch = shop.ledger.clock()
+        self.queue.add(CLUSTER, _LEAST_GAP)  # for the ports that are still resting
+        ports = shop.cloud.ports.by_id([record.port.id for record, _ in batch])
+        exposed = shop.cloud.ports.with_floating_ip(ports)
+        failure = None
+        # A port that needs no update must not wait behind those that do.
+        for record, release in sorted(batch, key=lambda entry: entry[0].name != shop.pooled_name):
+            try:
+                port = ports.get(record.port.id) or shop.cloud.ports.find(record.port.id)
+                self._return(record, release, port, record.port.id in exposed)
+            except NeutronError as error:
+                failure = error
+        if failure:
+            raise failure
+
+    def _return(self, record: Record, release: str | None, port: NeutronPort | None, exposed: bool) -> None:
+        shop, node = self._shop, record.pool.node
+        with shop.ledger.open(node) as book:
+            if not _still_waiting(book, record, release):
+                return
+            if port is None or port.taken_by_nova or shop.cloud.mark.is_another_clusters(port.description):
+                book.lose(record.port.id)
+                return
+            if exposed or inspection.beyond_repair(port, record):
+                record.fault = "it has a floating IP" if exposed else "its addresses were changed"
+                LOG.info("Replacing port %s: %s", port.id, record.fault)
+                return
+            if room(book, book.pool(record.pool)) <= 0 and not book.policy.settings.halt_deletes:
+                book.discard(record)
+                return
+        fault = None
+        if repairs := inspection.repairs(port, record.pool.profile, shop.pooled_name):
+            try:
+                shop.cloud.ports.update(port.id, repairs)
+            except NeutronError as error:
+                if not error.refused_for_good:
+                    raise
+                fault = str(error)
+        with shop.ledger.open(node) as book:
+            if _still_waiting(book, record, release):
+                record.fault, record.name, record.unchecked = fault, shop.pooled_name, False
+                if not fault:
+                    record.move(State.ARRIVING, book.now)
+
+
+def _confirmed(book: Book) -> list[Record]:
+    return [one for one in book.in_state(State.RECYCLABLE) if book.is_free(one) and not one.doomed and not book.gone]
+
+
+def _still_waiting(book: Book, record: Record, release: str | None) -> bool:
+    return book.records.get(record.port.id) is record and record.release == release and not record.doomed

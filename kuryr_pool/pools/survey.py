@@ -1,0 +1,39 @@
+"""One reading of Neutron, beside what the books held just before it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from kuryr_pool.drivers.contracts import Placement
+from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.pools.workshop import Workshop
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The lists may be stale or partial, so they only raise suspicions. A single read confirms each."""
+
+    booked: Mapping[str, str]  # port id: node, for the ports in use or in pools. A later one may not be listed.
+    retired: frozenset[str]
+    ports: Mapping[str, NeutronPort]  # those that carry our mark
+    placements: Mapping[str, tuple[str, Placement]]  # with the name of the driver
+
+
+def take_survey(shop: Workshop) -> Survey:
+    booked: dict[str, str] = {}
+    retired: set[str] = set()
+    for book in shop.ledger.books():
+        booked |= dict.fromkeys([*book.records, *([book.gateway.port.id] if book.gateway else [])], book.node)
+        retired |= book.retired
+    ports = shop.cloud.ports.ours()
+    return Survey(booked, frozenset(retired), {port.id: port for port in ports}, locate(shop, ports))
+
+
+def locate(shop: Workshop, ports: Collection[NeutronPort]) -> dict[str, tuple[str, Placement]]:
+    trunks = {book.node: book.trunk for book in shop.ledger.books() if book.trunk}
+    found: dict[str, tuple[str, Placement]] = {}
+    for name, driver in shop.vifs.items():
+        for port_id, placement in driver.placements(ports, shop.nodes.values(), trunks).items():
+            # A subport may also show the host of its VM.
+            if placement.trunk or port_id not in found:
+                found[port_id] = (name, placement)
+    return found
