@@ -17,6 +17,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from kuryr_pool.config.declaring import ConfigError
 
+os.environ.setdefault("EVENTLET_NO_GREENDNS", "yes")  # its resolver would take 15 MB, unused
 with warnings.catch_warnings(action="ignore"):
     import eventlet
     import eventlet.greenio

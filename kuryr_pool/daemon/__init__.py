@@ -1,0 +1,1 @@
+"""kuryr-daemon: parks a node's ports and wires them into pods."""

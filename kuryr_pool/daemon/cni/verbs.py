@@ -1,0 +1,74 @@
+"""What each CNI verb means."""
+
+import contextlib
+import logging
+from collections.abc import Callable
+
+from kuryr_pool.config.daemon import CniDaemon
+from kuryr_pool.daemon import wiring
+from kuryr_pool.daemon.admission import Target
+from kuryr_pool.daemon.attaching import Attacher
+from kuryr_pool.daemon.cni.request import Request
+from kuryr_pool.daemon.cni.result import describe
+from kuryr_pool.daemon.errors import CniError, Code
+from kuryr_pool.daemon.kernel import netns
+from kuryr_pool.model.reading import Json
+
+LOG = logging.getLogger(__name__)
+
+
+class Verbs:
+    """Each raises CniError or OSError. `obstacle` says why ADD cannot be served, or returns None."""
+
+    def __init__(self, settings: CniDaemon, attacher: Attacher, obstacle: Callable[[], str | None]) -> None:
+        self._settings = settings
+        self._attacher = attacher
+        self.obstacle = obstacle
+
+    def add(self, request: Request) -> Json:
+        sandbox, pod, previous = request.sandbox, request.pod, request.previous_result
+        blueprints = self._attacher.attach(sandbox, pod, Target(request.network, *self._namespace(request)))
+        LOG.info("Pod %s is on port %s", pod, ", ".join(blueprint.interface.port.id for blueprint in blueprints))
+        return describe(request.version, request.netns, blueprints, previous)
+
+    def delete(self, request: Request) -> None:
+        sandbox = request.sandbox
+        if not self._attacher.detach(sandbox):
+            with contextlib.suppress(CniError, FileNotFoundError):  # DEL may come without a namespace.
+                self._attacher.detach_unrecorded(self._namespace(request)[0], sandbox.ifname)
+
+    def check(self, request: Request) -> None:
+        sandbox, result = request.sandbox, request.previous_result
+        attachment = self._attacher.find(sandbox)
+        if attachment is None:
+            raise CniError(Code.UNKNOWN_CONTAINER, f"container {sandbox.container_id} has no {sandbox.ifname} of ours")
+        if differences := "; ".join(wiring.differences(attachment, result)):
+            raise CniError(Code.CHECK_FAILED, f"pod {attachment.pod_name} is not as ADD left it: {differences}")
+
+    def collect(self, request: Request) -> None:
+        network, valid = request.network, request.valid_attachments
+        failures = []
+        for attachment in self._attacher.attachments():
+            if attachment.network == network and attachment.sandbox not in valid:
+                try:
+                    self._attacher.detach(attachment.sandbox)
+                except OSError as error:
+                    failures.append(f"pod {attachment.pod_name}: {error.strerror}")
+        if failures:
+            raise CniError(Code.IO_FAILURE, f"cannot unwire {'; '.join(failures)}")
+
+    def status(self, request: Request) -> None:
+        if obstacle := self.obstacle():
+            raise CniError(Code.UNAVAILABLE, obstacle)
+
+    def _namespace(self, request: Request) -> tuple[str, int]:
+        """Return where this process sees the pod's network namespace, and its inode."""
+        path = request.netns
+        if self._settings.docker_mode and self._settings.netns_proc_dir and path.startswith("/proc/"):
+            path = self._settings.netns_proc_dir + path.removeprefix("/proc")
+        inode = netns.identify(path)
+        if inode is None:
+            raise CniError(Code.BAD_VARIABLE, f"CNI_NETNS is wrong: kuryr-daemon sees no network namespace at {path}")
+        if netns.is_current(inode):
+            raise CniError(Code.BAD_VARIABLE, "CNI_NETNS is wrong: it is the node's own network namespace")
+        return path, inode

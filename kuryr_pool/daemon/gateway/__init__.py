@@ -1,0 +1,1 @@
+"""The node's own port on the pod network, through which stock kube-proxy serves pods."""

@@ -1,0 +1,1 @@
+"""Namespaces, links and tracked connections. Nothing here knows of pods or Neutron."""

@@ -1,0 +1,136 @@
+"""Links: requests that make and change them, and look-ups."""
+
+import ctypes
+import errno
+import fcntl
+import socket
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+from pyroute2.netlink import NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL
+from pyroute2.netlink.rtnl import RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK
+from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP, ifinfmsg
+
+from kuryr_pool.daemon.kernel.netlink import Netlink, decode, encode
+
+_SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
+_SKIP_STATISTICS = ("IFLA_EXT_MASK", 1 << 3)
+
+
+@dataclass(frozen=True)
+class Link:
+    index: int
+    name: str
+    kind: str | None
+    mac: str
+    mtu: int
+    up: bool
+    alias: str | None
+    master: int | None
+    lower: int | None
+    lower_nsid: int | None
+    vlan_id: int | None
+    unfiltered: bool  # promiscuous, or receiving all multicast
+
+
+def _parse(data: bytes) -> Link:
+    message = decode(ifinfmsg, data)
+    kind = message.get_nested("IFLA_LINKINFO", "IFLA_INFO_KIND")
+    return Link(
+        index=message["index"],
+        name=message.get_attr("IFLA_IFNAME"),
+        kind=kind,
+        mac=message.get_attr("IFLA_ADDRESS"),
+        mtu=message.get_attr("IFLA_MTU"),
+        up=bool(message["flags"] & IFF_UP),
+        alias=message.get_attr("IFLA_IFALIAS"),
+        master=message.get_attr("IFLA_MASTER"),
+        lower=message.get_attr("IFLA_LINK"),
+        lower_nsid=message.get_attr("IFLA_LINK_NETNSID"),
+        vlan_id=message.get_nested("IFLA_LINKINFO", "IFLA_INFO_DATA", "IFLA_VLAN_ID") if kind == "vlan" else None,
+        unfiltered=bool(message.get_attr("IFLA_PROMISCUITY") or message.get_attr("IFLA_ALLMULTI")),
+    )
+
+
+def _attributes(values: dict[str, Any]) -> list[tuple[str, Any]]:
+    return [(f"IFLA_{name.upper()}", value) for name, value in values.items() if value is not None]
+
+
+def find(netlink: Netlink, name: str) -> Link | None:
+    try:
+        (reply,) = netlink.query(encode(ifinfmsg, RTM_GETLINK, 0, [("IFLA_IFNAME", name), _SKIP_STATISTICS]))
+    except OSError as error:
+        if error.errno == errno.ENODEV:
+            return None
+        raise
+    return _parse(reply)
+
+
+def exists(name: str) -> bool:
+    """Look in this thread's namespace. Far quicker than `find`."""
+    try:
+        socket.if_nametoindex(name)
+    except OSError:
+        return False
+    return True
+
+
+def require(netlink: Netlink, name: str) -> Link:
+    if link := find(netlink, name):
+        return link
+    raise OSError(errno.ENODEV, f"there is no link {name}")
+
+
+def dump(netlink: Netlink, *, kind: str | None = None, nsid: int | None = None, containing: bytes = b"") -> list[Link]:
+    """List the links of the socket's namespace, or of the one that it knows as `nsid`."""
+    wanted = _attributes({"linkinfo": kind and _info(kind), "if_netnsid": nsid})
+    request = encode(ifinfmsg, RTM_GETLINK, NLM_F_DUMP, [*wanted, _SKIP_STATISTICS])
+    found = map(_parse, netlink.query(request, containing))
+    return [link for link in found if kind in (None, link.kind)]
+
+
+def _info(kind: str, **data: Any) -> dict[str, Any]:
+    details = {"attrs": _attributes(data)} if data else None
+    return {"attrs": _attributes({"info_kind": kind, "info_data": details})}
+
+
+def _create(name: str, info: dict[str, Any], index: int = 0, **values: Any) -> bytes:
+    attributes = _attributes({"ifname": name, "linkinfo": info, **values})
+    return encode(ifinfmsg, RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, attributes, index=index)
+
+
+def create_bridge(name: str, mtu: int) -> bytes:
+    # Without ageing it floods like a hub, so it cannot learn an address on the wrong side.
+    return _create(name, _info("bridge", br_ageing_time=0, br_forward_delay=0, br_mcast_snooping=0), mtu=mtu)
+
+
+def create_veth(name: str, peer: str, mtu: int, **peer_values: Any) -> bytes:
+    # One queue: the default is one for each processor, and the kernel then waits to take the others away.
+    shared = {"mtu": mtu, "num_tx_queues": 1, "num_rx_queues": 1}
+    other_end = {"attrs": _attributes({"ifname": peer, **shared, **peer_values})}
+    info = {"attrs": [("IFLA_INFO_KIND", "veth"), ("IFLA_INFO_DATA", {"attrs": [("VETH_INFO_PEER", other_end)]})]}
+    return _create(name, info, 0, **shared)
+
+
+def create_passthru(name: str, lower: int, index: int = 0, **values: Any) -> bytes:
+    return _create(name, _info("macvlan", macvlan_mode="passthru"), index, link=lower, **values)
+
+
+def create_vlan(name: str, lower: int, vlan_id: int, index: int = 0, **values: Any) -> bytes:
+    return _create(name, _info("vlan", vlan_id=vlan_id), index, link=lower, **values)
+
+
+def bring_up(index: int, **values: Any) -> bytes:
+    return encode(ifinfmsg, RTM_SETLINK, 0, _attributes(values), index=index, flags=IFF_UP, change=IFF_UP)
+
+
+def delete(netlink: Netlink, link: Link, nsid: int | None = None) -> None:
+    request = encode(ifinfmsg, RTM_DELLINK, 0, _attributes({"if_netnsid": nsid}), index=link.index)
+    netlink.change(request, tolerate=(errno.ENODEV, errno.EINVAL))  # the link, or its namespace, went first
+
+
+def disable_checksum_offload(name: str) -> None:
+    command = ctypes.create_string_buffer(struct.pack("II", _ETHTOOL_STXCSUM, 0))
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        fcntl.ioctl(handle, _SIOCETHTOOL, struct.pack("16sP16x", name.encode(), ctypes.addressof(command)))

@@ -1,0 +1,162 @@
+"""All that the daemon does on a node, put together. Pods and inventories are fed to it, so it needs no API."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Gauge
+
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.daemon.admission import Admission, PodSource
+from kuryr_pool.daemon.attaching import Attacher
+from kuryr_pool.daemon.cni.api import build_api
+from kuryr_pool.daemon.cni.request import MAX_BODY
+from kuryr_pool.daemon.cni.verbs import Verbs
+from kuryr_pool.daemon.gateway.keeper import GatewayKeeper
+from kuryr_pool.daemon.gateway.link import GatewayLink
+from kuryr_pool.daemon.installer import Installer, socket_path
+from kuryr_pool.daemon.keeper import Keeper
+from kuryr_pool.daemon.plugs.veth import VethPlugger
+from kuryr_pool.daemon.plugs.vlan import VlanPlugger
+from kuryr_pool.daemon.pods import name_of
+from kuryr_pool.daemon.presence import Presence
+from kuryr_pool.daemon.records import Records
+from kuryr_pool.daemon.registry import LULL, NODE, Registry
+from kuryr_pool.daemon.switch.database import Switch
+from kuryr_pool.model.cluster import Pod
+from kuryr_pool.model.inventory import Spec, Status
+from kuryr_pool.runtime.queue import WorkQueue
+from kuryr_pool.runtime.server import Site, listen_unix
+
+_PERIODS = {"sweep": 2.0, "audit": 120.0}
+
+
+class Node:
+    def __init__(
+        self, settings: Settings, source: PodSource, pods_known: Callable[[], bool], on_change: Callable[[], None]
+    ) -> None:
+        """`on_change` is called, from any thread, when `status` may have changed. It must be quick."""
+        self._settings = own = settings.cni_daemon
+        self._pods_known = pods_known
+        self._on_change = on_change
+        run_dir, mtu = Path(own.run_dir), settings.neutron_defaults.network_device_mtu
+        self._registry = registry = Registry()
+        self._records = records = Records(run_dir)
+        self._switch = Switch(Path(own.ovsdb_connection.removeprefix("unix:")), self._switch_changed)
+        veths = VethPlugger(self._switch, run_dir / "netns", mtu)
+        self._vlans = VlanPlugger(settings.binding.link_iface, mtu)
+        self._keeper = Keeper(registry, records, veths, self._vlans, on_change)
+        gateway = GatewayKeeper(GatewayLink(self._switch, self._vlans, mtu))
+        installer = Installer(own) if own.install_cni else None
+        self._presence = Presence(registry, records, veths, gateway, installer, on_change)
+        admission = Admission(own, registry, self._keeper, gateway, source, on_change)
+        self._attacher = Attacher(registry, records, admission, self._keeper)
+        self._chores = WorkQueue("chore", self._do_chore, expected=(OSError,))
+        self._queues = (self._keeper.queue, self._presence.queue, self._chores)
+        self._switch_seen = False
+
+    def listen(self, metrics: CollectorRegistry) -> Site:
+        """Take the socket. Do this first: it fails with ConfigError if another daemon runs."""
+        listener = listen_unix(socket_path(self._settings), "[cni_daemon] run_dir")
+        parked = Gauge("kuryr_parked_ports", "Ports that are plugged, clean and held by no pod.", registry=metrics)
+        parked.set_function(self._count_parked)
+        verbs = Verbs(self._settings, self._attacher, self.obstacle)
+        return Site(listener, build_api(verbs, metrics), max_body=MAX_BODY)
+
+    def start(self) -> None:
+        self._records.prepare()
+        for attachment in self._records.attachments():
+            self._registry.ledger.hold(attachment)
+        for port_id in self._records.used():
+            self._registry.ledger.slot(port_id).used = True
+        self._switch.start()
+        for queue in self._queues:
+            queue.start()
+        for chore in _PERIODS:
+            self._chores.add(chore)
+
+    def refuse_requests(self) -> None:
+        """End the ADDs that wait, so that the server can stop."""
+        self._registry.close()
+
+    def stop(self) -> None:
+        """Every link stays as it is."""
+        for queue in self._queues:
+            queue.stop(patience=10)
+        self._switch.stop()
+
+    @property
+    def alive(self) -> bool:
+        return self._switch.alive and all(queue.alive for queue in self._queues)
+
+    def obstacle(self) -> str | None:
+        return self._presence.obstacle() if self._pods_known() else "waiting for the Kubernetes API"
+
+    def status(self, switch_reported: bool = False) -> Status:
+        """`switch_reported` stands until the switch has been heard from."""
+        spec = self._registry.ledger.spec
+        return replace(
+            self._registry.port_status(),
+            switch_reports=self._switch.runs_ovn if self._switch.synced else switch_reported,
+            cleaned=bool(spec and spec.draining and self._presence.cleaned),
+        )
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        registry = self._registry
+        with registry.lock:
+            registry.pods.update(old, new)
+            registry.wake(name_of(pod) for pod in (old, new) if pod)
+            contested = any(registry.is_contested(port_id) for pod in (old, new) if pod for port_id in pod.port_ids)
+        if contested:
+            self._on_change()
+
+    def inventory_changed(self, spec: Spec) -> None:
+        registry = self._registry
+        before, self._vlans.trunk = registry.ledger.spec, spec.trunk
+        if before and before.draining:
+            self._records.prepare()
+        with registry.lock:
+            changed = registry.ledger.apply(spec)
+            self._keeper.review(changed)
+            registry.wake(changed)
+            if before is None or _node_part(before) != _node_part(spec):
+                registry.wake([NODE])
+                self._presence.review()
+                self._chores.add("audit")
+        self._on_change()
+
+    def _switch_changed(self, port_ids: set[str]) -> None:
+        registry = self._registry
+        with registry.lock:
+            self._keeper.switch_changed(port_ids)
+            registry.wake(port_ids)
+            gateway = registry.ledger.spec and registry.ledger.spec.gateway
+            if not self._switch_seen or (gateway and gateway.port.id in port_ids):
+                registry.wake([NODE])
+                self._presence.review()
+        if not self._switch_seen:
+            self._switch_seen = True
+            self._chores.add("audit")
+        self._on_change()
+
+    def _do_chore(self, chore: str) -> None:
+        if self._registry.in_burst:
+            self._chores.add(chore, LULL)
+            return
+        if chore == "audit":
+            self._keeper.review_all()
+        else:
+            self._attacher.sweep(self._pods_known())
+            self._keeper.notice_lost_links()
+            self._keeper.note_overdue(self._settings.port_ready_timeout)
+            self._on_change()
+        self._chores.add(chore, _PERIODS[chore])
+
+    def _count_parked(self) -> int:
+        with self._registry.lock:
+            ledger = self._registry.ledger
+            return sum(slot.seat is not None and ledger.is_free(slot) for slot in ledger.slots.values())
+
+
+def _node_part(spec: Spec) -> object:
+    return spec.services, spec.gateway, spec.trunk, spec.draining

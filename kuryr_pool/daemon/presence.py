@@ -1,0 +1,106 @@
+"""What the node has besides its ports: the gateway, the shim and the configuration list."""
+
+from collections.abc import Callable
+
+from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.gateway.keeper import GatewayKeeper
+from kuryr_pool.daemon.installer import Installer
+from kuryr_pool.daemon.plugs.veth import VethPlugger
+from kuryr_pool.daemon.records import Records
+from kuryr_pool.daemon.registry import LULL, NODE, Registry
+from kuryr_pool.model.inventory import Spec
+from kuryr_pool.runtime.queue import WorkQueue
+
+_REPAIR_PERIOD = 10.0
+
+
+class Presence:
+    """Sets these up in the order that lets pods in last, repairs the gateway, and removes all when draining."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        records: Records,
+        veths: VethPlugger,
+        gateway: GatewayKeeper,
+        installer: Installer | None,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._registry = registry
+        self._records = records
+        self._veths = veths
+        self._gateway = gateway
+        self._installer = installer
+        self._on_change = on_change
+        self._installed = False
+        self._install_trouble: str | None = None
+        self.cleaned = False
+        self.queue = WorkQueue("node", self._reconcile, expected=(NodeError, OSError), backoff=(0.1, 3.0))
+
+    def review(self) -> None:
+        self.queue.retry_now("set-up")
+
+    def obstacle(self) -> str | None:
+        """Say why the node should take no pods, or return None."""
+        spec = self._registry.ledger.spec
+        if spec is None:
+            return "waiting for the controller to write this node's PortInventory"
+        if spec.draining:
+            return "kuryr-pool is being removed from this node"
+        if self._install_trouble:
+            return self._install_trouble
+        if spec.services and (awaited := self._gateway.awaited(spec)):
+            return f"waiting for {awaited}"
+        return None if self._installed else "the CNI plugin is not installed yet"
+
+    def _reconcile(self, key: str) -> None:
+        spec = self._registry.ledger.spec
+        if spec is None:
+            return
+        if self.obstacle() is None and self._registry.in_burst:
+            self.queue.add(key, LULL)
+        elif spec.draining:
+            self._drain(key)
+        else:
+            self._set_up(spec)
+            self.queue.add(key, _REPAIR_PERIOD)
+
+    def _set_up(self, spec: Spec) -> None:
+        self.cleaned = False
+        try:
+            if spec.gateway:
+                self._gateway.ensure(spec.gateway)
+            elif not spec.services:
+                self._gateway.remove()
+        finally:
+            with self._registry.lock:
+                self._registry.wake([NODE])
+        if not self._installed:
+            self._install(can_serve=not (spec.services and self._gateway.awaited(spec)))
+
+    def _install(self, *, can_serve: bool) -> None:
+        try:
+            if self._installer:
+                self._installer.install_shim()
+                if can_serve:
+                    self._installer.install_conflist()
+        except (NodeError, OSError) as error:
+            self._install_trouble = f"cannot install the CNI plugin: {error}"
+            raise
+        self._installed, self._install_trouble = can_serve, None
+
+    def _drain(self, key: str) -> None:
+        with self._registry.lock:
+            held = bool(self._registry.ledger.attachments)
+        # The pods that remain still need the gateway, and their deletion needs the shim.
+        if held or self._veths.known_ports():
+            self.queue.add(key, LULL)
+            return
+        self._installed = False
+        if self._installer:
+            self._installer.remove()
+        self._gateway.remove()
+        self._records.erase()
+        self._veths.erase()
+        self.cleaned = True
+        self._on_change()

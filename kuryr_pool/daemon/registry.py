@@ -1,0 +1,148 @@
+"""What the daemon's threads share, under one lock: pods, ports, and the ADDs that wait for them."""
+
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from kuryr_pool.daemon.cni.request import PodName, Sandbox
+from kuryr_pool.daemon.ledger import Ledger, Slot
+from kuryr_pool.daemon.pods import Pods
+from kuryr_pool.model.cluster import Pod
+from kuryr_pool.model.inventory import Status
+
+NODE = "node"  # the topic of all that is not one pod's or one port's: the gateway, and the first inventory
+LULL = 0.25
+_LONGEST_BURST = 3.0
+_USUAL_DEL = 3.0
+
+
+@dataclass(eq=False, slots=True)
+class Waiter:
+    """One ADD under way. It sleeps until one of its topics, its pod or a port's id, is announced."""
+
+    sandbox: Sandbox
+    pod_name: PodName
+    topics: set[object] = field(default_factory=set)
+    woken: threading.Event = field(default_factory=threading.Event)
+    cancelled: str | None = None
+    offered: Pod | None = None
+
+
+class Registry:
+    """Hold `lock` to use `pods` or `ledger`, and to call `wake`. Never do I/O under it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.pods = Pods()
+        self.ledger = Ledger()
+        self._waiters: list[Waiter] = []
+        self._closed: str | None = None
+        self._gone_since: dict[str, float] = {}
+        self._burst_began = self._last_add = 0.0
+
+    @contextmanager
+    def waiting(self, sandbox: Sandbox, pod_name: PodName) -> Iterator[Waiter]:
+        waiter = Waiter(sandbox, pod_name)
+        with self.lock:
+            # The runtime has given up on an earlier ADD, which must not wake later and evict this one.
+            for earlier in self._waiters:
+                if earlier.sandbox == sandbox or earlier.pod_name == pod_name:
+                    _cancel(earlier, "a later ADD for the pod has replaced this one")
+            waiter.cancelled = self._closed
+            self._waiters.append(waiter)
+            self._note_activity()
+        try:
+            yield waiter
+        finally:
+            with self.lock:
+                self._waiters.remove(waiter)
+
+    def offer(self, waiter: Waiter, pod: Pod) -> None:
+        """Give a waiting ADD its pod by another way than the watch. The watch wins once it has the VIFs."""
+        with self.lock:
+            waiter.offered = pod
+            waiter.woken.set()
+
+    def wake(self, topics: Iterable[object]) -> None:
+        announced = set(topics)
+        for waiter in self._waiters:
+            if not announced.isdisjoint(waiter.topics):
+                waiter.woken.set()
+
+    def cancel(self, sandbox: Sandbox) -> None:
+        with self.lock:
+            for waiter in self._waiters:
+                if waiter.sandbox == sandbox:
+                    _cancel(waiter, "the sandbox was deleted")
+
+    def close(self) -> None:
+        with self.lock:
+            self._closed = "kuryr-daemon is stopping; try again"
+            for waiter in self._waiters:
+                _cancel(waiter, self._closed)
+
+    def is_awaited(self, port_id: str) -> bool:
+        return any(port_id in waiter.topics for waiter in self._waiters)
+
+    def is_contested(self, port_id: str) -> bool:
+        """Whether a pod names the port while another names it too, or is wired to it."""
+        keys = {pod.key for pod in self.pods.claimants(port_id)}
+        if (slot := self.ledger.slots.get(port_id)) and (holder := self.ledger.holder(slot)):
+            keys.add(holder.pod_key)
+        return len(keys) > 1
+
+    @property
+    def in_burst(self) -> bool:
+        """Pods are starting, so work that none of them waits for should stand back. Needs no lock."""
+        now = time.monotonic()
+        return now - self._last_add < LULL and now - self._burst_began < _LONGEST_BURST
+
+    def port_status(self) -> Status:
+        """The part of the inventory's status that is about ports."""
+        free, broken, held = {}, {}, {}
+        with self.lock:
+            lingering = self._lingering()
+            for slot in self.ledger.slots.values():
+                if not slot.listed:
+                    continue
+                if slot.release and self.ledger.is_free(slot):
+                    free[slot.id] = slot.release
+                holder = self._holder_key(slot)
+                fault = slot.fault
+                if slot.foreign and holder is None and self.is_awaited(slot.id):
+                    fault = "a link that this daemon did not make is on it"
+                if fault:
+                    broken[slot.id] = fault
+                contested = any(pod.key != holder for pod in self.pods.claimants(slot.id))
+                if holder and (fault or contested or (holder in lingering and not slot.release)):
+                    held[slot.id] = holder
+        return Status(free, broken, held)
+
+    def _lingering(self) -> set[str]:
+        """The keys of pods that have left the API or finished, and whose DEL is overdue."""
+        now = time.monotonic()
+        gone = {attachment.pod_key for attachment in self.ledger.attachments.values()} - self.pods.live_keys()
+        self._gone_since = {key: self._gone_since.get(key, now) for key in gone}
+        return {key for key, since in self._gone_since.items() if now - since >= _USUAL_DEL}
+
+    def _holder_key(self, slot: Slot) -> str | None:
+        if attachment := self.ledger.holder(slot):
+            return attachment.pod_key
+        if not slot.foreign:
+            return None
+        # There is no record. A pod that is asking for a sandbox cannot be the one on the link.
+        asking = {waiter.pod_name[:2] for waiter in self._waiters}
+        return next((pod.key for pod in self.pods.claimants(slot.id) if (pod.namespace, pod.name) not in asking), None)
+
+    def _note_activity(self) -> None:
+        now = time.monotonic()
+        if now - self._last_add > LULL:
+            self._burst_began = now
+        self._last_add = now
+
+
+def _cancel(waiter: Waiter, reason: str) -> None:
+    waiter.cancelled = reason
+    waiter.woken.set()

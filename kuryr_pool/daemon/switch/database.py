@@ -1,0 +1,231 @@
+"""A live copy of the few OVSDB columns that matter here, and the writes that add and remove ports."""
+
+import os
+import socket
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from ovs.db import idl
+from ovs.poller import POLLIN, Poller
+
+from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.switch import openflow
+from kuryr_pool.model.port import Port
+
+_TIMEOUT = 5
+_OWNER_KEY, _OWNER = "owner", "kuryr-pool"
+
+
+def _column(key: object, most: int | str, **rest: object) -> dict[str, object]:
+    return {"type": {"key": key, "min": 0, "max": most, **rest}}
+
+
+_TEXT = {"type": "string"}
+_MAP = _column("string", "unlimited", value="string")
+# Given here, not fetched, so that the daemon can start before the switch does.
+_TABLES = {
+    "Open_vSwitch": {"external_ids": _MAP},
+    "Bridge": {
+        "name": _TEXT,
+        "external_ids": _MAP,
+        "ports": _column({"type": "uuid", "refTable": "Port"}, "unlimited"),
+    },
+    "Port": {"name": _TEXT, "interfaces": _column({"type": "uuid", "refTable": "Interface"}, "unlimited")},
+    "Interface": {
+        "name": _TEXT,
+        "type": _TEXT,
+        "external_ids": _MAP,
+        "ofport": _column("integer", 1),
+        "error": _column("string", 1),
+        "mac": _column("string", 1),
+        "mtu_request": _column("integer", 1),
+    },
+}
+
+
+class SwitchDownError(NodeError):
+    """Open vSwitch cannot be used just now."""
+
+
+@dataclass(frozen=True)
+class Interface:
+    row: UUID
+    name: str
+    port_id: str | None
+    ours: bool
+    installed: bool  # OVN has put this interface's flows in the switch
+    seen: bool  # ovs-vswitchd has acted on the row
+    failed: bool
+    error: str | None
+
+
+class _Replica(idl.Idl):  # type: ignore[misc]
+    def __init__(self, remote: str) -> None:
+        tables = {name: {"columns": columns} for name, columns in _TABLES.items()}
+        schema = idl.SchemaHelper(schema_json={"name": "Open_vSwitch", "tables": tables})
+        schema.register_all()
+        super().__init__(remote, schema)
+        self.touched: set[UUID] = set()
+
+    def notify(self, event: str, row: Any, updates: Any = None) -> None:
+        self.touched.add(row.uuid)
+
+    def named(self, table: str, name: str) -> Any:
+        return next((row for row in self.tables[table].rows.values() if row.name == name), None)
+
+
+def _interface(row: Any) -> Interface:
+    ids = row.external_ids
+    return Interface(
+        row=row.uuid,
+        name=row.name,
+        port_id=ids.get("iface-id"),
+        ours=ids.get(_OWNER_KEY) == _OWNER,
+        installed=ids.get("ovn-installed") == "true",
+        seen=bool(row.ofport),
+        failed=row.ofport == [-1],
+        error=next(iter(row.error), None),
+    )
+
+
+class Switch:
+    """While the database is away, the copy keeps its last state and writes raise SwitchDownError."""
+
+    def __init__(self, database: Path, on_change: Callable[[set[str]], None]) -> None:
+        """`on_change` gets the Neutron ids of the ports whose interfaces came, went or changed."""
+        self._database = database
+        self._on_change = on_change
+        self._progress = threading.Condition()
+        self._stopping = False
+        self._thread = threading.Thread(target=self._follow, name="ovsdb", daemon=True)
+        self.synced = False
+        self.runs_ovn = False
+        self.interfaces: Mapping[str, Interface] = {}
+
+    def start(self) -> None:
+        self._replica = _Replica(f"unix:{self._database}")
+        self._wake = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        os.eventfd_write(self._wake, 1)
+        self._thread.join()
+        self._replica.close()
+        os.close(self._wake)
+
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def require_copy(self) -> None:
+        if not self.synced:
+            raise SwitchDownError(f"Open vSwitch does not answer at {self._database}")
+
+    def is_ready(self, name: str, port: Port) -> bool:
+        """Whether the port's traffic passes: by the switch's own word if it gives one, or else by Neutron's."""
+        interface = self.interfaces.get(name)
+        if interface is None or interface.port_id != port.id or interface.failed:
+            return False
+        return interface.installed if self.runs_ovn else port.active
+
+    def has(self, name: str, port: Port) -> bool:
+        interface = self.interfaces.get(name)
+        return interface is not None and interface.ours and interface.port_id == port.id
+
+    def add(self, bridge: str, name: str, port: Port, **columns: object) -> None:
+        """Put a link on a bridge. An old row of that name goes, so its readiness cannot pass for the new one's."""
+        self.remove(name)
+        with self._transaction() as transaction:
+            owner = self._replica.named("Bridge", bridge)
+            if owner is None:
+                raise SwitchDownError(f"Open vSwitch has no bridge {bridge}")
+            interface = transaction.insert(self._replica.tables["Interface"])
+            ids = {"iface-id": port.id, "iface-status": "active", "attached-mac": port.mac, _OWNER_KEY: _OWNER}
+            for column, value in {"name": name, "external_ids": ids, **columns}.items():
+                setattr(interface, column, value)
+            row = transaction.insert(self._replica.tables["Port"])
+            row.name, row.interfaces = name, [interface]
+            owner.addvalue("ports", row)
+
+    def remove(self, name: str) -> None:
+        if name not in self.interfaces:
+            return
+        with self._transaction():
+            port = self._replica.named("Port", name)
+            for bridge in self._replica.tables["Bridge"].rows.values():
+                if port in bridge.ports:
+                    bridge.delvalue("ports", port)
+
+    def flush_connections(self, bridge: str, port_id: str) -> None:
+        """Empty the zone that OVN keeps for a port. Other back ends track connections in the kernel."""
+        with self._progress:
+            owner = self._replica.named("Bridge", bridge)
+            zone = owner and owner.external_ids.get(f"ct-zone-{port_id}")
+        if zone:
+            try:
+                openflow.flush_zone(self._management(bridge), int(zone))
+            except OSError as error:
+                raise SwitchDownError(f"cannot flush connections on {bridge}: {error}") from error
+
+    def answers(self, bridge: str) -> bool:
+        try:
+            with socket.socket(socket.AF_UNIX) as database:
+                database.settimeout(_TIMEOUT)
+                database.connect(str(self._database))
+            openflow.ping(self._management(bridge))
+        except OSError:
+            return False
+        return True
+
+    def _management(self, bridge: str) -> Path:
+        return self._database.with_name(f"{bridge}.mgmt")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Any]:
+        """Commit on leaving. By then `interfaces` shows the change."""
+        with self._progress:
+            self.require_copy()
+            transaction = idl.Transaction(self._replica)
+            try:
+                yield transaction
+            except BaseException:
+                transaction.abort()
+                raise
+            transaction.commit()
+            os.eventfd_write(self._wake, 1)
+            self._progress.wait_for(lambda: transaction.commit() != transaction.INCOMPLETE, _TIMEOUT)
+            if transaction.commit() not in (transaction.SUCCESS, transaction.UNCHANGED):
+                raise SwitchDownError(f"Open vSwitch did not take the change: {transaction.get_error()}")
+
+    def _follow(self) -> None:
+        while not self._stopping:
+            poller = Poller()
+            with self._progress:
+                changed = self._refresh() if self._replica.run() else None
+                self._replica.wait(poller)
+                self._progress.notify_all()
+            if changed is not None:
+                self._on_change(changed)
+            poller.fd_wait(self._wake, POLLIN)
+            poller.block()
+            with suppress(BlockingIOError):
+                os.eventfd_read(self._wake)
+
+    def _refresh(self) -> set[str] | None:
+        tables, touched = self._replica.tables, self._replica.touched
+        if not tables["Open_vSwitch"].rows:
+            return None
+        before = set(self.interfaces.values())
+        untouched = {interface.row: interface for interface in before if interface.row not in touched}
+        after = {untouched.get(uuid) or _interface(row) for uuid, row in tables["Interface"].rows.items()}
+        touched.clear()
+        self.interfaces = {interface.name: interface for interface in after}
+        self.runs_ovn = any("ovn-remote" in row.external_ids for row in tables["Open_vSwitch"].rows.values())
+        self.synced = True
+        return {interface.port_id for interface in before ^ after if interface.port_id}
