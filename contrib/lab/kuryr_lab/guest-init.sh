@@ -9,8 +9,8 @@ mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mkdir -p /dev/pts /dev/shm
 mount -t devpts devpts /dev/pts
-# Sockets and overlays do not work on the machine's files.
-for folder in /run /var/lib /dev/shm; do mount -t tmpfs tmpfs $folder; done
+# Sockets, overlays and inotify do not work on the machine's files.
+for folder in /run /var/lib /etc/cni/net.d /dev/shm; do mount -t tmpfs tmpfs $folder; done
 mkdir -p /run/lab /run/netns /run/lib/modules /run/bin
 ln -s /proc/self/fd /dev/fd
 ln -s fd/0 /dev/stdin

@@ -108,7 +108,7 @@ def write_configuration(state: State) -> None:
         "namespace_subnet.pod_subnet_pool": state.ids["subnet_pool_id"],
     }
     if state.vms:
-        options["vif_pool.vif_pool_mapping"] = "nested-vlan:nested,neutron-vif:neutron"
+        options["vif_pool.vif_pool_mapping"] = "nested-vlan:nested"
         options["pod_vif_nested.worker_nodes_subnets"] = state.ids["vm_subnet_id"]
     options |= state.options
 
