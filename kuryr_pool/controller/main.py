@@ -7,6 +7,8 @@ import threading
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller import startup
+from kuryr_pool.controller.management.desk import Desk
+from kuryr_pool.controller.management.socket_api import management_sites
 from kuryr_pool.controller.metrics import Metrics
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
@@ -49,6 +51,7 @@ class Controller:
         sites = [
             *health_sites(settings.health_server.port, "[health_server] port", ready=self._unready, alive=self._stuck),
             *metrics_sites(exporter, "[prometheus_exporter] controller_exporter_port", self._metrics.registry),
+            *management_sites(settings, lambda: self.term),
         ]
         self._leader.start()
         self._election.start()
@@ -79,7 +82,10 @@ class Controller:
                     self._settings, identity, self._kube, self._neutron, tenure.check, self._metrics
                 )
                 self._metrics.leading = (term.ledger, term.auditor)
+                desk = Desk(term)
+                desk.start()
                 term.run(tenure.ended)
+                desk.stop()
                 self.term = self._metrics.leading = None
 
     def _identify(self, tenure: Tenure) -> startup.Identity | None:

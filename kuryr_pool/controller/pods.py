@@ -1,6 +1,7 @@
 """Give each pod its ports, and take them back."""
 
 import logging
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 from kuryr_pool.drivers.dues import Dues
@@ -18,6 +19,7 @@ from kuryr_pool.pools.workshop import Workshop
 LOG = logging.getLogger(__name__)
 
 _Ref = tuple[str, str]  # the node, and the pod's key: all that a release needs
+_DEPARTED_KEPT = 10_000
 
 
 class PodHandler:
@@ -28,12 +30,17 @@ class PodHandler:
         self._first_seen: dict[_Ref, float] = {}  # of the pods that have no ports yet
         self._written: dict[str, int] = {}  # the version that our patch made, until the cache has it
         self.refused: dict[_Ref, TroubleError | NotYetError] = {}  # pods for which nothing can be ordered yet
+        self.departed: OrderedDict[str, str] = OrderedDict()  # names by key, to tell who last had a port
         self.queue = shop.queue("pod", self._reconcile, workers=8, first_pause=0.05)
 
     def on_change(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         if pod is None or pod.node is None or pod.host_network:
             return
+        if new is None:
+            self.departed[pod.key] = str(pod)
+            if len(self.departed) > _DEPARTED_KEPT:
+                self.departed.popitem(last=False)
         settled = old and new and new.vifs and (old.vifs, old.finished) == (new.vifs, new.finished)
         if not settled or pod.key in self._written:
             self.queue.add((pod.node, pod.key))

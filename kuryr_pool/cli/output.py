@@ -1,0 +1,57 @@
+"""Results go to standard output; progress and complaints to standard error."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(_printable(line))
+
+
+def complain(message: str) -> None:
+    print(f"kuryr-pool: {_printable(message)}", file=sys.stderr)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    cells = [list(headings), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def short(ids: Iterable[str]) -> str:
+    return ",".join(one[:8] for one in ids)
+
+
+class Progress:
+    """One line that is rewritten on a terminal; elsewhere, a line for each change."""
+
+    def __init__(self) -> None:
+        self.last = ""
+
+    def show(self, message: str) -> None:
+        if message and message != self.last:
+            self.last, line = message, _printable(message)
+            sys.stderr.write(f"\r\x1b[K{line}" if sys.stderr.isatty() else f"{line}\n")
+            sys.stderr.flush()
+
+    def close(self) -> None:
+        if self.last and sys.stderr.isatty():
+            sys.stderr.write("\r\x1b[K")
+            sys.stderr.flush()
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(value) or "-"
+    return "-" if value in (None, "") else str(value)
+
+
+def _printable(line: str) -> str:
+    """Names and messages are other people's text, and must not drive the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

@@ -1,0 +1,151 @@
+"""Answer ControllerRequests, so that an operator needs only a kubeconfig and need not find the leader."""
+
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from kuryr_pool.controller.management.operations import PAUSE, Request, Run, refusal
+from kuryr_pool.controller.management.protocol import FAILED, RUNNING, SUCCEEDED, pack
+from kuryr_pool.controller.term import Term
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import JSON_PATCH, KubeError
+from kuryr_pool.kube.informer import Informer
+from kuryr_pool.model.reading import FormatError, Json
+
+START_WITHIN = 120.0  # its author has given up by then, and would not expect a purge tomorrow
+KEEP_ANSWER = 300.0
+LONGEST_RUN = 3600.0
+_MAX_RESULT = 1 << 20  # etcd takes 1.5 MB
+
+
+@dataclass(frozen=True)
+class ControllerRequest:
+    key: str  # its UID
+    name: str
+    version: str
+    created: float
+    spec: Json
+    phase: str | None
+    runner: str | None
+
+    @classmethod
+    def from_json(cls, document: Json) -> "ControllerRequest":
+        metadata, status = document["metadata"], document.get("status") or {}
+        created = datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
+        identity = metadata["uid"], metadata["name"], metadata["resourceVersion"]
+        return cls(*identity, created, document.get("spec") or {}, status.get("phase"), status.get("runner"))
+
+
+@dataclass
+class _Job:
+    run: Run
+    reply: Json
+    written: Json | None = None
+    next_step: float = 0.0
+
+
+class Desk:
+    """A request is claimed before it is run, by a write that only one leader can win. Deleting it cancels it."""
+
+    def __init__(self, term: Term, wall_clock: Callable[[], float] = time.time) -> None:
+        shop = self._shop = term.shop
+        self._term = term
+        self._wall_clock = wall_clock
+        self._runner = secrets.token_hex(8)
+        self._jobs: dict[str, _Job] = {}
+        self._ended: dict[str, float] = {}
+        self.queue = shop.queue("request", self._reconcile, workers=4, first_pause=PAUSE)
+        path, parse = paths.CONTROLLER_REQUESTS, ControllerRequest.from_json
+        self.requests = Informer(shop.kube, shop.settings.kubernetes, path, parse, self._on_change, optional=True)
+
+    def start(self) -> None:
+        self.queue.start()
+        self.requests.start()
+
+    def stop(self) -> None:
+        self.requests.stop()
+        self.queue.stop(patience=0)
+
+    def _on_change(self, old: ControllerRequest | None, new: ControllerRequest | None) -> None:
+        if request := new or old:
+            self.queue.add(request.key)
+
+    def _reconcile(self, uid: str) -> None:
+        stored = self.requests.get(uid)
+        try:
+            if stored is None:
+                self._forget(uid)
+            elif not self._term.serving:
+                self.queue.add(uid, PAUSE)
+            elif uid in self._ended or stored.phase in (SUCCEEDED, FAILED):
+                self._sweep(stored)
+            elif job := self._jobs.get(uid) or self._claim(stored):
+                self._advance(stored, job)
+        except KubeError as error:
+            if not error.outdated:
+                raise
+            self.queue.add(uid, PAUSE)  # the watch will bring what changed
+
+    def _claim(self, stored: ControllerRequest) -> _Job | None:
+        try:
+            request = Request.from_json(stored.spec)
+        except FormatError as error:
+            self._write(stored, refusal(error))
+            return None
+        # One that names us as its runner, yet has no job, is a claim whose reply was lost.
+        if stored.runner not in (None, self._runner) and not request.operation.repeatable:
+            self._write(stored, {"error": "The leader changed meanwhile, and a part may be done: look, then ask again"})
+        elif self._wall_clock() - stored.created > (LONGEST_RUN if stored.runner else START_WITHIN):
+            self._write(stored, {"error": "The request was too old when a leader saw it; check the clocks"})
+        else:
+            claim = {"progress": ""}
+            self._write(stored, claim)
+            self._jobs[stored.key] = _Job(Run(self._term, request), claim, written=claim)
+        return self._jobs.get(stored.key)
+
+    def _advance(self, stored: ControllerRequest, job: _Job) -> None:
+        clock = self._shop.ledger.clock
+        if "progress" in job.reply and clock() >= job.next_step:
+            overdue = self._wall_clock() - stored.created > LONGEST_RUN
+            job.reply = {"error": f"Gave up after an hour. {job.reply['progress']}"} if overdue else job.run.step()
+            job.next_step = clock() + PAUSE
+        if job.reply != job.written:
+            self._write(stored, job.reply, claimed=True)
+            job.written = job.reply
+        if "progress" not in job.reply:
+            self._forget(stored.key)
+            self._ended[stored.key] = clock()
+        self.queue.add(stored.key, job.next_step - clock())
+
+    def _write(self, stored: ControllerRequest, reply: Json, claimed: bool = False) -> None:
+        if "result" in reply and len((reply := {"result": pack(reply["result"])})["result"]) > _MAX_RESULT:
+            reply = {"error": "The answer is too large for Kubernetes: name fewer nodes, or ask on the socket"}
+        phase = RUNNING if "progress" in reply else FAILED if "error" in reply else SUCCEEDED
+        guard = ("/status/runner", self._runner) if claimed else ("/metadata/resourceVersion", stored.version)
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": stored.key},
+            {"op": "test", "path": guard[0], "value": guard[1]},
+            {"op": "add", "path": "/status", "value": {"phase": phase, "runner": self._runner, **reply}},
+        ]
+        self._shop.check_leading()
+        self._shop.kube.request("PATCH", f"{_path(stored)}/status", patch, content_type=JSON_PATCH)
+
+    def _sweep(self, stored: ControllerRequest) -> None:
+        now = self._shop.ledger.clock()
+        due = self._ended.setdefault(stored.key, now) + KEEP_ANSWER
+        if now < due:
+            self.queue.add(stored.key, due - now)
+            return
+        self._shop.check_leading()
+        self._shop.kube.request("DELETE", _path(stored), {"preconditions": {"uid": stored.key}})
+
+    def _forget(self, uid: str) -> None:
+        self._ended.pop(uid, None)
+        if job := self._jobs.pop(uid, None):
+            job.run.close()
+
+
+def _path(stored: ControllerRequest) -> str:
+    return paths.named(paths.CONTROLLER_REQUESTS, stored.name)

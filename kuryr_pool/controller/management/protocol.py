@@ -1,0 +1,52 @@
+"""What the controller and the kuryr-pool command agree on. The command imports it, so it stays light.
+
+A request is {"operation": NAME, "arguments": {...}}. It is answered by any number of {"progress": TEXT}
+and then one {"result": {...}} or {"error": TEXT}.
+"""
+
+import base64
+import json
+import zlib
+from collections.abc import Generator
+
+from kuryr_pool.model.reading import FormatError, Json, table
+
+ROUTE = "/v1/requests"
+MAX_REQUEST = 64 * 1024
+MAX_ORDER = 1000  # ports for one pool in one request
+
+RUNNING, SUCCEEDED, FAILED = "Running", "Succeeded", "Failed"  # a ControllerRequest's phases
+
+# An operation that takes time never sleeps. It yields what it waits for, and is resumed a moment later.
+Steps = Generator[str, None, Json]
+
+
+class OperationError(Exception):
+    """An operation was refused or has failed. The message is for the operator, and says what to do."""
+
+
+def parse_body(body: bytes) -> Json:
+    """Raises FormatError."""
+    if len(body) > MAX_REQUEST:
+        raise FormatError(f"it is longer than {MAX_REQUEST} bytes")
+    try:
+        return table(json.loads(body.strip() or b"{}"))
+    except (ValueError, RecursionError):
+        raise FormatError("it is not a JSON object") from None
+
+
+def pack(result: Json) -> str:
+    """A large cluster's results would not fit a Kubernetes object as they are."""
+    return base64.b64encode(zlib.compress(json.dumps(result).encode())).decode()
+
+
+def unpack(packed: str) -> Json:
+    return table(json.loads(zlib.decompress(base64.b64decode(packed))))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: list[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

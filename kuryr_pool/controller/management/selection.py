@@ -1,0 +1,60 @@
+"""Which nodes and pools an operator means."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from kuryr_pool.controller.management.protocol import OperationError, some_of
+from kuryr_pool.controller.term import Term
+from kuryr_pool.model.port import PoolKey, Profile
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What is left empty matches everything."""
+
+    nodes: tuple[str, ...] = ()
+    project: str = ""
+    security_groups: tuple[str, ...] = ()
+    subnets: tuple[str, ...] = ()
+
+    def narrow(self, profile: Profile) -> Profile:
+        return Profile(
+            self.project or profile.project,
+            self.security_groups or profile.security_groups,
+            self.subnets or profile.subnets,
+        )
+
+    def matches(self, key: PoolKey) -> bool:
+        return (not self.nodes or key.node in self.nodes) and self.narrow(key.profile) == key.profile
+
+
+def select(
+    term: Term,
+    nodes: tuple[str, ...] = (),
+    namespace: str = "",
+    project: str = "",
+    security_groups: tuple[str, ...] = (),
+    subnets: tuple[str, ...] = (),
+) -> Selection:
+    """A namespace stands for the project, groups and subnets that are due to its pods."""
+    names = tuple(dict.fromkeys(_node_name(term, word) for word in nodes))
+    selection = Selection(names, project, security_groups, subnets)
+    if not namespace:
+        return selection
+    found = term.shop.namespaces.get(namespace)
+    if found is None:
+        raise OperationError(f"There is no namespace {namespace}")
+    return Selection(names, **dataclasses.asdict(selection.narrow(term.dues.main_profile(found))))
+
+
+def _node_name(term: Term, word: str) -> str:
+    if term.shop.nodes.get(word) or term.ledger.has(word):
+        return word
+    nodes = term.shop.nodes.values()
+    owners = sorted(node.name for node in nodes if word in node.addresses)
+    if len(owners) > 1:
+        raise OperationError(f"The nodes {some_of(owners)} all have the address {word}: give a node's name")
+    if not owners:
+        known = some_of(sorted(node.name for node in nodes)) or "none"
+        raise OperationError(f"No node has the name or address {word}; the nodes are {known}")
+    return owners[0]

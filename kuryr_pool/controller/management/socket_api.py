@@ -1,0 +1,105 @@
+"""The management socket. Whoever can open it may do everything, so only its owner can."""
+
+import contextlib
+import json
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from http import HTTPStatus
+from urllib.parse import urlsplit
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+import flask
+
+from kuryr_pool.config.declaring import ConfigError
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.controller.management import kuryr_routes
+from kuryr_pool.controller.management.operations import PAUSE, Request, Run, refusal
+from kuryr_pool.controller.management.protocol import MAX_REQUEST, ROUTE, OperationError, parse_body
+from kuryr_pool.controller.term import Term
+from kuryr_pool.model.reading import FormatError, Json
+from kuryr_pool.runtime.server import Site, listen_unix
+
+LOG = logging.getLogger(__name__)
+
+_NOT_LEADING = "This controller does not lead, or is still recovering its pools"
+_KURYR_PATIENCE = 900.0  # its replies are not streamed, so we cannot tell that a client has left
+
+
+def management_sites(settings: Settings, leading: Callable[[], Term | None]) -> list[Site]:
+    if not settings.kubernetes.enable_manager:
+        return []
+    try:
+        listener = listen_unix(settings.pool_manager.sock_file, "[pool_manager] sock_file")
+    except ConfigError as error:
+        # Pods do not need it, and the command has another way.
+        LOG.warning("Going on without a management socket: %s", error)
+        return []
+    return [Site(listener, SocketApi(leading).application(), max_body=MAX_REQUEST)]
+
+
+class SocketApi:
+    def __init__(self, leading: Callable[[], Term | None], pause: Callable[[float], object] = time.sleep) -> None:
+        self._leading = leading
+        self._pause = pause
+
+    def application(self) -> WSGIApplication:
+        app = flask.Flask(__name__, static_folder=None)
+        app.add_url_rule(ROUTE, view_func=self._request, methods=["POST"])
+        for path, route in kuryr_routes.ROUTES.items():
+            app.add_url_rule(path, path, self._kuryr_request, methods=[route.method])
+        for status in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED):
+            app.register_error_handler(status, lambda _: _plain("Method not allowed.", HTTPStatus.METHOD_NOT_ALLOWED))
+
+        def with_any_target(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+            # Kuryr's client asks for http://localhost/listPools, not for /listPools.
+            with contextlib.suppress(ValueError):
+                environ["PATH_INFO"] = urlsplit(environ["PATH_INFO"]).path
+            return app(environ, start_response)
+
+        return with_any_target
+
+    def _request(self) -> flask.Response:
+        try:
+            request = Request.from_json(parse_body(flask.request.get_data()))
+        except FormatError as error:
+            return flask.make_response(refusal(error), HTTPStatus.BAD_REQUEST)
+        term = self._leading()
+        if not (term and term.serving):
+            return flask.make_response({"error": _NOT_LEADING}, HTTPStatus.SERVICE_UNAVAILABLE)
+        # Even unchanged progress is written: a failing write is how we learn that the client has left.
+        lines = (json.dumps(reply) + "\n" for reply in self._replies(term, request))
+        return flask.Response(lines, mimetype="application/x-ndjson")
+
+    def _kuryr_request(self) -> flask.Response:
+        term = self._leading()
+        if not (term and term.serving):
+            return _plain(f"{_NOT_LEADING}.", HTTPStatus.SERVICE_UNAVAILABLE)
+
+        def call(operation: str, arguments: Json) -> Json:
+            request = Request.from_json({"operation": operation, "arguments": arguments})
+            deadline = time.monotonic() + _KURYR_PATIENCE
+            for reply in self._replies(term, request):
+                if "progress" in reply and time.monotonic() > deadline:
+                    raise OperationError(f"Gave up waiting. {reply['progress']}")
+            if "error" in reply:
+                raise OperationError(reply["error"])
+            return dict(reply["result"])
+
+        try:
+            return _plain(*kuryr_routes.ROUTES[flask.request.path].answer(call, parse_body(flask.request.get_data())))
+        except FormatError as error:
+            return _plain(refusal(error)["error"], HTTPStatus.BAD_REQUEST)
+        except OperationError as error:
+            return _plain(str(error), HTTPStatus.CONFLICT)
+
+    def _replies(self, term: Term, request: Request) -> Iterator[Json]:
+        with contextlib.closing(Run(term, request)) as run:
+            while "progress" in (reply := run.step()):
+                yield reply
+                self._pause(PAUSE)
+        yield reply
+
+
+def _plain(text: str, status: HTTPStatus) -> flask.Response:
+    return flask.Response(text, status, mimetype="text/plain")
