@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+from kuryr_pool.controller.takeover.networks import kuryr_networks
 from kuryr_pool.drivers.contracts import ProjectDriver
 from kuryr_pool.kube import paths
 from kuryr_pool.model.cluster import Namespace
@@ -41,6 +42,12 @@ class NamespaceNetworks:
 
     def survey(self) -> None:
         self.queue.add(_SURVEY)
+
+    def adopt(self, namespace: Namespace, subnets: tuple[str, ...]) -> None:
+        """A network of Kuryr's has just been given our mark."""
+        if subnets and len(subnets) >= len(self._options.pools):
+            self._ready(namespace, subnets)
+        self.queue.retry_now((namespace.uid, namespace.name))
 
     def on_change(self, old: Namespace | None, new: Namespace | None) -> None:
         if old and (new is None or new.uid != old.uid) and (self._enabled or old.uid in self._subnets):
@@ -94,7 +101,11 @@ class NamespaceNetworks:
         if project != self._shop.settings.neutron_defaults.project:
             cloud.check_project(project)
         pools = cloud.networks.subnet_pools(self._options.pools)
+        # In this order, a network that is being taken over shows in one list or the other.
+        kuryrs = kuryr_networks(self._shop.kube, cloud, [namespace])
         found = sorted(cloud.networks.ours(network_name(namespace)), key=lambda network: -len(network.subnets))
+        if kuryrs and not found:
+            raise TroubleError("AwaitingMigration", "Kuryr's has yet to be taken over; run kuryr-pool migrate")
         network = found[0] if found else cloud.networks.create(namespace, project)
         for double in found[1:]:  # of a create that landed late
             if not (double.subnets or self._shop.ledger.policy.settings.halt_deletes):

@@ -90,6 +90,14 @@ class KubeClient:
         for page in self.pages(path, query):
             yield from page["items"] or ()
 
+    def items_if_served(self, path: str, query: Query | None = None) -> Iterator[Json]:
+        """A kind whose CRD is not installed has none."""
+        try:
+            yield from self.items(path, query)
+        except KubeError as error:
+            if not error.not_found:
+                raise
+
     def watch(self, path: str, query: Query, version: str, seconds: int) -> "Watch":
         """Open a watch that the server ends after `seconds`; a longer silence is a dead connection."""
         options = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}

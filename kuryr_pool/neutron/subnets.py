@@ -46,11 +46,14 @@ class Subnets:
         return [known[one] for one in ids]
 
     def describe(self, port: NeutronPort, plug: Plug) -> Port:
-        """Return the port as a node needs it, IPv4 first."""
+        """Return the port as a node needs it."""
+        return Port(port.id, port.mac, self.addresses(port), plug, port.active)
+
+    def addresses(self, port: NeutronPort) -> tuple[Address, ...]:
+        """IPv4 first."""
         subnets = self.get([subnet for subnet, _ in port.fixed_ips])
         addresses = [Address(ip, subnet) for (_, ip), subnet in zip(port.fixed_ips, subnets, strict=True)]
-        addresses.sort(key=lambda address: (":" in address.ip, address.ip))
-        return Port(port.id, port.mac, tuple(addresses), plug, port.active)
+        return tuple(sorted(addresses, key=lambda address: (":" in address.ip, address.ip)))
 
     def free_addresses(self, subnet: Subnet) -> int:
         """Count from the ports that we can see: Neutron's own figure is for admins only."""

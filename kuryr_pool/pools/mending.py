@@ -117,7 +117,9 @@ class Mender:
         unknown = [
             (book.node, port_id)
             for book in shop.ledger.books()
-            for port_ids in book.claims.values()
+            for key, port_ids in book.claims.items()
+            # In a take-over, a pod is annotated before its ports are marked.
+            if not ((pod := shop.pods.get(key)) and pod.wired_by_kuryr)
             for port_id in port_ids
             if port_id not in book.records and port_id not in book.lost
         ]

@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from kuryr_pool.drivers.contracts import Placement
 from kuryr_pool.kube import paths
-from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.reading import Json, ids_in
 from kuryr_pool.neutron.errors import NeutronError
@@ -29,14 +28,14 @@ def mark_precreated(shop: Workshop, profiles: Collection[Profile], default: Prof
     in_use = _in_use_by_pods(shop)
     for port in candidates:
         _, placement = placements.get(port.id, (None, None))
-        profile = _fitting_profile(port, profiles, default)
+        profile = fitting_profile(port, profiles, default)
         objection = _objection(shop, port, placement, in_use, active_trunks)
         if objection or profile is None:
             LOG.info("Not adopting port %s: %s", port.id, objection or "it is not on a pod subnet, in a pod project")
             continue
         try:
             # The revision makes sure that what we judged is what we mark.
-            cloud.ports.update(port.id, {"description": cloud.mark.description} | _fit(port, profile), port.revision)
+            cloud.ports.update(port.id, {"description": cloud.mark.description} | fit(port, profile), port.revision)
             LOG.info("Adopted pre-created port %s", port.id)
         except NeutronError as error:
             if error.unclear:
@@ -67,16 +66,12 @@ def _objection(
 def _in_use_by_pods(shop: Workshop) -> set[str]:
     """Return the addresses of the pods, and the ids of the ports that Kuryr gave to any."""
     in_use = {one for pod in shop.pods.values() if pod.needs_ports for one in (*pod.addresses, *pod.kuryr_ids)}
-    try:
-        for kuryr_port in shop.kube.items(paths.KURYR_PORTS):
-            in_use.update(ids_in(str(kuryr_port.get("status"))))
-    except KubeError as error:
-        if not error.not_found:
-            raise
+    for kuryr_port in shop.kube.items_if_served(paths.KURYR_PORTS):
+        in_use.update(ids_in(str(kuryr_port.get("status"))))
     return in_use
 
 
-def _fitting_profile(port: NeutronPort, profiles: Collection[Profile], default: Profile) -> Profile | None:
+def fitting_profile(port: NeutronPort, profiles: Collection[Profile], default: Profile) -> Profile | None:
     fitting = [
         profile
         for profile in profiles
@@ -86,7 +81,7 @@ def _fitting_profile(port: NeutronPort, profiles: Collection[Profile], default: 
     return min(fitting, key=lambda one: (one.security_groups != groups, one != default, one), default=None)
 
 
-def _fit(port: NeutronPort, profile: Profile) -> Json:
+def fit(port: NeutronPort, profile: Profile) -> Json:
     """A port made with no more than a network has an address of each family, and the project's default group."""
     if port.profile == profile and len(port.fixed_ips) == len(profile.subnets):
         return {}

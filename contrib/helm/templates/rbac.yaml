@@ -44,7 +44,7 @@ rules:
     verbs: [create]
   # To take over from Kuryr.
   - apiGroups: [openstack.org]
-    resources: [kuryrports, kuryrnetworks]
+    resources: [kuryrports, kuryrnetworks, kuryrnets]
     verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

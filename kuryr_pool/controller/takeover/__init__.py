@@ -1,0 +1,1 @@
+"""Take over the networks and ports of a Kuryr-Kubernetes that has been stopped."""

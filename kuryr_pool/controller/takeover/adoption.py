@@ -1,0 +1,116 @@
+"""Carry out the plan, in the leader. Each step is one write, and the next plan starts from whatever has landed."""
+
+import functools
+import logging
+from collections.abc import Callable, Collection
+from http import HTTPStatus
+
+from kuryr_pool.controller.pods import annotation_patch
+from kuryr_pool.controller.takeover.planning import make_plan
+from kuryr_pool.controller.takeover.steps import HeldPorts, IdlePort, KuryrNetwork
+from kuryr_pool.controller.term import Term
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import JSON_PATCH, KubeError
+from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
+from kuryr_pool.model.port import Profile
+from kuryr_pool.model.reading import Json
+from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.neutron.networks import network_name
+from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.pools.precreated import fit, fitting_profile
+from kuryr_pool.pools.workshop import CLUSTER
+
+LOG = logging.getLogger(__name__)
+
+
+class Takeover:
+    """It only puts our mark on things. The audit then takes them in, as it does after a crash."""
+
+    def __init__(self, term: Term) -> None:
+        self._term = term
+        self._shop = term.shop
+
+    def advance(self, seconds: float) -> Json:
+        """Work for about this long, and return the plan as it was beforehand. Raises TroubleError or KubeError."""
+        shop = self._shop
+        plan = make_plan(shop.settings, shop.kube, shop.cloud)
+        profiles = functools.cache(lambda: self._term.dues.possible_profiles(shop.namespaces.values()))
+        # Networks come first: a pool on a subnet that no namespace has would be drained.
+        work: list[Callable[[], None]] = [
+            *(functools.partial(self._adopt_network, network) for network in plan.networks),
+            *(functools.partial(self._hand_over, held) for held in plan.pods),
+            *(functools.partial(self._adopt_idle, idle, profiles) for idle in plan.idle),
+        ]
+        deadline = shop.ledger.clock() + seconds
+        try:
+            for step in work:
+                if shop.ledger.clock() >= deadline:
+                    break
+                _unless_outdated(step)
+        finally:
+            if work and seconds:
+                self._term.auditor.queue.retry_now(CLUSTER)
+        return plan.to_json()
+
+    def _adopt_network(self, network: KuryrNetwork) -> None:
+        cloud = self._shop.cloud
+        ours = {"name": network_name(network.namespace), "description": cloud.mark.description}
+        # The network comes last: if ours lacked a subnet, it would be given a new one.
+        for subnet in network.subnets:
+            cloud.api.call("PUT", f"/subnets/{subnet}", {"subnet": ours})
+        cloud.subnets.forget(network.subnets)
+        cloud.api.call("PUT", f"/networks/{network.id}", {"network": ours})
+        self._term.networks.adopt(network.namespace, network.subnets)
+        LOG.info("Took over network %s of namespace %s", network.id, network.namespace.name)
+
+    def _hand_over(self, held: HeldPorts) -> None:
+        """A marked port that no pod names would be recycled, so the annotation comes first.
+
+        The mark waits for a later round, in which our own cache shows the annotation too.
+        """
+        shop, pod = self._shop, held.pod
+        if pod.port_ids != held.ids:
+            self._annotate(held)
+            return
+        cached = shop.pods.get(pod.key)
+        if cached is None or cached.node is None or cached.port_ids != held.ids:
+            return
+        with shop.ledger.open(cached.node) as book:
+            # Under the lock, so that the pod's release cannot come just before its claim.
+            claimed = shop.pods.get(pod.key) is not None and book.keep(pod.key, held.ids)
+        if claimed:
+            for port in held.ports.values():
+                self._mark(port, {})
+            LOG.info("Took over port %s of pod %s", ", ".join(held.ids), pod)
+
+    def _annotate(self, held: HeldPorts) -> None:
+        shop, pod = self._shop, held.pod
+        vifs = tuple(Vif(name, port.id, port.mac, self._addresses(port)) for name, port in held.ports.items())
+        patch = annotation_patch(pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs)})
+        shop.check_leading()
+        shop.kube.request("PATCH", paths.pod(pod.namespace, pod.name), patch, content_type=JSON_PATCH)
+
+    def _addresses(self, port: NeutronPort) -> tuple[str, ...]:
+        return tuple(address.with_prefix for address in self._shop.cloud.subnets.addresses(port))
+
+    def _adopt_idle(self, idle: IdlePort, profiles: Callable[[], Collection[Profile]]) -> None:
+        profile = fitting_profile(idle.port, profiles(), self._term.dues.default) if idle.node else None
+        self._mark(idle.port, fit(idle.port, profile) if profile else {})
+
+    def _mark(self, port: NeutronPort, changes: Json) -> None:
+        cloud = self._shop.cloud
+        if not cloud.ports.is_ours(port):
+            # The revision makes sure that what we judged is what we mark.
+            cloud.ports.update(port.id, {"description": cloud.mark.description} | changes, port.revision)
+
+
+def _unless_outdated(step: Callable[[], None]) -> None:
+    """What has changed since the plan was made is left to the next."""
+    try:
+        step()
+    except KubeError as error:
+        if not error.outdated:
+            raise
+    except NeutronError as error:
+        if not error.not_found and error.status != HTTPStatus.PRECONDITION_FAILED:
+            raise
