@@ -10,9 +10,9 @@ def without_product(lab):
     """Replace the lab by a new one with two nodes, and afterwards by one like the first."""
     first = State.load()
     shape = [f"--nodes={len(first.nodes)}", f"--vms={len(first.vms)}", f"--proxy-mode={first.proxy_mode}"]
+    product = [f"--product={first.product}"] if first.product else []
     try:
         lab.restart_with("--no-product")
         yield
     finally:
-        # The next test to need the product starts it, with its own options.
-        lab.restart_with("--no-product", *shape, *([f"--product={first.product}"] if first.product else []))
+        lab.restart_with(*shape, *(product if first.running_from else ["--no-product"]))
