@@ -28,7 +28,8 @@ SOURCES = ("LICENSE", "README.rst", "pyproject.toml", "setup.cfg")
 PACKAGES = ("cni", "kuryr_pool")
 PREFIX = Path("/opt/kuryr-pool")
 PYTHON = Path(sys.executable).resolve()
-PROGRAMS = ["nft", *(f"{ip}tables{kind}" for ip in ("ip", "ip6") for kind in ("", "-legacy", "-nft"))]
+IPTABLES = ["iptables", "ip6tables", "iptables-legacy", "ip6tables-legacy"]
+PROGRAMS = ["nft", *IPTABLES, *(f"{program}-restore" for program in IPTABLES)]
 USER_ID = 10001
 
 Files = dict[Path, Path]  # from a path in the image to the file on this machine
