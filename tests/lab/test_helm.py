@@ -17,6 +17,9 @@ from tests.support.waiting import eventually
 
 CHART = CHECKOUT / "contrib/helm"
 IMAGE = "localhost/kuryr-pool"
+# User-space Open vSwitch drops tunnelled packets when a node's links change, so one batch must serve the whole test.
+BATCH = 8
+POOLS = f"config.vif_pool.ports_pool_min=1,config.vif_pool.ports_pool_batch={BATCH}"
 PODS = "/api/v1/namespaces/kube-system/pods"
 
 
@@ -109,7 +112,7 @@ def release(lab, tmp_path_factory):
     )
     release = Release(lab, credential)
     values = f"image.repository={IMAGE},image.tag=old,config.kubernetes.api_root={lab.info['kubernetes_url']}"
-    release.helm("install", CHART, "--values", folder / "values.yaml", "--set", values)
+    release.helm("install", CHART, "--values", folder / "values.yaml", "--set", values, "--set", POOLS)
     release.wait_until_it_runs("old")
     return release
 
@@ -125,6 +128,8 @@ def test_pods_lose_no_packet_and_keep_starting_through_an_upgrade_and_a_rollback
     namespace.service("server")
     client, server = namespace.pod("client", "node1", wait=False), namespace.pod("server", "node2")
     eventually(lambda: client.wait_until_ready().fetch("server", 80) == "server")
+    for node in lab.info["nodes"]:
+        eventually(lambda node=node: f"kuryr_parked_ports {BATCH}.0" in lab.http(node, 9655, "/metrics"))
     pinger = namespace.pod("pinger", "node1", container={"command": ["ping", "-i", "0.05", server.ip]})
 
     def roll(tag, *helm):
