@@ -24,6 +24,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
+def facts(**values: object) -> list[str]:
+    return [f"{name + ':':10}{value}" for name, value in values.items() if value]
+
+
 def short(ids: Iterable[str]) -> str:
     return ",".join(one[:8] for one in ids)
 

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from kuryr_pool.cli.errors import OK
-from kuryr_pool.cli.output import print_json, say, short, table
+from kuryr_pool.cli.output import facts, print_json, say, short, table
 from kuryr_pool.cli.session import Session
 from kuryr_pool.controller.management.protocol import MAX_ORDER, counted
 from kuryr_pool.model.reading import Json
@@ -86,16 +86,15 @@ def _show(result: Json) -> list[str]:
 
 
 def describe_pool(pool: Json) -> list[str]:
-    facts = {
-        "Node": f"{pool['node']} ({pool['driver']})",
-        "Trunk": pool["trunk"],
-        "Project": pool["project"],
-        "Subnets": ", ".join(pool["subnets"]),
-        "Groups": ", ".join(pool["security_groups"]),
-        "Pool": ", ".join(f"{pool[state]} {state}" for state in _COUNTS) + f"; min {pool['min']}, max {pool['max']}",
-        "Trouble": pool["trouble"] and "{reason}: {message}".format(**pool["trouble"]),
-    }
-    return [f"{name + ':':10}{value}" for name, value in facts.items() if value]
+    return facts(
+        Node=f"{pool['node']} ({pool['driver']})",
+        Trunk=pool["trunk"],
+        Project=pool["project"],
+        Subnets=", ".join(pool["subnets"]),
+        Groups=", ".join(pool["security_groups"]),
+        Pool=", ".join(f"{pool[state]} {state}" for state in _COUNTS) + f"; min {pool['min']}, max {pool['max']}",
+        Trouble=pool["trouble"] and "{reason}: {message}".format(**pool["trouble"]),
+    )
 
 
 def _created(result: Json) -> list[str]:

@@ -5,7 +5,7 @@ import dataclasses
 import os
 import time
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kuryr_pool.cli.errors import CommandError, UnreachableError
 from kuryr_pool.cli.output import Progress
@@ -21,11 +21,18 @@ DEFAULT_CONFIG_FILE = "/etc/kuryr/kuryr.conf"
 _FAIL_OVER = 25.0  # a Lease's 15 s, and the new leader's start
 
 
+def add_cloud_options(parser: Any) -> None:
+    """For `Session.cloud`."""
+    parser.add_argument("--os-cloud", metavar="NAME", help="in clouds.yaml; default: kuryr.conf's login, or $OS_CLOUD")
+    parser.add_argument("--clouds-file", metavar="FILE", help="clouds.yaml, if it is not in a standard place")
+
+
 class Session:
     def __init__(self, config_file: str | None, kubeconfig: str | None, timeout: float) -> None:
         default = DEFAULT_CONFIG_FILE if os.access(DEFAULT_CONFIG_FILE, os.R_OK) else None
         self.config_file = config_file or os.environ.get("KURYR_CONFIG_FILE") or default
         self.timeout = timeout
+        self.config_warnings: tuple[str, ...] = ()  # once `settings` has been read
         self._kubeconfig = kubeconfig
 
     @cached_property
@@ -37,7 +44,9 @@ class Session:
             return Settings()
         from kuryr_pool.config.loading import load
 
-        return load("kuryr-pool", [f"--config-file={self.config_file}"]).settings
+        loaded = load("kuryr-pool", [f"--config-file={self.config_file}"])
+        self.config_warnings = loaded.warnings
+        return loaded.settings
 
     @cached_property
     def kube(self) -> "KubeClient":

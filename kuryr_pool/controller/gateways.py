@@ -45,6 +45,10 @@ class Gateways:
             if port and self._wanted(book) and self._repairs(port, book.node, profile):
                 self.queue.add(book.node)
 
+    def forget_group(self) -> None:
+        with self._profile_lock:
+            self._profile = None
+
     def _learn_from(self, book: Book) -> bool:
         # A VM's own network is Neutron's, and pods reach it through the router.
         return book.driver not in (None, NESTED) and self._ranges.learn(book.status.node_ranges)

@@ -107,6 +107,7 @@ class Term:
             shop, choice.namespace_project(context), self._namespace_subnets, self._usable
         )
         gateways = Gateways(shop, self.dues.default, Ranges(settings, cloud, identity.service_ranges))
+        self._gateways = gateways
         refiller = Refiller(shop, audit_soon=lambda: self.auditor.soon())
         retirer = Retirer(shop, on_deleted=refiller.room_was_made)
         self.auditor: Auditor = Auditor(shop, self.dues, retirer, lambda survey: gateways.inspect(survey.ports))
@@ -171,6 +172,16 @@ class Term:
 
     def resize(self, settings: VifPool) -> None:
         self.ledger.policy.settings = settings
+        self.ledger.replan_all()
+
+    def set_draining(self, draining: bool) -> None:
+        if not draining:
+            # A purge may have deleted these.
+            self._namespace_subnets.clear()
+            self._gateways.forget_group()
+        self.ledger.policy.draining = draining
+        self.networks.survey()
+        self.pods.reconsider_waiting()
         self.ledger.replan_all()
 
     @property

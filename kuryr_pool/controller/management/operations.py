@@ -4,7 +4,8 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from kuryr_pool.controller.management import pools
+from kuryr_pool.controller.management import audit, explain, pools, purge
+from kuryr_pool.controller.management.doctor.leader import doctor
 from kuryr_pool.controller.management.protocol import MAX_ORDER, OperationError, Steps
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
@@ -56,6 +57,13 @@ OPERATIONS = {
     "pools.create": Operation(pools.create, {**_POOLS, "count": _count}, changes=True, repeatable=False),
     "pools.free": Operation(pools.free, _POOLS, changes=True),
     "status": Operation(pools.status),
+    "explain": Operation(explain.explain, {"subject": _word}),
+    "audit": Operation(audit.audit, {"fix": _flag}),
+    "doctor": Operation(doctor),
+    "purge.plan": Operation(purge.plan),
+    "purge.begin": Operation(purge.begin, {"cluster_id": _word, "evict": _flag}, changes=True),
+    "purge.finish": Operation(purge.finish, changes=True),
+    "purge.cancel": Operation(purge.cancel, changes=True),
 }
 
 

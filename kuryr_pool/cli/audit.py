@@ -1,0 +1,42 @@
+"""kuryr-pool audit: Neutron, Kubernetes and the pools compared."""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+from kuryr_pool.cli.errors import FAILED, OK
+from kuryr_pool.cli.output import print_json, say, table
+from kuryr_pool.cli.session import Session
+from kuryr_pool.controller.management.protocol import counted
+from kuryr_pool.model.reading import Json
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "audit", help="compare Neutron, Kubernetes and the pools; exit with 1 if they differ"
+    )
+    parser.add_argument("--fix", action="store_true", help="also mend what can be mended; without it, nothing changes")
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace, session: Session) -> int:
+    result = session.call("audit", {"fix": arguments.fix})
+    if arguments.output == "json":
+        print_json(result)
+    else:
+        say(*_render(result))
+    return FAILED if result["findings"] else OK
+
+
+def _render(result: Json) -> Iterator[str]:
+    findings, fixed = result["findings"], result["fixed"]
+    rows = [
+        (one["kind"], one["subject"], one["node"], one["detail"], "(fixed)" if one in fixed else one["fix"])
+        for one in (*fixed, *findings)
+    ]
+    if rows:
+        yield from table(("FINDING", "SUBJECT", "NODE", "DETAIL", "FIX"), rows)
+    verdict = counted(len(findings), "finding") if findings else "Neutron, Kubernetes and the pools agree"
+    yield f"{counted(result['ports'], 'port')} compared: {verdict}" + (f"; {len(fixed)} fixed." if fixed else ".")
+    if findings and result["halt_deletes"]:
+        yield "halt_deletes is on, so nothing is deleted."

@@ -1,0 +1,76 @@
+"""kuryr-pool doctor: what is wrong or will go wrong, and how to fix it."""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from kuryr_pool.cli.errors import FAILED, OK, UnreachableError
+from kuryr_pool.cli.output import print_json, say
+from kuryr_pool.cli.pools import comma_separated
+from kuryr_pool.cli.session import Session, add_cloud_options
+from kuryr_pool.controller.management.protocol import counted
+from kuryr_pool.model.reading import FormatError, Json, neutron_id
+
+_PREFLIGHT_OPTIONS = ("preflight", "os_cloud", "clouds_file", "project", "subnets", "groups", "node_subnets", "nodes")
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("doctor", help="check the cloud and the cluster, before or after installing")
+    before = parser.add_argument_group(
+        "before installing", "With any of these, the checks are made from here. They win over kuryr.conf."
+    )
+    before.add_argument("--preflight", action="store_true", help="ask no controller")
+    add_cloud_options(before)
+    ids: dict[str, Any] = {"action": "extend", "type": _ids, "metavar": "ID"}
+    before.add_argument("--subnet", dest="subnets", help="the pods' subnet", **ids)
+    before.add_argument("--security-group", dest="groups", help="the pods' security groups", **ids)
+    before.add_argument("--project", metavar="ID", type=str.strip, help="default: the subnet's")
+    before.add_argument("--node-subnet", dest="node_subnets", help="the nodes are VMs on trunks, on this subnet", **ids)
+    before.add_argument("--nodes", type=_positive, metavar="N", help="plan for so many; default: the cluster's, or 1")
+    parser.set_defaults(run=_run)
+
+
+def _ids(word: str) -> list[str]:
+    try:
+        return [neutron_id(one) for one in comma_separated(word.lower())]
+    except FormatError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _positive(word: str) -> int:
+    if not word.strip().isdecimal() or len(word) > 6 or not int(word):
+        raise argparse.ArgumentTypeError(f"{word!r:.40} is not a number of nodes")
+    return int(word)
+
+
+def _run(arguments: argparse.Namespace, session: Session) -> int:
+    findings = _examine(arguments, session)
+    if arguments.output == "json":
+        print_json({"findings": findings})
+    else:
+        say(*_render(findings))
+    return FAILED if any(finding["level"] == "error" for finding in findings) else OK
+
+
+def _examine(arguments: argparse.Namespace, session: Session) -> list[Json]:
+    unreachable = None
+    if not any(getattr(arguments, name) for name in _PREFLIGHT_OPTIONS):
+        try:
+            return list(session.call("doctor")["findings"])
+        except UnreachableError as error:
+            unreachable = error
+    from kuryr_pool.cli.preflight import examine
+
+    return examine(arguments, session, unreachable)
+
+
+def _render(findings: list[Json]) -> Iterator[str]:
+    width = max(len(finding["check"]) for finding in findings)
+    for finding in findings:
+        level = finding["level"].upper() if finding["level"] in ("error", "warning") else finding["level"]
+        yield f"{level:7}  {finding['check']:{width}}  {finding['message']}"
+        if finding["fix"]:
+            yield f"{'':7}  {'':{width}}  Fix: {finding['fix']}"
+    levels = Counter(finding["level"] for finding in findings)
+    yield f"{counted(levels['error'], 'error')}, {counted(levels['warning'], 'warning')}."

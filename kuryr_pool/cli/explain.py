@@ -1,0 +1,47 @@
+"""kuryr-pool explain: a pod's port and what it waits for, or who has an address."""
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+from kuryr_pool.cli.errors import OK
+from kuryr_pool.cli.output import facts, print_json, say
+from kuryr_pool.cli.pools import describe_pool
+from kuryr_pool.cli.session import Session
+from kuryr_pool.model.reading import Json
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("explain", help="a pod's port and what it waits for, or who has an address")
+    parser.add_argument("subject", metavar="NAMESPACE/POD | IP | MAC | PORT_ID")
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace, session: Session) -> int:
+    answer = session.call("explain", {"subject": arguments.subject})
+    if arguments.output == "json":
+        print_json(answer)
+    else:
+        say(*_render(answer))
+    return OK
+
+
+def _render(answer: Json) -> Iterator[str]:
+    yield f"{answer['subject']}: {answer['summary']}"
+    for trouble in answer["troubles"]:
+        yield f"! {trouble['reason']}: {trouble['message']}"
+    for port in answer["ports"]:
+        since = f" for {port['seconds_in_state']} s" if "seconds_in_state" in port else ""
+        yield ""
+        yield from facts(
+            Port=port["id"],
+            Address=", ".join(port["addresses"]),
+            MAC=port["mac"],
+            VLAN=port["vlan"],
+            State=port["state"] + since,
+            Pod=port.get("pod"),
+            Previous=port.get("previous_pod"),
+        )
+    for pool in answer["pools"]:
+        yield ""
+        yield from describe_pool({**pool, "trouble": None} if answer["troubles"] else pool)

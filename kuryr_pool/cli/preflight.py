@@ -1,0 +1,96 @@
+"""The doctor's checks without a controller: before one is installed, or when none leads."""
+
+import argparse
+import dataclasses
+from collections.abc import Iterator
+
+from kuryr_pool.cli.errors import UnreachableError, UsageError
+from kuryr_pool.cli.session import Session
+from kuryr_pool.config.declaring import ConfigError
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.controller import startup
+from kuryr_pool.controller.management.doctor import needs
+from kuryr_pool.controller.management.doctor.cloud import CloudChecks
+from kuryr_pool.controller.management.doctor.cluster import NETWORK_POLICY, check_cluster
+from kuryr_pool.controller.management.doctor.findings import ERROR, NOTE, OK, WARNING, Finding, failure
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import KubeError
+from kuryr_pool.model.cluster import Node
+from kuryr_pool.model.port import NESTED
+from kuryr_pool.model.reading import Json
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.cloud import Cloud
+from kuryr_pool.neutron.errors import NeutronError
+
+_WHAT_TO_GIVE = "give --config-file, or --os-cloud, --subnet and --security-group"
+
+
+def examine(arguments: argparse.Namespace, session: Session, unreachable: UnreachableError | None) -> list[Json]:
+    """`unreachable` is why no controller answered, if one was asked."""
+    return [dataclasses.asdict(finding) for finding in (*_findings(arguments, session, unreachable), NETWORK_POLICY)]
+
+
+def _findings(
+    arguments: argparse.Namespace, session: Session, unreachable: UnreachableError | None
+) -> Iterator[Finding]:
+    described = session.config_file or (arguments.subnets and arguments.groups)
+    if not (described or unreachable):
+        raise UsageError(f"To check a cloud before installing, {_WHAT_TO_GIVE}")
+    nodes, installed = None, False
+    try:
+        nodes = sorted(map(Node.from_json, session.kube.items(paths.NODES)), key=lambda node: node.name)
+        installed = _is_installed(session)
+    except (UnreachableError, KubeError) as error:
+        fix = "give a working --kubeconfig, to check each node"
+        yield Finding("cluster", WARNING if isinstance(error, KubeError) else NOTE, f"Not checked: {error}", fix)
+    if unreachable and installed:
+        fix = "see its log (kubectl -n kube-system logs deploy/kuryr-controller); it names a wrong option and stops"
+        yield Finding("controller", ERROR, str(unreachable), fix)
+        yield from check_cluster(session.settings, session.kube, nodes or ())
+    elif unreachable and not described:
+        yield Finding("controller", ERROR, str(unreachable), f"to check a cloud before installing, {_WHAT_TO_GIVE}")
+    elif unreachable:
+        yield Finding("controller", NOTE, "None answers, so the checks are made from here")
+    if described:
+        try:
+            yield from _cloud_findings(arguments, session, nodes)
+        except ConfigError as error:
+            yield Finding("configuration", ERROR, str(error), "correct that; the controller would not start")
+        except TroubleError as error:
+            yield failure("credentials" if isinstance(error, NeutronError) else "subnets", error)
+
+
+def _is_installed(session: Session) -> bool:
+    return session.kube.find(paths.INVENTORIES) is not None
+
+
+def _cloud_findings(arguments: argparse.Namespace, session: Session, nodes: list[Node] | None) -> Iterator[Finding]:
+    cloud = session.cloud("", arguments.os_cloud, arguments.clouds_file)
+    settings = _with_flags(session.settings, arguments, cloud)
+    startup.check_options(settings)
+    for warning in session.config_warnings:
+        yield Finding("configuration", WARNING, warning, "see docs/configuration.md")
+    try:
+        if nodes is not None:
+            startup.check_surroundings(settings, session.kube, cloud)
+        yield Finding("configuration", OK, "The options are valid")
+    except ConfigError as error:
+        yield Finding("configuration", ERROR, str(error), "correct that; the controller would not start")
+    count = arguments.nodes or len(nodes or ()) or 1
+    yield from CloudChecks(settings, cloud, nodes or (), needs.of_new_nodes(settings, count)).run()
+
+
+def _with_flags(settings: Settings, arguments: argparse.Namespace, cloud: Cloud) -> Settings:
+    defaults = settings.neutron_defaults
+    subnets = tuple(arguments.subnets or defaults.subnets)
+    project = arguments.project or defaults.project
+    if arguments.subnets and not project:
+        cloud.subnets.get(subnets)
+        project = cloud.api.call("GET", f"/subnets/{subnets[0]}")["subnet"]["project_id"]
+    groups = tuple(arguments.groups or defaults.pod_security_groups)
+    changes = {"neutron_defaults": {"project": project, "pod_subnets": subnets, "pod_security_groups": groups}}
+    if arguments.node_subnets:
+        changes["kubernetes"] = {"pod_vif_driver": NESTED, "vif_pool_driver": ""}
+        changes["pod_vif_nested"] = {"worker_nodes_subnets": tuple(arguments.node_subnets)}
+    sections = {name: dataclasses.replace(getattr(settings, name), **options) for name, options in changes.items()}
+    return dataclasses.replace(settings, **sections)

@@ -1,0 +1,152 @@
+"""kuryr-pool purge: remove all that the product made, after showing it and asking."""
+
+import argparse
+import contextlib
+import sys
+from collections import Counter
+from typing import Any
+
+from kuryr_pool.cli.errors import OK, CommandError, UsageError
+from kuryr_pool.cli.output import Progress, complain, print_json, say, table
+from kuryr_pool.cli.session import Session, add_cloud_options
+from kuryr_pool.controller.management.protocol import counted, some_of
+from kuryr_pool.model.reading import Json
+
+_LEADER_ANSWERS_WITHIN = 5.0
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("purge", help="remove all that kuryr-pool made, in Neutron and on the nodes")
+    parser.add_argument("--dry-run", action="store_true", help="only show what would be removed")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--evict", action="store_true", help="delete the pods that hold ports")
+    how.add_argument("--cancel", action="store_true", help="give pods ports again, after a purge or a part of one")
+    how.add_argument("--cluster-id", metavar="ID", type=str.strip, help="of a cluster that is gone: ask only Neutron")
+    add_cloud_options(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace, session: Session) -> int:
+    if arguments.cluster_id is not None:
+        _purge_neutron(arguments, session)
+    elif arguments.os_cloud or arguments.clouds_file:
+        raise UsageError("--os-cloud and --clouds-file go with --cluster-id; a controller uses its own credentials")
+    elif not arguments.cancel:
+        _purge_cluster(arguments, session)
+    elif arguments.dry_run:
+        raise UsageError("--cancel has no dry run: kuryr-pool status tells whether a purge has begun")
+    else:
+        result = session.call("purge.cancel")
+        _report(arguments, result, "Pods get ports again." if result["cancelled"] else "No purge had begun.")
+    return OK
+
+
+def _purge_cluster(arguments: argparse.Namespace, session: Session) -> None:
+    plan = session.call("purge.plan")
+    if not _show(arguments, plan):
+        return
+    names = ["{namespace}/{name}".format(**pod) for pod in plan["pods"]]
+    if static := [name for name, pod in zip(names, plan["pods"], strict=True) if pod["static"]]:
+        raise CommandError(f"Static pods hold ports and cannot be evicted; remove their manifests: {some_of(static)}")
+    if names and not arguments.evict:
+        raise CommandError(f"Nothing was removed, since pods hold ports: {some_of(names)}. Delete them, or use --evict")
+    if names:
+        _evict(session, plan["pods"], dry_run=True)
+    _ask(arguments, plan)
+    holders = session.call("purge.begin", {"cluster_id": plan["cluster_id"], "evict": arguments.evict})["pods"]
+    try:
+        if arguments.evict:
+            _evict(session, holders, dry_run=False)
+        session.call("purge.finish")
+    except BaseException:
+        complain("The purge has begun, and pods get no ports: run it again, or run kuryr-pool purge --cancel")
+        raise
+    _report(
+        arguments, {**plan, "purged": True}, "Nothing is left in Neutron or on the nodes. Now uninstall kuryr-pool."
+    )
+
+
+def _evict(session: Session, pods: list[Json], dry_run: bool) -> None:
+    """Not through the Eviction API: no replacement can start, so a disruption budget would never give way."""
+    from kuryr_pool.kube import paths
+    from kuryr_pool.kube.client import KubeError
+
+    for pod in pods:
+        path = paths.pod(pod["namespace"], pod["name"])
+        options = {"preconditions": {"uid": pod["uid"]}, **({"dryRun": ["All"]} if dry_run else {})}
+        try:
+            session.kube.request("DELETE", path, options)
+        except KubeError as error:
+            if not error.outdated:
+                raise CommandError(f"Cannot evict {pod['namespace']}/{pod['name']}: {error}") from None
+
+
+def _purge_neutron(arguments: argparse.Namespace, session: Session) -> None:
+    from kuryr_pool.controller.management.leftovers import find_leftovers, remove
+    from kuryr_pool.neutron.mark import Mark
+
+    # The whole description, as it is copied from a port, will do too.
+    cluster_id = arguments.cluster_id.removeprefix(Mark("").description)
+    if not cluster_id:
+        raise UsageError("--cluster-id is empty")
+    cloud = session.cloud(cluster_id, arguments.os_cloud, arguments.clouds_file)
+    leftovers = find_leftovers(cloud)
+    plan = {"cluster_id": cluster_id, "resources": leftovers.items(), "nodes": [], "pods": []}
+    if not plan["resources"]:
+        _report(
+            arguments, {**plan, "purged": False}, f"Nothing that this user sees is marked {cloud.mark.description}."
+        )
+        return
+    if not _show(arguments, plan):
+        return
+    if _leading_cluster(session) == cluster_id:
+        raise CommandError("That cluster's controller is running, and would make it all again: leave out --cluster-id")
+    _ask(arguments, plan)
+    with contextlib.closing(Progress()) as progress:
+        for message in remove(cloud, leftovers):
+            progress.show(message)
+    if left := find_leftovers(cloud).items():
+        raise CommandError(f"{counted(len(left), 'resource')} appeared meanwhile: a controller is still running")
+    _report(arguments, {**plan, "purged": True}, "Nothing is left in Neutron.")
+
+
+def _leading_cluster(session: Session) -> str | None:
+    try:
+        return str(session.call("status", patience=_LEADER_ANSWERS_WITHIN)["cluster_id"])
+    except CommandError:
+        return None
+
+
+def _show(arguments: argparse.Namespace, plan: Json) -> bool:
+    """Return whether to go on."""
+    if arguments.output == "table":
+        rows = [(one["kind"], one["id"], one["detail"]) for one in plan["resources"]]
+        rows += [("node's links and files", node, "") for node in plan["nodes"]]
+        rows += [("pod", "{namespace}/{name}".format(**pod), f"holds a port on {pod['node']}") for pod in plan["pods"]]
+        say(*(table(("KIND", "ID", "DETAIL"), rows) if rows else ()), _total(plan))
+    elif arguments.dry_run:
+        print_json({**plan, "purged": False})
+    return not arguments.dry_run
+
+
+def _total(plan: Json) -> str:
+    counts = Counter(one["kind"] for one in plan["resources"]) + Counter(node=len(plan["nodes"]), pod=len(plan["pods"]))
+    return f"Cluster {plan['cluster_id']}: {', '.join(counted(n, kind) for kind, n in counts.items()) or 'nothing'}."
+
+
+def _ask(arguments: argparse.Namespace, plan: Json) -> None:
+    if arguments.yes:
+        return
+    sys.stdout.flush()
+    total = f"{_total(plan)} " if arguments.output == "json" else ""
+    print(f"{total}Remove all of this? Type yes: ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise CommandError("Nothing was removed. To purge without being asked, use --yes")
+
+
+def _report(arguments: argparse.Namespace, result: Json, sentence: str) -> None:
+    if arguments.output == "json":
+        print_json(result)
+    else:
+        say(sentence)

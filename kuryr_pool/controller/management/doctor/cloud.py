@@ -1,0 +1,254 @@
+"""Whether Neutron can give this cluster its ports."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from urllib.parse import quote
+
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.controller.management.doctor.findings import ERROR, NOTE, OK, WARNING, Finding, failure, guarded
+from kuryr_pool.controller.management.doctor.needs import Needs
+from kuryr_pool.controller.management.protocol import counted
+from kuryr_pool.drivers.contracts import Context
+from kuryr_pool.drivers.nested_vlan import NestedVlan
+from kuryr_pool.drivers.selection import choose
+from kuryr_pool.model.cluster import Node
+from kuryr_pool.model.port import BARE_METAL, NESTED, Profile
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.cloud import Cloud
+from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.neutron.mark import Mark
+from kuryr_pool.neutron.ports import POD_OWNER, NeutronPort, Ports
+from kuryr_pool.pools.scarcity import is_shortage
+
+# To every controller, a port with this mark is another cluster's.
+_PROBE = Mark("doctor")
+_NO_HOST = "kuryr-pool-doctor"
+_BINDING_RULES = "create_port:binding:host_id, update_port:binding:host_id and get_port:binding:*"
+_LEAST_IPV6_MTU = 1280
+
+
+class CloudChecks:
+    def __init__(self, settings: Settings, cloud: Cloud, nodes: Sequence[Node], needs: Needs) -> None:
+        """`nodes` is empty where there is no cluster to ask. Raises ConfigError."""
+        self._settings = settings
+        self._defaults = settings.neutron_defaults
+        self._cloud = cloud
+        self._needs = needs
+        choice = choose(settings)
+        self._nodes: dict[str, list[Node]] = {} if nodes else {driver: [] for driver in choice.vifs}
+        for node in nodes:
+            with contextlib.suppress(TroubleError):  # the cluster's checks report it
+                self._nodes.setdefault(choice.vif_for(node), []).append(node)
+        self._by_namespace = settings.kubernetes.pod_subnets_driver == "namespace"
+        self._trunk_ids: list[str] = []
+
+    def run(self) -> Iterator[Finding]:
+        try:
+            aliases = {one["alias"] for one in self._cloud.api.call("GET", "/extensions")["extensions"]}
+        except NeutronError as error:
+            yield failure("credentials", error)
+            return
+        yield Finding("credentials", OK, "Keystone takes the login, and Neutron answers")
+        for check, findings in {
+            "extensions": self._extensions(aliases),
+            "subnets": self._subnets(),
+            "security groups": self._security_groups(),
+            "router": self._router(),
+            "quota": self._quota(),
+            "trunks": self._trunks(),
+            "mtu": self._mtu(),
+            "rights": self._rights(),
+        }.items():
+            yield from guarded(check, findings)
+
+    def _extensions(self, aliases: set[str]) -> Iterator[Finding]:
+        services = self._settings.services.enabled
+        uses = {
+            "ports": (True, "security-group", "standard-attr-description", "quota_details"),
+            "bare-metal nodes": (BARE_METAL in self._nodes, "binding"),
+            "nested nodes": (NESTED in self._nodes, "trunk", "trunk-details"),
+            "[services] enabled": (services, "allowed-address-pairs"),
+            "a subnet per namespace": (self._by_namespace, "router", "subnet_allocation"),
+            "Services with a subnet per namespace": (self._by_namespace and services, "extraroute-atomic"),
+            "resource_tags": (bool(self._defaults.resource_tags), "standard-attr-tag"),
+        }
+        missing = [
+            (alias, use) for use, (used, *needed) in uses.items() for alias in needed if used and alias not in aliases
+        ]
+        for alias, use in missing:
+            fix = "ask the cloud's operator to enable it"
+            yield Finding("extensions", ERROR, f"Neutron lacks the extension {alias}, needed for {use}", fix)
+        if not missing:
+            yield Finding("extensions", OK, "Neutron has all that this configuration uses")
+
+    def _subnets(self) -> Iterator[Finding]:
+        subnets = self._cloud.subnets
+        ids = {*self._defaults.subnets, *(one for key, need in self._needs.items() if need for one in key.subnets)}
+        subnets.refresh(ids)
+        for subnet in subnets.get(sorted(ids)):
+            need = sum(count for profile, count in self._needs.items() if subnet.id in profile.subnets)
+            fix = f"widen its allocation pools (openstack subnet set --allocation-pool ... {subnet.id})"
+            yield self._room("subnets", f"Subnet {subnet.cidr}", subnets.free_addresses(subnet), need, fix)
+            if subnet.gateway is None:
+                fix = f"openstack subnet set --gateway ADDRESS {subnet.id}"
+                yield Finding(
+                    "subnets", WARNING, f"Subnet {subnet.cidr} has no gateway, so pods get no default route", fix
+                )
+
+    def _security_groups(self) -> Iterator[Finding]:
+        groups = self._defaults.pod_security_groups
+        found = {group["id"] for group in self._cloud.api.list_by("security-groups", ("id",), "id", groups)}
+        if missing := sorted(set(groups) - found):
+            raise TroubleError("SecurityGroupNotFound", f"Group {missing[0]} does not exist, or we may not see it")
+        yield Finding("security groups", OK, f"Found {', '.join(groups)}")
+
+    def _router(self) -> Iterator[Finding]:
+        if not self._by_namespace:
+            return
+        router = self._settings.namespace_subnet.pod_router
+        self._cloud.networks.subnet_pools(self._settings.namespace_subnet.pools)
+        if self._cloud.api.find(f"/routers/{router}") is None:
+            fix = "set [namespace_subnet] pod_router to an id from `openstack router list`"
+            yield Finding("router", ERROR, f"Router {router} does not exist, or we may not see it", fix)
+        elif apart := sorted(set(self._defaults.subnets) - self._cloud.routers.joined_subnets(router)):
+            message = f"The gateway ports' subnet is not on router {router}, so pods reach no Service"
+            yield Finding("router", ERROR, message, f"openstack router add subnet {router} {apart[0]}")
+        else:
+            yield Finding("router", OK, "The router and the subnet pools for namespaces exist")
+
+    def _quota(self) -> Iterator[Finding]:
+        for project in sorted({profile.project for profile in self._needs}):
+            quotas = self._cloud.api.call("GET", f"/quotas/{quote(project, safe='')}/details")["quota"]
+            need = sum(count for profile, count in self._needs.items() if profile.project == project)
+            port, what = quotas["port"], f"The port quota of project {project}"
+            used = port["used"] + port["reserved"]
+            if port["limit"] < 0:
+                yield Finding("quota", OK, f"{what} has no limit")
+            else:
+                enough = used + need + self._settings.vif_pool.ports_pool_batch
+                fix = f"have an admin raise it (openstack quota set --ports {enough} {project})"
+                yield self._room("quota", f"{what} ({port['limit']})", max(0, port["limit"] - used), need, fix)
+            for kind in ("network", "subnet") if self._by_namespace else ():
+                if 0 <= quotas[kind]["limit"] <= quotas[kind]["used"]:
+                    message = f"The {kind} quota of project {project} is used up, so a new namespace gets no network"
+                    yield Finding(
+                        "quota", ERROR, message, f"have an admin run: openstack quota set --{kind}s N {project}"
+                    )
+
+    def _room(self, check: str, what: str, free: int, need: int, fix: str) -> Finding:
+        message = f"{what} has room for {counted(free, 'more port')}; the pools need {need} now"
+        fix += ", lower [vif_pool] ports_pool_min and ports_pool_batch, or run kuryr-pool pools free"
+        if free < max(1, need):
+            return Finding(check, ERROR, message, fix)
+        if free < need + self._settings.vif_pool.ports_pool_batch:
+            return Finding(check, WARNING, f"{message}, and the next refill will not fit", fix)
+        return Finding(check, OK, message)
+
+    def _trunks(self) -> Iterator[Finding]:
+        if NESTED not in self._nodes:
+            return
+        cloud, nodes = self._cloud, self._nodes[NESTED]
+        homes = {subnet.id for subnet in cloud.subnets.get(self._settings.pod_vif_nested.worker_nodes_subnets)}
+        if not nodes:
+            parents = cloud.ports.by_id([trunk.parent_id for trunk in cloud.trunks.all()]).values()
+            found = [port for port in parents if not homes.isdisjoint(port.profile.subnets)]
+            if not found:
+                raise TroubleError("TrunkNotFound", "No trunk has its parent port on the nodes' subnets")
+            yield Finding(
+                "trunks", OK, f"{counted(len(found), 'trunk')} on the nodes' subnets; no cluster to match with"
+            )
+        driver = NestedVlan(Context(self._settings, cloud, {}, tuple))
+        for node in nodes:
+            yield from guarded("trunks", self._trunk_of(node, driver))
+        if self._trunk_ids:
+            yield Finding("trunks", OK, f"{len(self._trunk_ids)} of {counted(len(nodes), 'VM')} with a working trunk")
+
+    def _trunk_of(self, node: Node, driver: NestedVlan) -> Iterator[Finding]:
+        trunk = self._cloud.trunks.get(driver.trunk_of(node).id)
+        what = f"Trunk {trunk.id} of {node.name}"
+        if not trunk.active:
+            fix = "start the VM; if its trunk was made after it booted, reboot it hard"
+            yield Finding("trunks", ERROR, f"{what} is not ACTIVE", fix)
+        elif not trunk.free_vlans:
+            yield Finding("trunks", ERROR, f"{what} has no free VLAN id", f"kuryr-pool pools free {node.name}")
+        else:
+            self._trunk_ids.append(trunk.id)
+
+    def _mtu(self) -> Iterator[Finding]:
+        subnets = self._cloud.subnets
+        homes = self._settings.pod_vif_nested.worker_nodes_subnets if NESTED in self._nodes else ()
+        pods, vms = subnets.refresh(self._defaults.subnets).values(), subnets.refresh(homes).values()
+        mtu = max((subnet.mtu for subnet in pods), default=0)
+        carried = min((subnet.mtu for subnet in vms if subnet.mtu), default=mtu)
+        if mtu > carried:
+            message = f"The pods' MTU is {mtu}, but their VMs' network carries only {carried}"
+            yield Finding("mtu", ERROR, message, f"set [neutron_defaults] network_device_mtu = {carried}")
+        elif any(":" in subnet.cidr and 0 < subnet.mtu < _LEAST_IPV6_MTU for subnet in pods):
+            fix = f"raise the network's MTU, and [neutron_defaults] network_device_mtu, to {_LEAST_IPV6_MTU}"
+            yield Finding("mtu", ERROR, f"The pods' MTU is {mtu}, which is too small for IPv6", fix)
+        elif mtu:
+            yield Finding("mtu", OK, f"The pods' MTU is {mtu}")
+
+    def _rights(self) -> Iterator[Finding]:
+        """Clouds change Neutron's policy and nothing reports it, so do to one port what the controller does."""
+        if self._settings.vif_pool.halt_deletes or not self._defaults.subnets:
+            yield Finding("rights", NOTE, "Not tried: that takes a pod_subnet, and halt_deletes off")
+            return
+        defaults, ports = self._defaults, Ports(self._cloud.api, _PROBE)
+        profile = Profile(defaults.project, defaults.pod_security_groups, defaults.subnets)
+        network_id = self._cloud.subnets.get(profile.subnets)[0].network_id
+        for port in ports.ours({"network_id": network_id}):  # of a doctor that was killed
+            self._discard(port)
+        try:
+            (port,) = ports.create(profile, network_id, 1, {"name": "doctor", "device_owner": POD_OWNER})
+        except NeutronError as error:
+            if not is_shortage(error):
+                raise
+            yield Finding("rights", NOTE, "Not tried: there is no room for one more port")
+            return
+        try:
+            finding = self._try(port)
+        finally:
+            self._discard(port)
+        yield finding
+
+    def _try(self, port: NeutronPort) -> Finding:
+        cloud, done = self._cloud, ["create"]
+        if self._settings.services.enabled:
+            _, address = port.fixed_ips[0]
+            cloud.ports.update(port.id, {"allowed_address_pairs": [{"ip_address": address}]})
+            done.append("give address pairs to")
+        if self._trunk_ids:
+            cloud.trunks.attach(self._trunk_ids[0], {port.id: None})
+            cloud.trunks.detach(self._trunk_ids[0], [port.id])
+            done.append("attach")
+        if BARE_METAL in self._nodes:
+            if finding := self._try_binding(port, next((node.name for node in self._nodes[BARE_METAL]), _NO_HOST)):
+                return finding
+            done.append("bind")
+        return Finding("rights", OK, f"The user may {', '.join(done)} and delete a port")
+
+    def _try_binding(self, port: NeutronPort, host: str) -> Finding | None:
+        fix = f"give it the role admin, or one that Neutron's policy allows {_BINDING_RULES}; for VMs, use nested-vlan"
+        try:
+            bound = self._cloud.ports.update(port.id, {"binding:host_id": host, "device_owner": POD_OWNER})
+        except NeutronError as error:
+            if error.reason != "NeutronForbidden":
+                raise
+            return Finding("rights", ERROR, f"The user may not bind a port to a bare-metal node: {error}", fix)
+        if not bound.vif_type:
+            return Finding("rights", ERROR, "The user may not read a port's binding", fix)
+        if host != _NO_HOST and bound.vif_type != "ovs":
+            fix = f"run an Open vSwitch agent or ovn-controller there, under the host name {host}"
+            return Finding("rights", ERROR, f"Neutron cannot bind a port to {host}: it gives {bound.vif_type}", fix)
+        return None
+
+    def _discard(self, port: NeutronPort) -> None:
+        try:
+            self._cloud.ports.delete(port.id)
+        except NeutronError as error:
+            if error.kind != "PortInUseAsSubPort":
+                raise
+            for trunk in (trunk for trunk in self._cloud.trunks.all() if port.id in trunk.vlans):
+                self._cloud.trunks.detach(trunk.id, [port.id])
+            self._cloud.ports.delete(port.id)

@@ -1,0 +1,83 @@
+"""Whether the product's parts in Kubernetes are there and well."""
+
+import contextlib
+import http.client
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.controller.management.doctor.findings import ERROR, NOTE, OK, WARNING, Finding, guarded
+from kuryr_pool.controller.management.protocol import counted, some_of
+from kuryr_pool.controller.startup import ANNOTATION_POLICY
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import KubeClient
+from kuryr_pool.model.cluster import Node
+
+NETWORK_POLICY = Finding(
+    "network policy",
+    NOTE,
+    "NetworkPolicy is not enforced: its objects have no effect on pods",
+    "isolate pods with security groups per namespace",
+)
+
+_POLICIES = (ANNOTATION_POLICY, "kuryr-pool-inventory-status")
+_PROBE_TIMEOUT = 2.0
+_PROBES_AT_ONCE = 64
+_SEE_DAEMON = "see the log of kuryr-daemon there (kubectl -n kube-system logs -l app=kuryr-cni --prefix)"
+
+
+def check_cluster(settings: Settings, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Finding]:
+    yield from guarded("daemons", _daemons(settings.cni_health_server.port, kube, nodes))
+    yield from guarded("admission policy", _admission(kube))
+
+
+def _daemons(port: int, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Finding]:
+    """An inventory tells only that a daemon once ran, so each is also asked for its health."""
+    answered = {one["metadata"]["name"] for one in kube.items(paths.INVENTORIES) if "status" in one}
+    if silent := sorted(node.name for node in nodes if node.name not in answered):
+        yield Finding(
+            "daemons", ERROR, f"No daemon has ever answered on {some_of(silent)}", f"start it, or {_SEE_DAEMON}"
+        )
+    known = [node for node in nodes if node.name in answered]
+    asked = [node for node in known if port and node.addresses]
+    with ThreadPoolExecutor(_PROBES_AT_ONCE) as probes:
+        outcomes = list(probes.map(lambda node: _probe(node.addresses[0], port), asked))
+    faults: dict[tuple[str, str], list[str]] = {}
+    for node, outcome in zip(asked, outcomes, strict=True):
+        if outcome:
+            faults.setdefault(outcome, []).append(node.name)
+    for (level, fault), names in faults.items():
+        fix = _SEE_DAEMON if level == ERROR else f"if the node is up, let the controller reach its TCP port {port}"
+        yield Finding("daemons", level, f"The daemon on {some_of(sorted(names))} {fault}", fix)
+    if ready := outcomes.count(None):
+        yield Finding("daemons", OK, f"Ready on {ready} of {counted(len(nodes), 'node')}")
+    if unasked := len(known) - len(asked):
+        yield Finding("daemons", NOTE, f"Seen on {counted(unasked, 'node')}, with no health port to ask now")
+
+
+def _probe(address: str, port: int) -> tuple[str, str] | None:
+    with contextlib.closing(http.client.HTTPConnection(address, port, timeout=_PROBE_TIMEOUT)) as connection:
+        try:
+            connection.request("GET", "/ready")
+            response = connection.getresponse()
+            cause = response.read(300).decode(errors="replace")
+        except ConnectionRefusedError:
+            return ERROR, "is not running"
+        except (OSError, http.client.HTTPException):
+            return WARNING, "cannot be reached to ask for its health"
+    return None if response.status == http.HTTPStatus.OK else (ERROR, f"is not ready: {cause}")
+
+
+def _admission(kube: KubeClient) -> Iterator[Finding]:
+    collections = (paths.ADMISSION_POLICIES, paths.ADMISSION_BINDINGS)
+    missing = [name for name in _POLICIES if not all(kube.find(paths.named(one, name)) for one in collections)]
+    for name in missing:
+        risk = (
+            "whoever may edit a pod can point it at another port"
+            if name == ANNOTATION_POLICY
+            else "a node can answer for others"
+        )
+        fix = "kubectl apply -f contrib/manifests/policies.yaml (Kubernetes 1.30 or later)"
+        yield Finding("admission policy", WARNING, f"{name} is missing or unbound, so {risk}", fix)
+    if not missing:
+        yield Finding("admission policy", OK, "The pod annotation and the inventories are guarded")

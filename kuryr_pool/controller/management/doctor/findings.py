@@ -1,0 +1,46 @@
+"""What a check says."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kuryr_pool.kube.client import KubeError
+from kuryr_pool.model.trouble import TroubleError
+
+OK, NOTE, WARNING, ERROR = "ok", "note", "warning", "error"
+
+# For the troubles whose messages are Neutron's own, and so name no way out.
+_FIXES = {
+    "NeutronLoginFailed": "renew the credential in clouds.yaml, or correct the login in [neutron]",
+    "NeutronForbidden": "give the user member in the pods' project, and on bare metal the right to bind ports",
+    "NeutronUnavailable": "check auth_url, the region and the CA, and that Keystone and Neutron are up and reachable",
+    "NeutronQuotaExceeded": "raise the project's quota, or free idle ports with: kuryr-pool pools free",
+    "SubnetExhausted": "widen the subnet's allocation pools, or free idle ports with: kuryr-pool pools free",
+    "SubnetNotFound": "use the id that `openstack subnet list` shows to this user",
+    "SubnetPoolNotFound": "use the id that `openstack subnet pool list` shows to this user",
+    "SecurityGroupNotFound": "use the id that `openstack security group list` shows to this user",
+    "TrunkNotFound": "give the VM a trunk on its port: openstack network trunk create --parent-port PORT NAME",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    level: str
+    message: str
+    fix: str | None = None
+
+
+def failure(check: str, error: TroubleError) -> Finding:
+    fix = _FIXES.get(error.reason, f"see {error.reason} in docs/troubleshooting.md")
+    return Finding(check, ERROR, f"{error.reason}: {error}", fix)
+
+
+def guarded(check: str, findings: Iterator[Finding]) -> Iterator[Finding]:
+    """A check that cannot be made is a finding, and does not keep the others from being made."""
+    try:
+        yield from findings
+    except TroubleError as error:
+        yield failure(check, error)
+    except KubeError as error:
+        fix = "check that the API server is reachable, and that the chart's CRDs and RBAC are applied"
+        yield Finding(check, ERROR, str(error), fix)

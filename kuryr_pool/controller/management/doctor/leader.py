@@ -1,0 +1,63 @@
+"""The checks as the leader makes them: with its credentials, and with what it knows of the pools."""
+
+import dataclasses
+from collections.abc import Iterator
+
+from kuryr_pool.controller.management.doctor import needs
+from kuryr_pool.controller.management.doctor.cloud import CloudChecks
+from kuryr_pool.controller.management.doctor.cluster import NETWORK_POLICY, check_cluster
+from kuryr_pool.controller.management.doctor.findings import ERROR, OK, WARNING, Finding, failure, guarded
+from kuryr_pool.controller.management.protocol import Steps, counted
+from kuryr_pool.controller.ranges import service_ranges
+from kuryr_pool.controller.term import Term
+from kuryr_pool.model.reading import Json
+from kuryr_pool.model.trouble import TroubleError
+
+
+def doctor(term: Term) -> Steps:
+    findings: list[Json] = []
+    for finding in _examine(term):
+        if not findings or finding.check != findings[-1]["check"]:
+            yield f"Checked {finding.check}"
+        findings.append(dataclasses.asdict(finding))
+    return {"findings": findings}
+
+
+def _examine(term: Term) -> Iterator[Finding]:
+    shop, policy = term.shop, term.ledger.policy
+    settings = dataclasses.replace(shop.settings, vif_pool=policy.settings)
+    nodes = sorted(shop.nodes.values(), key=lambda node: node.name)
+    yield Finding("controller", OK, f"One leads cluster {shop.cloud.mark.cluster_id}")
+    if policy.draining:
+        yield Finding("controller", ERROR, "A purge has begun, so pods get no ports", "kuryr-pool purge --cancel")
+    if policy.settings.halt_deletes:
+        fix = "once the cloud is well, turn off [vif_pool] halt_deletes and send SIGHUP"
+        yield Finding("controller", WARNING, "halt_deletes is on, so surplus ports pile up", fix)
+    yield from CloudChecks(settings, shop.cloud, nodes, needs.of_books(settings, term.ledger.books())).run()
+    yield from _pools(term)
+    yield from guarded("services", _services(term))
+    yield from check_cluster(settings, shop.kube, nodes)
+    yield NETWORK_POLICY
+
+
+def _pools(term: Term) -> Iterator[Finding]:
+    troubles, pools = [term.ledger.trouble, *list(term.pods.refused.values())], 0
+    for book in term.ledger.books():
+        # A pool that nobody needs is not tried again, so its last trouble may be long past.
+        troubles += [book.trouble, *(pool.trouble for pool in book.pools.values() if pool.open and not pool.prefilled)]
+        pools += len(book.pools)
+    by_reason = {one.reason: one for one in troubles if isinstance(one, TroubleError) and one.reason != "Draining"}
+    for trouble in by_reason.values():
+        yield failure("pools", trouble)
+    if not by_reason:
+        yield Finding("pools", OK, f"{counted(pools, 'pool')}, none in trouble")
+
+
+def _services(term: Term) -> Iterator[Finding]:
+    if not term.shop.settings.services.enabled:
+        return
+    if ranges := service_ranges(term.shop.settings, term.shop.kube):
+        yield Finding("services", OK, f"Pods reach {', '.join(ranges)} through their node's gateway port")
+    else:
+        message = "The cluster does not tell its Service range, so pods reach no Service"
+        yield Finding("services", ERROR, message, "set [services] service_cidrs")

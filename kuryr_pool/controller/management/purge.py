@@ -1,0 +1,121 @@
+"""Remove all that the controller and the daemons made, in steps between which the command asks and evicts.
+
+The command deletes the pods, with its user's rights: the controller has none to do so.
+"""
+
+import dataclasses
+import ipaddress
+from collections.abc import Generator
+
+from kuryr_pool.controller.management.leftovers import Leftovers, find_leftovers, remove
+from kuryr_pool.controller.management.pools import check_may_delete
+from kuryr_pool.controller.management.protocol import OperationError, Steps, counted, some_of
+from kuryr_pool.controller.ranges import service_ranges
+from kuryr_pool.controller.term import Term
+from kuryr_pool.model.reading import Json
+from kuryr_pool.pools.book import Book
+
+
+def plan(term: Term) -> Json:
+    return {
+        "cluster_id": term.shop.cloud.mark.cluster_id,
+        "resources": _leftovers(term).items(),
+        "nodes": sorted(book.node for book in term.ledger.books() if _has_daemon(book)),
+        "pods": _holders(term),
+    }
+
+
+def begin(term: Term, cluster_id: str = "", evict: bool = False) -> Steps:
+    """Stop giving out ports and making them, for this leader and the next. Return the pods that still hold some."""
+    if cluster_id != term.shop.cloud.mark.cluster_id.lower():
+        raise OperationError(f"This is cluster {term.shop.cloud.mark.cluster_id}, not the one whose plan was shown")
+    check_may_delete(term)
+    if (holders := _holders(term)) and not evict:
+        raise OperationError(f"{counted(len(holders), 'pod')} took ports meanwhile: delete them, or use --evict")
+    yield from _set_draining(term, True)
+    return {"pods": _holders(term)}
+
+
+def finish(term: Term) -> Steps:
+    while True:
+        if not term.ledger.policy.draining:
+            raise OperationError("The purge was cancelled, or never begun")
+        check_may_delete(term)
+        if obstacle := _obstacle(term):
+            yield obstacle
+        elif (leftovers := _leftovers(term)).items():
+            for progress in remove(term.shop.cloud, leftovers):
+                yield progress
+                if not term.ledger.policy.draining or term.ledger.policy.settings.halt_deletes:
+                    break
+            yield "Checking that nothing is left"
+        else:
+            return {}
+
+
+def cancel(term: Term) -> Steps:
+    was_draining = term.ledger.policy.draining
+    if was_draining:
+        yield from _set_draining(term, False)
+    return {"cancelled": was_draining}
+
+
+def _set_draining(term: Term, draining: bool) -> Generator[str, None, None]:
+    """One inventory that says so makes the next leader drain, so wait until all agree."""
+    term.set_draining(draining)
+    while untold := [
+        book.node for book in term.ledger.books() if book.stored and book.stored.spec.draining != draining
+    ]:
+        if term.ledger.policy.draining != draining:
+            raise OperationError("Someone else has begun or cancelled a purge meanwhile")
+        yield f"Writing the PortInventory of {some_of(sorted(untold))}"
+
+
+def _holders(term: Term) -> list[Json]:
+    keys = [key for book in term.ledger.books() for key in book.claims]
+    return [
+        {
+            "namespace": pod.namespace,
+            "name": pod.name,
+            "uid": pod.uid,
+            "node": pod.node,
+            "static": bool(pod.config_hash),
+        }
+        for pod in sorted(filter(None, map(term.shop.pods.get, keys)), key=str)
+    ]
+
+
+def _has_daemon(book: Book) -> bool:
+    return not book.gone and book.stored is not None and book.stored.status is not None
+
+
+def _obstacle(term: Term) -> str | None:
+    if holders := ["{namespace}/{name}".format(**pod) for pod in _holders(term)]:
+        return f"Waiting for {counted(len(holders), 'pod')} to end: {some_of(holders)}"
+    ports, busy, unclean = 0, [], []
+    for book in term.ledger.books():
+        left = len(book.records) + len(book.retired) + bool(book.gateway)
+        ports += left + sum(pool.creating for pool in book.pools.values())
+        busy += [book.node] if left else []
+        unclean += [book.node] if _has_daemon(book) and not book.status.cleaned else []
+    if ports:
+        return f"Deleting {counted(ports, 'port')}; waiting for Neutron and the daemon on {some_of(sorted(busy))}"
+    return f"Waiting for the daemon to clean {some_of(sorted(unclean))}" if unclean else None
+
+
+def _leftovers(term: Term) -> Leftovers:
+    """Add the Service routes whose gateway is gone already, which a fail-over at the wrong moment leaves."""
+    shop = term.shop
+    cloud, router = shop.cloud, shop.settings.namespace_subnet.pod_router
+    found = find_leftovers(cloud)
+    if not (shop.settings.kubernetes.pod_subnets_driver == "namespace" and shop.settings.services.enabled):
+        return found
+    services = service_ranges(shop.settings, shop.kube)
+    homes = [ipaddress.ip_network(subnet.cidr) for subnet in cloud.subnets.get(term.dues.default.subnets)]
+    dead = [
+        route
+        for route in cloud.routers.routes(router)
+        if route.destination in services and any(ipaddress.ip_address(route.next_hop) in home for home in homes)
+        if not cloud.ports.matching({"fixed_ips": f"ip_address={route.next_hop}"})
+    ]
+    return dataclasses.replace(found, routes={**found.routes, router: [*found.routes.get(router, ()), *dead]})
