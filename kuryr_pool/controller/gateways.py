@@ -9,16 +9,19 @@ from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import NESTED, Port, Profile, VlanPlug
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import GATEWAY_OWNER, GATEWAY_PREFIX, NeutronPort
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.scarcity import Scarcity, is_shortage
 from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
 
 
 class Gateways:
-    def __init__(self, shop: Workshop, default: Profile, ranges: Ranges) -> None:
+    def __init__(self, shop: Workshop, scarcity: Scarcity, default: Profile, ranges: Ranges) -> None:
         self._shop = shop
+        self._scarcity = scarcity
         self._default = default
         self._ranges = ranges
         self._profile: Profile | None = None
@@ -81,6 +84,8 @@ class Gateways:
                 self._report(node, trouble)
             if error.reason == "TrunkNotFound":
                 shop.forget_trunk(node)
+            if isinstance(error, NeutronError) and is_shortage(error):
+                self._scarcity.relieve(self._default, error, 1)
             raise
         with shop.ledger.open(node) as book:
             if port and port.id not in book.retired:
@@ -99,6 +104,7 @@ class Gateways:
                 book.lose(known.id)
             return None
         if found is None:
+            driver.room(trunk, 1)  # a port that cannot be attached would be left over
             fields = {**self._settings(node), "device_owner": GATEWAY_OWNER, **driver.create_fields(node)}
             (found,) = shop.cloud.ports.create(profile, network_id, 1, fields)
             LOG.info("Made gateway port %s for node %s", found.id, node)

@@ -73,8 +73,8 @@ class NamespaceNetworks:
         """Find the networks that are whole with a few calls, and queue the rest."""
         shop = self._shop
         try:
-            networks = shop.cloud.networks.ours()
             routed = shop.cloud.routers.joined_subnets(self._options.pod_router) if self._enabled else set()
+            networks = shop.cloud.networks.ours(routed=routed)
         except TroubleError as error:
             for namespace in shop.namespaces.values() if self._enabled else ():
                 if namespace.uid not in self._subnets:
@@ -86,8 +86,9 @@ class NamespaceNetworks:
             subnets, owner = set(network.subnets.values()), shop.namespaces.get(network.namespace_name)
             complete = bool(subnets) and len(subnets) >= len(self._options.pools) and subnets <= routed
             if complete and owner and owner.uid == network.namespace_uid:
-                whole.add(owner.uid)
                 self._ready(owner, tuple(subnets))
+                if not network.doubles:
+                    whole.add(owner.uid)
             else:
                 self.queue.add((network.namespace_uid, network.namespace_name))
         for namespace in shop.namespaces.values() if self._enabled else ():
@@ -101,9 +102,10 @@ class NamespaceNetworks:
         if project != self._shop.settings.neutron_defaults.project:
             cloud.check_project(project)
         pools = cloud.networks.subnet_pools(self._options.pools)
+        routed = cloud.routers.joined_subnets(self._options.pod_router)
         # In this order, a network that is being taken over shows in one list or the other.
         kuryrs = kuryr_networks(self._shop.kube, cloud, [namespace])
-        found = sorted(cloud.networks.ours(network_name(namespace)), key=lambda network: -len(network.subnets))
+        found = sorted(cloud.networks.ours(network_name(namespace), routed), key=lambda one: -len(one.subnets))
         if kuryrs and not found:
             raise TroubleError("AwaitingMigration", "Kuryr's has yet to be taken over; run kuryr-pool migrate")
         network = found[0] if found else cloud.networks.create(namespace, project)
@@ -114,11 +116,12 @@ class NamespaceNetworks:
         for pool in pools:
             if pool.ip_version not in subnets:
                 subnets[pool.ip_version] = cloud.networks.create_subnet(network.id, namespace, project, pool)
-        routed = cloud.routers.joined_subnets(self._options.pod_router) if network.subnets else set()
         for subnet in set(subnets.values()) - routed:
             cloud.routers.join(self._options.pod_router, subnet)
         LOG.info("Namespace %s has network %s", namespace.name, network.id)
         self._ready(namespace, tuple(subnets.values()))
+        for subnet in () if self._shop.ledger.policy.settings.halt_deletes else set(network.doubles) - routed:
+            cloud.networks.delete_subnet(subnet)
 
     def _ready(self, namespace: Namespace, subnets: tuple[str, ...]) -> None:
         self._subnets[namespace.uid] = subnets
@@ -142,7 +145,7 @@ class NamespaceNetworks:
             if shop.ledger.policy.settings.halt_deletes or self._drain(network):
                 self.queue.add((uid, name), _DRAIN_CHECK)
                 return
-            for subnet in network.subnets.values() if self._options.pod_router else ():
+            for subnet in (*network.subnets.values(), *network.doubles) if self._options.pod_router else ():
                 shop.cloud.routers.leave(self._options.pod_router, subnet)
             shop.cloud.networks.delete(network.id)
             shop.cloud.subnets.forget(network.subnets.values())

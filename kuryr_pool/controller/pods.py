@@ -134,6 +134,8 @@ class PodHandler:
             answer = self._shop.kube.request("PATCH", path, patch, content_type=JSON_PATCH)
         except KubeError as error:
             if error.not_found:
+                # The watch will show that it is gone, unless the 404 was a proxy's.
+                self.queue.add((str(pod.node), pod.key), 1.0)
                 return False
             raise
         self._written[pod.key] = int(answer["metadata"]["resourceVersion"])

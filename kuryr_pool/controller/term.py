@@ -43,6 +43,7 @@ from kuryr_pool.pools.readiness import ReadinessPoller
 from kuryr_pool.pools.recycle import Recycler
 from kuryr_pool.pools.refill import Refiller
 from kuryr_pool.pools.retire import Retirer
+from kuryr_pool.pools.scarcity import Scarcity
 from kuryr_pool.pools.tidying import tidy
 from kuryr_pool.pools.workshop import CLUSTER, Workshop
 from kuryr_pool.runtime.queue import Clock, WorkQueue
@@ -106,9 +107,10 @@ class Term:
         self.networks = NamespaceNetworks(
             shop, choice.namespace_project(context), self._namespace_subnets, self._usable
         )
-        gateways = Gateways(shop, self.dues.default, Ranges(settings, cloud, identity.service_ranges))
+        scarcity = Scarcity(self.ledger)
+        gateways = Gateways(shop, scarcity, self.dues.default, Ranges(settings, cloud, identity.service_ranges))
         self._gateways = gateways
-        refiller = Refiller(shop, audit_soon=lambda: self.auditor.soon())
+        refiller = Refiller(shop, scarcity, audit_soon=lambda: self.auditor.soon())
         retirer = Retirer(shop, on_deleted=refiller.room_was_made)
         self.auditor: Auditor = Auditor(shop, self.dues, retirer, lambda survey: gateways.inspect(survey.ports))
         # The publisher comes last: the others may change the book.

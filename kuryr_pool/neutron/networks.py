@@ -1,6 +1,6 @@
 """The networks that are made for namespaces."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from kuryr_pool.model.cluster import Namespace
@@ -16,6 +16,7 @@ class NamespaceNetwork:
     namespace_uid: str
     namespace_name: str
     subnets: Mapping[int, str]  # by IP version
+    doubles: tuple[str, ...] = ()  # further subnets, of creates that landed late
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,12 @@ def network_name(namespace: Namespace) -> str:
     return f"{namespace.uid}/{namespace.name}"
 
 
+def _network(network_id: str, uid: str, name: str, subnets: list[Json], routed: Collection[str]) -> NamespaceNetwork:
+    chosen = {one["ip_version"]: one["id"] for one in sorted(subnets, key=lambda one: one["id"] in routed)}
+    doubles = tuple(one["id"] for one in subnets if one["id"] not in chosen.values())
+    return NamespaceNetwork(network_id, uid, name, chosen, doubles)
+
+
 class Networks:
     """Every method raises TroubleError. Before repeating a create, look with `ours`."""
 
@@ -38,14 +45,15 @@ class Networks:
         self._mark = mark
         self._mtu = mtu
 
-    def ours(self, name: str | None = None) -> list[NamespaceNetwork]:
+    def ours(self, name: str | None = None, routed: Collection[str] = ()) -> list[NamespaceNetwork]:
+        """Of two subnets of one family, the one that is `routed` counts."""
         filters = {"description": self._mark.description, **({"name": name} if name else {})}
         networks = self._api.list("networks", ("id", "name"), filters)
-        subnets: dict[str, dict[int, str]] = {network["id"]: {} for network in networks}
+        subnets: dict[str, list[Json]] = {network["id"]: [] for network in networks}
         for subnet in self._api.list("subnets", ("id", "network_id", "ip_version"), filters) if networks else ():
-            subnets.get(subnet["network_id"], {})[subnet["ip_version"]] = subnet["id"]
+            subnets.get(subnet["network_id"], []).append(subnet)
         named = [(network["id"], *network["name"].partition("/")) for network in networks]
-        return [NamespaceNetwork(one, uid, name, subnets[one]) for one, uid, slash, name in named if slash]
+        return [_network(one, uid, name, subnets[one], routed) for one, uid, slash, name in named if slash]
 
     def subnet_pools(self, ids: Sequence[str]) -> list[SubnetPool]:
         found = self._api.list_by("subnetpools", ("id", "ip_version", "prefixes"), "id", ids)
@@ -64,6 +72,9 @@ class Networks:
     def delete(self, network_id: str) -> None:
         """Its subnets go with it. Neutron refuses while a port is left on it."""
         self._api.delete(f"/networks/{network_id}")
+
+    def delete_subnet(self, subnet_id: str) -> None:
+        self._api.delete(f"/subnets/{subnet_id}")
 
     def _create(self, kind: str, namespace: Namespace, project: str, fields: Json) -> str:
         common = {"name": network_name(namespace), "description": self._mark.description, "project_id": project}

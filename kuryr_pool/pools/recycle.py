@@ -30,9 +30,7 @@ class Recycler:
         confirmed = _confirmed(book)
         if not confirmed:
             return math.inf
-        rested = [record.rests_until for record in confirmed]
-        # Wait for the whole wave, so that it takes one call, but not for ever and not while a pod waits.
-        due = min(max(rested), min(rested) + book.policy.settings.ports_pool_update_frequency)
+        due = wave_ends(book, [record.rests_until for record in confirmed])
         due = min([due, *(record.rests_until for record in confirmed if book.wanted(record.pool))])
         return max(due, self._last_batch + _LEAST_GAP)
 
@@ -90,6 +88,11 @@ class Recycler:
                 record.fault, record.name, record.unchecked = fault, shop.pooled_name, False
                 if not fault:
                     record.move(State.ARRIVING, book.now)
+
+
+def wave_ends(book: Book, rested: list[float]) -> float:
+    """While no pod waits, ports wait for the rest of their wave, so that it takes one call. But not for ever."""
+    return min(max(rested), min(rested) + book.policy.settings.ports_pool_update_frequency)
 
 
 def _confirmed(book: Book) -> list[Record]:

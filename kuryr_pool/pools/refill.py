@@ -10,6 +10,7 @@ from kuryr_pool.neutron.ports import POD_OWNER, NeutronPort
 from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import State
+from kuryr_pool.pools.recycle import wave_ends
 from kuryr_pool.pools.scarcity import Scarcity, is_shortage
 from kuryr_pool.pools.sizing import shortfall
 from kuryr_pool.pools.workshop import Workshop
@@ -24,10 +25,10 @@ _UNUSABLE = "PortBindingFailed"
 
 
 class Refiller:
-    def __init__(self, shop: Workshop, audit_soon: Callable[[], None]) -> None:
+    def __init__(self, shop: Workshop, scarcity: Scarcity, audit_soon: Callable[[], None]) -> None:
         self._shop = shop
         self._audit_soon = audit_soon
-        self._scarcity = Scarcity(shop.ledger)
+        self._scarcity = scarcity
         self._starved: set[PoolKey] = set()
         # Not every slot: the deletes that end a shortage need some too.
         workers = max(1, shop.settings.neutron.max_concurrent_requests * 3 // 4)
@@ -50,12 +51,7 @@ class Refiller:
         if not self._shop.ledger.surveyed or book.driver != key.driver or book.gone or book.policy.draining:
             return 0, None
         waiting = book.wanted(key)
-        returning = sum(
-            record.rests_until <= now + _NEW_PORT_TAKES
-            and (book.is_free(record) or now < record.rests_until + _NODE_ANSWERS_WITHIN)
-            for record in book.in_state(State.RECYCLABLE, pool=key)
-            if not record.doomed
-        )
+        returning = _returning(book, key)
         stock = len(book.in_state(State.ARRIVING, State.AVAILABLE, pool=key)) + returning
         count = 0 if pool.prefilled else shortfall(pool.sizes(settings, book.pooled, now), stock, waiting)
         count = max(count, pool.ordered)
@@ -166,6 +162,20 @@ class Refiller:
         if isinstance(trouble, NeutronError) and is_shortage(trouble):
             self._starved.add(key)
             self._scarcity.relieve(key.profile, trouble, max(0, unserved))
+
+
+def _returning(book: Book, key: PoolKey) -> int:
+    """Return how many recyclable ports will be back in the pool sooner than new ones."""
+    soon = book.now + _NEW_PORT_TAKES
+    rested = [
+        record.rests_until
+        for record in book.in_state(State.RECYCLABLE, pool=key)
+        if not record.doomed and (book.is_free(record) or book.now < record.rests_until + _NODE_ANSWERS_WITHIN)
+    ]
+    # Unless a pod waits, they come back with their wave. To count them sooner would let the pool run dry.
+    if rested and not book.wanted(key) and wave_ends(book, rested) > soon:
+        return 0
+    return sum(when <= soon for when in rested)
 
 
 def _unusable(key: PoolKey, port: NeutronPort) -> TroubleError:
