@@ -37,7 +37,7 @@ class KubeStandIn:
         self.history = collections.defaultdict(list)  # resource: [(event, object)]
         self.absent = set()  # resources that this cluster does not serve
         self._wall_clock = wall_clock
-        self._version = 0
+        self.version = 0
         self._random = random.Random(1)
 
     def admin(self, method, path, body=None, content_type="application/merge-patch+json"):
@@ -99,7 +99,7 @@ class KubeStandIn:
         ]
         limit = int(query.get("limit", [len(found)])[0])
         more = {"continue": json.dumps(found[limit - 1][0])} if len(found) > limit else {}
-        return {"metadata": {"resourceVersion": str(self._version), **more}, "items": [one for _, one in found[:limit]]}
+        return {"metadata": {"resourceVersion": str(self.version), **more}, "items": [one for _, one in found[:limit]]}
 
     def _create(self, resource, namespace, given):
         uid = str(uuid.UUID(int=self._random.getrandbits(128), version=4))
@@ -136,8 +136,8 @@ class KubeStandIn:
         return self._commit(resource, "MODIFIED", marked)
 
     def _commit(self, resource, event, new):
-        self._version += 1
-        new = new | {"metadata": new["metadata"] | {"resourceVersion": str(self._version)}}
+        self.version += 1
+        new = new | {"metadata": new["metadata"] | {"resourceVersion": str(self.version)}}
         key = new["metadata"].get("namespace", ""), new["metadata"]["name"]
         self.objects[resource][key] = new
         if event == "DELETED":
@@ -152,11 +152,12 @@ class KubeStandIn:
 class Feed:
     """Stands for an Informer's thread and its watch."""
 
-    def __init__(self, server, informer, path, selector=""):
+    def __init__(self, server, informer):
         self.paused = False
-        self._history = server.history[_locate(path)[1]]
+        self.resource = _locate(informer._path)[1]
+        self._history = server.history[self.resource]
         self._informer = informer
-        self._selector = selector
+        self._selector = informer._query.get("fieldSelector", "")
         self._position = len(self._history)
 
     @property

@@ -176,6 +176,15 @@ class NeutronContract:
         project.do("PUT", f"/ports/{port['id']}", {"port": bare | {"security_groups": []}})
         project.do("DELETE", f"/security-groups/{group['id']}")
 
+    def test_a_security_group_takes_a_rule_once(self, project):
+        place = {"security_group_id": project.create("security_group", name="rules")["id"], "direction": "ingress"}
+        rule = {**place, "project_id": project.id, "ethertype": "IPv4", "remote_ip_prefix": "10.0.0.0/8"}
+        project.create("security_group_rule", **rule)
+        again = project.refusal("POST", "/security-group-rules", {"security_group_rule": rule})
+        assert again == (409, "SecurityGroupRuleExists")
+        listed = project.do("GET", "/security-group-rules", fields="remote_ip_prefix", **place)
+        assert listed["security_group_rules"] == [{"remote_ip_prefix": "10.0.0.0/8"}]
+
     def test_subports_come_and_go_in_whole_batches(self, project, subnet):
         plain = project.request(subnet, device_owner="compute:kuryr", description="mark")
         parent, one, two, vms = project.ports(project.request(subnet), plain, plain, plain | {"device_id": "vm"})

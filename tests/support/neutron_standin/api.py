@@ -7,6 +7,8 @@ import time
 from http import HTTPStatus
 from urllib.parse import parse_qs, urlencode
 
+from kuryr_pool.neutron.errors import NoAnswerError
+from kuryr_pool.neutron.transport import Reply
 from tests.support.fault_rules import GATEWAY_TIMEOUT, Answer, Call, Faults, ReplyLostError
 from tests.support.neutron_standin import listing, networks, ports, routers, trunks
 from tests.support.neutron_standin.store import RefusalError, Store, bad_request
@@ -16,14 +18,15 @@ _EXTENSIONS = (
     "revision-if-match router security-group standard-attr-description standard-attr-tag subnet_allocation "
     "trunk trunk-details"
 )
-# Each collection's create and delete. The ports' create takes a batch.
+# Each collection's create, and its delete if there is more to that than removing the row.
 _COLLECTIONS = {
     "networks": (networks.create_network, networks.delete_network),
     "subnets": (networks.create_subnet, networks.delete_subnet),
-    "subnetpools": (networks.create_subnetpool, lambda store, row: store.subnetpools.remove(row["id"])),
+    "subnetpools": (networks.create_subnetpool, None),
     "security_groups": (networks.create_security_group, networks.delete_security_group),
+    "security_group_rules": (networks.create_security_group_rule, None),
     "ports": (lambda store, given: ports.create_ports(store, [given])[0], ports.delete_port),
-    "floatingips": (ports.create_floatingip, lambda store, row: store.floatingips.remove(row["id"])),
+    "floatingips": (ports.create_floatingip, None),
     "trunks": (trunks.create_trunk, trunks.delete_trunk),
     "routers": (routers.create_router, routers.delete_router),
 }
@@ -76,6 +79,18 @@ class NeutronStandIn:
             return Answer(status, json.loads(json.dumps(document)), request_id)
 
         return self.faults.run(call, work)
+
+    def send(self, method, path, query, body, headers):
+        """With `project_exists`, this makes the stand-in a Transport."""
+        try:
+            answer = self.call(method, path, query, body, headers)
+        except ReplyLostError:
+            raise NoAnswerError(f"{method} {path}: no answer from Neutron") from None
+        document = answer.body if isinstance(answer.body, dict) else {}
+        return Reply(answer.status, document, answer.headers.get("X-Openstack-Request-Id", ""))
+
+    def project_exists(self, project):
+        return project in self.store.projects
 
     def admin(self, method, path, body=None):
         """Return the answer's document, which must not be changed. Raises RefusalError."""
@@ -160,7 +175,7 @@ class NeutronStandIn:
                 return 200, {kind: store.change(table, row["id"], call.body[kind])}
             case ["DELETE"]:
                 _, delete = _COLLECTIONS[name]
-                return 204, delete(store, row)
+                return 204, delete(store, row) if delete else table.remove(row["id"])
             case "PUT", "tags":
                 return 200, {"tags": store.change(table, row["id"], {"tags": sorted(call.body["tags"])})["tags"]}
             case "PUT", "tags", tag:

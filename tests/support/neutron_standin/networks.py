@@ -113,9 +113,18 @@ def ip_availability(store, network_id):
 
 
 def create_security_group(store, given):
-    return store.security_groups.put(
-        store.new_row(given, stateful=True) | {"security_group_rules": [], "shared": False}
+    return store.security_groups.put(store.new_row(given, stateful=True))
+
+
+def create_security_group_rule(store, given):
+    rule = {"security_group_id": None, "direction": None, "ethertype": "IPv4", "remote_ip_prefix": None}
+    row = store.new_row(given, **rule)
+    others = store.security_group_rules.where(
+        "security_group_id", store.security_groups[row["security_group_id"]]["id"]
     )
+    if any(all(other[name] == row[name] for name in rule) for other in others):
+        raise RefusalError(409, "SecurityGroupRuleExists")
+    return store.security_group_rules.put(row)
 
 
 def default_security_group(store, project):
@@ -126,4 +135,6 @@ def default_security_group(store, project):
 def delete_security_group(store, group):
     if any(group["id"] in port["security_groups"] for port in store.ports.rows.values()):
         raise RefusalError(409, "SecurityGroupInUse", f"Security Group {group['id']} in use.")
+    for rule in store.security_group_rules.where("security_group_id", group["id"]):
+        store.security_group_rules.remove(rule["id"])
     store.security_groups.remove(group["id"])

@@ -24,6 +24,7 @@ class Table:
 
     def __init__(self, not_found, indexed=()):
         self.rows = {}
+        self.writes = 0
         self._not_found = not_found
         self._indexes = {name: defaultdict(set) for name in ("project_id", *indexed)}
 
@@ -36,12 +37,14 @@ class Table:
         if row["id"] in self.rows:
             self.remove(row["id"])
         self.rows[row["id"]] = row
+        self.writes += 1
         for name, index in self._indexes.items():
             index[row[name]].add(row["id"])
         return row
 
     def remove(self, row_id):
         row = self.rows.pop(row_id)
+        self.writes += 1
         for name, index in self._indexes.items():
             index[row[name]].discard(row_id)
 
@@ -70,6 +73,7 @@ class Store:
         self.subnetpools = Table("SubnetPoolNotFound")
         self.ports = Table("PortNotFound", ["network_id", "binding:host_id", "description", "device_id"])
         self.security_groups = Table("SecurityGroupNotFound")
+        self.security_group_rules = Table("SecurityGroupRuleNotFound", ["security_group_id"])
         self.trunks = Table("TrunkNotFound", ["port_id"])
         self.routers = Table("RouterNotFound")
         self.floatingips = Table("FloatingIPNotFound", ["port_id"])
@@ -77,6 +81,7 @@ class Store:
         self.trunk_of_subport = {}
         self.quotas = defaultdict(dict)
         # How this cloud is set up.
+        self.projects = set()  # those that Keystone knows
         self.hosts = set()  # those with a live agent, on which a port can be bound
         self.vif_details = {"port_filter": True, "bridge_name": "br-int", "datapath_type": "system"}
         self.tags_at_creation = False  # the tag_ports_during_bulk_creation driver is loaded

@@ -1,0 +1,104 @@
+"""Checks the invariants from what Neutron, Kubernetes and the nodes show. It never looks into the controller."""
+
+import collections
+import logging
+
+from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
+from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
+from kuryr_pool.model.cluster import Pod
+from kuryr_pool.model.port import VlanPlug
+
+
+class Judge(logging.Handler):
+    def __init__(self, world):
+        super().__init__(logging.ERROR)
+        self._world = world
+        self._faults = []
+        self.foreign = {}  # other people's ports, as they left them
+        self.sabotaged = set()  # ports that the test took away, which the controller cannot answer for
+        self.excused = set()  # ports that may be dirty when a pod gets them, until the next audit
+
+    def emit(self, record):
+        if record.exc_info:
+            self._faults.append(self.format(record))
+
+    def wired(self, node, sandbox):
+        for position, port in enumerate(sandbox.ports):
+            if port.id not in self.sabotaged | self.excused and (flaw := self._flaw(sandbox.pod, port, position)):
+                self._faults.append(f"{sandbox.pod} was wired to port {port.id} with {flaw}")
+
+    def check(self):
+        """What must hold at every moment."""
+        assert not self._faults, "\n".join(self._faults)
+        store = self._world.neutron.store
+        wired = [
+            (node, port)
+            for node in self._world.nodes.values()
+            for sandbox in node.sandboxes.values()
+            for port in sandbox.ports
+            if port.id not in self.sabotaged
+        ]
+        uses = [address for _, port in wired for address in ((one.subnet.id, one.ip) for one in port.addresses)]
+        uses += [(node.name, port.plug) for node, port in wired if isinstance(port.plug, VlanPlug)]
+        assert len(set(uses)) == len(uses), f"in two sandboxes: {collections.Counter(uses).most_common(1)}"
+        for node, port in wired:
+            assert port.id in store.ports.rows, f"port {port.id} was deleted under a live sandbox"
+            assert store.trunk_of_subport.get(port.id) == node.trunk, f"port {port.id} left its sandbox's trunk"
+        for port_id, row in self.foreign.items():
+            assert store.ports.rows.get(port_id) == row, f"someone else's port {port_id} was changed"
+
+    def unsettled(self, waiting=()):
+        """Say what is still in flux, or return None. `waiting` pods are those that cannot start."""
+        world = self._world
+        pods = [pod for pod in map(Pod.from_json, world.kube.objects["pods"].values()) if pod.needs_ports]
+        specs = world.specs()
+        entries = {port_id: entry for spec in specs for port_id, entry in spec.ports.items()}
+        listed = entries.keys() | {spec.gateway.port.id for spec in specs if spec.gateway}
+        in_neutron = {port["id"] for port in world.ports(gateways=True)}
+        if in_neutron != listed:
+            return f"ports in no pool: {in_neutron - listed}; listed but not in Neutron: {listed - in_neutron}"
+        named = [port_id for pod in pods for port_id in pod.port_ids]
+        if len(set(named)) < len(named):
+            return f"named by two pods: {collections.Counter(named).most_common(1)}"
+        if in_transit := [one for one, entry in entries.items() if entry.release] + [
+            r for s in specs for r in s.retired
+        ]:
+            return f"still being recycled or deleted: {in_transit}"
+        for pod in pods:
+            node = world.nodes.get(pod.node)
+            sandbox = node and node.sandboxes.get(pod.key)
+            if bool(sandbox) == (pod.key in [one.key for one in waiting]):
+                return f"{pod} is {'' if sandbox else 'not '}running; its events: {world.events(pod.uid)}"
+            for position, port in enumerate(sandbox.ports if sandbox else ()):
+                if port.id not in self.sabotaged and port.id not in pod.port_ids:
+                    return f"{pod} is wired to port {port.id}, but names {pod.port_ids}"
+                if port.id in self.excused - self.sabotaged and (flaw := self._flaw(pod, port, position, False)):
+                    return f"{pod} runs on port {port.id} with {flaw}"
+        return None
+
+    def _flaw(self, pod, port, position, new=True):
+        """Say how a port differs from what is due to a pod."""
+        world, store = self._world, self._world.neutron.store
+        row, names = store.ports.rows.get(port.id), world.settings.kubernetes
+        if row is None:
+            return "no port in Neutron"
+        namespace = world.kube.objects["namespaces"]["", pod.namespace]["metadata"]
+        annotations, defaults = namespace.get("annotations", {}), world.settings.neutron_defaults
+        project = annotations.get(PROJECT_ANNOTATION) if names.pod_project_driver == "annotation" else None
+        groups = annotations.get(GROUPS_ANNOTATION) if names.pod_security_groups_driver == "annotation" else None
+        if names.pod_subnets_driver == "namespace":
+            subnets_right = store.networks[row["network_id"]]["name"].startswith(namespace["uid"])
+        else:
+            subnets_right = {entry["subnet_id"] for entry in row["fixed_ips"]} == set(defaults.subnets)
+        right = {
+            "another project": row["project_id"] == (project or defaults.project),
+            "other groups": set(row["security_groups"])
+            == set(groups.split(",") if groups else defaults.pod_security_groups),
+            "other subnets": subnets_right or position > 0,
+            "other addresses": {entry["ip_address"] for entry in row["fixed_ips"]}
+            == {one.ip for one in port.addresses},
+            "no port security": row["port_security_enabled"],
+            "address pairs": not row["allowed_address_pairs"],
+            "a floating IP": not (new and store.floatingips.count("port_id", port.id)),
+        }
+        return ", ".join(flaw for flaw, fine in right.items() if not fine)

@@ -1,0 +1,85 @@
+"""One controller process for the length of its lead: the real Term, with its threads replaced by turns."""
+
+import collections
+import math
+
+from kuryr_pool.controller.metrics import Metrics
+from kuryr_pool.controller.startup import Identity, check_options
+from kuryr_pool.controller.term import Term
+from kuryr_pool.kube.client import KubeClient, KubeError
+from kuryr_pool.model.trouble import NotYetError
+from tests.support.fault_rules import Crash
+from tests.support.kube_standin import Feed
+
+CLUSTER_ID = "this-cluster"
+SERVICE_RANGE = "10.96.0.0/16"
+
+
+class Leader:
+    def __init__(self, world):
+        check_options(world.settings)
+        self._world = world
+        self._busy = collections.Counter()
+        self.dead = False
+        self.leading = True  # as far as it knows
+        self.metrics = Metrics()
+        kube = KubeClient(self, "http://kubernetes.invalid", dict, connect_timeout=1)
+        identity = Identity(CLUSTER_ID, (SERVICE_RANGE,))
+        self.term = Term(world.settings, identity, kube, self, self._check_leading, self.metrics, world.clock)
+        self.feeds = {feed.resource: feed for feed in (Feed(world.kube, one) for one in self.term.informers)}
+
+    def turns(self):
+        """Return what its threads could do next. Each returns whether it did anything."""
+        if not self.term.recovered:
+            return [self._recover]
+        feeds = [feed.deliver for feed in self.feeds.values() if feed.behind and not feed.paused]
+        now = self._world.now
+        return feeds + [lambda queue=queue: self._work(queue) for queue in self._idle() if queue.next_due() <= now]
+
+    def next_due(self):
+        if not self.term.recovered:
+            return self._world.now + 1
+        return min((queue.next_due() for queue in self._idle()), default=math.inf)
+
+    def _idle(self):
+        """The queues with a free worker. A worker is busy while the world goes on during its call."""
+        waits_for_audit = None if self.term.auditor.tried.is_set() or self._busy else self.term.pods.queue
+        return [one for one in self.term.queues if self._busy[one] < len(one._threads) and one is not waits_for_audit]
+
+    def _recover(self):
+        try:
+            for feed in self.feeds.values():
+                feed.relist()
+        except KubeError:
+            return False
+        self.term.recover()
+        return True
+
+    def _work(self, queue):
+        self._busy += {queue: 1}
+        try:
+            return queue.run_due()
+        finally:
+            self._busy -= {queue: 1}
+
+    def _check_leading(self):
+        if not self.leading:
+            raise NotYetError("the Lease has run out")
+
+    # Its connections
+
+    def send(self, *request):
+        return self._while_alive(self._world.neutron.send, *request)
+
+    def project_exists(self, project):
+        return self._world.neutron.project_exists(project)
+
+    def urlopen(self, method, url, body, headers, **_):
+        return self._while_alive(self._world.kube.urlopen, method, url, body, headers)
+
+    def _while_alive(self, call, *arguments):
+        try:
+            return call(*arguments)
+        finally:
+            if self.dead:  # killed while it waited for the answer
+                raise Crash

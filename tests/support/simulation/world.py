@@ -1,0 +1,251 @@
+"""A cluster, its cloud and its controller, and the loop that gives each its turn."""
+
+import dataclasses
+import itertools
+import logging
+import math
+import random
+
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.kube import paths
+from kuryr_pool.model.inventory_format import parse_inventory
+from kuryr_pool.neutron.ports import GATEWAY_PREFIX
+from tests.support.fault_rules import Crash
+from tests.support.kube_standin import KubeStandIn
+from tests.support.simulation.cloud import MARK, Cloud
+from tests.support.simulation.judge import Judge
+from tests.support.simulation.leader import Leader
+from tests.support.simulation.node import Node
+from tests.support.simulation.pods import PodHandle
+
+_TURN_TAKES = 1e-6
+_MOST_TURNS_A_SECOND = 20_000
+_PATIENCE = 600.0
+
+
+class World:
+    """Use it in a `with` block. It has the bare-metal nodes node1 and node2; `start` starts the controller.
+
+    Calls take no time. To let things happen during one, put a fault on it that calls `run`.
+    Given a seed, the threads take their turns in a random order.
+    """
+
+    def __init__(self, seed=None):
+        self.now = 1000.0
+        self.neutron, self.kube, self.judge = Cloud(), KubeStandIn(), Judge(self)
+        self.leader = None
+        self.nodes = {}
+        self.settings = Settings()
+        self._order = None if seed is None else random.Random(seed)
+        self._parsed = {}
+        self._numbers = itertools.count(1)
+        self.configure(
+            project=self.neutron.project,
+            pod_subnet=self.neutron.subnet,
+            pod_security_groups=(self.neutron.group,),
+            worker_nodes_subnets=(self.neutron.vm_subnet,),
+            vif_pool_mapping={"nested-vlan": "nested"},
+            pod_router=self.neutron.router,
+            pod_subnet_pool=self.neutron.subnet_pool,
+        )
+        self.add_namespace("default")
+        self.add_node("node1")
+        self.add_node("node2")
+
+    def __enter__(self):
+        logging.getLogger("kuryr_pool").addHandler(self.judge)
+        return self
+
+    def __exit__(self, *_):
+        logging.getLogger("kuryr_pool").removeHandler(self.judge)
+
+    def clock(self):
+        return self.now
+
+    # The controller
+
+    def configure(self, **options):
+        """Set options, named without their sections. A running controller takes [vif_pool], as on SIGHUP."""
+        sections = vars(self.settings).copy()
+        for name, value in options.items():
+            [section] = [section for section, values in sections.items() if name in vars(values)]
+            sections[section] = dataclasses.replace(sections[section], **{name: value})
+        self.settings = Settings(**sections)
+        if self.leader:
+            self.leader.term.resize(self.settings.vif_pool)
+
+    def start(self, **options):
+        """Kill the controller if one runs, and give a new one a second."""
+        self.kill()
+        self.configure(**options)
+        self.leader = Leader(self)
+        self.run(1)
+
+    def kill(self):
+        if self.leader:
+            self.leader.dead, self.leader = True, None
+
+    # The cluster
+
+    def add_node(self, name, address=None, labels=None, trunk=None, **metadata):
+        address = address or f"172.30.0.{next(self._numbers) + 10}"
+        status = {
+            "addresses": [{"type": "InternalIP", "address": address}],
+            "conditions": [{"type": "Ready", "status": "True"}],
+        }
+        self.kube.admin(
+            "POST", paths.NODES, {"metadata": {"name": name, "labels": labels or {}, **metadata}, "status": status}
+        )
+        if trunk is None:
+            self.neutron.store.hosts.add(name)
+        self.nodes[name] = Node(self, name, trunk)
+        return self.nodes[name]
+
+    def add_vm(self, name="vm1", **metadata):
+        trunk, parent = self.neutron.add_trunk()
+        self.foreign(parent["id"])
+        metadata = metadata or {"labels": {"pod_vif": "nested-vlan"}}
+        return self.add_node(name, parent["fixed_ips"][0]["ip_address"], trunk=trunk, **metadata)
+
+    def delete_node(self, name):
+        """The machine goes, with its daemon and its sandboxes. Its pods stay in the API."""
+        del self.nodes[name]
+        self.kube.admin("DELETE", paths.named(paths.NODES, name))
+
+    def add_namespace(self, name, annotations=None):
+        self.kube.admin("POST", paths.NAMESPACES, {"metadata": {"name": name, "annotations": annotations or {}}})
+
+    def delete_namespace(self, name):
+        for namespace, pod in list(self.kube.objects["pods"]):
+            if namespace == name:
+                self.kube.admin("DELETE", paths.pod(namespace, pod))
+        self.kube.admin("DELETE", paths.named(paths.NAMESPACES, name))
+
+    def create_pod(self, node="node1", namespace="default", name=None, annotations=None, **spec):
+        metadata = {
+            "name": name or f"pod-{next(self._numbers)}",
+            **({"annotations": annotations} if annotations else {}),
+        }
+        body = {"metadata": metadata, "spec": {**({"nodeName": node} if node else {}), **spec}}
+        return PodHandle(self, self.kube.admin("POST", f"{paths.NAMESPACES}/{namespace}/pods", body))
+
+    def start_pods(self, count, *where, **details):
+        pods = [self.create_pod(*where, **details) for _ in range(count)]
+        self.wait_for(*pods)
+        return pods
+
+    def start_pod(self, *where, **details):
+        return self.start_pods(1, *where, **details)[0]
+
+    # Other people
+
+    def foreign(self, port_id):
+        """From now on, the port must stay as it is."""
+        self.judge.foreign[port_id] = self.neutron.store.ports[port_id]
+        return port_id
+
+    def delete_port(self, port_id):
+        self.judge.sabotaged.add(port_id)
+        self.neutron.detach(port_id)
+        self.neutron.admin("DELETE", f"/ports/{port_id}")
+
+    # What can be seen
+
+    def ports(self, node=None, gateways=False):
+        """This cluster's ports in Neutron."""
+        store = self.neutron.store
+        trunk = node and node in self.nodes and self.nodes[node].trunk
+        return [
+            port
+            for port in store.ports.where("description", MARK)
+            if port["id"] not in self.judge.foreign and (gateways or not port["name"].startswith(GATEWAY_PREFIX))
+            if node in (None, port["binding:host_id"]) or (trunk and store.trunk_of_subport.get(port["id"]) == trunk)
+        ]
+
+    def port_ids(self, node=None):
+        return {port["id"] for port in self.ports(node)}
+
+    def idle_ports(self, node=None):
+        """The ids of the ports that no sandbox has."""
+        wired = {port.id for one in self.nodes.values() for box in one.sandboxes.values() for port in box.ports}
+        return sorted(self.port_ids(node) - wired)
+
+    def parse(self, parse, document):
+        """Each version of an object is parsed once."""
+        version = document["metadata"]["resourceVersion"]
+        if version not in self._parsed:
+            self._parsed[version] = parse(document)
+        return self._parsed[version]
+
+    def specs(self):
+        return [
+            self.parse(parse_inventory, document).spec for document in self.kube.objects["portinventories"].values()
+        ]
+
+    def events(self, uid):
+        """An object's Events, as reason: message."""
+        events = self.kube.objects["events"].values()
+        return {event["reason"]: event["message"] for event in events if event["involvedObject"]["uid"] == uid}
+
+    def node_events(self, name):
+        return self.events(self.kube.objects["nodes"]["", name]["metadata"]["uid"])
+
+    def neutron_calls(self, pattern=".*"):
+        """The calls since this was last asked."""
+        calls = self.neutron.faults.seen(pattern)
+        self.neutron.faults.calls.clear()
+        return calls
+
+    # Time
+
+    def run(self, seconds=0.0, until=lambda: False):
+        """Let time pass, and return whether `until` came true before it had."""
+        deadline, second, turns = self.now + seconds, self.now, 0
+        while True:
+            while self._take_turns():
+                second, turns = (second, turns + 1) if self.now < second + 1 else (self.now, 0)
+                assert turns < _MOST_TURNS_A_SECOND, "the controller spins"
+            self.judge.check()
+            if until() or self.now >= deadline:
+                return bool(until())
+            actors = filter(None, (self.leader, *self.nodes.values()))
+            self.now = max(self.now, min(deadline, min((one.next_due() for one in actors), default=math.inf)))
+
+    def wait_until(self, condition, seconds=_PATIENCE):
+        assert self.run(seconds, until=condition), f"it did not come true in {seconds} s"
+
+    def wait_for(self, *pods, seconds=_PATIENCE):
+        self.run(seconds, until=lambda: all(pod.running for pod in pods))
+        assert {pod: pod.events for pod in pods if not pod.running} == {}, f"not running after {seconds} s"
+
+    def settle(self, waiting=(), probe="node2"):
+        """Assert the four things that must hold after any fault.
+
+        No port serves two sandboxes, each of ours is in a pool or a pod, nobody else's was changed, and with no
+        restart every pod runs but those `waiting`, as does a new one on the node `probe`.
+        """
+        self.run(2 * self.settings.vif_pool.ports_pool_update_frequency + 5)
+        deadline = self.now + _PATIENCE
+        while (flux := self.judge.unsettled(waiting)) and self.now < deadline:
+            self.run(10)
+        assert flux is None, flux
+        if probe:
+            self.start_pod(probe).delete()
+
+    def _take_turns(self):
+        leader = self.leader
+        turns = [node.turn for node in self.nodes.values()] + (leader.turns() if leader else [])
+        if self._order:
+            self._order.shuffle(turns)
+        acted = False
+        for turn in turns:
+            if self.leader is not leader:
+                return True
+            try:
+                if turn():
+                    acted, self.now = True, self.now + _TURN_TAKES
+            except Crash:
+                leader.dead = True
+                self.leader = None if self.leader is leader else self.leader
+                return True
+        return acted

@@ -1,0 +1,86 @@
+"""Each node's gateway port, and the router's routes through them."""
+
+import pytest
+
+from tests.support.fault_rules import Late, crash_after, lose_reply
+from tests.support.simulation.leader import SERVICE_RANGE
+from tests.support.simulation.node import NODE_RANGE
+
+
+def gateways(world, node):
+    return [port for port in world.ports(gateways=True) if port not in world.ports() and port["name"].endswith(node)]
+
+
+def pairs(port):
+    return {pair["ip_address"] for pair in port["allowed_address_pairs"]}
+
+
+def for_node(node):
+    return lambda call: call.body["ports"][0]["name"].endswith(node)
+
+
+def test_each_node_gets_one_gateway_that_may_answer_for_services_and_nodes(world, node):
+    world.start()
+    [gateway] = gateways(world, node)
+    assert pairs(gateway) == {SERVICE_RANGE, NODE_RANGE}
+    assert gateway["id"] == world.nodes[node].inventory.spec.gateway.port.id
+    assert gateway["id"] not in {pod.port_id for pod in world.start_pods(12, node)}
+
+
+@pytest.mark.parametrize("fault", [lose_reply, crash_after, Late])
+def test_a_gateway_whose_create_was_unclear_ends_up_single(world, node, fault):
+    effect = Late() if fault is Late else fault
+    rule = world.neutron.faults.on("POST /ports", effect, when=for_node(node))
+    world.start()
+    if not world.leader:
+        world.start()
+    world.run(5)
+    if fault is Late:
+        effect.commit()
+    world.settle()
+    assert (rule.hits, len(gateways(world, node))) == (1, 1)
+
+
+def test_a_gateway_that_is_changed_is_repaired_and_one_that_is_deleted_is_replaced(world, node):
+    world.start()
+    [gateway] = gateways(world, node)
+    world.neutron.change_port(gateway["id"], allowed_address_pairs=[], security_groups=[])
+    world.run(61)
+    [repaired] = gateways(world, node)
+    assert (pairs(repaired), repaired["fixed_ips"]) == (pairs(gateway), gateway["fixed_ips"])
+    world.delete_port(gateway["id"])
+    world.run(61)
+    assert len(gateways(world, node)) == 1
+    world.settle()
+
+
+def test_a_new_nodes_gateway_takes_quota_from_idle_ports(world):
+    world.start()
+    world.start_pod()
+    world.neutron.leave_quota(0)
+    world.wait_for(world.create_pod(world.add_node("node3").name), seconds=60)
+
+
+def test_turning_services_off_removes_the_gateways(world):
+    world.start()
+    assert len(world.ports(gateways=True)) == 2
+    world.start(enabled=False)
+    assert world.ports(gateways=True) == []
+    world.settle()
+
+
+def test_the_router_leads_services_to_live_gateways_and_keeps_other_routes(world):
+    def routes():
+        return {tuple(route.values()) for route in world.neutron.store.routers[world.neutron.router]["routes"]}
+
+    def through(node):
+        return SERVICE_RANGE, gateways(world, node)[0]["fixed_ips"][0]["ip_address"]
+
+    theirs = {"destination": "192.0.2.0/24", "nexthop": "10.10.9.9"}
+    world.neutron.admin("PUT", f"/routers/{world.neutron.router}/add_extraroutes", {"router": {"routes": [theirs]}})
+    world.start(pod_subnets_driver="namespace")
+    assert routes() == {tuple(theirs.values()), through("node1"), through("node2")}
+    world.kill()
+    world.delete_node("node1")
+    world.start()
+    assert routes() == {tuple(theirs.values()), through("node2")}

@@ -1,0 +1,389 @@
+"""Neutron fails, runs short, or is changed behind the controller's back."""
+
+import json
+
+import pytest
+
+from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
+from kuryr_pool.neutron.mark import Mark
+from tests.support.fault_rules import (
+    FOREVER,
+    Answer,
+    Late,
+    after,
+    before,
+    crash_after,
+    crash_before,
+    delay,
+    lose_reply,
+    refuse,
+    time_out_at_the_gateway,
+    unreachable,
+)
+
+CREATE = "POST /ports"
+
+
+def sizes(calls):
+    return [len(call.body["ports"]) for call in calls]
+
+
+def spoil_first(world, **fields):
+    """The first port of a batch is stored, and answered, with these fields."""
+
+    def effect(work):
+        answer = work()
+        answer.body["ports"][0] |= fields
+        world.neutron.force(answer.body["ports"][0]["id"], **fields)
+        return answer
+
+    return effect
+
+
+@pytest.mark.parametrize("fault", [time_out_at_the_gateway, lose_reply])
+def test_a_bulk_create_whose_answer_is_lost_is_adopted_and_not_sent_again(world, node, fault):
+    world.start()
+    world.neutron_calls()
+    world.neutron.faults.on(CREATE, fault)
+    world.wait_for(world.create_pod(node), seconds=5)
+    world.run(120)
+    assert sizes(world.neutron_calls(CREATE)) == [10]
+    assert len(world.ports(node)) == 10
+    world.settle()
+
+
+def test_a_bulk_create_that_commits_after_its_time_out_is_found_by_a_later_sweep(world, node):
+    world.start()
+    late = Late(time_out_at_the_gateway)
+    world.neutron.faults.on(CREATE, late)
+    world.start_pod(node)
+    world.run(200)
+    [answer] = late.commit()
+    assert answer.status == 201
+    world.settle()
+
+
+def test_a_burst_runs_one_refill_of_a_pool_at_a_time_and_counts_what_is_ordered(world):
+    world.start()
+    under_way, pods = [], []
+
+    def slow(work):
+        under_way.append(1)
+        assert len(under_way) == 1
+        pods.extend(world.create_pod() for _ in range(min(25, 50 - len(pods))))
+        world.run(4)
+        under_way.pop()
+        return work()
+
+    world.neutron.faults.on(CREATE, slow, times=FOREVER)
+    pods.append(world.create_pod())
+    world.wait_until(lambda: len(pods) == 50 and all(pod.running for pod in pods))
+    world.neutron.faults.lift_all()
+    world.run(60)
+    assert 5 <= len(world.idle_ports()) < 5 + 10
+    world.settle()
+
+
+def test_creates_for_many_pools_stay_under_the_cap_on_calls(world):
+    nodes = [world.add_node(f"node{number}").name for number in range(3, 11)]
+    world.start(max_concurrent_requests=4)
+    depths = [0]
+
+    def slow(work):
+        depths.append(depths[-1] + 1)
+        world.run(4)
+        depths.append(depths[-1] - 1)
+        return work()
+
+    rule = world.neutron.faults.on(CREATE, slow, times=FOREVER)
+    world.wait_for(*(world.create_pod(node) for node in nodes))
+    assert 1 < max(depths) <= 4
+    rule.lift()
+    world.settle()
+
+
+def test_with_the_quota_used_up_pods_are_told_why_pools_still_serve_and_all_resumes_unaided(world, node):
+    world.start(ports_pool_min=1, ports_pool_batch=2)
+    first = world.start_pod(node)
+    world.neutron.leave_quota(0)
+    _, second, third = world.start_pod(node), world.create_pod(node), world.create_pod(node)
+    world.neutron_calls()
+    world.run(60)
+    assert "NeutronQuotaExceeded" in second.events
+    assert len(world.neutron_calls(CREATE)) < 20
+    first.delete()
+    world.wait_for(second, seconds=30)
+    assert not third.running
+    world.neutron.leave_quota(None)
+    world.wait_for(third, seconds=20)
+    world.settle()
+
+
+def test_a_full_subnet_holds_up_only_its_own_pods_and_is_named_to_them(world):
+    small = world.neutron.add_subnet("10.30.0.0/29")
+    for _ in range(5):
+        world.foreign(world.neutron.add_port(small)["id"])
+    metadata = {"name": "small", "annotations": {"openstack.org/kuryr-config": json.dumps({"subnetId": small})}}
+    path = "/apis/k8s.cni.cncf.io/v1/namespaces/default/network-attachment-definitions"
+    world.kube.admin("POST", path, {"metadata": metadata})
+    world.start(multi_vif_drivers=("npwg_multiple_interfaces",))
+    stuck = world.create_pod(annotations={"k8s.v1.cni.cncf.io/networks": "small"})
+    world.run(30)
+    assert small in stuck.events["SubnetExhausted"]
+    world.wait_for(*(world.create_pod() for _ in range(15)), seconds=2)
+    world.settle(waiting=[stuck])
+
+
+@pytest.mark.parametrize("fault", [crash_before, refuse(500)], ids=["crash", "error"])
+def test_ports_whose_tagging_was_cut_short_are_still_ours_and_get_their_tags(world, node, fault):
+    world.start(resource_tags=("prod",))
+    world.neutron.faults.on("PUT /ports/.*/tags", fault)
+    pod = world.create_pod(node)
+    world.run(1)
+    made = world.port_ids()
+    if fault is crash_before:
+        world.start()
+    world.wait_for(pod)
+    world.run(70)
+    assert {port["id"]: port["tags"] for port in world.ports()} == {port_id: ["prod"] for port_id in made}
+    world.settle()
+
+
+def test_idle_ports_of_others_are_left_alone_whatever_they_look_like(world):
+    for fields in (
+        {},
+        {"device_owner": "compute:kuryr"},
+        {"device_owner": "trunk:subport", "name": "available-port"},
+        {"device_owner": "compute:kuryr", "host": "node1", "description": Mark("another").description},
+        {"device_owner": "compute:nova", "device_id": "vm", "description": Mark("this-cluster").description},
+    ):
+        port = world.neutron.add_port(**fields)
+        world.neutron.force(port["id"], tags=["prod"])
+        world.foreign(port["id"])
+    world.start(resource_tags=("prod",), ports_pool_idle_timeout=60)
+    world.start_pod().delete()
+    world.run(900)
+    assert world.ports() == []
+    world.settle()
+
+
+def test_ports_whose_create_or_attach_is_slow_are_not_swept(world):
+    world.add_vm()
+    world.start(audit_interval=5)
+    world.neutron_calls()
+    world.neutron.faults.on(CREATE, after(lambda: world.run(50)))
+    world.neutron.faults.on("PUT .*/add_subports", delay(50, world.run))
+    world.start_pod("vm1")
+    assert not world.neutron_calls("DELETE .*")
+    world.settle()
+
+
+@pytest.mark.parametrize("flaw", [{"binding:vif_type": "binding_failed"}, {"fixed_ips": []}], ids=["unbound", "no ip"])
+def test_a_new_port_that_cannot_work_is_deleted_and_reaches_no_pod(world, flaw):
+    world.start()
+    world.neutron.faults.on(CREATE, spoil_first(world, **flaw))
+    world.start_pods(12)
+    world.settle()
+    assert [port for port in world.ports() if flaw.items() <= port.items()] == []
+
+
+def test_a_host_that_cannot_bind_is_retried_slowly_and_its_pods_are_told(world):
+    world.start()
+    world.neutron.store.hosts.remove("node1")
+    pod = world.create_pod()
+    world.run(60)
+    assert "host name node1" in pod.events["PortBindingFailed"]
+    world.neutron_calls()
+    world.run(300)
+    assert sum(sizes(world.neutron_calls(CREATE))) <= 300 / 10
+    world.neutron.store.hosts.add("node1")
+    world.wait_for(pod, seconds=30)
+    world.settle()
+
+
+def test_a_pod_whose_plugged_port_stays_down_is_told_and_gets_another(world):
+    world.start()
+    stuck = world.nodes["node1"].stuck
+
+    def all_stay_down(work):
+        answer = work()
+        stuck.update(port["id"] for port in answer.body["ports"])
+        return answer
+
+    world.neutron.faults.on(CREATE, all_stay_down)
+    pod = world.create_pod()
+    world.wait_for(pod, seconds=90 + 20)
+    assert "PortNotReady" in pod.events
+    world.settle()
+    assert stuck.isdisjoint(world.port_ids())
+
+
+@pytest.mark.parametrize("crash", [None, "PUT .*/remove_subports", "DELETE /ports/.*"])
+def test_subports_that_stay_down_are_replaced_even_across_a_crash(world, crash):
+    vm = world.add_vm()
+    world.start()
+    down = set()
+
+    def lose_the_events():
+        down.update(world.port_ids())
+        for port_id in down:
+            world.neutron.force(port_id, status="DOWN")
+
+    world.neutron.faults.on("PUT .*/add_subports", after(lose_the_events))
+    pod = world.create_pod(vm.name)
+    if crash:
+        world.neutron.faults.on(crash, crash_after)
+        world.wait_until(lambda: not world.leader)
+        world.start()
+    world.wait_for(pod, seconds=90 + 30)
+    assert "PortNotReady" in pod.events
+    world.settle()
+    assert down.isdisjoint(world.port_ids())
+
+
+def test_a_port_that_its_node_has_yet_to_plug_needs_no_repair(world):
+    world.nodes["node1"].switch_reports = False
+    world.start()
+    world.nodes["node1"].daemon_up = False
+    pod = world.create_pod()
+    world.run(400)
+    assert {port["status"] for port in world.ports()} == {"DOWN"}
+    assert not world.neutron_calls("DELETE .*")
+    world.nodes["node1"].daemon_up = True
+    world.wait_for(pod, seconds=15)
+    world.settle()
+
+
+def test_pooled_ports_that_an_operator_deletes_are_dropped_and_refilled(world, node):
+    world.start()
+    world.start_pod(node)
+    for port_id in world.idle_ports():
+        world.delete_port(port_id)
+    world.run(61)
+    assert len(world.idle_ports(node)) >= 5
+    assert world.start_pod(node).port_id not in world.judge.sabotaged
+    world.settle()
+
+
+def test_a_pod_whose_port_is_deleted_before_it_is_ready_gets_another(world):
+    world.start()
+    world.nodes["node1"].daemon_up = False
+    pod = world.create_pod()
+    world.wait_until(lambda: pod.vifs)
+    world.delete_port(pod.port_id)
+    world.nodes["node1"].daemon_up = True
+    world.wait_for(pod, seconds=61)
+    assert "PortLost" in pod.events
+    world.settle()
+
+
+def test_a_port_that_is_deleted_just_before_we_delete_it_counts_as_deleted(world):
+    world.start(vif_pool_driver="noop")
+    pod = world.start_pod()
+    port_id = pod.port_id
+    world.neutron.faults.on("DELETE /ports/.*", before(lambda: world.delete_port(port_id)))
+    pod.delete()
+    world.run(120)
+    assert [call.status for call in world.neutron_calls("DELETE .*")] == [404]
+    world.settle()
+
+
+def test_a_running_pod_that_loses_its_port_is_told_to_be_deleted(world, node):
+    world.start()
+    pod = world.start_pod(node)
+    world.delete_port(pod.port_id)
+    world.run(61)
+    assert "delete the pod" in pod.events["PortLost"]
+    world.settle()
+
+
+def test_a_deleted_security_group_fails_only_its_pods_with_no_fallback(world):
+    group = world.neutron.add_group()
+    world.add_namespace("secure", {GROUPS_ANNOTATION: group})
+    world.start(pod_security_groups_driver="annotation")
+    world.neutron.faults.on(CREATE, before(lambda: world.neutron.admin("DELETE", f"/security-groups/{group}")))
+    pod = world.create_pod(namespace="secure")
+    world.run(1)
+    world.start_pod()
+    assert "SecurityGroupNotFound" in pod.events
+    world.settle(waiting=[pod])
+
+
+def test_idle_ports_let_go_of_a_group_that_is_no_longer_configured(world, node):
+    old = world.neutron.group
+    world.start()
+    world.start_pod(node).delete()
+    world.start(pod_security_groups=(world.neutron.add_group(),))
+    world.settle()
+    world.neutron.admin("DELETE", f"/security-groups/{old}")
+
+
+def test_the_order_of_security_groups_makes_no_second_pool(world):
+    groups = tuple(world.neutron.add_group() for _ in range(3))
+    world.start(pod_security_groups=groups)
+    world.start_pod()
+    made = world.port_ids()
+    for port in world.ports():
+        world.neutron.force(port["id"], security_groups=port["security_groups"][::-1])
+    world.kill()
+    world.kube.admin("DELETE", "/apis/pool.kuryr.openstack.org/v1/portinventories/node1")
+    world.start(pod_security_groups=groups[::-1])
+    world.start_pods(3)
+    world.run(60)
+    assert world.port_ids() == made
+    world.settle()
+
+
+def test_two_networks_on_one_node_never_serve_each_others_pods(world):
+    world.add_namespace("other")
+    world.start(pod_subnets_driver="namespace")
+    for _ in range(2):
+        pods = [world.start_pod(namespace=namespace) for namespace in ("default", "other", "default", "other")]
+        assert len({(pod.namespace, pod.port["network_id"]) for pod in pods}) == 2
+        assert len({pod.port["network_id"] for pod in pods}) == 2
+        world.start()
+    world.settle()
+
+
+@pytest.mark.parametrize("outage", [unreachable, refuse(503), lambda work: Answer(404, b"no back end")])
+def test_a_neutron_outage_deletes_nothing_and_warm_pools_serve_through_a_restart(world, node, outage):
+    world.start()
+    world.start_pod(node)
+    made = world.port_ids()
+    rule = world.neutron.faults.on(".*", outage, times=FOREVER)
+    world.wait_for(world.create_pod(node), seconds=0)
+    world.start()
+    world.wait_for(world.create_pod(node), seconds=0)
+    world.run(300)
+    rule.lift()
+    world.settle()
+    assert made <= world.port_ids()
+
+
+@pytest.mark.parametrize("collection", ["ports", "trunks"])
+def test_a_list_that_is_stale_or_partial_causes_no_deletion(world, node, collection):
+    world.start()
+    pod = world.start_pod(node)
+    made, port_id = world.port_ids(), pod.port_id
+    rule = world.neutron.faults.on(f"GET /{collection}", lambda work: Answer(200, {collection: []}), times=FOREVER)
+    world.run(400)
+    rule.lift()
+    assert (world.port_ids(), pod.port_id, pod.events) == (made, port_id, {})
+    world.settle()
+
+
+def test_a_list_whose_marker_port_is_deleted_starts_over(world):
+    world.neutron.store.page_cap = 4
+    world.start()
+    world.start_pod()
+
+    def delete_the_marker():
+        world.delete_port(world.neutron.faults.calls[-1].query["marker"][0])
+
+    def is_idle(call):
+        return call.query.get("marker", [""])[0] in world.idle_ports()
+
+    rule = world.neutron.faults.on("GET /ports", before(delete_the_marker), when=is_idle)
+    world.run(130)
+    assert (rule.hits, len(world.ports())) == (1, 9)
+    world.settle()
