@@ -15,7 +15,7 @@ LOG = logging.getLogger(__name__)
 SHIM, CONFLIST = "kuryr-cni", "10-kuryr.conflist"
 _TEMPLATE = "kuryr.conflist.template"
 _PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3", "/opt/bin/python3", "/usr/libexec/platform-python")
-_CAPABILITIES = {"portmap": "portMappings", "bandwidth": "bandwidth"}
+_CAPABILITIES = {"portmap": "portMappings"}
 
 
 def socket_path(settings: CniDaemon) -> str:

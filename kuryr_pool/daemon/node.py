@@ -76,8 +76,9 @@ class Node:
             self._chores.add(chore)
 
     def refuse_requests(self) -> None:
-        """End the ADDs that wait, so that the server can stop."""
+        """End the ADDs that wait and turn new calls away, so that the server can stop."""
         self._registry.close()
+        Path(socket_path(self._settings)).unlink(missing_ok=True)
 
     def stop(self) -> None:
         """Every link stays as it is."""
@@ -113,8 +114,6 @@ class Node:
     def inventory_changed(self, spec: Spec) -> None:
         registry = self._registry
         before, self._vlans.trunk = registry.ledger.spec, spec.trunk
-        if before and before.draining:
-            self._records.prepare()
         with registry.lock:
             changed = registry.ledger.apply(spec)
             self._keeper.review(changed)

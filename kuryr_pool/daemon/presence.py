@@ -67,6 +67,7 @@ class Presence:
 
     def _set_up(self, spec: Spec) -> None:
         self.cleaned = False
+        self._records.prepare()  # draining may have been called off
         try:
             if spec.gateway:
                 self._gateway.ensure(spec.gateway)

@@ -128,8 +128,13 @@ class _Quiet:
 def _on_thread_pool(site: Site) -> WSGIApplication:
     def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         # The connection belongs to this thread. One byte too many lets the application refuse the rest.
-        body = environ["wsgi.input"].read(site.max_body + 1)
-        environ.update({"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))})
+        source = environ["wsgi.input"]
+        declared = source.content_length or 0
+        body = source.read(site.max_body + 1) if declared <= site.max_body else b""
+        length = declared if declared > site.max_body else len(body)
+        if length > site.max_body:  # A client reads the refusal only once it has sent everything.
+            environ["eventlet.posthooks"].append((_discard, (source,), {}))
+        environ.update({"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(length)})
         environ.pop("HTTP_TRANSFER_ENCODING", None)
         streams = False
 
@@ -142,6 +147,12 @@ def _on_thread_pool(site: Site) -> WSGIApplication:
         return _pulled_on_thread_pool(iter(chunks)) if streams else chunks
 
     return application
+
+
+def _discard(_: WSGIEnvironment, source: eventlet.wsgi.Input) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        while source.read(1 << 16):
+            pass
 
 
 def _pulled_on_thread_pool(chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import uuid
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -95,6 +96,14 @@ class OpenVswitch:
             process = self._processes.pop(program)
             process.send_signal(signal.SIGKILL)
             process.wait()
+
+    @contextmanager
+    def paused(self):
+        self._processes["ovs-vswitchd"].send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._processes["ovs-vswitchd"].send_signal(signal.SIGCONT)
 
     def tool(self, *command):
         return run(*command, env=self._environment).stdout

@@ -9,6 +9,7 @@ from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.model.port import BridgePlug
 from tests.node.machine import Namespace, until
 from tests.node.rig import PluginError, ip, new_port
+from tests.support.waiting import throughout
 
 HYBRID = BridgePlug("br-int", hybrid=True, netdev=True)
 
@@ -125,10 +126,28 @@ def test_lost_links_and_bridge_ports_come_back(rig, ovs, host):
     assert rig.run_pod(idle).namespace.reaches(ip(peer.port))
 
 
+def test_a_port_that_is_plugged_anew_while_the_switch_is_slow_carries_traffic(rig, ovs, host):
+    peer, pod = rig.run_pod(), rig.run_pod()
+    assert pod.namespace.reaches(ip(peer.port))
+    pod.namespace.ip("link set eth0 allmulticast on")
+    index = host.links()[tap(pod.port)]["ifindex"]
+
+    with ovs.paused():
+        rig.end_pod(pod)
+        until(lambda: host.links().get(tap(pod.port), {"ifindex": index})["ifindex"] != index)
+        throughout(lambda: not ovs.interfaces_of(pod.port), seconds=0.5)
+
+    assert rig.run_pod(pod.port).namespace.reaches(ip(peer.port))
+
+
 def test_parking_that_a_crash_cut_off_is_done_again(rig, host):
     port = new_port()
+    rig.stop()
+    rig.list(port)
     netns.create(path := rig.run_dir / "netns" / port.id)
     host.ip(f"link add {tap(port)} type veth peer name parked netns {path}")
+
+    rig.start()
 
     assert rig.run_pod(port).namespace.reaches(ip(rig.run_pod().port))
 

@@ -40,6 +40,8 @@ class GatewayLink:
             _set_routes(netlink, link.index, gateway)
 
     def remove(self) -> None:
+        if self._switch.is_present:
+            self._switch.require_copy()
         if NAME in self._switch.interfaces:
             self._switch.remove(NAME)
             return
@@ -58,9 +60,11 @@ class GatewayLink:
         if not self._switch.has(NAME, port) or (link is None and interface and interface.seen):
             mtu = mtu_of(port, self._configured_mtu)
             self._switch.add(bridge, NAME, port, type="internal", mac=[port.mac], mtu_request=[mtu])
-        elif link and link.mac == port.mac:
-            return link
-        raise NodeError(f"Open vSwitch has yet to make the link {NAME}")
+        self._switch.await_link(NAME)
+        link = links.find(netlink, NAME)
+        if link is None or link.mac != port.mac:
+            raise NodeError(f"Open vSwitch has not made the link {NAME}")
+        return link
 
     def _subport(self, netlink: Netlink, port: Port) -> Link:
         seat = self._vlans.plug(port)

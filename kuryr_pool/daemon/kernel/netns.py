@@ -13,6 +13,7 @@ _NS_GET_NSTYPE = 0xB703
 _MS_BIND = 0x1000
 _MNT_DETACH = 2
 _CAPABILITIES = 1 << 12 | 1 << 21  # CAP_NET_ADMIN and CAP_SYS_ADMIN
+_LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ESRCH, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES)
 _CURRENT = "/proc/thread-self/ns/net"
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -38,8 +39,10 @@ def identify(path: str | Path) -> int | None:
             return None
         with opened(path) as namespace:
             return found.st_ino if fcntl.ioctl(namespace, _NS_GET_NSTYPE) == _CLONE_NEWNET else None
-    except (FileNotFoundError, NotADirectoryError, ProcessLookupError):
-        return None
+    except OSError as error:
+        if error.errno in _LEADS_NOWHERE:
+            return None
+        raise
 
 
 def is_current(inode: int) -> bool:

@@ -17,7 +17,7 @@ from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.switch import openflow
 from kuryr_pool.model.port import Port
 
-_TIMEOUT = 5
+_TIMEOUT, _FIRST_COPY = 5, 1
 _OWNER_KEY, _OWNER = "owner", "kuryr-pool"
 
 
@@ -25,11 +25,11 @@ def _column(key: object, most: int | str, **rest: object) -> dict[str, object]:
     return {"type": {"key": key, "min": 0, "max": most, **rest}}
 
 
-_TEXT = {"type": "string"}
+_TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
 _MAP = _column("string", "unlimited", value="string")
 # Given here, not fetched, so that the daemon can start before the switch does.
 _TABLES = {
-    "Open_vSwitch": {"external_ids": _MAP},
+    "Open_vSwitch": {"external_ids": _MAP, "next_cfg": _NUMBER, "cur_cfg": _NUMBER},
     "Bridge": {
         "name": _TEXT,
         "external_ids": _MAP,
@@ -75,6 +75,13 @@ class _Replica(idl.Idl):  # type: ignore[misc]
     def notify(self, event: str, row: Any, updates: Any = None) -> None:
         self.touched.add(row.uuid)
 
+    def root(self) -> Any:
+        (row,) = self.tables["Open_vSwitch"].rows.values()
+        return row
+
+    def is_applied(self) -> bool:
+        return bool(self.root().cur_cfg >= self.root().next_cfg)
+
     def named(self, table: str, name: str) -> Any:
         return next((row for row in self.tables[table].rows.values() if row.name == name), None)
 
@@ -111,6 +118,8 @@ class Switch:
         self._replica = _Replica(f"unix:{self._database}")
         self._wake = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         self._thread.start()
+        with self._progress:  # Briefly, so that a healthy start does not begin with a round of failures.
+            self._progress.wait_for(lambda: self.synced or not self.is_present, _FIRST_COPY)
 
     def stop(self) -> None:
         self._stopping = True
@@ -122,6 +131,11 @@ class Switch:
     @property
     def alive(self) -> bool:
         return self._thread.is_alive()
+
+    @property
+    def is_present(self) -> bool:
+        """Whether the node runs Open vSwitch at all. A VM need not."""
+        return self._database.exists()
 
     def require_copy(self) -> None:
         if not self.synced:
@@ -141,6 +155,8 @@ class Switch:
     def add(self, bridge: str, name: str, port: Port, **columns: object) -> None:
         """Put a link on a bridge. An old row of that name goes, so its readiness cannot pass for the new one's."""
         self.remove(name)
+        # Were ovs-vswitchd to see a removal and this at once, it would go on listening to the old link.
+        self._await(self._replica.is_applied)
         with self._transaction() as transaction:
             owner = self._replica.named("Bridge", bridge)
             if owner is None:
@@ -161,6 +177,11 @@ class Switch:
             for bridge in self._replica.tables["Bridge"].rows.values():
                 if port in bridge.ports:
                     bridge.delvalue("ports", port)
+            self._replica.root().increment("next_cfg")
+
+    def await_link(self, name: str) -> None:
+        """Wait for ovs-vswitchd to act on an interface that was added."""
+        self._await(lambda: name in self.interfaces and self.interfaces[name].seen)
 
     def flush_connections(self, bridge: str, port_id: str) -> None:
         """Empty the zone that OVN keeps for a port. Other back ends track connections in the kernel."""
@@ -182,6 +203,12 @@ class Switch:
         except OSError:
             return False
         return True
+
+    def _await(self, condition: Callable[[], bool]) -> None:
+        with self._progress:
+            self.require_copy()
+            if not self._progress.wait_for(condition, _TIMEOUT):
+                raise SwitchDownError("Open vSwitch is not applying its configuration: see to ovs-vswitchd")
 
     def _management(self, bridge: str) -> Path:
         return self._database.with_name(f"{bridge}.mgmt")
@@ -226,6 +253,6 @@ class Switch:
         after = {untouched.get(uuid) or _interface(row) for uuid, row in tables["Interface"].rows.items()}
         touched.clear()
         self.interfaces = {interface.name: interface for interface in after}
-        self.runs_ovn = any("ovn-remote" in row.external_ids for row in tables["Open_vSwitch"].rows.values())
+        self.runs_ovn = "ovn-remote" in self._replica.root().external_ids
         self.synced = True
         return {interface.port_id for interface in before ^ after if interface.port_id}

@@ -1,0 +1,96 @@
+"""The daemon and the shim on the real stack."""
+
+import json
+import sys
+
+import pytest
+
+from contrib.lab.kuryr_lab import paths
+from tests.support.waiting import eventually, throughout
+from tests.support.workloads import HTTP_PORT
+
+METRICS_PORT = 9655
+HOST_PORT = 18080
+
+
+def test_subports_on_a_kernel_with_vlans(lab):
+    tests = paths.CHECKOUT / "tests/node/in_guest.py"
+
+    done = lab.host("vm1").run(sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests, check=False)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_killing_and_restarting_the_daemon_drops_no_packet(lab, namespace):
+    lab.configure()
+    pinger, target = namespace.pod("pinger", "node1"), namespace.pod("target", "node1")
+    assert eventually(lambda: pinger.can_ping(target.ip))
+    pinger.run("sh", "-c", f"ping -i 0.02 {target.ip} >/tmp/ping 2>&1 & echo $! >/tmp/pid")
+
+    for end in (lab.kill, lab.stop):
+        end("daemon@node1")
+        lab.start("daemon@node1")
+    namespace.pod("newcomer", "node1")
+
+    replies = pinger.run("sh", "-c", "kill -INT $(cat /tmp/pid); cat /tmp/ping").stdout
+    answered = [int(word.removeprefix("seq=")) for word in replies.split() if word.startswith("seq=")]
+    assert len(answered) > 50
+    assert answered == list(range(len(answered)))
+    metrics = lab.http("node1", METRICS_PORT, "/metrics")
+    assert 'kuryr_cni_request_duration_seconds_count{command="ADD",error="False"} 1.0' in metrics
+    assert "\nkuryr_parked_ports " in metrics
+
+
+def test_pods_and_services_come_back_after_the_switch_restarts_and_after_a_reboot(lab, namespace):
+    lab.configure()
+    node, client = lab.host("node1"), namespace.pod("client", "node1")
+    namespace.pod("server", "node2")
+    service, address = namespace.service("server")["spec"]["clusterIP"], client.ip
+    assert eventually(lambda: client.fetch(service, 80, wait=1)) == "server"
+
+    lab.kill("ovs-vswitchd@node1")
+    lab.start("ovs-vswitchd@node1")
+    assert eventually(lambda: client.fetch(service, 80, wait=1)) == "server"
+
+    # A reboot ends sandboxes, links, rules and /run, and keeps the switch's database.
+    lab.kill("daemon@node1")
+    for record in node.run("ls", "/run/kuryr/attachments").stdout.split():
+        node.run("ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", record.partition(":")[0])
+    node.run("sh", "-ec", "umount /run/kuryr/netns/*; rm -r /run/kuryr/*; ip link del kuryr-gw")
+    node.run("nft", "delete", "table", "ip", "kuryr_pool")
+    lab.start("daemon@node1")
+
+    assert eventually(lambda: client.fetch(service, 80, wait=1)) == "server"
+    assert client.ip == address
+    on_switch = f"ovs-vsctl --bare --columns=name find interface external_ids:iface-id={client.vifs[0].port_id}"
+    assert len(node.run(*on_switch.split()).stdout.split()) == 1
+
+
+@pytest.mark.parametrize(("mode", "runs_unready"), [("all", False), ("main", False), ("none", True)])
+def test_the_wait_mode_decides_whether_a_pod_runs_on_a_port_that_is_not_ready(lab, namespace, mode, runs_unready):
+    lab.configure(kubernetes__vif_pool_driver="noop", cni_daemon__wait_for=mode)
+    peer = namespace.pod("peer", "node2")
+    lab.pause("ovn-controller@node1")
+
+    pod = namespace.pod("pod", "node1", wait=False)
+    eventually(lambda: pod.vifs)
+
+    if runs_unready:
+        assert not pod.wait_until_ready().can_ping(peer.ip, wait=1)
+    else:
+        throughout(lambda: not pod.ips, seconds=3)
+    lab.resume("ovn-controller@node1")
+    eventually(lambda: pod.wait_until_ready().can_ping(peer.ip, wait=1))
+
+
+def test_a_host_port_answers_with_portmap_chained(lab, namespace):
+    lab.configure(cni_daemon__chained_plugins="portmap")
+    conflist = json.loads(lab.host("node1").run("cat", lab.info["conflist"]).stdout)
+    assert [plugin["type"] for plugin in conflist["plugins"]] == ["kuryr-cni", "portmap"]
+
+    pod = namespace.pod("web", "node1", container={"ports": [{"containerPort": HTTP_PORT, "hostPort": HOST_PORT}]})
+
+    node_ip = pod.read()["status"]["hostIP"]
+    assert lab.control.run("curl", "-sS", "-m5", f"http://{node_ip}:{HOST_PORT}/").stdout.strip() == "web"
+    assert namespace.pod("near", "node1").fetch(node_ip, HOST_PORT) == "web"
+    assert namespace.pod("far", "node2").fetch(node_ip, HOST_PORT) == "web"

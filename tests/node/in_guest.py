@@ -1,0 +1,86 @@
+"""Subports. These need a kernel with VLAN links, so a test of the lab runs them in its VM."""
+
+import os
+from dataclasses import replace
+
+import pytest
+
+from kuryr_pool.config.daemon import Binding
+from kuryr_pool.daemon.kernel import netns
+from kuryr_pool.model.port import Trunk, VlanPlug
+from tests.node.machine import Namespace, until
+from tests.node.rig import SUBNET, PluginError, new_port
+
+PARENT_MAC = "fa:16:3e:ff:00:01"
+ROUTER = "10.10.0.1"
+
+
+def subport(vlan=7, mtu=1442):
+    return new_port(replace(SUBNET, mtu=mtu), plug=VlanPlug(vlan))
+
+
+@pytest.fixture
+def rig(stopped_rig, host, namespaces):
+    """The trunk is Uplink3, with a router on VLAN 7. The VM's eth0 is another network."""
+    switch = namespaces.new()
+    host.ip("link add eth0 up type veth peer name elsewhere")
+    host.ip(f"link add Uplink3 address {PARENT_MAC} mtu 1450 up type veth peer name far netns {switch.path}")
+    for words in ("link set far up", "link add link far name r up type vlan id 7", f"address add {ROUTER}/20 dev r"):
+        switch.ip(words)
+    stopped_rig.write(trunk=Trunk("trunk", PARENT_MAC))
+    stopped_rig.start()
+    return stopped_rig
+
+
+def test_the_trunk_is_found_by_its_mac_and_the_mtu_must_fit_it(rig):
+    rig.settings = replace(rig.settings, binding=Binding(link_iface="absent"))
+    rig.restart(vif_annotation_timeout=2)
+    too_large = subport(vlan=8, mtu=1500)
+    rig.list(too_large)
+
+    pod = rig.run_pod(subport(mtu=1400))
+
+    link = pod.namespace.links()["eth0"]
+    assert (link["address"], link["mtu"], link["linkinfo"]["info_data"]["id"]) == (pod.port.mac, 1400, 7)
+    assert pod.namespace.reaches(ROUTER)
+    with pytest.raises(PluginError, match="MTU, 1500, is above that of the trunk interface Uplink3, 1450"):
+        rig.run_pod(too_large)
+    assert rig.status().broken == {}
+
+
+def test_a_vlan_id_is_taken_back_from_a_lingering_sandbox_and_no_other_link_is_touched(rig, host, namespaces):
+    bystander = namespaces.new()
+    host.ip(f"link add link eth0 name other netns {bystander.path} type vlan id 7")
+    old = rig.run_pod(subport())
+    old.namespace.ip("link add link eth0 name inner type vlan id 9")
+    with netns.opened(old.namespace.path) as lingering:
+        old.namespace.delete()
+        rig.forget(old.pod)
+        rig.unlist(old.port)
+
+        new = rig.run_pod(subport())
+        old.call("DEL")
+
+        assert Namespace(f"/proc/{os.getpid()}/fd/{lingering}").links() == {}
+    assert new.namespace.reaches(ROUTER)
+    assert set(bystander.links()) == {"other"}
+
+
+@pytest.mark.parametrize("end", ["DEL", "release"])
+def test_a_vlan_link_of_kuryrs_is_left_alone_until_its_pod_ends(rig, host, end):
+    port = subport()
+    sandbox = rig.sandbox(rig.new_pod(port))
+    host.ip(f"link add link Uplink3 name tap{port.id[:11]} address {port.mac} type vlan id 7")
+    host.ip(f"link set tap{port.id[:11]} netns {sandbox.namespace.path}")
+    sandbox.namespace.ip(f"link set tap{port.id[:11]} name eth0")
+
+    rig.list(port)
+    until((rig.run_dir / "used" / port.id).exists)
+    assert (set(sandbox.namespace.links()), rig.parked()) == ({"eth0"}, 0)
+
+    if end == "DEL":
+        sandbox.call("DEL")
+    else:
+        rig.recycle(port)
+    assert sandbox.namespace.links() == {}
+    assert rig.run_pod(port).namespace.reaches(ROUTER)

@@ -1,0 +1,95 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from kuryr_pool.config.daemon import CniDaemon
+from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.installer import Installer
+
+
+@pytest.fixture
+def settings(tmp_path):
+    (tmp_path / "usr/local/bin").mkdir(parents=True)
+    (tmp_path / "usr/local/bin/python3").symlink_to("/only/on/the/node")
+    (tmp_path / "net.d").mkdir()
+    return CniDaemon(cni_bin_dir=f"{tmp_path}/bin", cni_conf_dir=f"{tmp_path}/net.d", host_root=str(tmp_path))
+
+
+def installed_plugins(settings):
+    installer = Installer(settings)
+    installer.install_shim()
+    installer.install_conflist()
+    with open(f"{settings.cni_conf_dir}/10-kuryr.conflist") as conflist:
+        return json.load(conflist)["plugins"]
+
+
+def test_the_shim_is_installed_for_the_nodes_own_python(settings, tmp_path):
+    assert installed_plugins(settings) == [{"type": "kuryr-cni"}]
+
+    shim = tmp_path / "bin/kuryr-cni"
+    assert shim.read_text().startswith("#!/usr/local/bin/python3 -IS\n")
+    assert os.access(shim, os.X_OK)
+    assert b"supportedVersions" in subprocess.check_output(
+        [sys.executable, shim], input=b"", env={"CNI_COMMAND": "VERSION"}
+    )
+
+
+def test_a_node_without_python_is_told_what_to_install(settings, tmp_path):
+    (tmp_path / "usr/local/bin/python3").unlink()
+
+    with pytest.raises(NodeError, match=r"the node has no python3.*install Python 3\.6 or later"):
+        Installer(settings).install_shim()
+
+
+def test_a_reader_of_the_old_file_sees_it_whole_and_a_current_file_is_not_touched(settings, tmp_path):
+    conflist = tmp_path / "net.d/10-kuryr.conflist"
+    conflist.write_text("old")
+
+    with conflist.open() as reader:
+        installed_plugins(settings)
+        assert reader.read() == "old"
+    inode = conflist.stat().st_ino
+    installed_plugins(settings)
+
+    assert conflist.stat().st_ino == inode
+    assert list(conflist.parent.iterdir()) == [conflist]
+
+
+def test_the_shim_is_told_of_a_socket_elsewhere(settings):
+    (plugin,) = installed_plugins(replace(settings, run_dir="/run/other/"))
+
+    assert plugin["daemon_socket"] == "/run/other/kuryr-daemon.sock"
+
+
+def test_a_plugin_is_chained_only_if_the_node_has_it(settings, tmp_path):
+    settings = replace(settings, chained_plugins=("portmap",))
+    assert len(installed_plugins(settings)) == 1
+
+    (tmp_path / "bin/portmap").touch()
+
+    assert installed_plugins(settings)[1] == {"type": "portmap", "capabilities": {"portMappings": True}}
+
+
+@pytest.mark.parametrize(("start", "line_end"), [("", "\n"), ("\ufeff\r\n", "\r\n")])
+def test_an_operators_template_takes_the_place_of_our_list(settings, tmp_path, start, line_end):
+    plugins = [{"type": "kuryr-cni"}, {"type": "tuning"}]
+    text = json.dumps({"name": "kuryr", "cniVersion": "0.3.1", "plugins": plugins}, indent=2)
+    (tmp_path / "net.d/kuryr.conflist.template").write_bytes((start + text.replace("\n", line_end)).encode())
+
+    assert installed_plugins(settings) == plugins
+
+
+@pytest.mark.parametrize("text", ["", "{", "[]", '{"plugins": [{"type": "ptp"}]}'])
+def test_a_broken_template_is_named_and_the_installed_list_stays(settings, tmp_path, text):
+    installed_plugins(settings)
+    before = (tmp_path / "net.d/10-kuryr.conflist").read_text()
+    (tmp_path / "net.d/kuryr.conflist.template").write_text(text)
+
+    with pytest.raises(NodeError, match=r"kuryr\.conflist\.template is not a usable"):
+        installed_plugins(settings)
+
+    assert (tmp_path / "net.d/10-kuryr.conflist").read_text() == before
