@@ -66,6 +66,10 @@ daemon:
   tolerations:
     - operator: Exists
 
+directCall:
+  # secret names an existing Secret with tls.crt, tls.key and ca.crt, and turns the direct call on; see docs/direct-call.md.
+  secret: ""
+
 podMonitor:
   # enabled adds a PodMonitor for the Prometheus Operator.
   enabled: false

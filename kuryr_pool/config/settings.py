@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from kuryr_pool.config import controller, daemon, shared
+from kuryr_pool.config import controller, daemon, direct, shared
 
 
 @dataclass(frozen=True)
@@ -21,4 +21,5 @@ class Settings:
     cni_daemon: daemon.CniDaemon = field(default_factory=daemon.CniDaemon)
     binding: daemon.Binding = field(default_factory=daemon.Binding)
     cni_health_server: daemon.CniHealthServer = field(default_factory=daemon.CniHealthServer)
+    direct_call: direct.DirectCall = field(default_factory=direct.DirectCall)
     prometheus_exporter: shared.PrometheusExporter = field(default_factory=shared.PrometheusExporter)

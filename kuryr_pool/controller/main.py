@@ -7,6 +7,7 @@ import threading
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller import startup
+from kuryr_pool.controller.direct import lease_annotations
 from kuryr_pool.controller.management.desk import Desk
 from kuryr_pool.controller.management.socket_api import management_sites
 from kuryr_pool.controller.metrics import Metrics
@@ -38,7 +39,9 @@ class Controller:
         self._neutron = SdkTransport(settings.neutron)
         self._metrics = Metrics()
         self._tenures: queue.SimpleQueue[Tenure | None] = queue.SimpleQueue()
-        self._election = Election(self._kube, settings.kubernetes, self._tenures.put)
+        self._election = Election(
+            self._kube, settings.kubernetes, self._tenures.put, lease_annotations(settings.direct_call)
+        )
         self._leader = threading.Thread(target=self._lead, name="leader", daemon=True)
         self._server: Server | None = None
         self.term: Term | None = None

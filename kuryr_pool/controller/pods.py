@@ -23,7 +23,15 @@ _DEPARTED_KEPT = 10_000
 
 
 class PodHandler:
-    def __init__(self, shop: Workshop, dues: Dues, observe_latency: Callable[[float], None]) -> None:
+    def __init__(
+        self,
+        shop: Workshop,
+        dues: Dues,
+        observe_latency: Callable[[float], None],
+        announce: Callable[[Pod], None] | None = None,
+    ) -> None:
+        """`announce` is given each pod as the API server has stored it with its ports."""
+        self._announce = announce
         self._shop = shop
         self._dues = dues
         self._observe_latency = observe_latency
@@ -139,6 +147,8 @@ class PodHandler:
                 return False
             raise
         self._written[pod.key] = int(answer["metadata"]["resourceVersion"])
+        if self._announce:
+            self._announce(Pod.from_json(answer))
         return True
 
     def _warn_of_what_will_not_work(self, pod: Pod) -> None:

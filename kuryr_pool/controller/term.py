@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from kuryr_pool.config.controller import VifPool
 from kuryr_pool.config.settings import Settings
+from kuryr_pool.controller.direct import Switchboard
 from kuryr_pool.controller.gateways import Gateways
 from kuryr_pool.controller.metrics import Metrics
 from kuryr_pool.controller.namespaces import NamespaceNetworks
@@ -101,7 +102,9 @@ class Term:
         shop = Workshop(settings, self.ledger, cloud, vifs, kube, check_leading, events, pods, nodes, namespaces)
         self.shop, self.dues = shop, Dues(choice, context)
 
-        self.pods = PodHandler(shop, self.dues, metrics.time_to_vif.observe)
+        self._switchboard = Switchboard(settings, kube, pods.get) if settings.direct_call.enabled else None
+        announce = self._switchboard.announce if self._switchboard else None
+        self.pods = PodHandler(shop, self.dues, metrics.time_to_vif.observe, announce)
         self._nodes = NodeHandler(shop, choice, self.pods.reconsider_waiting)
         self._prefiller = Prefiller(shop, self.dues)
         self.networks = NamespaceNetworks(
@@ -145,6 +148,8 @@ class Term:
 
     def run(self, ended: threading.Event) -> None:
         """Work until the event is set."""
+        if self._switchboard:
+            self._switchboard.start()
         try:
             for informer in self.informers:
                 informer.start()
@@ -167,6 +172,8 @@ class Term:
                 queue.stop(patience=0)
             for part in self._parts:
                 part.stop()
+            if self._switchboard:
+                self._switchboard.stop()
 
     @property
     def stuck(self) -> bool:

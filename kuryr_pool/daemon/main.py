@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.daemon.cni.request import PodName
+from kuryr_pool.daemon.direct import LeaderLine
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.daemon.node import Node
 from kuryr_pool.daemon.pods import parse_pod
@@ -33,8 +34,9 @@ _LOOKUP_TIMEOUT = 3.0
 class ApiPods:
     """Looks pods up in the Kubernetes API."""
 
-    def __init__(self, client: KubeClient, node_name: str) -> None:
+    def __init__(self, client: KubeClient, node_name: str, leader: LeaderLine | None = None) -> None:
         self._client = client
+        self._leader = leader
         self._node_name = node_name
 
     def fetch(self, namespace: str, name: str) -> Pod | None:
@@ -47,7 +49,9 @@ class ApiPods:
         return pod if pod.node == self._node_name else None
 
     def solicit(self, name: PodName, offer: Callable[[Pod], None]) -> None:
-        """The watch brings the VIFs unasked."""
+        """Without the direct call, the watch brings the VIFs unasked."""
+        if self._leader:
+            self._leader.ask(name, offer)
 
 
 class Daemon:
@@ -55,7 +59,8 @@ class Daemon:
         self._settings = settings
         self._node_name = node_name
         self._reporter = Reporter(client, node_name, self._status)
-        self._node = Node(settings, ApiPods(client, node_name), self._pods_known, self._reporter.review)
+        self._leader = LeaderLine(settings, client, node_name) if settings.direct_call.enabled else None
+        self._node = Node(settings, ApiPods(client, node_name, self._leader), self._pods_known, self._reporter.review)
         on_node, named = (
             {"fieldSelector": f"spec.nodeName={node_name}"},
             {"fieldSelector": f"metadata.name={node_name}"},
@@ -77,6 +82,8 @@ class Daemon:
         self._node.start()
         for part in (self._pods, self._inventories, self._reporter.queue, self._server):
             part.start()
+        if self._leader:
+            self._leader.start(metrics)
         LOG.info("Serving node %s", self._node_name)
 
     def reload(self, settings: Settings) -> None:
@@ -87,6 +94,8 @@ class Daemon:
         self._node.refuse_requests()
         for part in (self._server, self._pods, self._inventories, self._reporter.queue, self._node):
             part.stop()
+        if self._leader:
+            self._leader.stop()
 
     def _pods_known(self) -> bool:
         return self._pods.synced.is_set()

@@ -10,7 +10,7 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -64,8 +64,15 @@ class Tenure:
 
 
 class Election:
-    def __init__(self, client: KubeClient, settings: Kubernetes, on_elected: Callable[[Tenure], None]) -> None:
-        """`on_elected` must return at once."""
+    def __init__(
+        self,
+        client: KubeClient,
+        settings: Kubernetes,
+        on_elected: Callable[[Tenure], None],
+        annotations: Mapping[str, str] | None = None,
+    ) -> None:
+        """`on_elected` must return at once. The Lease bears the annotations while we hold it."""
+        self._annotations = annotations
         self._client = client
         self._collection = paths.leases(settings.lease_namespace)
         self._on_elected = on_elected
@@ -181,7 +188,7 @@ class Election:
         }
         method, path = ("PUT", paths.named(self._collection, LEASE_NAME)) if lease else ("POST", self._collection)
         metadata = {"name": LEASE_NAME, "resourceVersion": lease and lease.version}
-        body = {"metadata": metadata, "spec": spec}
+        body = {"metadata": metadata | ({"annotations": self._annotations} if holder else {}), "spec": spec}
         return Lease.from_json(self._client.request(method, path, body, timeout=2 * _RETRY_EVERY))
 
 

@@ -14,6 +14,7 @@ NETWORK_ATTACHMENTS = "/apis/k8s.cni.cncf.io/v1/network-attachment-definitions"
 KURYR_PORTS = "/apis/openstack.org/v1/kuryrports"
 KURYR_NETWORKS = "/apis/openstack.org/v1/kuryrnetworks"
 KURYR_NETS = "/apis/openstack.org/v1/kuryrnets"
+TOKEN_REVIEWS = "/apis/authentication.k8s.io/v1/tokenreviews"
 ADMISSION_POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
 ADMISSION_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
 

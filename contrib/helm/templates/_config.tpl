@@ -5,6 +5,11 @@
       "neutron" (dict "cloud" .Values.cloud.name "clouds_file" "/etc/openstack/clouds.yaml")
       "kubernetes" (dict "lease_namespace" .Release.Namespace)
       "cni_daemon" (dict "host_root" "/host" "run_dir" "/run/kuryr") }}
+{{- if .Values.directCall.secret }}
+  {{- $_ := set $fixed "direct_call" (dict "enabled" true
+        "cert_file" "/etc/kuryr-direct/tls.crt" "key_file" "/etc/kuryr-direct/tls.key"
+        "ca_file" "/etc/kuryr-direct/ca.crt" "token_file" "/etc/kuryr-direct/token") }}
+{{- end }}
 {{- range $section, $options := $config }}
   {{- range $name, $_ := $options }}
     {{- if regexMatch "(password|secret|token)$" $name }}

@@ -35,6 +35,12 @@ spec:
         - name: controller
           command: [kuryr-k8s-controller]
           {{- include "kuryr.container" (list . .Values.controller $config.health_server.port $config.prometheus_exporter.controller_exporter_port) | nindent 10 }}
+          {{- if .Values.directCall.secret }}
+          env:
+            - name: OS_DIRECT_CALL__ADDRESS
+              valueFrom:
+                fieldRef: {fieldPath: status.hostIP}
+          {{- end }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -43,7 +49,14 @@ spec:
             - {name: config, mountPath: /etc/kuryr, readOnly: true}
             - {name: cloud, mountPath: /etc/openstack, readOnly: true}
             - {name: run, mountPath: /run/kuryr}
+            {{- if .Values.directCall.secret }}
+            - {name: direct-call, mountPath: /etc/kuryr-direct, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with .Values.directCall.secret }}
+        - name: direct-call
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
         - name: config
           configMap: {name: kuryr-config}
         - name: cloud

@@ -46,7 +46,19 @@ spec:
             - {name: xtables-lock, mountPath: /run/xtables.lock}
             - {name: cni-bin, mountPath: {{ quote $config.cni_daemon.cni_bin_dir }}}
             - {name: cni-conf, mountPath: {{ quote $config.cni_daemon.cni_conf_dir }}}
+            {{- if .Values.directCall.secret }}
+            - {name: direct-call, mountPath: /etc/kuryr-direct, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with .Values.directCall.secret }}
+        - name: direct-call
+          projected:
+            sources:
+              - secret:
+                  name: {{ quote . }}
+                  items: [{key: ca.crt, path: ca.crt}]
+              - serviceAccountToken: {audience: pool.kuryr.openstack.org, path: token}
+        {{- end }}
         - name: config
           configMap: {name: kuryr-config}
         - name: run
