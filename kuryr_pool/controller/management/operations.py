@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from kuryr_pool.controller.management import audit, explain, pools, purge
 from kuryr_pool.controller.management.doctor.leader import doctor
 from kuryr_pool.controller.management.protocol import MAX_ORDER, OperationError, Steps
+from kuryr_pool.controller.takeover.adoption import migrate
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.reading import FormatError, Json, read, text, typed
@@ -56,6 +57,7 @@ OPERATIONS = {
     "pools.show": Operation(pools.show, _POOLS),
     "pools.create": Operation(pools.create, {**_POOLS, "count": _count}, changes=True, repeatable=False),
     "pools.free": Operation(pools.free, _POOLS, changes=True),
+    "migrate": Operation(migrate, {"dry_run": _flag}, changes=True),
     "status": Operation(pools.status),
     "explain": Operation(explain.explain, {"subject": _word}),
     "audit": Operation(audit.audit, {"fix": _flag}),

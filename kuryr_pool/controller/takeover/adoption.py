@@ -2,12 +2,13 @@
 
 import functools
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from http import HTTPStatus
 
+from kuryr_pool.controller.management.protocol import OperationError, Steps, some_of
 from kuryr_pool.controller.pods import annotation_patch
 from kuryr_pool.controller.takeover.planning import make_plan
-from kuryr_pool.controller.takeover.steps import HeldPorts, IdlePort, KuryrNetwork
+from kuryr_pool.controller.takeover.steps import HeldPorts, IdlePort, KuryrNetwork, Plan
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import JSON_PATCH, KubeError
@@ -23,17 +24,40 @@ from kuryr_pool.pools.workshop import CLUSTER
 LOG = logging.getLogger(__name__)
 
 
-class Takeover:
+_REPORT_EVERY = 2.0
+_PATIENCE = 30.0  # with rounds that change nothing
+
+
+def migrate(term: Term, dry_run: bool = False) -> Steps:
+    """Return the steps that were due at first, and what is left to Kuryr in the end."""
+    shop, clock = term.shop, term.shop.ledger.clock
+    if shop.ledger.policy.draining:
+        raise OperationError("A purge has begun: undo it with kuryr-pool purge --cancel")
+    first = plan = make_plan(shop.settings, shop.kube, shop.cloud)
+    changed = clock()
+    while not dry_run and (steps := plan.steps()):
+        if clock() - changed > _PATIENCE:
+            raise OperationError(f"Cannot take over {some_of([step['name'] for step in steps])}: run this again")
+        try:
+            yield from _Round(term).run(plan)
+        finally:
+            term.auditor.queue.retry_now(CLUSTER)
+        yield "Comparing again"
+        plan = make_plan(shop.settings, shop.kube, shop.cloud)
+        if plan.steps() != steps:
+            changed = clock()
+    return {"steps": first.steps(), "left": plan.left()}
+
+
+class _Round:
     """It only puts our mark on things. The audit then takes them in, as it does after a crash."""
 
     def __init__(self, term: Term) -> None:
         self._term = term
         self._shop = term.shop
 
-    def advance(self, seconds: float) -> Json:
-        """Work for about this long, and return the plan as it was beforehand. Raises TroubleError or KubeError."""
-        shop = self._shop
-        plan = make_plan(shop.settings, shop.kube, shop.cloud)
+    def run(self, plan: Plan) -> Iterator[str]:
+        shop, clock = self._shop, self._shop.ledger.clock
         profiles = functools.cache(lambda: self._term.dues.possible_profiles(shop.namespaces.values()))
         # Networks come first: a pool on a subnet that no namespace has would be drained.
         work: list[Callable[[], None]] = [
@@ -41,16 +65,12 @@ class Takeover:
             *(functools.partial(self._hand_over, held) for held in plan.pods),
             *(functools.partial(self._adopt_idle, idle, profiles) for idle in plan.idle),
         ]
-        deadline = shop.ledger.clock() + seconds
-        try:
-            for step in work:
-                if shop.ledger.clock() >= deadline:
-                    break
-                _unless_outdated(step)
-        finally:
-            if work and seconds:
-                self._term.auditor.queue.retry_now(CLUSTER)
-        return plan.to_json()
+        reported = clock()
+        for done, step in enumerate(work):
+            if clock() - reported > _REPORT_EVERY:
+                yield f"Taking over: {done} of {len(work)} steps of this round"
+                reported = clock()
+            _unless_outdated(step)
 
     def _adopt_network(self, network: KuryrNetwork) -> None:
         cloud = self._shop.cloud

@@ -1,6 +1,6 @@
 """What a take-over has yet to do."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from kuryr_pool.model.cluster import Namespace, Pod
 from kuryr_pool.model.reading import Json
@@ -45,13 +45,15 @@ class Plan:
     idle: list[IdlePort]
     refusals: list[Refusal]
 
-    def to_json(self) -> Json:
-        steps = [
+    def steps(self) -> list[Json]:
+        return [
             *(_step("adopt", "namespace", one.namespace.name, None, one.id) for one in self.networks),
             *(_step("adopt", "pod", str(one.pod), one.pod.node, *one.ids) for one in self.pods),
             *(_step("pool" if one.node else "delete", "port", one.port.id, one.node) for one in self.idle),
         ]
-        return {"steps": steps, "left": [vars(refusal) for refusal in self.refusals]}
+
+    def left(self) -> list[Json]:
+        return [asdict(refusal) for refusal in self.refusals]
 
 
 def _step(action: str, kind: str, name: str, node: str | None, *ids: str) -> Json:

@@ -1,0 +1,97 @@
+"""kuryr-pool migrate: take over from Kuryr-Kubernetes."""
+
+import argparse
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from kuryr_pool.cli.errors import FAILED, OK, CommandError, UnreachableError
+from kuryr_pool.cli.output import Progress, print_json, say, table
+from kuryr_pool.cli.session import Session
+from kuryr_pool.controller.management.protocol import counted, some_of
+from kuryr_pool.model.reading import Json
+
+if TYPE_CHECKING:
+    from kuryr_pool.kube.client import KubeClient
+
+_REPORT_EVERY = 100  # objects
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("migrate", help="take over the ports and networks of a stopped Kuryr")
+    parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
+    parser.set_defaults(run=_run)
+
+
+def take_over(kube: "KubeClient", adopt: Callable[[], Json], dry_run: bool) -> Json:
+    """`adopt` does Neutron's part, or plans it. Kuryr's records go only afterwards, since a repeat needs them."""
+    from kuryr_pool.cli.takeover.leftovers import find_leftovers, remove, running_kuryr_pods
+
+    running = running_kuryr_pods(kube)
+    if running and not dry_run:
+        raise CommandError(f"Kuryr still runs, as {some_of(running)}: stop it first, as docs/migration.md says")
+    report = adopt()
+    leftovers = list(find_leftovers(kube, {(one["kind"], one["name"]) for one in report["left"]}))
+    with contextlib.closing(Progress()) as progress:
+        for done, leftover in enumerate(() if dry_run else leftovers):
+            if done and done % _REPORT_EVERY == 0:
+                progress.show(f"Removing Kuryr's finalizers and objects: {done} of {len(leftovers)}")
+            remove(kube, leftover)
+    cleaned = [
+        {"action": "delete" if one.kind.obsolete else "release", "kind": one.kind.name, "name": str(one)}
+        for one in leftovers
+    ]
+    return {"dry_run": dry_run, "kuryr_pods": running, **report, "clean_up": cleaned}
+
+
+def _run(arguments: argparse.Namespace, session: Session) -> int:
+    report = take_over(session.kube, lambda: _adopt(session, arguments.dry_run), arguments.dry_run)
+    if arguments.output == "json":
+        print_json(report)
+    else:
+        say(*_render(report))
+    return FAILED if _unfinished(report) else OK
+
+
+def _adopt(session: Session, dry_run: bool) -> Json:
+    try:
+        return session.call("migrate", {"dry_run": dry_run})
+    except UnreachableError as error:
+        if not dry_run:
+            raise
+        if session.config_file is None:
+            raise UnreachableError(f"{error}. To plan without one, give Kuryr's kuryr.conf as --config-file") from None
+    from kuryr_pool.controller.startup import check_options, identify
+    from kuryr_pool.controller.takeover.planning import make_plan
+
+    check_options(session.settings)
+    cloud = session.cloud(identify(session.settings, session.kube).cluster_id)
+    plan = make_plan(session.settings, session.kube, cloud)
+    return {"steps": plan.steps(), "left": plan.left()}
+
+
+def _unfinished(report: Json) -> list[Json]:
+    """A port that is left holds up nothing."""
+    return [one for one in report["left"] if one["kind"] != "port"]
+
+
+def _render(report: Json) -> Iterator[str]:
+    steps, clean_up = report["steps"], report["clean_up"]
+    rows = [(step["action"], step["kind"], step["name"], step["node"], step["ids"]) for step in steps]
+    tally = Counter((one["action"], one["kind"]) for one in clean_up)
+    rows += [(action, kind, counted(count, "object"), None, None) for (action, kind), count in tally.items()]
+    if rows:
+        yield from table(("ACTION", "KIND", "NAME", "NODE", "IN NEUTRON"), rows)
+    for one in report["left"]:
+        yield f"! Left alone: {one['kind']} {one['name']}: {one['reason']}"
+    if report["kuryr_pods"]:
+        yield f"! Kuryr still runs, and must be stopped first: {some_of(report['kuryr_pods'])}"
+    if report["dry_run"]:
+        yield "This was a dry run: nothing was changed."
+    elif unfinished := _unfinished(report):
+        yield f"Not finished: see to {some_of([one['name'] for one in unfinished])}, then run this again."
+    else:
+        yield (
+            "Done. Octavia's load balancers are untouched; see docs/migration.md." if rows else "Nothing to take over."
+        )

@@ -1,0 +1,114 @@
+"""What Kuryr leaves in Kubernetes: finalizers that nobody would remove, annotations, and its own objects."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import MERGE_PATCH, KubeClient, KubeError
+from kuryr_pool.model.cluster import KURYR_VIF_ANNOTATION
+from kuryr_pool.model.kuryr import NET_ANNOTATION
+from kuryr_pool.model.reading import Json
+
+_FINALIZERS = ("kuryr.openstack.org/", "kuryrnetwork.finalizers.kuryr.openstack.org")
+_ANNOTATIONS = (KURYR_VIF_ANNOTATION, "openstack.org/kuryr-pod-label", NET_ANNOTATION)
+_KURYR_LABELS = (("name", "kuryr-controller"), ("app", "kuryr-controller"), ("app", "kuryr-cni"))
+_OUR_LABEL = ("app.kubernetes.io/name", "kuryr-pool")  # our pods have Kuryr's labels too
+_ATTEMPTS = 5
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    collection: str
+    stands_for: str = ""  # the pod or namespace with which it is spared
+    obsolete: bool = False  # the object itself goes too
+
+
+_KINDS = (
+    Kind("Pod", paths.PODS, "pod"),
+    Kind("KuryrPort", paths.KURYR_PORTS, "pod", obsolete=True),
+    Kind("KuryrNetwork", paths.KURYR_NETWORKS, "namespace", obsolete=True),
+    Kind("KuryrNet", paths.KURYR_NETS, "namespace", obsolete=True),
+    Kind("Namespace", paths.NAMESPACES, "namespace"),
+    Kind("Service", "/api/v1/services"),
+    Kind("NetworkPolicy", "/apis/networking.k8s.io/v1/networkpolicies"),
+    # These two stay, since they name the load balancers and security groups that the operator has to delete.
+    Kind("KuryrLoadBalancer", "/apis/openstack.org/v1/kuryrloadbalancers"),
+    Kind("KuryrNetworkPolicy", "/apis/openstack.org/v1/kuryrnetworkpolicies"),
+)
+
+
+@dataclass(frozen=True)
+class Leftover:
+    kind: Kind
+    namespace: str | None
+    name: str
+    uid: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def owner(self) -> tuple[str, str]:
+        if self.kind.stands_for == "namespace":
+            return "namespace", self.name.removeprefix("ns-") if self.kind.name == "KuryrNet" else self.name
+        return self.kind.stands_for, str(self)
+
+    @property
+    def path(self) -> str:
+        group, _, plural = self.kind.collection.rpartition("/")
+        scope = paths.named(f"{group}/namespaces", self.namespace) if self.namespace else group
+        return paths.named(f"{scope}/{plural}", self.name)
+
+
+def running_kuryr_pods(kube: KubeClient) -> list[str]:
+    running = []
+    for pod in kube.items(paths.PODS, {"fieldSelector": "spec.hostNetwork=true,status.phase=Running"}):
+        metadata = pod["metadata"]
+        labels = metadata.get("labels", {}).items()
+        if _OUR_LABEL not in labels and not labels.isdisjoint(_KURYR_LABELS):
+            running.append(f"{metadata['namespace']}/{metadata['name']}")
+    return running
+
+
+def find_leftovers(kube: KubeClient, spared: Collection[tuple[str, str]]) -> Iterator[Leftover]:
+    """`spared` are the pods and namespaces that were not taken over, as ("pod", "shop/web") and so on."""
+    for kind in _KINDS:
+        for document in kube.items_if_served(kind.collection):
+            metadata = document["metadata"]
+            leftover = Leftover(kind, metadata.get("namespace"), metadata["name"], metadata["uid"])
+            undeleted = kind.obsolete and "deletionTimestamp" not in metadata
+            if (undeleted or _cleaning(metadata)) and leftover.owner not in spared:
+                yield leftover
+
+
+def remove(kube: KubeClient, leftover: Leftover) -> None:
+    """Safe to repeat. Raises KubeError."""
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        try:
+            metadata = kube.request("GET", leftover.path)["metadata"]
+            if metadata["uid"] != leftover.uid:
+                return
+            if changes := _cleaning(metadata):
+                # A merge patch replaces a list whole, so the version guards other people's finalizers.
+                patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], **changes}}
+                kube.request("PATCH", leftover.path, patch, content_type=MERGE_PATCH)
+            if leftover.kind.obsolete:
+                kube.request("DELETE", leftover.path, {"preconditions": {"uid": leftover.uid}})
+            return
+        except KubeError as error:
+            if error.not_found:
+                return
+            if not (error.outdated and attempts_left):
+                raise
+
+
+def _cleaning(metadata: Json) -> Json:
+    """Return the merge patch that takes Kuryr's marks off an object's metadata."""
+    changes: Json = {}
+    finalizers = metadata.get("finalizers", [])
+    if (others := [one for one in finalizers if not one.startswith(_FINALIZERS)]) != finalizers:
+        changes["finalizers"] = others
+    if annotations := [name for name in _ANNOTATIONS if name in metadata.get("annotations", ())]:
+        changes["annotations"] = dict.fromkeys(annotations)
+    return changes
