@@ -21,6 +21,13 @@ _STANDBY_OPTIONS = {
     "prometheus_exporter.controller_exporter_port": "9656",
     "pool_manager.sock_file": "/run/kuryr/standby.sock",
 }
+_DIRECT_CERTIFICATE, _DIRECT_KEY = paths.ETC / "direct-call.crt", paths.ETC / "direct-call.key"
+_DIRECT_CALL = {
+    "address": addresses.CONTROL,
+    "cert_file": _DIRECT_CERTIFICATE,
+    "key_file": _DIRECT_KEY,
+    "ca_file": _DIRECT_CERTIFICATE,
+}
 _TOKEN_SECONDS = 365 * 86400
 _GRACE = 30
 
@@ -110,6 +117,8 @@ def write_configuration(state: State) -> None:
     if state.vms:
         options["vif_pool.vif_pool_mapping"] = "nested-vlan:nested"
         options["pod_vif_nested.worker_nodes_subnets"] = state.ids["vm_subnet_id"]
+    if _calls_directly(state):
+        options |= {f"direct_call.{name}": str(value) for name, value in _DIRECT_CALL.items()}
     options |= state.options
 
     login = {"auth_type": "password", **openstack.credentials("admin", "admin")}
@@ -119,12 +128,15 @@ def write_configuration(state: State) -> None:
     write_ini(_STANDBY_CONF, controller | _STANDBY_OPTIONS)
     without_cloud = {key: value for key, value in options.items() if not key.startswith("neutron.")}
     for node in state.workers:
-        write_ini(_daemon_conf(node), {"kubernetes.token_file": _token_file(node)} | without_cloud)
+        tokens = {"kubernetes.token_file": _token_file(node), "direct_call.token_file": _token_file(f"{node}-direct")}
+        write_ini(_daemon_conf(node), tokens | without_cloud)
 
 
 def _launch(state: State, names: list[str]) -> None:
     state.save()
     write_configuration(state)
+    if _calls_directly(state) and not _DIRECT_CERTIFICATE.exists():
+        _make_direct_certificate()
     kubernetes_answers = control_plane.apiserver().is_ready()
     if kubernetes_answers:
         _issue_tokens(state)
@@ -150,7 +162,21 @@ def _issue_tokens(state: State) -> None:
     registered = {node["metadata"]["name"] for node in api.get("/api/v1/nodes")["items"]}
     for node in registered.intersection(state.workers):
         # Like a DaemonSet pod's, the token names its node.
-        issue(node, "kuryr-cni", boundObjectRef={"apiVersion": "v1", "kind": "Node", "name": node})
+        bound = {"apiVersion": "v1", "kind": "Node", "name": node}
+        issue(node, "kuryr-cni", boundObjectRef=bound)
+        if _calls_directly(state):
+            issue(f"{node}-direct", "kuryr-cni", boundObjectRef=bound, audiences=["pool.kuryr.openstack.org"])
+
+
+def _calls_directly(state: State) -> bool:
+    return "direct_call.enabled" in state.options
+
+
+def _make_direct_certificate() -> None:
+    CONTROL.run(
+        *("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-days", "365", "-subj", "/CN=kuryr-controller"),
+        *("-addext", "subjectAltName=DNS:kuryr-controller", "-keyout", _DIRECT_KEY, "-out", _DIRECT_CERTIFICATE),
+    )
 
 
 def _daemon_conf(node: str) -> Path:
