@@ -1,11 +1,14 @@
 """The direct call, with the real API server's tokens."""
 
+import os
 import re
 from contextlib import closing
 
 import pytest
+import yaml
 
 from contrib.lab.kuryr_lab import addresses, paths
+from kuryr_pool.config.loading import load
 from kuryr_pool.model.annotation import parse_vifs
 from kuryr_pool.model.direct import AUDIENCE
 from tests.support.direct_call import Caller
@@ -61,3 +64,24 @@ def test_pods_start_when_the_call_fails(lab, namespace):
     assert namespace.pod("a", "node1").can_ping(namespace.pod("b", "node2").ip)
     assert (metric(lab, "connected"), metric(lab, "answers_total")) == (0, 0)
     assert "CERTIFICATE_VERIFY_FAILED" in lab.log("daemon@node1")
+
+
+def test_the_chart_gives_the_key_to_the_controller_alone(lab, tmp_path, monkeypatch):
+    values = ["image.repository=kuryr-pool", "config.neutron_defaults.project=pods", "directCall.secret=tls"]
+    command = ["helm", "template", "kuryr-pool", paths.CHECKOUT / "contrib/helm", "--kube-version=1.30.0"]
+    rendered = lab.control.run(*command, f"--set={','.join(values)}").stdout
+    objects = {one["kind"]: one for one in yaml.safe_load_all(rendered) if one}
+    controller, daemon = (objects[kind]["spec"]["template"]["spec"] for kind in ("Deployment", "DaemonSet"))
+    [variable] = controller["containers"][0]["env"]
+    monkeypatch.setenv(variable["name"], "192.0.2.1")
+    (tmp_path / "kuryr.conf").write_text(objects["ConfigMap"]["data"]["kuryr.conf"])
+    options = load("test", [f"--config-file={tmp_path}/kuryr.conf"]).settings.direct_call
+
+    assert (options.enabled, options.address) == (True, "192.0.2.1")
+    for pod, file in ((controller, options.key_file), (daemon, options.token_file)):
+        mounts = {mount["name"]: mount["mountPath"] for mount in pod["containers"][0]["volumeMounts"]}
+        assert mounts["direct-call"] == os.path.dirname(file)
+    assert daemon["volumes"][0]["projected"]["sources"] == [
+        {"secret": {"name": "tls", "items": [{"key": "ca.crt", "path": os.path.basename(options.ca_file)}]}},
+        {"serviceAccountToken": {"audience": AUDIENCE, "path": os.path.basename(options.token_file)}},
+    ]

@@ -104,7 +104,7 @@ class OldKuryr:
             else kuryr.vif(port)
             for port in ports
         ]
-        metadata = {"name": name, **kuryr.pod_metadata(era, vifs)}
+        metadata = {"name": name, "labels": {"era": era}, **kuryr.pod_metadata(era, vifs)}
         if len(ports) > 1:
             metadata.setdefault("annotations", {})["k8s.v1.cni.cncf.io/networks"] = "storage"
         document = self.lab.kube.post(f"{namespace.path}/pods", {"metadata": metadata, "spec": pod_spec(node)})
@@ -286,6 +286,8 @@ def test_namespaces_keep_kuryrs_networks_until_they_are_deleted(lab, old_kuryr, 
     assert_taken_over(lab, [web, db], before)
     assert early.wait_until_ready().port["network_id"] == subnets[0]["network_id"]
     assert early.fetch(db.ip) == "db"
+    address = legacy.service("db", selector={"era": "podstate"})["spec"]["clusterIP"]
+    assert eventually(lambda: web.pod.fetch(address, 80, wait=2)) == "db"
     assert eventually(lambda: listed(lab, "node1", pooled))
     ping.assert_no_loss()
     legacy.delete()

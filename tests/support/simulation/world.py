@@ -68,7 +68,7 @@ class World:
         """Set options, named without their sections. A running controller takes [vif_pool], as on SIGHUP."""
         sections = vars(self.settings).copy()
         for name, value in options.items():
-            [section] = [section for section, values in sections.items() if name in vars(values)]
+            section = next(section for section, values in sections.items() if name in vars(values))
             sections[section] = dataclasses.replace(sections[section], **{name: value})
         self.settings = Settings(**sections)
         if self.leader:
