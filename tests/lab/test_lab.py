@@ -145,9 +145,9 @@ def test_only_the_controller_gets_the_clouds_credentials(lab):
     assert {part for part, text in files.items() if "password" in text} == {"controller", "standby"}
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def replaced_lab(lab):
-    """For a test that ends the lab: the next test gets a new one."""
+    """For the last tests here, which end the lab: the next module gets a new one."""
     yield lab
     lab.restart_with("--vms", "1")
 
@@ -172,7 +172,9 @@ def test_down_leaves_nothing_on_the_machine(replaced_lab):
 @pytest.mark.long
 def test_the_demo_ends_with_a_service_answering_by_name(replaced_lab):
     run_lab("down")
-    assert run_lab("demo").stdout.splitlines()[-1].startswith("Hello from web-")
+    shown = run_lab("demo").stdout
+    print(shown)
+    assert shown.splitlines()[-1].startswith("Hello from web-")
     assert run_lab("info", check=False).returncode == 1
 
 
