@@ -4,12 +4,14 @@ import argparse
 import os
 import signal
 import sys
+from contextlib import suppress
 
 from . import addresses, machine, shell
 from .hosts import INSIDE_MARK
 from .state import State
 from .tasks import LabError
 
+_MOST_MINUTES = 600
 _SERVICE_VERBS = {
     "start": "start a service and wait until it is ready",
     "stop": "end a service with SIGTERM",
@@ -62,6 +64,9 @@ def _parse(words: list[str]) -> argparse.Namespace:
     options.add_argument("options", nargs="*", metavar="section.option=value")
     for verb, summary in _SERVICE_VERBS.items():
         verbs.add_parser(verb, help=summary).add_argument("service", metavar="SERVICE[@NODE]")
+    chaos = verbs.add_parser("chaos", help="churn pods while services are killed, and check that nothing is lost")
+    chaos.add_argument("--minutes", type=_minutes, default=5, metavar="N", help="default: 5")
+    chaos.add_argument("--seed", type=int, default=1, metavar="S", help="chooses the faults and pods; default: 1")
     verbs.add_parser("info", help="print the lab's ids, addresses and files as JSON")
     verbs.add_parser("down", help="end the lab; its logs stay until the next start")
 
@@ -72,3 +77,10 @@ def _parse(words: list[str]) -> argparse.Namespace:
     if arguments.verb == "exec" and not arguments.words:
         execute.error("give a command after --")
     return arguments
+
+
+def _minutes(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= _MOST_MINUTES:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0 and at most {_MOST_MINUTES}")

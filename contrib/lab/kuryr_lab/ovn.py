@@ -91,6 +91,8 @@ def _tune_switch(node: Host, nodes: list[str]) -> None:
     # Without this capability OVN makes no such flows.
     node.run("ovs-vsctl", "--timeout=60", "set", "datapath", _DATAPATH, "capabilities:ct_zero_snat=false")
     node.ip(f"address replace {addresses.tunnel(node.name)}/24 dev br-phy", "link set br-phy up")
+    # Whenever a link comes or goes, the switch forgets the kernel's routes for a moment, and drops tunnelled packets.
+    node.run("ovs-appctl", "ovs/route/add", f"{addresses.tunnel(node.name)}/24", "br-phy")
     # The packet that finds the tunnel's neighbour cache empty is lost.
     node.run("ovs-appctl", "tnl/neigh/aging", "3600")
     for peer in nodes:

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from . import catalogue, checks, demo, install, machine, product, stack
+from .chaos.run import run_chaos
 from .state import State
 from .tasks import together
 
@@ -29,6 +30,8 @@ def perform(arguments: argparse.Namespace) -> None:
             together(*(getattr(service, action) for service in services))
         case "logs":
             _print_logs(arguments.service)
+        case "chaos":
+            run_chaos(State.load(), arguments.minutes, arguments.seed)
         case "info":
             print(json.dumps(catalogue.describe(State.load()), indent=2, default=str))
         case "down":

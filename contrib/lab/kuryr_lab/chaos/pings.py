@@ -1,0 +1,72 @@
+"""Long-lived pods that ping each other, and what their lost packets mean."""
+
+import itertools
+import select
+import socket
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+
+from .. import echo
+from .faults import SWITCH, Fault
+from .looking import Sandbox
+from .rules import Finding
+
+_INTERVAL = 0.1
+_LAST_ANSWERS = 2.0
+# A switch that is back has no flows until ovn-controller reconnects, which it tries every 8 s at worst.
+_IN_FLIGHT, _RECOVERY = 1.0, 20.0
+
+
+@dataclass
+class Path:
+    source: Sandbox
+    target: Sandbox
+    sent: list[float] = field(default_factory=list)
+    answered: set[int] = field(default_factory=set)
+
+    def gaps(self) -> Iterator[list[float]]:
+        """When the packets of each run of lost ones were sent."""
+        for arrived, run in itertools.groupby(enumerate(self.sent), key=lambda packet: packet[0] in self.answered):
+            if not arrived:
+                yield [when for _, when in run]
+
+
+def ring(sandboxes: Sequence[Sandbox]) -> list[Path]:
+    """With two pods on each node, this has paths within every node and between nodes."""
+    ordered = sorted(sandboxes, key=lambda sandbox: sandbox.node)
+    return [Path(source, target) for source, target in itertools.pairwise([*ordered, ordered[0]])]
+
+
+def ping(paths: Sequence[Path], stop: threading.Event) -> None:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(echo.open_socket(path.source.netns)) for path in paths]
+
+        def listen(seconds: float) -> None:
+            deadline = time.monotonic() + seconds
+            while (left := deadline - time.monotonic()) > 0:
+                for ready in select.select(sockets, [], [], left)[0]:
+                    index = sockets.index(ready)
+                    if (number := echo.answered(ready.recv(256), index + 1)) is not None:
+                        paths[index].answered.add(number)
+
+        while not stop.is_set():
+            for index, path in enumerate(paths):
+                packet = echo.request(index + 1, len(path.sent))
+                path.sent.append(time.monotonic())
+                with suppress(OSError):  # a pod without its link: the packet counts as lost
+                    sockets[index].sendto(packet, socket.MSG_DONTWAIT, (path.target.address, 0))
+            listen(_INTERVAL)
+        listen(_LAST_ANSWERS)
+
+
+def unexcused(path: Path, faults: Sequence[Fault], origin: float) -> Iterator[Finding]:
+    """Only a fault of a switch on its way excuses a lost packet."""
+    excuses = [one for one in faults if one.service == SWITCH and one.host in (path.source.node, path.target.node)]
+    for gap in path.gaps():
+        times = [when for when in gap if not any(f.start - _IN_FLIGHT <= when <= f.end + _RECOVERY for f in excuses)]
+        if times:
+            route = f"from {path.source.pod} to {path.target.pod}"
+            yield Finding("cut off", f"{len(times)} packets {route} were lost, {times[0] - origin:.1f} s into the run")
