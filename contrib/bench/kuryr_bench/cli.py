@@ -1,0 +1,131 @@
+"""Measure kuryr-pool. Results go to a folder, as JSON, tables and plots; parts that are not run keep theirs."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from kuryr_lab import machine, product, stack
+from kuryr_lab.state import State, is_up
+from kuryr_lab.tasks import LabError, say
+
+from . import churn, demand, density, failover, plots, starts, tables, throughput
+from .profiles import PROFILES, Profile
+from .rig import rig_for
+from .scale import run as scale
+
+_USUAL = ("nested", "churn", "metal", "throughput")  # in this order, each finds the pools as it needs them
+_ON_THE_LAB = (*_USUAL, "density", "failover")
+_PARTS = (*_ON_THE_LAB, "demand", "scale", "report")
+_MEASURES = {"first-packet": starts.FIRST_PACKET, "running": starts.RUNNING}
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if words is None else words
+    arguments = _parse(words)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the lab is put back as it was
+    try:
+        _run(arguments, shlex.join(["contrib/bench/bench", *words]))
+    except (LabError, OSError) as error:
+        print(f"bench: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _run(arguments: argparse.Namespace, command: str) -> None:
+    parts = [part for part in _PARTS[:-1] if part in (arguments.parts or _USUAL)]
+    variants = {name: product.parse_options(options) for name, *options in arguments.variant}
+    measures = [measure for word, measure in _MEASURES.items() if arguments.measure in (None, word)]
+    field = starts.Field(arguments.contenders, measures, variants, arguments.api_load)
+    if set(parts) - {"demand"}:
+        machine.require_root()
+    file = arguments.output / "results.json"
+    results = _read(file)
+    if not parts and not results:
+        raise LabError(f"there are no results in {arguments.output} to report")
+    arguments.output.mkdir(parents=True, exist_ok=True)
+
+    needs_a_lab = set(parts) & set(_ON_THE_LAB) and not is_up()
+    with stack.running(State.of(nodes=1, vms=int("nested" in parts))) if needs_a_lab else nullcontext():
+        for part in parts:
+            say(f"Measuring {part}")
+            began, data = time.monotonic(), _measure(part, PROFILES[arguments.profile], field)
+            took = round(time.monotonic() - began)
+            results[part] = {"command": command, "machine": _describe_machine(), "seconds": took, "data": data}
+            file.write_text(json.dumps(results, sort_keys=True) + "\n")
+    data = {part: result["data"] for part, result in results.items()}
+    text = tables.render(data)
+    (arguments.output / "results.md").write_text(text)
+    plots.draw(data, arguments.output)
+    print(text, end="")
+
+
+def _measure(part: str, profile: Profile, field: starts.Field) -> object:
+    if part == "demand":
+        return demand.measure(profile.demand_hours)
+    if part == "scale":
+        return scale.measure(profile.scale_nodes, profile.scale_idle_seconds)
+    if part == "nested" and not State.load().vms:
+        raise LabError("the lab has no VM: start it with `lab up --vms 1`, or leave out the part `nested`")
+    with rig_for("vm1" if part == "nested" else "node1") as rig:
+        match part:
+            case "churn":
+                return churn.measure(rig, profile.churn_seconds)
+            case "throughput":
+                return throughput.measure(rig, profile.throughput_rounds)
+            case "failover":
+                return failover.measure(rig, profile.failover_rounds)
+            case "density":
+                return density.measure(rig, profile.density_pods)
+        return starts.measure(rig, profile.nested if part == "nested" else profile.metal, field)
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
+    except (ValueError, TypeError):
+        raise LabError(f"{file} does not hold results; move it, or choose another --output") from None
+
+
+def _describe_machine() -> str:
+    processor = "".join(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1])
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    kernel = platform.release().partition("-")[0]
+    return f"{len(os.sched_getaffinity(0))} cores of {processor}, {memory:.0f} GB, {system}, Linux {kernel}"
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench", description=__doc__)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)}; default: {' '.join(_USUAL)}")
+    add("--profile", choices=PROFILES, default="default", help="how many sizes and repeats")
+    add("--output", type=Path, default=Path("bench-results"), metavar="FOLDER", help="default: bench-results")
+    add("--contenders", nargs="+", choices=starts.CONTENDERS, default=starts.CONTENDERS, help="default: all")
+    add("--measure", choices=_MEASURES, help="default: both")
+    add(
+        "--variant",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("NAME", "section.option=value"),
+        help="one more contender: a warm pool with these options",
+    )
+    add("--api-load", type=int, choices=range(65), default=0, metavar="N", help="clients that load the API server")
+    arguments = parser.parse_args(words)
+    if unknown := set(arguments.parts) - set(_PARTS):
+        parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(_PARTS)}")
+    if any(name in starts.CONTENDERS or "=" in name for name, *_ in arguments.variant):
+        parser.error("--variant needs a name of its own before its options")
+    return arguments

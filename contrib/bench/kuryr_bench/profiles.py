@@ -1,0 +1,69 @@
+"""How much of each measurement is taken."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .starts import FIRST_PACKET, RUNNING, Work
+
+_SIZES = (1, 5, 10, 20, 30, 40, 50)
+
+
+@dataclass(frozen=True)
+class Profile:
+    metal: Work
+    nested: Work
+    churn_seconds: int
+    throughput_rounds: int
+    density_pods: int
+    failover_rounds: int
+    demand_hours: float
+    scale_nodes: Sequence[int]
+    scale_idle_seconds: int
+
+
+PROFILES = {
+    "smoke": Profile(
+        metal=Work([(1, 2)], [(2,)], {FIRST_PACKET: 2, RUNNING: 1}, slow=(2,)),
+        nested=Work([(1,)], [(1,)], {FIRST_PACKET: 1, RUNNING: 1}, slow=(1,)),
+        churn_seconds=4,
+        throughput_rounds=1,
+        density_pods=5,
+        failover_rounds=1,
+        demand_hours=0.5,
+        scale_nodes=(3,),
+        scale_idle_seconds=1,
+    ),
+    "quick": Profile(
+        metal=Work([(1, 50)] * 3, [(1, 50)], {FIRST_PACKET: 10, RUNNING: 3}, slow=(10,)),
+        nested=Work([(1, 5)], [(1,)], {FIRST_PACKET: 5, RUNNING: 2}, slow=(1,)),
+        churn_seconds=20,
+        throughput_rounds=3,
+        density_pods=50,
+        failover_rounds=1,
+        demand_hours=2,
+        scale_nodes=(100,),
+        scale_idle_seconds=10,
+    ),
+    "default": Profile(
+        metal=Work([_SIZES, *[(1, 50)] * 3], [_SIZES, (1, 50)], {FIRST_PACKET: 10, RUNNING: 5}, slow=(1, 50)),
+        nested=Work([(1, 10)], [(1, 5)], {FIRST_PACKET: 5, RUNNING: 2}, slow=(1,)),
+        churn_seconds=40,
+        throughput_rounds=7,
+        density_pods=250,
+        failover_rounds=2,
+        demand_hours=6,
+        scale_nodes=(100, 1000),
+        scale_idle_seconds=60,
+    ),
+    "full": Profile(
+        metal=Work([_SIZES] * 5, [_SIZES] * 5, {FIRST_PACKET: 20, RUNNING: 10}, slow=_SIZES),
+        nested=Work([_SIZES] * 3, [_SIZES], {FIRST_PACKET: 10, RUNNING: 5}, slow=_SIZES),
+        churn_seconds=300,
+        throughput_rounds=30,
+        density_pods=250,
+        failover_rounds=10,
+        demand_hours=24,
+        scale_nodes=(100, 1000),
+        scale_idle_seconds=300,
+    ),
+}

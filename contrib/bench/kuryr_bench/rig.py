@@ -1,0 +1,170 @@
+"""The lab, put into the state that a measurement needs."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+from urllib.request import ProxyHandler, build_opener
+
+from kuryr_lab import catalogue, cloud, control_plane, paths, pods, product
+from kuryr_lab.api import Api
+from kuryr_lab.hosts import CONTROL, Guest, Host, host_named
+from kuryr_lab.services import Service
+from kuryr_lab.state import State
+from kuryr_lab.tasks import say, together, wait_for
+from prometheus_client.parser import text_string_to_metric_families
+
+from kuryr_pool.kube.paths import INVENTORIES
+from kuryr_pool.model.inventory import Spec
+from kuryr_pool.model.inventory_format import parse_inventory
+
+from .kube import Server
+from .runtime import Plan
+
+Options = Mapping[str, str]
+
+# Between measurements only: released ports come back, or go, at once.
+QUICK_RETURN = {"vif_pool.ports_pool_update_frequency": "0"}
+QUICK_EMPTYING = QUICK_RETURN | {"vif_pool.ports_pool_idle_timeout": "2"}
+
+FLOOR_CONFLIST = "/etc/cni/net.d/00-floor.conflist"  # a runtime takes the first by name
+_FLOOR = {
+    "cniVersion": "1.0.0",
+    "name": "floor",
+    "plugins": [
+        {"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.244.0.0/22", "routes": [{"dst": "0.0.0.0/0"}]}}
+    ],
+}
+_METRICS = "http://127.0.0.1:9654/metrics"
+_PATIENCE = 600
+
+
+def port_counts(url: str = _METRICS) -> dict[str, int]:
+    """The ports in each state, as a leading controller counts them."""
+    with build_opener(ProxyHandler({})).open(url) as reply:
+        families = text_string_to_metric_families(reply.read().decode())
+    return {s.labels["state"]: int(s.value) for one in families if one.name == "kuryr_pool_ports" for s in one.samples}
+
+
+def at_rest(counts: Mapping[str, int]) -> bool:
+    return bool(counts) and not any(counts[state] for state in ("creating", "recyclable", "retiring"))
+
+
+@dataclass
+class Rig:
+    host: Host
+    namespace: pods.Namespace
+    neutron: Api
+    server: Server
+    ids: Mapping[str, str]
+    _options: Options | None = None  # of the running product
+    _on_floor: bool = False
+    _kubelet_runs: bool = True
+
+    def use_floor(self) -> None:
+        """The reference plugins, with the product stopped."""
+        if not self._on_floor:
+            self.stop_product()
+            self._on_floor = True
+            self._change_plugin("tee", FLOOR_CONFLIST)
+
+    def stop_product(self) -> None:
+        self._options = None
+        together(*(service.stop for service in product.services(State.load())))
+
+    def use_product(self, options: Options) -> None:
+        if self._on_floor:
+            self._change_plugin("rm", FLOOR_CONFLIST)
+            self._on_floor = False
+        if options != self._options:
+            product.restart(State.load(), dict(options))
+            self._options = options
+
+    def use_kubelet(self, runs: bool) -> None:
+        if runs != self._kubelet_runs:
+            kubelet = self._service("kubelet")
+            (kubelet.start if runs else kubelet.stop)()
+            self._kubelet_runs = runs
+
+    def fill(self, count: int) -> None:
+        """Have at least so many ports in the host's pool."""
+        if len(self.inventory().ports) < count:
+            say(f"Filling the pool of {self.host.name} to {count} ports")
+            self.use_product(QUICK_RETURN | {"vif_pool.ports_pool_min": str(count - 1)})
+            self.namespace.create("opener", pods.pod_spec(self.host.name))
+            wait_for("the pool to fill", lambda: len(self.inventory().ports) >= count, _PATIENCE)
+            self.clear()
+            self.wait_until_quiet()
+
+    def empty_pools(self) -> None:
+        self.use_product(QUICK_EMPTYING)
+        self.wait_until_quiet(empty=True)
+
+    def wait_until_quiet(self, *, empty: bool = False) -> None:
+        """Until no port is on its way anywhere, and the host's are all ACTIVE."""
+
+        def quiet() -> bool:
+            time.sleep(0.2)
+            counts, listed = port_counts(), self.inventory().ports.keys()
+            if not at_rest(counts) or counts["assigned"] or (empty and counts["available"]):
+                return False
+            return listed <= {port["id"] for port in self.neutron.get("/ports", status="ACTIVE", fields="id")["ports"]}
+
+        wait_for("the pools to come to rest; the benchmark needs a lab without other pods", quiet, _PATIENCE)
+
+    def make_ports(self, count: int) -> list[Any]:
+        """Ports like the pods', but not the product's, in one request."""
+        port = {
+            "network_id": self.ids["network_id"],
+            "fixed_ips": [{"subnet_id": self.ids["subnet_id"]}],
+            "security_groups": [self.ids["security_group_id"]],
+            "binding:host_id": self.host.name,
+        }
+        return list(self.neutron.post("/ports", {"ports": [port] * count})["ports"])
+
+    def inventory(self) -> Spec:
+        return parse_inventory(self.namespace.api.get(f"{INVENTORIES}/{self.host.name}")).spec
+
+    def play(self, waves: list[int], target: str | None = None) -> Any:
+        """What `runtime.play` returns on the host."""
+        self.use_kubelet(False)
+        conflist = FLOOR_CONFLIST if self._on_floor else paths.CONFLIST
+        plan = Plan(self.host.name, self.namespace.name, conflist, waves, target)
+        env = {"PYTHONPATH": f"{Path(__file__).parents[1]}:{paths.PACKAGE.parent}"}
+        try:
+            done = self.host.run("python3", "-m", f"{__package__}.runtime", stdin=json.dumps(asdict(plan)), env=env)
+        finally:
+            self.clear()
+        return json.loads(done.stdout)
+
+    def clear(self) -> None:
+        self.namespace.empty(force=not self._kubelet_runs)
+
+    def _change_plugin(self, *command: str) -> None:
+        self.host.run(*command, stdin=json.dumps(_FLOOR))
+        if isinstance(self.host, Guest):  # it is not told of changes to the machine's files
+            containerd = self._service("containerd")
+            containerd.stop()
+            containerd.start()
+
+    def _service(self, name: str) -> Service:
+        return catalogue.find(State.load(), f"{name}@{self.host.name}")[0]
+
+
+@contextmanager
+def rig_for(host: str) -> Iterator[Rig]:
+    """Meanwhile this thread is on the control network. The lab gets its own options back afterwards."""
+    state = State.load()
+    with CONTROL.network(), pods.namespace(control_plane.kubernetes_api(), "bench") as namespace:
+        rig = Rig(host_named(host), namespace, cloud.neutron_api(), Server.of_the_lab(), state.ids)
+        try:
+            rig.use_product(QUICK_RETURN)
+            wait_for(f"the gateway of {host}", lambda: rig.inventory().gateway)
+            yield rig
+        finally:
+            rig.use_product(state.options)
+            rig.use_kubelet(True)
+            rig.clear()

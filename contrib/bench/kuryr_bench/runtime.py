@@ -1,0 +1,137 @@
+"""Plays the container runtime on a node whose kubelet is stopped. It runs on that node, and talks JSON.
+
+A pod counts only when its first ping is answered, so a plugin gains nothing by returning early.
+"""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kuryr_lab import echo, paths
+from kuryr_lab.pods import pod_spec
+
+from .kube import Connection, Server
+
+_PLUGINS = "/opt/cni/bin"
+_RESEND, _PATIENCE = 0.02, 60.0
+_REST = 0.15
+
+
+@dataclass(frozen=True)
+class Plan:
+    node: str
+    namespace: str
+    conflist: str
+    waves: list[int]  # how many pods start at once; those of earlier waves stay
+    target: str | None = None  # whom they ping; by default, a pod that is started first
+
+
+@dataclass
+class _Sandbox:
+    plan: Plan
+    plugin: dict[str, Any]
+    name: str
+    probe: socket.socket
+    api: Connection
+    uid: str = ""
+    address: str = ""
+
+    def start(self, target: str | None) -> tuple[float, float]:
+        """Seconds from creating the pod until ADD has returned, and until the first answer."""
+        pod = {"metadata": {"name": self.name}, "spec": pod_spec(self.plan.node)}
+        began = time.monotonic()
+        self.uid = self.api.call("POST", f"/api/v1/namespaces/{self.plan.namespace}/pods", pod)["metadata"]["uid"]
+        self.address = json.loads(self._call("ADD"))["ips"][0]["address"].partition("/")[0]
+        added = time.monotonic()
+        if target:
+            self._ping(target)
+        return added - began, time.monotonic() - began
+
+    def stop(self) -> None:
+        if self.uid:
+            self._call("DEL")
+
+    def _call(self, command: str) -> str:
+        pod = f"K8S_POD_NAMESPACE={self.plan.namespace};K8S_POD_NAME={self.name};K8S_POD_UID={self.uid}"
+        env = {
+            "PATH": os.environ.get("PATH", paths.SYSTEM_PATH),
+            "CNI_COMMAND": command,
+            "CNI_CONTAINERID": self.name,
+            "CNI_NETNS": f"/run/netns/{self.name}",
+            "CNI_IFNAME": "eth0",
+            "CNI_PATH": _PLUGINS,
+            "CNI_ARGS": f"IgnoreUnknown=1;{pod}",
+        }
+        program = f"{_PLUGINS}/{self.plugin['type']}"
+        done = subprocess.run([program], input=json.dumps(self.plugin), env=env, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"{command} failed: {done.stdout} {done.stderr}")
+        return done.stdout
+
+    def _ping(self, target: str) -> None:
+        identifier = random.randrange(1 << 16)  # a recycled address must not ride on an old tracked flow
+        self.probe.settimeout(_RESEND)
+        deadline = time.monotonic() + _PATIENCE
+        while time.monotonic() < deadline:
+            self.probe.sendto(echo.request(identifier, 0), (target, 0))
+            try:
+                if echo.answered(self.probe.recv(256), identifier) is not None:
+                    return
+            except TimeoutError:
+                continue
+        raise RuntimeError(f"{self.name} has no answer from {target}")
+
+
+@contextmanager
+def _namespaces(count: int) -> Iterator[list[str]]:
+    names = [f"bench-{uuid.uuid4().hex[:12]}" for _ in range(count)]
+
+    def each(verb: str) -> None:
+        script = "".join(f"netns {verb} {name}\n" for name in names)
+        subprocess.run(["ip", "-force", "-batch", "-"], input=script, text=True, check=True)
+
+    each("add")
+    try:
+        yield names
+    finally:
+        each("delete")
+
+
+def play(plan: Plan) -> list[list[tuple[float, float]]]:
+    network, server = json.loads(Path(plan.conflist).read_text()), Server.of_the_lab()
+    plugin = network["plugins"][0] | {"name": network["name"], "cniVersion": network["cniVersion"]}
+    sandboxes: list[_Sandbox] = []
+    with ExitStack() as cleanup, ThreadPoolExecutor(max(plan.waves)) as threads:
+
+        def wave(count: int, target: str | None) -> list[tuple[float, float]]:
+            for name in cleanup.enter_context(_namespaces(count)):
+                probe = cleanup.enter_context(echo.open_socket(f"/run/netns/{name}"))
+                sandboxes.append(_Sandbox(plan, plugin, name, probe, cleanup.enter_context(server.connect())))
+            time.sleep(_REST)
+            return list(threads.map(lambda sandbox: sandbox.start(target), sandboxes[-count:]))
+
+        try:
+            if not plan.target:
+                wave(1, None)
+            timings = [wave(count, plan.target or sandboxes[0].address) for count in plan.waves]
+        finally:
+            with ThreadPoolExecutor(10) as stoppers:
+                list(stoppers.map(_Sandbox.stop, sandboxes))
+    if len({sandbox.address for sandbox in sandboxes}) < len(sandboxes):
+        raise RuntimeError("two pods had the same address")
+    return timings
+
+
+if __name__ == "__main__":
+    json.dump(play(Plan(**json.load(sys.stdin))), sys.stdout)

@@ -1,0 +1,138 @@
+"""How long pods take to their first packet, and to Running, under each contender."""
+
+import itertools
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kuryr_lab.pods import pod_spec
+from kuryr_lab.tasks import say
+
+from .load import api_load
+from .rig import QUICK_EMPTYING, QUICK_RETURN, Options, Rig
+
+FIRST_PACKET, RUNNING = "first packet", "Running"
+FLOOR, WARM, REFILLING, COLD, NOOP = CONTENDERS = ("floor", "warm", "refilling", "cold", "noop")
+_SPARE = 8  # the pinged pod, and more than ports_pool_min
+_names = (f"pod-{number}" for number in itertools.count())
+
+
+@dataclass(frozen=True)
+class Work:
+    """In each round every contender takes its turn at these numbers of pods at once."""
+
+    first_packet: Sequence[Sequence[int]]
+    running: Sequence[Sequence[int]]
+    singles: Mapping[str, int]  # by measure: how often in a turn one pod is started alone
+    slow: Sequence[int]  # for the contenders that wait for Neutron, which have one turn
+
+
+@dataclass(frozen=True)
+class Field:
+    contenders: Sequence[str]
+    measures: Sequence[str]
+    variants: Mapping[str, Options]  # more warm contenders, each with its own options
+    load: int = 0  # clients that keep the API server busy
+
+
+def measure(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
+    rounds = {FIRST_PACKET: work.first_packet, RUNNING: work.running}
+    largest = max(*work.singles.values(), *work.slow, *itertools.chain(*work.first_packet, *work.running))
+    warm: dict[str, Options] = {WARM: {}, **field.variants}
+    quick = [name for name in (FLOOR, WARM) if name in field.contenders] + list(field.variants)
+    race = _Race(rig, field.load)
+
+    def turn(name: str, what: str, sizes: Sequence[int]) -> None:
+        if name == FLOOR:
+            rig.use_floor()
+        else:
+            rig.use_product(QUICK_RETURN | dict(warm[name]))
+        race.warm_up(what)
+        for size in sizes:
+            if name != FLOOR:
+                rig.wait_until_quiet()
+            race.run(name, what, [size] * (work.singles[what] if size == 1 else 1))
+
+    if field.variants or {WARM, REFILLING} & set(field.contenders):
+        rig.fill(largest + _SPARE)
+    for what in field.measures:
+        for number, sizes in enumerate(rounds[what]):
+            for name in quick[::-1] if number % 2 else quick:
+                turn(name, what, sizes)
+    if REFILLING in field.contenders:
+        for what in field.measures:
+            # With the minimum at what the pool holds, Neutron is set to work by the first pods of the burst.
+            warm[REFILLING] = {"vif_pool.ports_pool_min": str(len(rig.inventory().ports) - 1)}
+            turn(REFILLING, what, work.slow[-1:])
+            rig.wait_until_quiet()
+
+    results: dict[str, Any] = {"samples": race.samples, "api_load": field.load}
+    for name, options in ((COLD, {}), (NOOP, {"kubernetes.vif_pool_driver": "noop"})):
+        if name in field.contenders:
+            rig.use_product(QUICK_EMPTYING | options)
+            race.from_nothing(name, field.measures, work.slow)
+    if COLD in field.contenders:
+        rig.wait_until_quiet(empty=True)
+        results["bulk_create"] = {"pods": work.slow[-1], "seconds": _bulk_create(rig, work.slow[-1])}
+    return results
+
+
+class _Race:
+    def __init__(self, rig: Rig, load: int) -> None:
+        self._rig, self._load = rig, load
+        self.samples: list[dict[str, Any]] = []
+
+    def warm_up(self, what: str) -> None:
+        """A kubelet or a plugin that has only just started is slow with its first pod."""
+        self._rig.use_kubelet(what == RUNNING)
+        if what == RUNNING:
+            list(_until_running(self._rig, [1]))
+
+    def from_nothing(self, name: str, measures: Sequence[str], sizes: Sequence[int]) -> None:
+        gateway = self._rig.inventory().gateway
+        assert gateway
+        for what in measures:
+            self.warm_up(what)
+            for size in sizes:
+                self._rig.wait_until_quiet(empty=True)
+                # A pod to ping would open the pool.
+                self.run(name, what, [size], gateway.port.addresses[0].ip)
+
+    def run(self, name: str, what: str, waves: list[int], target: str | None = None) -> None:
+        with api_load(self._rig.server, self._rig.namespace.path, self._load):
+            if what == RUNNING:
+                timings = list(_until_running(self._rig, waves))
+            else:
+                timings = [[answered for _, answered in wave] for wave in self._rig.play(waves, target)]
+        for wave in timings:
+            self.samples.append({"contender": name, "measure": what, "seconds": sorted(round(one, 4) for one in wave)})
+        lasts = sorted(map(max, timings))
+        say(f"{self._rig.host.name}, {name}, {what}, {waves[0]} at once: {lasts[len(lasts) // 2] * 1000:.0f} ms")
+
+
+def _until_running(rig: Rig, waves: Sequence[int]) -> Iterator[list[float]]:
+    path = f"{rig.namespace.path}/pods"
+    for count in waves:
+        with rig.server.connect() as watcher, rig.server.connect() as writer:
+            changes, waiting, timings = watcher.watch(path), set(itertools.islice(_names, count)), []
+            began = time.monotonic()
+            for name in waiting:
+                writer.call("POST", path, {"metadata": {"name": name}, "spec": pod_spec(rig.host.name)})
+            while waiting:
+                pod = next(changes)
+                if pod["status"]["phase"] == "Running" and pod["metadata"]["name"] in waiting:
+                    waiting.remove(pod["metadata"]["name"])
+                    timings.append(time.monotonic() - began)
+        yield timings
+    rig.clear()
+
+
+def _bulk_create(rig: Rig, count: int) -> float:
+    """Neutron's own time for one request that makes so many bound ports."""
+    began = time.monotonic()
+    made = rig.make_ports(count)
+    seconds = time.monotonic() - began
+    for one in made:
+        rig.neutron.delete(f"/ports/{one['id']}")
+    return round(seconds, 3)
