@@ -99,25 +99,13 @@ metadata:
 rules:
   - apiGroups: [pool.kuryr.openstack.org]
     resources: [controllerrequests]
-    verbs: [create, get, list, watch, delete]
+    verbs: [create, get, delete]
   - apiGroups: [pool.kuryr.openstack.org]
     resources: [portinventories]
-    verbs: [get, list, watch]
-  - apiGroups: [""]
-    resources: [pods, nodes, namespaces, events]
     verbs: [get, list]
   - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [kuryr-config]
-    verbs: [get]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [kuryr-controller]
-    verbs: [get]
-  - apiGroups: [admissionregistration.k8s.io]
-    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [kuryr-pool-pod-annotation, kuryr-pool-inventory-status]
-    verbs: [get]
+    resources: [nodes]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

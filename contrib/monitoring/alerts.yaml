@@ -14,7 +14,15 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Nodes with no daemon: {{ $value }}."
+          summary: "Nodes whose daemon has never answered: {{ $value }}."
+
+      # A daemon is any target that has exported this gauge, whatever its job is called.
+      - alert: KuryrDaemonDown
+        expr: up == 0 and last_over_time(kuryr_parked_ports[1d])
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The daemon on {{ $labels.instance }} no longer answers.
 
       - alert: KuryrPodsWaiting
         expr: max(kuryr_pool_waiting_pods) > 0

@@ -18,7 +18,7 @@ tests:
             exp_annotations:
               summary: "No controller leads, so new pods get no port."
 
-  - name: a daemon may restart, but not stay away
+  - name: a new node may take some minutes to start its daemon
     interval: 1m
     input_series:
       - series: kuryr_nodes_without_daemon
@@ -31,7 +31,25 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: "Nodes with no daemon: 2."
+              summary: "Nodes whose daemon has never answered: 2."
+
+  - name: of the targets that are down, only daemons are named
+    interval: 1m
+    input_series:
+      - series: up{instance="node1"}
+        values: 1x4 0x15
+      - series: kuryr_parked_ports{instance="node1"}
+        values: 0x4 stale
+      - series: up{instance="another program"}
+        values: 0x20
+    alert_rule_test:
+      - {eval_time: 7m, alertname: KuryrDaemonDown}
+      - eval_time: 15m
+        alertname: KuryrDaemonDown
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: node1}
+            exp_annotations:
+              summary: "The daemon on node1 no longer answers."
 
   - name: pods may wait through a burst, but not for minutes
     interval: 1m

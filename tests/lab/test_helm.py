@@ -129,7 +129,7 @@ def test_pods_lose_no_packet_and_keep_starting_through_an_upgrade_and_a_rollback
     client, server = namespace.pod("client", "node1", wait=False), namespace.pod("server", "node2")
     eventually(lambda: client.wait_until_ready().fetch("server", 80) == "server")
     for node in lab.info["nodes"]:
-        eventually(lambda node=node: f"kuryr_parked_ports {BATCH}.0" in lab.http(node, 9655, "/metrics"))
+        eventually(lambda node=node: f"kuryr_parked_ports {BATCH - 1}.0" in lab.http(node, 9655, "/metrics"))
     pinger = namespace.pod("pinger", "node1", container={"command": ["ping", "-i", "0.05", server.ip]})
 
     def roll(tag, *helm):
@@ -172,10 +172,11 @@ def test_the_credential_is_rotated_without_a_restart(release, namespace):
 @pytest.mark.long
 def test_purge_and_uninstall_leave_nothing(release, namespace):
     lab = release.lab
-    namespace.pod("last", "node1").delete()
+    namespace.pod("last", "node1")
     assert lab.ports()
+    lab.control.run(f"{sys.prefix}/bin/kuryr-pool", "doctor")
 
-    lab.control.run(f"{sys.prefix}/bin/kuryr-pool", "purge", "--yes")
+    lab.control.run(f"{sys.prefix}/bin/kuryr-pool", "purge", "--evict", "--yes")
     release.helm("uninstall")
     lab.control.run("kubectl", "delete", "crd", "portinventories.pool.kuryr.openstack.org")
 
