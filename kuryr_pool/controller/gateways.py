@@ -26,7 +26,7 @@ class Gateways:
         self._ranges = ranges
         self._profile: Profile | None = None
         self._profile_lock = threading.Lock()
-        self.queue = shop.queue("gateway", self._reconcile, workers=2)
+        self.queue = shop.queue("gateway", self._reconcile, shop.share_of_calls(1 / 4))
 
     def plan(self, book: Book) -> None:
         policy = book.policy

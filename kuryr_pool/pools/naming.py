@@ -11,7 +11,7 @@ from kuryr_pool.pools.workshop import Workshop
 class Namer:
     def __init__(self, shop: Workshop) -> None:
         self._shop = shop
-        self.queue = shop.queue("name", self._name_one)
+        self.queue = shop.queue("name", self._name_one, shop.share_of_calls(1 / 8))
 
     def plan(self, book: Book) -> None:
         if due := [when for when, _, _ in self._unnamed(book)]:

@@ -31,8 +31,7 @@ class Refiller:
         self._scarcity = scarcity
         self._starved: set[PoolKey] = set()
         # Not every slot: the deletes that end a shortage need some too.
-        workers = max(1, shop.settings.neutron.max_concurrent_requests * 3 // 4)
-        self.queue = shop.queue("refill", self._refill, workers)
+        self.queue = shop.queue("refill", self._refill, shop.share_of_calls(3 / 4))
 
     def plan(self, book: Book) -> None:
         for key, pool in book.pools.items():

@@ -19,7 +19,7 @@ class Retirer:
     def __init__(self, shop: Workshop, on_deleted: Callable[[], None]) -> None:
         self._shop = shop
         self._on_deleted = on_deleted
-        self.queue = shop.queue("delete", self._retire, workers=2)
+        self.queue = shop.queue("delete", self._retire, shop.share_of_calls(1 / 4))
 
     def plan(self, book: Book) -> None:
         if book.deletable and self._may_delete:

@@ -50,6 +50,10 @@ class Workshop:
             name, reconcile, workers=workers, expected=expected, backoff=(first_pause, 15.0), clock=self.ledger.clock
         )
 
+    def share_of_calls(self, share: float) -> int:
+        """How many workers take up this share of the Neutron calls that may be under way at once."""
+        return max(1, int(self.settings.neutron.max_concurrent_requests * share))
+
     def trunk_of(self, node_name: str, driver: str) -> Trunk | None:
         """Return a node's trunk, asking Neutron only the first time. Raises TroubleError or NotYetError."""
         with self.ledger.open(node_name, replan=False) as book:

@@ -98,8 +98,7 @@ class _QuietHandler(WSGIRequestHandler):
 
 @contextmanager
 def neutron() -> Iterator[Any]:
-    # Ports are named one at a time, which at the real 0.25 s each would take most of an hour.
-    cloud = NeutronStandIn(latency=lambda call: 0 if call.method == "PUT" else measured_latency(call))
+    cloud = NeutronStandIn(latency=measured_latency)
     with ExitStack() as cleanup:
         server = cleanup.enter_context(make_server("127.0.0.1", _NEUTRON_PORT, cloud, _ThreadingServer, _QuietHandler))
         thread = threading.Thread(target=server.serve_forever)
