@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from http import HTTPStatus
 
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.reading import Json
@@ -152,4 +153,12 @@ class Ports:
         self._mark.tag(self._api, "ports", port.id, port.tags)
 
     def delete(self, port_id: str) -> None:
-        self._api.delete(f"/ports/{port_id}")
+        """Recent Neutrons let no member delete a port with a compute: owner, so give up our own claim if need be."""
+        try:
+            self._api.delete(f"/ports/{port_id}")
+        except NeutronError as error:
+            port = self.find(port_id) if error.status == HTTPStatus.FORBIDDEN else None
+            if port is None or port.owner != POD_OWNER:
+                raise
+            self.update(port_id, {"device_owner": ""}, port.revision)
+            self._api.delete(f"/ports/{port_id}")
