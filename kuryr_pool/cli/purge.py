@@ -122,7 +122,7 @@ def _show(arguments: argparse.Namespace, plan: Json) -> bool:
     """Return whether to go on."""
     if arguments.output == "table":
         rows = [(one["kind"], one["id"], one["detail"]) for one in plan["resources"]]
-        rows += [("node's links and files", node, "") for node in plan["nodes"]]
+        rows += [("node", node, "our links, rules and files on it") for node in plan["nodes"]]
         rows += [("pod", "{namespace}/{name}".format(**pod), f"holds a port on {pod['node']}") for pod in plan["pods"]]
         say(*(table(("KIND", "ID", "DETAIL"), rows) if rows else ()), _total(plan))
     elif arguments.dry_run:

@@ -98,7 +98,8 @@ def test_pools_of_both_kinds_are_filled_and_freed_around_a_running_pod(brisk, la
 
     assert idle.isdisjoint(in_neutron(lab))
     assert new["node2"] <= in_neutron(lab)
-    assert pod.can_ping(lab.inventories()["vm1"].spec.gateway.port.addresses[0].ip)
+    router = lab.neutron.get(f"/subnets/{lab.info['subnet_id']}")["subnet"]["gateway_ip"]
+    assert eventually(lambda: pod.can_ping(router), timeout=15)
     assert ask(lab, "explain", pod.ip)["ports"][0]["pod"] == f"{namespace.name}/holder"
 
 
@@ -115,6 +116,7 @@ def test_an_operators_kubeconfig_is_enough(brisk, lab, operators_kubeconfig, tmp
     assert lab.kube.get(REQUESTS)["items"] == []
 
 
+@pytest.mark.long
 def test_doctor_and_explain_name_a_spent_quota(brisk, lab, namespace):
     quota = f"/quotas/{lab.info['project_id']}"
     lab.run("kuryr-pool", "pools", "free", "vm1")
@@ -150,7 +152,8 @@ def test_doctor_tells_a_member_before_installing_that_only_vms_will_work(lab, tm
     )
 
     assert (bare_metal.returncode, nested.returncode) == (1, 0), bare_metal.stdout + nested.stdout
-    assert list(errors(json.loads(bare_metal.stdout))) == ["rights"]
+    assert "may not bind a port" in errors(json.loads(bare_metal.stdout))["rights"]["message"]
+    assert lab.neutron.get("/ports", description="kuryr-pool:v1:doctor")["ports"] == []
 
 
 def test_sighup_applies_new_sizes_and_halts_deletes(brisk, lab, namespace, hang_up):

@@ -76,7 +76,7 @@ class KubeStandIn:
             return old
         if call.method == "DELETE":
             _require(old, (call.body or {}).get("preconditions", {}), "uid", "resourceVersion")
-            return self._delete(resource, old)
+            return old if (call.body or {}).get("dryRun") else self._delete(resource, old)
         if call.method == "PUT":
             if resource == "portinventories" and "resourceVersion" not in call.body["metadata"]:
                 raise StatusError(422, "metadata.resourceVersion: must be specified for an update")

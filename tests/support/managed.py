@@ -9,8 +9,6 @@ import socket
 from dataclasses import dataclass, replace
 from http import HTTPStatus
 
-import pytest
-
 from kuryr_pool.cli.main import main
 from kuryr_pool.config.daemon import CniHealthServer
 from kuryr_pool.controller.management.desk import Desk
@@ -19,7 +17,6 @@ from kuryr_pool.controller.management.socket_api import SocketApi
 from kuryr_pool.kube import paths
 from kuryr_pool.runtime.server import Server, Site, listen_unix
 from tests.support.kube_standin import Feed
-from tests.support.simulation import World
 from tests.support.simulation.leader import SERVICE_RANGE
 
 POLICIES = ("kuryr-pool-pod-annotation", "kuryr-pool-inventory-status")
@@ -50,11 +47,15 @@ class Managed:
         # The simulated nodes' addresses are nobody's: nothing may be sent to them.
         world.settings = replace(world.settings, cni_health_server=CniHealthServer(port=0))
         self.write_config()
-        for name in [name for name in os.environ if name.startswith(("OS_", "KUBE", "K8S_")) or "proxy" in name.lower()]:
+        for name in [
+            name for name in os.environ if name.startswith(("OS_", "KUBE", "K8S_")) or "proxy" in name.lower()
+        ]:
             monkeypatch.delenv(name)
         monkeypatch.setenv("HOME", str(folder))
         monkeypatch.setenv("KURYR_CONFIG_FILE", str(self.config))
-        world.kube.admin("POST", paths.SERVICE_RANGES, {"metadata": {"name": "one"}, "spec": {"cidrs": [SERVICE_RANGE]}})
+        world.kube.admin(
+            "POST", paths.SERVICE_RANGES, {"metadata": {"name": "one"}, "spec": {"cidrs": [SERVICE_RANGE]}}
+        )
         for collection in (paths.ADMISSION_POLICIES, paths.ADMISSION_BINDINGS):
             for name in POLICIES:
                 world.kube.admin("POST", collection, {"metadata": {"name": name}})
@@ -106,8 +107,12 @@ class Managed:
         context = {"name": "c", "context": {"cluster": "c", "user": "c"}}
         clusters = [{"name": "c", "cluster": {"server": kube_url}}]
         users = [{"name": "c", "user": {"token": "none"}}]
-        self.kubeconfig.write_text(json.dumps({"clusters": clusters, "users": users, "contexts": [context], "current-context": "c"}))
-        self.clouds.write_text(json.dumps({"clouds": {"test": {"auth_type": "none", "auth": {"endpoint": neutron_url}}}}))
+        self.kubeconfig.write_text(
+            json.dumps({"clusters": clusters, "users": users, "contexts": [context], "current-context": "c"})
+        )
+        self.clouds.write_text(
+            json.dumps({"clouds": {"test": {"auth_type": "none", "auth": {"endpoint": neutron_url}}}})
+        )
         api = SocketApi(lambda: self.world.leader and self.world.leader.term, self._pass)
         management = Site(listen_unix(self.socket, "socket"), api.application(), max_body=MAX_REQUEST)
         server = Server([management, Site(kube, self._kubernetes), Site(neutron, self.world.neutron)], threads=2)
@@ -127,7 +132,7 @@ class Managed:
             self._pass(5)
         url, headers = f"{path}?{environ.get('QUERY_STRING', '')}", {"Content-Type": environ["CONTENT_TYPE"]}
         answer = self.world.kube.urlopen(method, url, environ["wsgi.input"].read(), headers)
-        start_response(f"{answer.status} {HTTPStatus(answer.status).phrase}", [("Content-Length", str(len(answer.data)))])
+        start_response(
+            f"{answer.status} {HTTPStatus(answer.status).phrase}", [("Content-Length", str(len(answer.data)))]
+        )
         return [answer.data]
-
-

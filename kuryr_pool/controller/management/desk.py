@@ -1,5 +1,6 @@
 """Answer ControllerRequests, so that an operator needs only a kubeconfig and need not find the leader."""
 
+import json
 import secrets
 import time
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from kuryr_pool.controller.management.operations import PAUSE, Request, Run, refusal
-from kuryr_pool.controller.management.protocol import FAILED, RUNNING, SUCCEEDED, pack
+from kuryr_pool.controller.management.protocol import FAILED, RUNNING, SUCCEEDED, check_size, pack
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import JSON_PATCH, KubeError
@@ -90,6 +91,7 @@ class Desk:
 
     def _claim(self, stored: ControllerRequest) -> _Job | None:
         try:
+            check_size(len(json.dumps(stored.spec)))
             request = Request.from_json(stored.spec)
         except FormatError as error:
             self._write(stored, refusal(error))

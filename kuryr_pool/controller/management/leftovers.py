@@ -34,7 +34,7 @@ class Leftovers:
     security_groups: Collection[str]
 
     def items(self) -> list[Json]:
-        return [{"kind": kind, "id": one, "detail": detail} for kind, one, detail in self._items()]
+        return [{"kind": kind, "id": one, "detail": detail} for kind, one, detail in sorted(self._items())]
 
     def _items(self) -> Iterator[tuple[str, str, str]]:
         trunk_of = {port_id: trunk for trunk, port_ids in self.subports.items() for port_id in port_ids}

@@ -8,6 +8,7 @@ from kuryr_pool.controller.management.views import key_view, pool_view, record_v
 from kuryr_pool.controller.term import Term
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.reading import Json
+from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.record import State
 
 _IDLE = (State.ARRIVING, State.AVAILABLE, State.RECYCLABLE)
@@ -79,8 +80,15 @@ def create(term: Term, count: int = 1, **which: Any) -> Steps:
     finally:
         for key, left in missing.items():
             with term.ledger.open(key.node) as book:
-                if pool := book.pools.get(key):
-                    pool.ordered = max(0, pool.ordered - left)
+                if left and key in book.pools:
+                    _cancel_order(book, key, left)
+
+
+def _cancel_order(book: Book, key: PoolKey, count: int) -> None:
+    pool = book.pools[key]
+    pool.ordered = max(0, pool.ordered - count)
+    if not (pool.ordered or book.wanted(key)):
+        pool.trouble = None  # with no refill to come, nothing else would clear it
 
 
 def free(term: Term, **which: Any) -> Steps:

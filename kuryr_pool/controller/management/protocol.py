@@ -25,10 +25,13 @@ class OperationError(Exception):
     """An operation was refused or has failed. The message is for the operator, and says what to do."""
 
 
+def check_size(length: int) -> None:
+    if length > MAX_REQUEST:
+        raise FormatError(f"it is longer than {MAX_REQUEST} bytes")
+
+
 def parse_body(body: bytes) -> Json:
     """Raises FormatError."""
-    if len(body) > MAX_REQUEST:
-        raise FormatError(f"it is longer than {MAX_REQUEST} bytes")
     try:
         return table(json.loads(body.strip() or b"{}"))
     except (ValueError, RecursionError):

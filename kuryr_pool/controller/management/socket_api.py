@@ -15,7 +15,7 @@ from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.management import kuryr_routes
 from kuryr_pool.controller.management.operations import PAUSE, Request, Run, refusal
-from kuryr_pool.controller.management.protocol import MAX_REQUEST, ROUTE, OperationError, parse_body
+from kuryr_pool.controller.management.protocol import MAX_REQUEST, ROUTE, OperationError, check_size, parse_body
 from kuryr_pool.controller.term import Term
 from kuryr_pool.model.reading import FormatError, Json
 from kuryr_pool.runtime.server import Site, listen_unix
@@ -61,7 +61,7 @@ class SocketApi:
 
     def _request(self) -> flask.Response:
         try:
-            request = Request.from_json(parse_body(flask.request.get_data()))
+            request = Request.from_json(_body())
         except FormatError as error:
             return flask.make_response(refusal(error), HTTPStatus.BAD_REQUEST)
         term = self._leading()
@@ -87,7 +87,7 @@ class SocketApi:
             return dict(reply["result"])
 
         try:
-            return _plain(*kuryr_routes.ROUTES[flask.request.path].answer(call, parse_body(flask.request.get_data())))
+            return _plain(*kuryr_routes.ROUTES[flask.request.path].answer(call, _body()))
         except FormatError as error:
             return _plain(refusal(error)["error"], HTTPStatus.BAD_REQUEST)
         except OperationError as error:
@@ -99,6 +99,11 @@ class SocketApi:
                 yield reply
                 self._pause(PAUSE)
         yield reply
+
+
+def _body() -> Json:
+    check_size(flask.request.content_length or 0)  # the server has not read one that is too long
+    return parse_body(flask.request.get_data())
 
 
 def _plain(text: str, status: HTTPStatus) -> flask.Response:

@@ -122,7 +122,12 @@ class Node:
             lingering = holder and self.sandboxes[holder].ended + _USUAL_DEL <= now and not entry.release
             if holder and (port_id in broken or port_id in contested or lingering):
                 held[port_id] = holder
-        status, stored = Status(free, broken, held, self.switch_reports, (NODE_RANGE,)), inventory.status
-        if not (stored and free.items() <= stored.free.items() and (broken, held) == (stored.broken, stored.held)):
+        cleaned = inventory.spec.draining and not self.sandboxes
+        status, stored = Status(free, broken, held, self.switch_reports, (NODE_RANGE,), cleaned), inventory.status
+        if not (
+            stored
+            and free.items() <= stored.free.items()
+            and (broken, held, cleaned) == (stored.broken, stored.held, stored.cleaned)
+        ):
             patch = [{"op": "add", "path": "/status", "value": dump_status(status)}]
             self._world.kube.admin("PATCH", paths.named(paths.INVENTORIES, self.name) + "/status", patch, JSON_PATCH)

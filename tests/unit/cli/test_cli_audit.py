@@ -34,7 +34,12 @@ def test_it_reports_without_writing_and_fixes_when_told(quiet, world):
     world.neutron.detach(detached)
     world.neutron.change_port(pod.port_id, security_groups=[])
     orphan = world.neutron.add_port(description=pod.port["description"])["id"]
-    expected = [("ChangedPort", pod.port_id), ("MisplacedPort", detached), ("MissingPort", deleted), ("OrphanPort", orphan)]
+    expected = [
+        ("ChangedPort", pod.port_id),
+        ("MisplacedPort", detached),
+        ("MissingPort", deleted),
+        ("OrphanPort", orphan),
+    ]
     world.neutron_calls()
 
     report = quiet.run("audit", "-o", "json")

@@ -62,7 +62,11 @@ BREAKAGES = {
         "mtu",
         "network_device_mtu = 1300",
     ),
-    "trunk": (lambda world: world.add_node("vm2", labels={"pod_vif": "nested-vlan"}), "trunks", "vm2 must have one trunk"),
+    "trunk": (
+        lambda world: world.add_node("vm2", labels={"pod_vif": "nested-vlan"}),
+        "trunks",
+        "vm2 must have one trunk",
+    ),
     "daemon": (lambda world: setattr(world.add_node("node3"), "daemon_up", False), "daemons", "ever answered on node3"),
     "label": (lambda world: world.add_node("node3", labels={"pod_vif": "sriov"}), "pools", "UnknownPodVif"),
     "policy": (

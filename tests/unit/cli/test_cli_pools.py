@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
+from tests.support.fault_rules import refuse
 
 
 def counts(cli, *words):
@@ -43,7 +44,7 @@ def test_a_create_beyond_the_quota_says_how_far_it_came_and_orders_no_more(eithe
     assert "Made 3 of 8 ports. NeutronQuotaExceeded" in outcome.err
     world.neutron.leave_quota(None)
     world.run(300)
-    assert len(world.ports()) == 3
+    assert (len(world.ports()), either_way.ask("pools", "list")["pools"][0]["trouble"]) == (3, None)
 
 
 def test_create_refuses_a_pool_that_no_pod_could_use_and_takes_a_namespaces(cli, world):
@@ -152,13 +153,14 @@ def test_help_imports_no_client_library():
 def test_status_draws_each_pool_and_says_what_is_wrong(cli, world):
     cli.start(ports_pool_min=2, ports_pool_batch=6)
     world.start_pods(3)[0].delete()
-    world.neutron.leave_quota(0)
-    cli.run("pools", "create", "node2")
+    world.neutron.faults.on("POST /ports", refuse(403), 99)
+    world.create_pod("node2")
+    world.run(1)
 
     lines = cli.run("status").out.splitlines()
 
     assert lines[2].split()[3:] == ["2", "3", "1", "0", "[##===~]"]
-    assert lines[-1].startswith("! NeutronQuotaExceeded")
+    assert lines[-1].startswith("! NeutronForbidden")
 
 
 def test_status_watch_prints_each_change(cli, world):
@@ -196,7 +198,6 @@ def test_explain_says_what_a_pod_waits_for(cli, world):
     cli.start(pod_security_groups_driver="annotation")
     silent = world.create_pod("node3")
     world.run(5)
-    cli.ask("pools", "list")
     world.neutron.store.hosts.discard("node2")
     waits = {
         silent: "kuryr-daemon, which has never answered on node3",

@@ -38,7 +38,9 @@ def before(cli, world):
 
 
 def offline(cli, *words, cluster_id=CLUSTER_ID, **options):
-    return cli.run("purge", "--cluster-id", cluster_id, "--clouds-file", cli.clouds, "--os-cloud", "test", *words, **options)
+    return cli.run(
+        "purge", "--cluster-id", cluster_id, "--clouds-file", cli.clouds, "--os-cloud", "test", *words, **options
+    )
 
 
 @pytest.fixture
@@ -113,7 +115,7 @@ def test_a_new_leader_finishes_it(cli, world, before, last_call):
 
 
 def test_a_network_with_someone_elses_port_is_left_on_its_router_and_named(cli, world, before, evicting):
-    (subnet,) = world.neutron.store.subnets.where("description", Mark(CLUSTER_ID).description)
+    (subnet,) = [subnet for subnet in world.neutron.store.subnets.rows.values() if subnet["description"]]
     stranger = world.foreign(world.neutron.add_port(subnet["id"])["id"])
 
     outcome = cli.run("purge", "--evict", "--yes")
@@ -146,3 +148,15 @@ def test_a_static_pod_is_named_rather_than_waited_for(cli, world):
     world.start_pod(name="etcd", annotations={"kubernetes.io/config.mirror": "abc"})
     assert "remove their manifests: default/etcd" in cli.run("purge", "--evict", "--yes").err
     assert world.kube.admin("GET", paths.pod("default", "etcd"))
+
+
+def test_a_member_can_purge_ports_that_are_on_no_trunk(cli, world):
+    rows = world.neutron.store.ports.rows
+    world.neutron.add_port(device_owner="compute:kuryr", description=Mark(CLUSTER_ID).description)
+
+    def has_a_compute_owner(call):
+        return rows[call.path.rpartition("/")[2]]["device_owner"].startswith("compute:")
+
+    policy = world.neutron.faults.on("DELETE /ports/.*", refuse(403), 99, when=has_a_compute_owner)
+
+    assert (offline(cli, "--yes").status, policy.hits, world.ports()) == (0, 1, [])

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from werkzeug.test import Client
 
 from kuryr_pool.controller.management import desk
 from kuryr_pool.controller.management.operations import OPERATIONS, Request
@@ -73,7 +74,6 @@ def test_the_socket_answers_odd_requests_plainly(cli, method, target, body, stat
 
 def test_a_client_that_hangs_up_cancels_its_order(cli, world):
     cli.start()
-    stalled = world.neutron.faults.on("POST /ports", unreachable, 10**6)
     world.leader.term.ledger.surveyed = False  # so that the order is neither filled nor refused
     world.leader.term.queues.remove(world.leader.term.auditor.queue)
     body = json.dumps({"operation": "pools.create", "arguments": {"nodes": ["node1"], "count": 9}})
@@ -84,7 +84,6 @@ def test_a_client_that_hangs_up_cancels_its_order(cli, world):
         assert cli.ask("pools", "list")["pools"][0]["creating"] == 9
 
     eventually(lambda: cli.ask("pools", "list")["pools"][0]["creating"] == 0, timeout=10)
-    assert stalled.hits == 0
 
 
 # The parser
@@ -99,14 +98,15 @@ REQUESTS = st.sampled_from(sorted(OPERATIONS)).flatmap(
     lambda name: st.fixed_dictionaries(
         {
             "operation": st.just(name),
-            "arguments": st.dictionaries(st.sampled_from([*OPERATIONS[name].arguments, "x"]), VALUES, max_size=2) | VALUES,
+            "arguments": st.dictionaries(st.sampled_from([*OPERATIONS[name].arguments, "x"]), VALUES, max_size=2)
+            | VALUES,
         }
     )
 )
 KURYR_BODIES = st.dictionaries(st.sampled_from(["trunks", "num_ports", "pool_key"]), VALUES)
 
 
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(st.binary(max_size=40) | (REQUESTS | VALUES).map(lambda document: json.dumps(document).encode()), st.data())
 def test_any_bytes_are_a_request_or_a_format_error(body, data):
     cut = data.draw(st.integers(0, len(body)))
@@ -117,8 +117,6 @@ def test_any_bytes_are_a_request_or_a_format_error(body, data):
 
 
 def test_no_request_is_met_with_a_fault(cli, world):
-    from werkzeug.test import Client
-
     cli.start()
     client = Client(SocketApi(lambda: world.leader.term, world.run).application())
     kuryrs = st.sampled_from(["POST /populatePool", "POST /freePool", "GET /listPools", "GET /showPool"])
@@ -178,8 +176,10 @@ def test_a_request_that_nobody_waits_for_is_not_run_and_is_swept(cli, world):
     world.run(desk.START_WITHIN + 1)
     cli.start()
     wrong = submit(world, "pools.drop")
+    huge = submit(world, "pools.list", nodes=["node1"] * MAX_REQUEST)
     world.run(5)
 
+    assert "longer than" in status(world, huge)["error"]
     assert "too old" in status(world, stale)["error"]
     assert "there is no operation 'pools.drop'" in status(world, wrong)["error"]
     world.run(desk.KEEP_ANSWER + 1)

@@ -10,17 +10,12 @@ from kuryr_pool.controller.management.doctor.findings import ERROR, OK, WARNING,
 from kuryr_pool.controller.management.protocol import Steps, counted
 from kuryr_pool.controller.ranges import service_ranges
 from kuryr_pool.controller.term import Term
-from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import TroubleError
 
 
 def doctor(term: Term) -> Steps:
-    findings: list[Json] = []
-    for finding in _examine(term):
-        if not findings or finding.check != findings[-1]["check"]:
-            yield f"Checked {finding.check}"
-        findings.append(dataclasses.asdict(finding))
-    return {"findings": findings}
+    yield "Checking the cloud and the cluster"
+    return {"findings": [dataclasses.asdict(finding) for finding in _examine(term)]}
 
 
 def _examine(term: Term) -> Iterator[Finding]:
@@ -43,8 +38,8 @@ def _examine(term: Term) -> Iterator[Finding]:
 def _pools(term: Term) -> Iterator[Finding]:
     troubles, pools = [term.ledger.trouble, *list(term.pods.refused.values())], 0
     for book in term.ledger.books():
-        # A pool that nobody needs is not tried again, so its last trouble may be long past.
-        troubles += [book.trouble, *(pool.trouble for pool in book.pools.values() if pool.open and not pool.prefilled)]
+        # A pool that needs nothing is not refilled, so its last trouble may be long past.
+        troubles += [book.trouble, *(pool.trouble for pool in book.pools.values() if needs.of_pool(book, pool))]
         pools += len(book.pools)
     by_reason = {one.reason: one for one in troubles if isinstance(one, TroubleError) and one.reason != "Draining"}
     for trouble in by_reason.values():

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.model.port import Profile
 from kuryr_pool.pools.book import Book
-from kuryr_pool.pools.record import State
+from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.sizing import Sizes, shortfall
 
 Needs = Counter[Profile]
@@ -23,10 +23,14 @@ def of_books(settings: Settings, books: Iterable[Book]) -> Needs:
         if book.driver:
             needs[_default(settings)] += book.policy.services and book.gateway is None
         for key, pool in book.pools.items():
-            minimum = 0 if pool.prefilled else pool.sizes(book.policy.settings, book.pooled, book.now).minimum
-            idle = book.in_state(State.ARRIVING, State.AVAILABLE, State.RECYCLABLE, pool=key)
-            needs[key.profile] += max(0, minimum + book.wanted(key) - len(idle))
+            needs[key.profile] += of_pool(book, pool)
     return needs
+
+
+def of_pool(book: Book, pool: Pool) -> int:
+    minimum = 0 if pool.prefilled else pool.sizes(book.policy.settings, book.pooled, book.now).minimum
+    idle = [one for one in book.records.values() if one.pool == pool.key and not (one.holders or one.doomed)]
+    return max(pool.ordered, minimum + book.wanted(pool.key) - len(idle))
 
 
 def _first_fill(settings: Settings) -> int:
