@@ -103,8 +103,9 @@ def test_a_static_pod_keeps_its_port_when_its_mirror_is_deleted(lab, namespace):
         pod = Pod(lab, namespace.name, "fixed-node1")
         eventually(lambda: exists(lab.kube, pod.path))
         port, uid = pod.wait_until_ready().vifs[0].port_id, pod.read()["metadata"]["uid"]
-        lab.kube.delete(pod.path, {"gracePeriodSeconds": 0})
-        eventually(lambda: [one for one in namespace.read_pods() if one["metadata"]["uid"] != uid], timeout=120)
+        with lab.stopped("kubelet@node1"):  # left running, it would take a minute to notice
+            pod.delete(force=True)
+        eventually(lambda: [one for one in namespace.read_pods() if one["metadata"]["uid"] != uid])
         assert eventually(lambda: pod.vifs)[0].port_id == port
     finally:
         node.run("rm", file)
