@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import pytest
-from kuryr_bench import calls, demand, tables
+from kuryr_bench import calls, demand, tables, targets
 from kuryr_bench.cli import main
 
 
@@ -18,17 +18,17 @@ def starts(**seconds):
 
 
 def test_a_burst_is_judged_by_its_last_pod_in_the_median_repeat():
-    warm, cold = tables.verdicts({"metal": starts(floor=[9, 10, 30], warm=[1, 12, 13], cold=[36])})
+    warm, cold = targets.verdicts({"metal": starts(floor=[9, 10, 30], warm=[1, 12, 13], cold=[36])})
     assert (warm.value, warm.met) == (1.2, False)
     assert (cold.value, cold.met) == (1.2, True)
 
 
 def test_nested_figures_are_held_to_no_target():
-    assert not list(tables.verdicts({"nested": starts(floor=[10], warm=[12])}))
+    assert not list(targets.verdicts({"nested": starts(floor=[10], warm=[12])}))
 
 
 def test_throughput_must_reach_its_target_from_below():
-    assert [next(tables.verdicts({"throughput": {"pods": [rate], "veths": [100]}})).met for rate in (94, 96)] == [
+    assert [next(targets.verdicts({"throughput": {"pods": [rate], "veths": [100]}})).met for rate in (94, 96)] == [
         False,
         True,
     ]
@@ -74,3 +74,10 @@ def test_a_file_that_holds_no_results_is_left_alone(tmp_path, capsys):
 def test_a_wrong_command_line_is_refused(words):
     with pytest.raises(SystemExit, match="2"):
         main(words)
+
+
+def test_a_page_gets_new_tables_and_keeps_the_rest():
+    page = "a\n<!-- bench: throughput -->\nold\n<!-- end -->\nb\n<!-- bench: scale -->\nkept\n<!-- end -->\n"
+    filled = tables.fill_in(page, {"throughput": {"pods": [94], "veths": [100]}})
+    assert "old" not in filled
+    assert filled.endswith("| veths | 100 | 100 | 100 |\n<!-- end -->\nb\n<!-- bench: scale -->\nkept\n<!-- end -->\n")

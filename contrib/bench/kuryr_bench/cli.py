@@ -66,7 +66,10 @@ def _run(arguments: argparse.Namespace, command: str) -> None:
             file.write_text(json.dumps(results, sort_keys=True) + "\n")
     data = {part: result["data"] for part, result in results.items()}
     text = tables.render(data)
-    (arguments.output / "results.md").write_text(text)
+    if arguments.page:
+        arguments.page.write_text(tables.fill_in(arguments.page.read_text(), data))
+    else:
+        (arguments.output / "results.md").write_text(text)
     plots.draw(data, arguments.output)
     print(text, end="")
 
@@ -112,6 +115,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     add("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)}; default: {' '.join(_USUAL)}")
     add("--profile", choices=PROFILES, default="default", help="how many sizes and repeats")
     add("--output", type=Path, default=Path("bench-results"), metavar="FOLDER", help="default: bench-results")
+    add("--page", type=Path, metavar="FILE", help="refresh the tables in this Markdown page, and write no results.md")
     add("--contenders", nargs="+", choices=starts.CONTENDERS, default=starts.CONTENDERS, help="default: all")
     add("--measure", choices=_MEASURES, help="default: both")
     add(

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from .starts import CONTENDERS
-from .tables import lasts
+from .targets import lasts
 
 _TITLES = {"metal": "bare metal", "nested": "emulated VM"}
 

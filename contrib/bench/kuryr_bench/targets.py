@@ -1,0 +1,87 @@
+"""The targets, and how the results compare with them."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from .failover import CLEAN_STOP
+from .starts import COLD, FIRST_PACKET, FLOOR, RUNNING, WARM
+
+_BURST = 50
+_START_TARGETS = {(FIRST_PACKET, 1): 1.3, (FIRST_PACKET, _BURST): 1.5, (RUNNING, 1): 1.1, (RUNNING, _BURST): 1.1}
+GROWING = ("join", "fill", "assign", "name")
+
+
+class Verdict(NamedTuple):
+    measure: str
+    figures: str
+    value: float
+    target: float
+    at_least: bool = False
+
+    @property
+    def met(self) -> bool:
+        return self.value >= self.target if self.at_least else self.value <= self.target
+
+
+def lasts(data: Any) -> dict[tuple[str, str, int], list[float]]:
+    """By measure, contender and number of pods: the seconds of the last pod, in each repeat."""
+    found = defaultdict(list)
+    for sample in data["samples"]:
+        found[sample["measure"], sample["contender"], len(sample["seconds"])].append(max(sample["seconds"]))
+    return dict(found)
+
+
+def verdicts(results: Mapping[str, Any]) -> Iterator[Verdict]:
+    if metal := results.get("metal"):
+        yield from _start_verdicts(metal)
+    if churn := results.get("churn"):
+        counted = (("Neutron calls", "neutron_calls", 0.2), ("Kubernetes writes", "kubernetes_writes", 1.5))
+        for name, key, target in counted:
+            total, pods = sum(churn[key].values()), churn["pods"]
+            yield Verdict(f"{name} per pod, 5-second Jobs", f"{total} for {pods} pods", total / pods, target)
+    if rates := results.get("throughput"):
+        ours, plain = (statistics.median(rates[name]) for name in ("pods", "veths"))
+        yield Verdict("TCP, to a plain veth", f"{ours:.0f} / {plain:.0f} Mbit/s", ours / plain, 0.95, at_least=True)
+    if density := results.get("density"):
+        full, empty = (statistics.median(one["add"] for one in density[name]) for name in ("full", "empty"))
+        yield _ratio(f"ADD with {density['pods']} pods, to none", full, empty, 1.5)
+    for blow, seconds in results.get("failover", {}).items():
+        each = ", ".join(f"{one:.1f}" for one in seconds)
+        yield Verdict(
+            f"seconds from {blow} until the standby serves", each, max(seconds), 3 if blow == CLEAN_STOP else 20
+        )
+    if runs := results.get("scale"):
+        yield from _scale_verdicts(runs[0], runs[-1])
+
+
+def _start_verdicts(data: Any) -> Iterator[Verdict]:
+    medians = {key: statistics.median(values) for key, values in lasts(data).items()}
+    for (measure, size), target in _START_TARGETS.items():
+        if (warm := medians.get((measure, WARM, size))) and (floor := medians.get((measure, FLOOR, size))):
+            yield _ratio(
+                f"{measure}, {'one pod' if size == 1 else f'last of {size}'}, to the floor", warm, floor, target
+            )
+    if (cold := medians.get((RUNNING, COLD, _BURST))) and (floor := medians.get((RUNNING, FLOOR, _BURST))):
+        name = f"Running, last of {_BURST}, cold pool, to Neutron's bulk create plus the floor"
+        yield _ratio(name, cold, data["bulk_create"]["seconds"] + floor, 1.3)
+
+
+def _scale_verdicts(small: Any, large: Any) -> Iterator[Verdict]:
+    where, phases = f"at {large['nodes']:,} nodes (simulated)", large["phases"]
+    if large["nodes"] == 10 * small["nodes"]:
+        more, less = (sum(run["phases"][name]["cpu_seconds"] for name in GROWING) for run in (large, small))
+        yield Verdict(f"controller CPU {where}, to a tenth of it", f"{more:.1f} / {less:.1f} s", more / less, 12)
+    yield Verdict(f"controller's peak MB {where}", f"{large['ports']:,} ports", large["peak_megabytes"], 400)
+    pods, cpu = large["pods"] - large["nodes"], phases["assign"]["cpu_seconds"]
+    yield Verdict(f"pods assigned per CPU second {where}", f"{pods:,} in {cpu:.1f} s", pods / cpu, 200, at_least=True)
+    yield Verdict(f"seconds from kill -9 to the next pod {where}", "", phases["restart"]["seconds"], 30)
+
+
+def _ratio(name: str, seconds: float, baseline: float, target: float) -> Verdict:
+    return Verdict(name, f"{milliseconds(seconds)} / {milliseconds(baseline)} ms", seconds / baseline, target)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:,.{1 if seconds < 0.1 else 0}f}"
