@@ -77,7 +77,8 @@ def _wire(vm: Guest, hypervisor: Host) -> None:
     shell.cable("eth1", CONTROL, f"{vm.name}-eth1", "management")
     for index in (0, 1):
         shell.ip(
-            f"link add br{index} up type bridge mcast_snooping 0",
+            # A bridge that learnt addresses would drop frames between two subports of one trunk.
+            f"link add br{index} up type bridge mcast_snooping 0 ageing_time 0",
             f"tuntap add tap{index} mode tap",
             f"link set tap{index} master br{index} up",
             f"link set eth{index} master br{index}",
