@@ -131,7 +131,7 @@ class NamespaceNetworks:
         trouble = TroubleError(error.reason, f"Namespace {namespace.name} has no network: {error}")
         self._shop.events.warn(namespace, trouble)
         for pod in self._shop.pods.values():
-            if pod.namespace == namespace.name and pod.needs_ports and not pod.vifs:
+            if pod.namespace == namespace.name and pod.needs_ports and not (pod.vifs or pod.wired_by_kuryr):
                 self._shop.events.warn(pod, trouble)
 
     def _remove(self, uid: str, name: str) -> None:
