@@ -1,10 +1,12 @@
 """Checks the invariants from what Neutron, Kubernetes and the nodes show. It never looks into the controller."""
 
 import collections
+import json
 import logging
 
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
 from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
+from kuryr_pool.model.annotation import VIFS_ANNOTATION
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.port import VlanPlug
 
@@ -14,6 +16,7 @@ class Judge(logging.Handler):
         super().__init__(logging.ERROR)
         self._world = world
         self._faults = []
+        self._offers = {}
         self.foreign = {}  # other people's ports, as they left them
         self.sabotaged = set()  # ports that the test took away, which the controller cannot answer for
         self.excused = set()  # ports that may be dirty when a pod gets them, until the next audit
@@ -21,6 +24,19 @@ class Judge(logging.Handler):
     def emit(self, record):
         if record.exc_info:
             self._faults.append(self.format(record))
+
+    def offered(self, leader, patch):
+        """A successor can be misled by what it inherits, but a leader knows which ports it gave out itself."""
+        added = next(step["value"] for step in patch if step["op"] == "add")
+        offer = json.loads(added[VIFS_ANNOTATION] if isinstance(added, dict) else added)
+        port_ids = {interface["portID"] for interface in offer["interfaces"]}
+        for sandbox in (one for node in self._world.nodes.values() for one in node.sandboxes.values()):
+            if sandbox.pod.uid != offer["podUID"] and not sandbox.pod.config_hash:
+                for port_id in (
+                    port_ids & self._offers.get((leader, sandbox.pod.uid), set()) & set(sandbox.pod.port_ids)
+                ):
+                    self._faults.append(f"port {port_id} was given away while {sandbox.pod} was wired to it")
+        self._offers[leader, offer["podUID"]] = port_ids
 
     def wired(self, node, sandbox):
         for position, port in enumerate(sandbox.ports):

@@ -1,6 +1,6 @@
 """One controller process for the length of its lead: the real Term, with its threads replaced by turns."""
 
-import collections
+import json
 import math
 
 from kuryr_pool.controller.metrics import Metrics
@@ -15,11 +15,16 @@ CLUSTER_ID = "this-cluster"
 SERVICE_RANGE = "10.96.0.0/16"
 
 
+def _due(queue):
+    """Unlike `next_due`, this leaves out a key that is running further up the stack."""
+    return min((when for key, when in queue._due.items() if key not in queue._running), default=math.inf)
+
+
 class Leader:
     def __init__(self, world):
         check_options(world.settings)
         self._world = world
-        self._busy = collections.Counter()
+        self._busy = []
         self.dead = False
         self.leading = True  # as far as it knows
         self.metrics = Metrics()
@@ -34,17 +39,18 @@ class Leader:
             return [self._recover]
         feeds = [feed.deliver for feed in self.feeds.values() if feed.behind and not feed.paused]
         now = self._world.now
-        return feeds + [lambda queue=queue: self._work(queue) for queue in self._idle() if queue.next_due() <= now]
+        return feeds + [lambda queue=queue: self._work(queue) for queue in self._idle() if _due(queue) <= now]
 
     def next_due(self):
         if not self.term.recovered:
             return self._world.now + 1
-        return min((queue.next_due() for queue in self._idle()), default=math.inf)
+        return min((_due(queue) for queue in self._idle()), default=math.inf)
 
     def _idle(self):
         """The queues with a free worker. A worker is busy while the world goes on during its call."""
         waits_for_audit = None if self.term.auditor.tried.is_set() or self._busy else self.term.pods.queue
-        return [one for one in self.term.queues if self._busy[one] < len(one._threads) and one is not waits_for_audit]
+        queues = [one for one in self.term.queues if one._due and one is not waits_for_audit]
+        return [one for one in queues if self._busy.count(one) < len(one._threads)]
 
     def _recover(self):
         try:
@@ -56,11 +62,11 @@ class Leader:
         return True
 
     def _work(self, queue):
-        self._busy += {queue: 1}
+        self._busy.append(queue)
         try:
             return queue.run_due()
         finally:
-            self._busy -= {queue: 1}
+            self._busy.pop()
 
     def _check_leading(self):
         if not self.leading:
@@ -75,6 +81,8 @@ class Leader:
         return self._world.neutron.project_exists(project)
 
     def urlopen(self, method, url, body, headers, **_):
+        if method == "PATCH" and "/pods/" in url:
+            self._world.judge.offered(self, json.loads(body))
         return self._while_alive(self._world.kube.urlopen, method, url, body, headers)
 
     def _while_alive(self, call, *arguments):

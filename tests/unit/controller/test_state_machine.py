@@ -1,0 +1,236 @@
+"""Random histories of pods, faults, stale watches and crashes, with the invariants checked throughout."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
+from kuryr_pool.kube import paths
+from kuryr_pool.model.annotation import VIFS_ANNOTATION
+from kuryr_pool.neutron.mark import Mark
+from tests.support import fault_rules
+from tests.support.fault_rules import Late, after, before, crash_after, crash_before, lose_reply, refuse, unreachable
+from tests.support.simulation import World
+
+NODES = st.sampled_from(["node1", "vm1", "vm2"])
+WHICH = st.integers(0, 7)
+SECONDS = st.sampled_from([0, 0.1, 1, 4, 12, 35])
+CALLS = st.sampled_from(
+    [
+        ("neutron", "POST /ports"),
+        ("neutron", "GET /ports.*"),
+        ("neutron", "PUT /ports/.*"),
+        ("neutron", "DELETE .*"),
+        ("neutron", "GET /trunks.*"),
+        ("neutron", "PUT .*/add_subports"),
+        ("neutron", "PUT .*/remove_subports"),
+        ("kube", "PATCH .*/pods/.*"),
+        ("kube", "PUT .*/portinventories/.*"),
+    ]
+)
+FAULTS = st.sampled_from(
+    ["refused", "unreachable", "reply lost", "late", "slow there", "slow back", "crash before", "crash after", "paused"]
+)
+SIZES = st.sampled_from(
+    [
+        {"ports_pool_min": 0, "ports_pool_batch": 1},
+        {"ports_pool_min": 1, "ports_pool_batch": 2, "ports_pool_max": 2},
+        {"ports_pool_min": 1, "ports_pool_batch": 3, "ports_pool_idle_timeout": 15},
+        {"vif_pool_mapping": {"neutron-vif": "noop", "nested-vlan": "noop"}},
+    ]
+)
+
+
+def pick(items, which):
+    """Return a list of one of the items, or of none if there are none."""
+    return [items[which % len(items)]] if items else []
+
+
+class Cluster(RuleBasedStateMachine):
+    """Every rule lets some time pass, so that a short history goes far."""
+
+    world = None
+
+    @initialize(seed=st.integers(0, 1000), sizes=SIZES, rest=st.sampled_from([0, 3]), ovn=st.booleans())
+    def set_up(self, seed, sizes, rest, ovn):
+        world = self.world = World(seed).__enter__()
+        self.pods, self.late = [], []
+        world.neutron.store.marks_subports = world.nodes["node1"].switch_reports = ovn
+        vm, _ = world.add_vm(), world.add_vm("vm2")
+        world.add_namespace("secure", {GROUPS_ANNOTATION: world.neutron.add_group()})
+        theirs = {"device_owner": "compute:kuryr", "description": Mark("another").description}
+        world.neutron.attach(vm.trunk, subport := world.neutron.add_port(**theirs)["id"], 1)
+        for port_id in (subport, world.neutron.add_port(host="node1", **theirs)["id"], world.neutron.add_port()["id"]):
+            world.foreign(port_id)
+        world.start(
+            pod_security_groups_driver="annotation", ports_pool_update_frequency=rest, audit_interval=15, **sizes
+        )
+        for node in ("node1", "vm1"):
+            self.pods += world.start_pods(2, node)
+
+    def pass_time(self, seconds):
+        self.world.run(seconds)
+        if not self.world.leader:
+            self.world.start()
+
+    # Pods
+
+    @rule(node=NODES, namespace=st.sampled_from(["default", "secure"]), count=st.integers(1, 3), seconds=SECONDS)
+    def create_pods(self, node, namespace, count, seconds):
+        self.pods += [self.world.create_pod(node, namespace) for _ in range(count)]
+        self.pass_time(seconds)
+
+    @rule(which=WHICH, how=st.sampled_from(["finish", "delete", "force", "recreate"]), dirty=WHICH, seconds=SECONDS)
+    def end_pod(self, which, how, dirty, seconds):
+        for pod in pick(self.pods, which):
+            self.pods.remove(pod)
+            if pod.running and pod.sandbox.ports[0].id not in self.world.judge.sabotaged:
+                self.dirty(pod.sandbox.ports[0].id, dirty)
+            pod.finish() if how == "finish" else pod.delete(lingers=0 if how == "delete" else 30)
+            if how == "recreate":
+                self.pods.append(self.world.create_pod(pod.node, pod.namespace, pod.name))
+        self.pass_time(seconds)
+
+    def dirty(self, port_id, how):
+        if how == 1:
+            self.world.neutron.change_port(port_id, allowed_address_pairs=[{"ip_address": "0.0.0.0/0"}])
+        elif how == 2:
+            self.world.neutron.change_port(port_id, security_groups=[])
+        elif how == 3:
+            self.world.neutron.create("floatingip", port_id=port_id)
+
+    @rule(which=WHICH, seconds=SECONDS)
+    def remove_annotation(self, which, seconds):
+        for pod in pick([pod for pod in self.pods if pod.running], which):
+            pod.annotate({VIFS_ANNOTATION: None})
+        self.pass_time(seconds)
+
+    # Neutron and the API server
+
+    @rule(call=CALLS, fault=FAULTS, times=st.sampled_from([1, 2, 5]))
+    def inject(self, call, fault, times):
+        server, pattern = call
+        effect = {
+            "refused": refuse(503),
+            "unreachable": unreachable,
+            "reply lost": lose_reply,
+            "late": Late(fault_rules.time_out_at_the_gateway),
+            "slow there": before(self.meanwhile),
+            "slow back": after(self.meanwhile),
+            "crash before": crash_before,
+            "crash after": crash_after,
+            "paused": Late(crash_before),
+        }[fault]
+        if isinstance(effect, Late):
+            self.late.append(effect)
+        getattr(self.world, server).faults.on(pattern, effect, times if fault in ("refused", "unreachable") else 1)
+
+    def meanwhile(self):
+        """While one call is under way, a pod is replaced and the other threads work on."""
+        for pod in self.pods[:1]:
+            self.pods.remove(pod)
+            pod.delete()
+            self.pods.append(self.world.create_pod(pod.node, pod.namespace))
+        self.world.run(18)
+
+    @rule(seconds=SECONDS)
+    def commit_late_requests(self, seconds):
+        for late in self.late:
+            late.commit()
+        self.pass_time(seconds)
+
+    @rule(which=WHICH, seconds=SECONDS)
+    def delete_a_port(self, which, seconds):
+        for port in pick(self.world.ports(gateways=True), which):
+            self.world.delete_port(port["id"])
+        self.pass_time(seconds)
+
+    @rule(room=st.sampled_from([0, 1, None]))
+    def set_quota(self, room):
+        self.world.neutron.leave_quota(room)
+
+    @rule(node=NODES, seconds=SECONDS)
+    def delete_inventory(self, node, seconds):
+        if self.world.nodes[node].inventory:
+            self.world.kube.admin("DELETE", paths.named(paths.INVENTORIES, node))
+        self.pass_time(seconds)
+
+    # Processes and their watches
+
+    @rule(
+        resource=st.sampled_from(["pods", "portinventories", "nodes"]),
+        how=st.sampled_from(["stall", "one", "resume", "410"]),
+    )
+    def disturb_watch(self, resource, how):
+        if self.world.leader and self.world.leader.term.recovered:
+            feed = self.world.leader.feeds[resource]
+            feed.paused = how in ("stall", "one")
+            if how == "one":
+                feed.deliver(most=1)
+            elif how == "410":
+                feed.relist()
+
+    @rule(node=NODES, what=st.sampled_from(["daemon dies", "daemon returns", "reboot"]), seconds=SECONDS)
+    def disturb_node(self, node, what, seconds):
+        self.world.nodes[node].daemon_up = what != "daemon dies"
+        if what == "reboot":
+            self.world.nodes[node].reboot()
+        self.pass_time(seconds)
+
+    @rule(name=NODES, seconds=SECONDS)
+    def reinstall_node(self, name, seconds):
+        world, node = self.world, self.world.nodes[name]
+        registered = world.kube.admin("GET", paths.named(paths.NODES, name))
+        world.delete_node(name)
+        node.reboot()
+        for pod in [pod for pod in self.pods if pod.node == name]:
+            self.pods.remove(pod)
+            pod.delete()
+        self.pass_time(seconds)
+        world.kube.admin("POST", paths.NODES, registered)
+        world.nodes[name] = node
+
+    @rule(seconds=SECONDS)
+    def crash(self, seconds):
+        self.world.kill()
+        self.pass_time(seconds)
+
+    @rule()
+    def kill_and_leave_down_for_a_step(self):
+        self.world.kill()
+
+    @invariant()
+    def invariants_hold(self):
+        self.world.judge.check()
+
+    def teardown(self):
+        if not (world := self.world):
+            return
+        try:
+            for server in (world.kube, world.neutron):
+                server.faults.lift_all()
+            world.neutron.leave_quota(None)
+            for node in world.nodes.values():
+                node.daemon_up = True
+            self.commit_late_requests(0)
+            for feed in world.leader.feeds.values():
+                feed.paused = False
+            world.settle()
+        finally:
+            world.__exit__()
+
+
+def explore(histories, steps):
+    options = {"derandomize": True, "database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
+    run_state_machine_as_test(Cluster, settings=settings(max_examples=histories, stateful_step_count=steps, **options))
+
+
+def test_the_invariants_hold_through_random_histories():
+    explore(histories=40, steps=30)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(3600)
+def test_the_invariants_hold_through_many_long_histories():
+    explore(histories=3000, steps=60)
