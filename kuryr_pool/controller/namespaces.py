@@ -49,6 +49,11 @@ class NamespaceNetworks:
             self._ready(namespace, subnets)
         self.queue.retry_now((namespace.uid, namespace.name))
 
+    def learn_subnets(self) -> None:
+        """Make sure that the subnets of earlier leaders are known. Raises TroubleError."""
+        if self._enabled and not self._surveyed:
+            self._survey()
+
     def on_change(self, old: Namespace | None, new: Namespace | None) -> None:
         if old and (new is None or new.uid != old.uid) and (self._enabled or old.uid in self._subnets):
             self.queue.add((old.uid, old.name))

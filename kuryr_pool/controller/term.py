@@ -115,7 +115,9 @@ class Term:
         self._gateways = gateways
         refiller = Refiller(shop, scarcity, audit_soon=lambda: self.auditor.soon())
         retirer = Retirer(shop, on_deleted=refiller.room_was_made)
-        self.auditor: Auditor = Auditor(shop, self.dues, retirer, lambda survey: gateways.inspect(survey.ports))
+        self.auditor: Auditor = Auditor(
+            shop, self.dues, retirer, self.networks.learn_subnets, lambda survey: gateways.inspect(survey.ports)
+        )
         # The publisher comes last: the others may change the book.
         self._planners = (
             *(self._nodes, gateways, ServiceRoutes(shop), refiller, retirer),

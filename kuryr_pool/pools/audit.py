@@ -22,9 +22,17 @@ _FOLLOW_UPS = (GRACE, 2 * GRACE)  # a create that got no answer, ours or the las
 
 
 class Auditor:
-    def __init__(self, shop: Workshop, dues: Dues, retirer: Retirer, on_survey: Callable[[Survey], None]) -> None:
+    def __init__(
+        self,
+        shop: Workshop,
+        dues: Dues,
+        retirer: Retirer,
+        learn_subnets: Callable[[], None],
+        on_survey: Callable[[Survey], None],
+    ) -> None:
         self._shop = shop
         self._dues = dues
+        self._learn_subnets = learn_subnets
         self._on_survey = on_survey
         self._mender = Mender(shop)
         self._follow_ups = list(_FOLLOW_UPS)
@@ -83,6 +91,7 @@ class Auditor:
     def _compare(self, thorough: bool, impatient: bool) -> Survey:
         shop = self._shop
         if not (shop.ledger.surveyed or shop.ledger.policy.draining):
+            self._learn_subnets()  # else the ports on them would seem to be of no use
             mark_precreated(shop, self._dues.possible_profiles(shop.namespaces.values()), self._dues.default)
         survey = take_survey(shop)
         exposed: set[str] = set()

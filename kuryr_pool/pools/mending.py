@@ -88,7 +88,7 @@ class Mender:
             record.port = dataclasses.replace(record.port, addresses=current.addresses)
             record.name = port.name
             # Inherited unseen, what is wrong with it may be a former holder's doing.
-            inherited, record.unchecked = record.unchecked, False
+            inherited = record.unchecked
             if record.state is not State.ASSIGNED:
                 if spoilt or exposed or inspection.repairs(port, record.pool.profile, shop.pooled_name):
                     book.recall(record)
@@ -96,6 +96,7 @@ class Mender:
                 book.condemn(record, "its addresses were changed" if spoilt else "it has another pod's floating IP")
         if record.state is State.ASSIGNED:
             self._restore_filters(record, port, at_once=inherited or impatient)
+        record.unchecked = False
         shop.cloud.ports.tag(port)
 
     def _restore_filters(self, record: Record, port: NeutronPort, at_once: bool) -> None:
