@@ -19,14 +19,19 @@ class Judge(logging.Handler):
         self._offers = {}
         self.foreign = {}  # other people's ports, as they left them
         self.sabotaged = set()  # ports that the test took away, which the controller cannot answer for
-        self.excused = set()  # ports that may be dirty when a pod gets them, until the next audit
 
     def emit(self, record):
         if record.exc_info:
             self._faults.append(self.format(record))
 
+    def took_over(self, leader):
+        for document in self._world.kube.objects["pods"].values():
+            pod = self._world.parse(Pod.from_json, document)
+            if pod.needs_ports:
+                self._offers[leader, pod.uid] = set(pod.port_ids)
+
     def offered(self, leader, patch):
-        """A successor can be misled by what it inherits, but a leader knows which ports it gave out itself."""
+        """A leader may not know of every sandbox, but it knows the pods that it found or annotated."""
         added = next(step["value"] for step in patch if step["op"] == "add")
         offer = json.loads(added[VIFS_ANNOTATION] if isinstance(added, dict) else added)
         port_ids = {interface["portID"] for interface in offer["interfaces"]}
@@ -40,7 +45,7 @@ class Judge(logging.Handler):
 
     def wired(self, node, sandbox):
         for position, port in enumerate(sandbox.ports):
-            if port.id not in self.sabotaged | self.excused and (flaw := self._flaw(sandbox.pod, port, position)):
+            if port.id not in self.sabotaged and (flaw := self._flaw(sandbox.pod, port, position)):
                 self._faults.append(f"{sandbox.pod} was wired to port {port.id} with {flaw}")
 
     def check(self):
@@ -80,19 +85,21 @@ class Judge(logging.Handler):
             r for s in specs for r in s.retired
         ]:
             return f"still being recycled or deleted: {in_transit}"
+        for port_id in sorted(entries.keys() - set(named)):
+            row, groups = world.neutron.store.ports[port_id], entries[port_id].pool.profile.security_groups
+            if row["allowed_address_pairs"] or set(row["security_groups"]) != set(groups):
+                return f"idle port {port_id} has the filters of its last holder"
         for pod in pods:
             node = world.nodes.get(pod.node)
             sandbox = node and node.sandboxes.get(pod.key)
             if bool(sandbox) == (pod.key in [one.key for one in waiting]):
                 return f"{pod} is {'' if sandbox else 'not '}running; its events: {world.events(pod.uid)}"
-            for position, port in enumerate(sandbox.ports if sandbox else ()):
+            for port in sandbox.ports if sandbox else ():
                 if port.id not in self.sabotaged and port.id not in pod.port_ids:
                     return f"{pod} is wired to port {port.id}, but names {pod.port_ids}"
-                if port.id in self.excused - self.sabotaged and (flaw := self._flaw(pod, port, position, False)):
-                    return f"{pod} runs on port {port.id} with {flaw}"
         return None
 
-    def _flaw(self, pod, port, position, new=True):
+    def _flaw(self, pod, port, position):
         """Say how a port differs from what is due to a pod."""
         world, store = self._world, self._world.neutron.store
         row, names = store.ports.rows.get(port.id), world.settings.kubernetes
@@ -115,6 +122,6 @@ class Judge(logging.Handler):
             == {one.ip for one in port.addresses},
             "no port security": row["port_security_enabled"],
             "address pairs": not row["allowed_address_pairs"],
-            "a floating IP": not (new and store.floatingips.count("port_id", port.id)),
+            "a floating IP": not store.floatingips.count("port_id", port.id),
         }
         return ", ".join(flaw for flaw, fine in right.items() if not fine)

@@ -58,6 +58,7 @@ class Leader:
                 feed.relist()
         except KubeError:
             return False
+        self._world.judge.took_over(self)
         self.term.recover()
         return True
 

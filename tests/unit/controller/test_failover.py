@@ -160,3 +160,32 @@ def test_what_a_pod_left_on_its_port_while_nobody_led_does_not_reach_the_next(wo
     world.wait_for(successor)
     assert successor.port["allowed_address_pairs"] == []
     world.settle()
+
+
+def test_with_neutron_down_too_what_a_pod_left_on_its_port_is_undone_as_soon_as_neutron_answers(world, node):
+    world.start(ports_pool_min=0, ports_pool_batch=1)
+    pod = world.start_pod(node)
+    port_id = pod.port_id
+    world.kill()
+    world.neutron.change_port(port_id, allowed_address_pairs=[{"ip_address": "0.0.0.0/0"}])
+    world.judge.sabotaged.add(port_id)
+    pod.delete()
+    outage = world.neutron.faults.on(".*", unreachable, times=FOREVER)
+    world.start()
+    successor = world.start_pod(node)
+    assert successor.port_id == port_id
+    outage.lift()
+    world.neutron.faults.on("PUT /ports/.*", unreachable)
+    world.wait_until(lambda: not successor.port["allowed_address_pairs"], seconds=20)
+    world.settle()
+
+
+def test_no_port_is_deleted_until_the_stored_inventory_has_given_it_up(world, node):
+    world.start(ports_pool_idle_timeout=60)
+    world.start_pod(node)
+    world.neutron_calls()
+    rule = world.kube.faults.on("PUT .*", unreachable, FOREVER, when=lambda call: "retired" in call.body["spec"])
+    world.run(200)
+    assert (rule.hits > 0, world.neutron_calls("DELETE .*")) == (True, [])
+    rule.lift()
+    world.settle()

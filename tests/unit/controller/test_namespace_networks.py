@@ -132,3 +132,12 @@ def test_a_waiting_pod_goes_before_pre_filling(world):
     world.add_namespace("shop")
     world.run(5)
     assert [call.body["ports"][0]["binding:host_id"] for call in world.neutron_calls("POST /ports")][1] == "node8"
+
+
+def test_ports_made_beforehand_on_a_namespaces_subnet_are_adopted(world):
+    world.start(ports_pool_min=0, ports_pool_batch=1)
+    [subnet] = [one["id"] for one in world.neutron.store.subnets.rows.values() if one["description"] == MARK]
+    made = world.neutron.add_port(subnet, "node1", device_owner="compute:kuryr")["id"]
+    world.start()
+    world.run(70)
+    assert world.start_pod().port_id == made

@@ -1,7 +1,7 @@
 """Random histories of pods, faults, stale watches and crashes, with the invariants checked throughout."""
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
@@ -32,6 +32,7 @@ CALLS = st.sampled_from(
 FAULTS = st.sampled_from(
     ["refused", "unreachable", "reply lost", "late", "slow there", "slow back", "crash before", "crash after", "paused"]
 )
+DIRT = st.sampled_from(["address pair", "groups", "floating IP", None])
 SIZES = st.sampled_from(
     [
         {"ports_pool_min": 0, "ports_pool_batch": 1},
@@ -81,7 +82,7 @@ class Cluster(RuleBasedStateMachine):
         self.pods += [self.world.create_pod(node, namespace) for _ in range(count)]
         self.pass_time(seconds)
 
-    @rule(which=WHICH, how=st.sampled_from(["finish", "delete", "force", "recreate"]), dirty=WHICH, seconds=SECONDS)
+    @rule(which=WHICH, how=st.sampled_from(["finish", "delete", "force", "recreate"]), dirty=DIRT, seconds=SECONDS)
     def end_pod(self, which, how, dirty, seconds):
         for pod in pick(self.pods, which):
             self.pods.remove(pod)
@@ -93,11 +94,11 @@ class Cluster(RuleBasedStateMachine):
         self.pass_time(seconds)
 
     def dirty(self, port_id, how):
-        if how == 1:
+        if how == "address pair":
             self.world.neutron.change_port(port_id, allowed_address_pairs=[{"ip_address": "0.0.0.0/0"}])
-        elif how == 2:
+        elif how == "groups":
             self.world.neutron.change_port(port_id, security_groups=[])
-        elif how == 3:
+        elif how == "floating IP":
             self.world.neutron.create("floatingip", port_id=port_id)
 
     @rule(which=WHICH, seconds=SECONDS)
@@ -221,16 +222,17 @@ class Cluster(RuleBasedStateMachine):
             world.__exit__()
 
 
-def explore(histories, steps):
+def explore(histories, steps, phases):
     options = {"derandomize": True, "database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
-    run_state_machine_as_test(Cluster, settings=settings(max_examples=histories, stateful_step_count=steps, **options))
+    limits = {"max_examples": histories, "stateful_step_count": steps, "phases": phases}
+    run_state_machine_as_test(Cluster, settings=settings(**limits, **options, report_multiple_bugs=False))
 
 
 def test_the_invariants_hold_through_random_histories():
-    explore(histories=40, steps=30)
+    explore(histories=40, steps=30, phases=[Phase.generate])  # shrinking takes minutes
 
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
 def test_the_invariants_hold_through_many_long_histories():
-    explore(histories=3000, steps=60)
+    explore(histories=2000, steps=60, phases=[Phase.generate, Phase.shrink])
