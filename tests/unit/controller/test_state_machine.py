@@ -192,9 +192,11 @@ class Cluster(RuleBasedStateMachine):
         world.kube.admin("POST", paths.NODES, registered)
         world.nodes[name] = node
 
-    @rule(seconds=SECONDS)
-    def crash(self, seconds):
+    @rule(node=NODES, arrivals=st.integers(0, 2), seconds=SECONDS)
+    def crash(self, node, arrivals, seconds):
         self.world.kill()
+        # The next leader lists these before the pods that have ports.
+        self.pods += [self.world.create_pod(node, name=f"a-{self.world.kube.version}") for _ in range(arrivals)]
         self.pass_time(seconds)
 
     @rule()
