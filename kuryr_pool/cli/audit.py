@@ -31,8 +31,8 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
 def _render(result: Json) -> Iterator[str]:
     findings, fixed = result["findings"], result["fixed"]
     rows = [
-        (one["kind"], one["subject"], one["node"], one["detail"], "(fixed)" if one in fixed else one["fix"])
-        for one in (*fixed, *findings)
+        (one["kind"], one["subject"], one["node"], one["detail"], one["fix"])
+        for one in (*({**one, "fix": "(fixed)"} for one in fixed), *findings)
     ]
     if rows:
         yield from table(("FINDING", "SUBJECT", "NODE", "DETAIL", "FIX"), rows)

@@ -61,7 +61,8 @@ def _findings(
 
 
 def _is_installed(session: Session) -> bool:
-    return session.kube.find(paths.INVENTORIES) is not None
+    """Helm removes this kind when it uninstalls, and keeps the inventories."""
+    return session.kube.find(paths.CONTROLLER_REQUESTS) is not None
 
 
 def _cloud_findings(arguments: argparse.Namespace, session: Session, nodes: list[Node] | None) -> Iterator[Finding]:

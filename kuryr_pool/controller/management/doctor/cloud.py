@@ -8,8 +8,6 @@ from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.management.doctor.findings import ERROR, NOTE, OK, WARNING, Finding, failure, guarded
 from kuryr_pool.controller.management.doctor.needs import Needs
 from kuryr_pool.controller.management.protocol import counted
-from kuryr_pool.drivers.contracts import Context
-from kuryr_pool.drivers.nested_vlan import NestedVlan
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import BARE_METAL, NESTED, Profile
@@ -18,6 +16,7 @@ from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.ports import POD_OWNER, NeutronPort, Ports
+from kuryr_pool.neutron.trunks import NeutronTrunk
 from kuryr_pool.pools.scarcity import is_shortage
 
 # To every controller, a port with this mark is another cluster's.
@@ -147,32 +146,37 @@ class CloudChecks:
     def _trunks(self) -> Iterator[Finding]:
         if NESTED not in self._nodes:
             return
-        cloud, nodes = self._cloud, self._nodes[NESTED]
-        homes = {subnet.id for subnet in cloud.subnets.get(self._settings.pod_vif_nested.worker_nodes_subnets)}
+        nodes, by_address = self._nodes[NESTED], self._trunks_by_address()
         if not nodes:
-            parents = cloud.ports.by_id([trunk.parent_id for trunk in cloud.trunks.all()]).values()
-            found = [port for port in parents if not homes.isdisjoint(port.profile.subnets)]
-            if not found:
+            if not by_address:
                 raise TroubleError("TrunkNotFound", "No trunk has its parent port on the nodes' subnets")
-            yield Finding(
-                "trunks", OK, f"{counted(len(found), 'trunk')} on the nodes' subnets; no cluster to match with"
-            )
-        driver = NestedVlan(Context(self._settings, cloud, {}, tuple))
+            yield Finding("trunks", OK, "Some are on the nodes' subnets; there is no cluster to match them with")
         for node in nodes:
-            yield from guarded("trunks", self._trunk_of(node, driver))
+            found = list({trunk.id: trunk for one in node.addresses for trunk in by_address.get(one, ())}.values())
+            if len(found) != 1:
+                message = f"Node {node.name} must have one trunk, but {len(found)} have a parent port with its address"
+                yield failure("trunks", TroubleError("TrunkNotFound", f"{message} on worker_nodes_subnets"))
+            elif not found[0].active:
+                fix = "start the VM; if its trunk was made after it booted, reboot it hard"
+                yield Finding("trunks", ERROR, f"Trunk {found[0].id} of {node.name} is not ACTIVE", fix)
+            elif not found[0].free_vlans:
+                fix = f"kuryr-pool pools free {node.name}"
+                yield Finding("trunks", ERROR, f"Trunk {found[0].id} of {node.name} has no free VLAN id", fix)
+            else:
+                self._trunk_ids.append(found[0].id)
         if self._trunk_ids:
             yield Finding("trunks", OK, f"{len(self._trunk_ids)} of {counted(len(nodes), 'VM')} with a working trunk")
 
-    def _trunk_of(self, node: Node, driver: NestedVlan) -> Iterator[Finding]:
-        trunk = self._cloud.trunks.get(driver.trunk_of(node).id)
-        what = f"Trunk {trunk.id} of {node.name}"
-        if not trunk.active:
-            fix = "start the VM; if its trunk was made after it booted, reboot it hard"
-            yield Finding("trunks", ERROR, f"{what} is not ACTIVE", fix)
-        elif not trunk.free_vlans:
-            yield Finding("trunks", ERROR, f"{what} has no free VLAN id", f"kuryr-pool pools free {node.name}")
-        else:
-            self._trunk_ids.append(trunk.id)
+    def _trunks_by_address(self) -> dict[str, list[NeutronTrunk]]:
+        """In a few calls: the driver's own look-up takes one for each node."""
+        cloud = self._cloud
+        homes = {subnet.id for subnet in cloud.subnets.get(self._settings.pod_vif_nested.worker_nodes_subnets)}
+        by_parent = {trunk.parent_id: trunk for trunk in cloud.trunks.all()}
+        found: dict[str, list[NeutronTrunk]] = {}
+        for parent in cloud.ports.by_id(by_parent).values():
+            for address in (address for subnet, address in parent.fixed_ips if subnet in homes):
+                found.setdefault(address, []).append(by_parent[parent.id])
+        return found
 
     def _mtu(self) -> Iterator[Finding]:
         subnets = self._cloud.subnets
