@@ -15,6 +15,7 @@ import openstack.config
 import openstack.connection
 import openstack.exceptions
 import yaml
+from keystoneauth1.session import TCPKeepAliveAdapter
 
 from kuryr_pool.config.controller import Neutron
 from kuryr_pool.config.declaring import ConfigError
@@ -24,6 +25,7 @@ from kuryr_pool.neutron.errors import NeutronError, NoAnswerError
 LOG = logging.getLogger(__name__)
 
 Query = Mapping[str, str | Sequence[str]]
+_HOSTS = 4  # Neutron and Keystone, which may each have a second address
 _SDK_ERRORS = (keystoneauth1.exceptions.ClientException, openstack.exceptions.SDKException, OSError)
 
 
@@ -106,6 +108,7 @@ def _connect(settings: Neutron) -> tuple[openstack.connection.Connection, str | 
         )
         tls = {name: value for name, value in settings.credentials.items() if not name.startswith("auth")}
         region = clouds.get_one(settings.cloud or None, **(settings.credentials if from_options else tls), **overrides)
+        adapters = region.get_session().session.adapters
     except yaml.YAMLError:
         # Its message quotes the file, which holds secrets.
         raise ConfigError("[neutron] clouds_file is not valid YAML: correct it") from None
@@ -114,6 +117,10 @@ def _connect(settings: Neutron) -> tuple[openstack.connection.Connection, str | 
             f"[neutron] has no usable credentials ({error}): set cloud to a name in clouds.yaml, or set auth_type, "
             "auth_url and a login"
         ) from None
+    # Past the default of 10, each further call would open a connection, drop it and log a warning.
+    for adapter in adapters.values():
+        if isinstance(adapter, TCPKeepAliveAdapter):
+            adapter.init_poolmanager(_HOSTS, settings.max_concurrent_requests)
     return openstack.connection.Connection(config=region), None if from_options else clouds.config_filename
 
 

@@ -5,7 +5,7 @@ import json
 import queue
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from kuryr_lab.pods import pod_spec
@@ -76,10 +76,14 @@ class Fleet:
         wait_for(what, done, _PATIENCE)
 
     def _write(self) -> None:
-        with self._server.connect() as api:
-            while request := self._writes.get():
-                api.call(*request)
-                self._writes.task_done()
+        while request := self._writes.get():
+            # The server closes a connection that idles, so each lasts for one busy spell.
+            with self._server.connect() as api, suppress(queue.Empty):
+                while request:
+                    api.call(*request)
+                    self._writes.task_done()
+                    request = self._writes.get(timeout=10)
+                return
 
     def _on_pod(self, pod: Any) -> None:
         name, vifs = pod["metadata"]["name"], pod["metadata"].get("annotations", {}).get(VIFS_ANNOTATION)
