@@ -142,6 +142,7 @@ class Refiller:
                 pool = book.pool(key)
                 pool.ordered = max(0, pool.ordered - len(described))
                 if described:
+                    pool.refilled_at = book.now
                     book.report(key, None)
         if described:
             LOG.info("Added %d ports to pool %s", len(described), key)

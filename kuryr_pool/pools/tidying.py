@@ -61,7 +61,8 @@ def _shrink(book: Book, pool: Pool, oldest_first: list[Record]) -> float:
     keep = pool.sizes(settings, book.pooled, now).minimum + book.wanted(pool.key)
     _, peak_ends = pool.demand.peak(now, settings.ports_pool_demand_window)
     for record in oldest_first[: max(0, len(oldest_first) - keep)]:
-        if record.since + patience > now:
-            return min(record.since + patience, peak_ends or math.inf)
+        # A refill's batch must not push out the older ports, or the next pod would cause another.
+        if (due := max(record.since, pool.refilled_at) + patience) > now:
+            return min(due, peak_ends or math.inf)
         book.discard(record)
     return peak_ends or math.inf

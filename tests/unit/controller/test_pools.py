@@ -188,6 +188,17 @@ def test_the_idle_timeout_trims_to_the_minimum_and_then_removes_an_unused_pool(w
     world.start_pod(node)
 
 
+def test_a_refill_does_not_push_out_old_ports_and_so_cause_the_next(world):
+    world.start(ports_pool_min=5, ports_pool_batch=10, ports_pool_idle_timeout=100)
+    world.start_pod()
+    world.run(200)
+    world.neutron_calls()
+    for _ in range(5):
+        world.start_pod()
+        world.run(10)
+    assert len(world.neutron_calls("POST /ports|DELETE /ports/.*")) == 1
+
+
 def test_a_pool_follows_its_recent_peak_and_shrinks_when_that_has_passed(world):
     world.start(ports_pool_demand_window=600)
     world.start_pods(30)
