@@ -61,6 +61,9 @@ class Refiller:
             start = max(start, scarce_until, pool.troubled_at + _RETRY_WITHOUT_PODS if pool.trouble else 0.0)
         elif now < scarce_until:
             count = waiting - stock
+        if stock - waiting >= settings.ports_pool_batch and not pool.ordered:
+            # With a batch in hand, let the pods start first: new ports make work for their node and its switch.
+            start = max(start, pool.demand.rush_ends)
         if start > now:
             return 0, start
         if pool.trouble and pool.trouble.reason == _UNUSABLE:

@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 BURST_SPAN = 15.0  # pods that come within this many seconds outrun any refill
+_LULL, _LONGEST_RUSH = 1.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -26,13 +27,18 @@ def shortfall(sizes: Sizes, stock: int, waiting: int) -> int:
 
 
 class Demand:
-    """The largest recent burst of pods."""
+    """The largest recent burst of pods, and whether some are starting right now."""
 
     def __init__(self) -> None:
         self._burst: deque[float] = deque()
         self._peaks: deque[tuple[float, int]] = deque()  # (when, size), each larger than all later ones
+        self._rush_began = 0.0
+        self.rush_ends = 0.0  # unless another pod comes first
 
     def count(self, now: float) -> None:
+        if not self._burst or now - self._burst[-1] > _LULL:
+            self._rush_began = now
+        self.rush_ends = min(now + _LULL, self._rush_began + _LONGEST_RUSH)
         self._burst.append(now)
         while self._burst[0] < now - BURST_SPAN:
             self._burst.popleft()

@@ -47,6 +47,19 @@ def test_a_pool_is_refilled_by_a_batch_once_it_falls_below_its_minimum(world):
     assert (batches(world), len(world.idle_ports())) == ([10], 14)
 
 
+def test_a_large_pool_lets_a_burst_pass_before_it_refills_in_one_request(world):
+    world.start(ports_pool_min=30, ports_pool_batch=5)
+    world.start_pod()
+    world.run(10)
+    world.neutron_calls()
+    for _ in range(8):
+        world.wait_for(world.create_pod("node1"), seconds=0)
+        world.run(0.2)
+    assert batches(world) == []
+    world.run(1.5)
+    assert batches(world) == [8]
+
+
 def test_a_burst_is_served_in_bounded_requests_with_the_minimum_to_spare(world):
     world.start()
     world.neutron_calls()
