@@ -5,9 +5,6 @@ import itertools
 import json
 
 import pytest
-from tests.support.simulation import World
-from tests.support.simulation.cloud import MARK
-from tests.support.simulation.node import Sandbox
 
 from kuryr_pool.cli.errors import CommandError
 from kuryr_pool.cli.migrate import take_over
@@ -23,6 +20,9 @@ from kuryr_pool.model.reading import FormatError
 from kuryr_pool.neutron.errors import NeutronError
 from tests.support import kuryr
 from tests.support.fault_rules import Crash, crash_after, crash_before, lose_reply
+from tests.support.simulation import World
+from tests.support.simulation.cloud import MARK
+from tests.support.simulation.node import Sandbox
 
 TAG = "blue"
 WRITES = "(PUT|PATCH|DELETE) (?!.*portinventories).*"
