@@ -34,6 +34,11 @@ class NeutronError(TroubleError):
         return self.status is None or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
     @property
+    def outage(self) -> bool:
+        """Other requests would fail too. Neutron's own 500 may be about this one resource."""
+        return self.unclear and self.status != HTTPStatus.INTERNAL_SERVER_ERROR
+
+    @property
     def refused_for_good(self) -> bool:
         """The request does not fit the resource, so sending it again will not help."""
         return self.not_found or self.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.CONFLICT)

@@ -32,7 +32,7 @@ class Mender:
                 elif self._in_place(survey, node, port_id):
                     self._compare(node, survey.ports[port_id], port_id in exposed, impatient)
             except NeutronError as error:
-                if error.unclear:
+                if error.outage:
                     raise
                 LOG.warning("Cannot mend port %s: %s", port_id, error)
         self._check_claims(survey)

@@ -1,6 +1,7 @@
 """Ports that carry our mark and are in no book: left by a crash, a late create, or a lost inventory."""
 
 import logging
+import math
 
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.neutron.ports import GATEWAY_PREFIX, NeutronPort
@@ -30,15 +31,17 @@ class Orphanage:
     def delete_the_rest(self, survey: Survey) -> None:
         ledger = self._shop.ledger
         spared: set[str] = set()
-        being_made: set[Profile] = set()
+        refills: dict[Profile, float] = {}  # when the oldest one under way began; it may have made any later orphan
         for book in ledger.books():
             spared.update(port_id for port_ids in book.claims.values() for port_id in port_ids)
-            being_made.update(key.profile for key, pool in book.pools.items() if pool.creating)
+            for key, pool in book.pools.items():
+                if pool.creating:
+                    refills[key.profile] = min(pool.creating_since, refills.get(key.profile, math.inf))
         overdue = [
             port_id
             for port_id, when in self.first_seen.items()
             if ledger.clock() - when >= GRACE and port_id not in spared
-            if survey.ports[port_id].profile not in being_made
+            if when < refills.get(survey.ports[port_id].profile, math.inf)
         ]
         with ledger.reserve(overdue) as strays:
             for port_id in self._retirer.delete(strays):

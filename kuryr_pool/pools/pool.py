@@ -18,6 +18,7 @@ class Pool:
     granted: int = 0  # an operator's order may hold it above the maximum, until pods have used those up
     creating: int = 0
     refilled_at: float = 0.0
+    creating_since: float = 0.0
     paused_until: float = 0.0
     trouble: TroubleError | None = None  # why its last refill failed
     troubled_at: float = 0.0

@@ -38,7 +38,7 @@ def mark_precreated(shop: Workshop, profiles: Collection[Profile], default: Prof
             cloud.ports.update(port.id, {"description": cloud.mark.description} | fit(port, profile), port.revision)
             LOG.info("Adopted pre-created port %s", port.id)
         except NeutronError as error:
-            if error.unclear:
+            if error.outage:
                 raise
             LOG.warning("Not adopting port %s: %s", port.id, error)
 

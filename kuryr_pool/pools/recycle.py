@@ -14,6 +14,7 @@ from kuryr_pool.pools.workshop import CLUSTER, Workshop
 LOG = logging.getLogger(__name__)
 
 _LEAST_GAP = 1.0  # between batches, however many nodes have ports to return
+_RETRY_ONE_PORT = 15.0
 
 
 class Recycler:
@@ -49,16 +50,18 @@ class Recycler:
         self.queue.add(CLUSTER, _LEAST_GAP)  # for the ports that are still resting
         ports = shop.cloud.ports.by_id([record.port.id for record, _ in batch])
         exposed = shop.cloud.ports.with_floating_ip(ports)
-        failure = None
         # A port that needs no update must not wait behind those that do.
         for record, release in sorted(batch, key=lambda entry: entry[0].name != shop.pooled_name):
             try:
                 port = ports.get(record.port.id) or shop.cloud.ports.find(record.port.id)
                 self._return(record, release, port, record.port.id in exposed)
             except NeutronError as error:
-                failure = error
-        if failure:
-            raise failure
+                if error.outage:
+                    raise
+                # The queue's back-off would hold up every other port too.
+                LOG.warning("Cannot recycle port %s: %s", record.port.id, error)
+                with shop.ledger.open(record.pool.node) as book:
+                    record.rests_until = book.now + _RETRY_ONE_PORT
 
     def _return(self, record: Record, release: str | None, port: NeutronPort | None, exposed: bool) -> None:
         shop, node = self._shop, record.pool.node

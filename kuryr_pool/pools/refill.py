@@ -78,7 +78,7 @@ class Refiller:
             count = self._order(book, pool)[0] if pool else 0
             if not (pool and count):
                 return
-            pool.creating = count
+            pool.creating, pool.creating_since = count, book.now
         try:
             self._fill(key, count)
         except TroubleError as trouble:

@@ -46,7 +46,7 @@ class Retirer:
                     done.add(port_id)
             except NeutronError as error:
                 LOG.warning("Cannot delete port %s: %s", port_id, error)
-                if error.unclear:
+                if error.outage:
                     break
         if done:
             self._on_deleted()

@@ -228,5 +228,8 @@ class NeutronContract:
         project.do(*leave)
         assert project.refusal(*leave) == (404, "RouterInterfaceNotFoundForSubnet")
 
+    def test_the_path_of_an_absent_extension_is_not_found(self, project):
+        assert project.refusal("GET", "/no-such-things") == (404, "HTTPNotFound")
+
     def test_floating_ips_can_be_listed_by_port(self, project, batch):
         assert project.do("GET", "/floatingips", port_id=[port["id"] for port in batch]) == {"floatingips": []}

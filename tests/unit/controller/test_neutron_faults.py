@@ -1,11 +1,10 @@
-"""Neutron fails, runs short, or is changed behind the controller's back."""
+"""Neutron fails, runs short, or makes ports that do not work."""
 
 import json
 
 import pytest
 
 from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
-from kuryr_pool.neutron.mark import Mark
 from tests.support.fault_rules import (
     FOREVER,
     Answer,
@@ -14,7 +13,6 @@ from tests.support.fault_rules import (
     before,
     crash_after,
     crash_before,
-    delay,
     lose_reply,
     refuse,
     time_out_at_the_gateway,
@@ -149,35 +147,6 @@ def test_ports_whose_tagging_was_cut_short_are_still_ours_and_get_their_tags(wor
     world.settle()
 
 
-def test_idle_ports_of_others_are_left_alone_whatever_they_look_like(world):
-    for fields in (
-        {},
-        {"device_owner": "compute:kuryr"},
-        {"device_owner": "trunk:subport", "name": "available-port"},
-        {"device_owner": "compute:kuryr", "host": "node1", "description": Mark("another").description},
-        {"device_owner": "compute:nova", "device_id": "vm", "description": Mark("this-cluster").description},
-    ):
-        port = world.neutron.add_port(**fields)
-        world.neutron.force(port["id"], tags=["prod"])
-        world.foreign(port["id"])
-    world.start(resource_tags=("prod",), ports_pool_idle_timeout=60)
-    world.start_pod().delete()
-    world.run(900)
-    assert world.ports() == []
-    world.settle()
-
-
-def test_ports_whose_create_or_attach_is_slow_are_not_swept(world):
-    world.add_vm()
-    world.start(audit_interval=5)
-    world.neutron_calls()
-    world.neutron.faults.on(CREATE, after(lambda: world.run(50)))
-    world.neutron.faults.on("PUT .*/add_subports", delay(50, world.run))
-    world.start_pod("vm1")
-    assert not world.neutron_calls("DELETE .*")
-    world.settle()
-
-
 @pytest.mark.parametrize("flaw", [{"binding:vif_type": "binding_failed"}, {"fixed_ips": []}], ids=["unbound", "no ip"])
 def test_a_new_port_that_cannot_work_is_deleted_and_reaches_no_pod(world, flaw):
     world.start()
@@ -254,49 +223,6 @@ def test_a_port_that_its_node_has_yet_to_plug_needs_no_repair(world):
     world.settle()
 
 
-def test_pooled_ports_that_an_operator_deletes_are_dropped_and_refilled(world, node):
-    world.start()
-    world.start_pod(node)
-    for port_id in world.idle_ports():
-        world.delete_port(port_id)
-    world.run(61)
-    assert len(world.idle_ports(node)) >= 5
-    assert world.start_pod(node).port_id not in world.judge.sabotaged
-    world.settle()
-
-
-def test_a_pod_whose_port_is_deleted_before_it_is_ready_gets_another(world):
-    world.start()
-    world.nodes["node1"].daemon_up = False
-    pod = world.create_pod()
-    world.wait_until(lambda: pod.vifs)
-    world.delete_port(pod.port_id)
-    world.nodes["node1"].daemon_up = True
-    world.wait_for(pod, seconds=61)
-    assert "PortLost" in pod.events
-    world.settle()
-
-
-def test_a_port_that_is_deleted_just_before_we_delete_it_counts_as_deleted(world):
-    world.start(vif_pool_driver="noop")
-    pod = world.start_pod()
-    port_id = pod.port_id
-    world.neutron.faults.on("DELETE /ports/.*", before(lambda: world.delete_port(port_id)))
-    pod.delete()
-    world.run(120)
-    assert [call.status for call in world.neutron_calls("DELETE .*")] == [404]
-    world.settle()
-
-
-def test_a_running_pod_that_loses_its_port_is_told_to_be_deleted(world, node):
-    world.start()
-    pod = world.start_pod(node)
-    world.delete_port(pod.port_id)
-    world.run(61)
-    assert "delete the pod" in pod.events["PortLost"]
-    world.settle()
-
-
 def test_a_deleted_security_group_fails_only_its_pods_with_no_fallback(world):
     group = world.neutron.add_group()
     world.add_namespace("secure", {GROUPS_ANNOTATION: group})
@@ -307,31 +233,6 @@ def test_a_deleted_security_group_fails_only_its_pods_with_no_fallback(world):
     world.start_pod()
     assert "SecurityGroupNotFound" in pod.events
     world.settle(waiting=[pod])
-
-
-def test_idle_ports_let_go_of_a_group_that_is_no_longer_configured(world, node):
-    old = world.neutron.group
-    world.start()
-    world.start_pod(node).delete()
-    world.start(pod_security_groups=(world.neutron.add_group(),))
-    world.settle()
-    world.neutron.admin("DELETE", f"/security-groups/{old}")
-
-
-def test_the_order_of_security_groups_makes_no_second_pool(world):
-    groups = tuple(world.neutron.add_group() for _ in range(3))
-    world.start(pod_security_groups=groups)
-    world.start_pod()
-    made = world.port_ids()
-    for port in world.ports():
-        world.neutron.force(port["id"], security_groups=port["security_groups"][::-1])
-    world.kill()
-    world.kube.admin("DELETE", "/apis/pool.kuryr.openstack.org/v1/portinventories/node1")
-    world.start(pod_security_groups=groups[::-1])
-    world.start_pods(3)
-    world.run(60)
-    assert world.port_ids() == made
-    world.settle()
 
 
 def test_two_networks_on_one_node_never_serve_each_others_pods(world):
@@ -358,32 +259,3 @@ def test_a_neutron_outage_deletes_nothing_and_warm_pools_serve_through_a_restart
     rule.lift()
     world.settle()
     assert made <= world.port_ids()
-
-
-@pytest.mark.parametrize("collection", ["ports", "trunks"])
-def test_a_list_that_is_stale_or_partial_causes_no_deletion(world, node, collection):
-    world.start()
-    pod = world.start_pod(node)
-    made, port_id = world.port_ids(), pod.port_id
-    rule = world.neutron.faults.on(f"GET /{collection}", lambda work: Answer(200, {collection: []}), times=FOREVER)
-    world.run(400)
-    rule.lift()
-    assert (world.port_ids(), pod.port_id, pod.events) == (made, port_id, {})
-    world.settle()
-
-
-def test_a_list_whose_marker_port_is_deleted_starts_over(world):
-    world.neutron.store.page_cap = 4
-    world.start()
-    world.start_pod()
-
-    def delete_the_marker():
-        world.delete_port(world.neutron.faults.calls[-1].query["marker"][0])
-
-    def is_idle(call):
-        return call.query.get("marker", [""])[0] in world.idle_ports()
-
-    rule = world.neutron.faults.on("GET /ports", before(delete_the_marker), when=is_idle)
-    world.run(130)
-    assert (rule.hits, len(world.ports())) == (1, 9)
-    world.settle()

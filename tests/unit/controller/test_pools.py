@@ -325,3 +325,19 @@ def test_an_idle_cluster_costs_a_few_reads_a_minute(world):
     world.run(3600)
     assert world.kube.faults.calls == world.neutron.faults.seen(WRITES) == []
     assert len(world.neutron_calls()) / 60 < 5
+
+
+def test_a_port_that_cannot_be_recycled_delays_no_other(world):
+    world.start(ports_pool_min=0, ports_pool_batch=1, ports_pool_update_frequency=0)
+    cursed = world.start_pod("node2")
+    world.run(1)
+    rule = world.neutron.faults.on(f"PUT /ports/{cursed.port_id}", refuse(500), times=FOREVER)
+    cursed.delete()
+    world.run(60)
+    for _ in range(5):
+        world.wait_for(pod := world.create_pod(), seconds=1)
+        pod.delete()
+        world.run(2)
+    assert len(world.ports("node1")) == 1
+    rule.lift()
+    world.settle()
