@@ -46,8 +46,6 @@ class Recycler:
             if wait < math.inf:
                 self.queue.add(CLUSTER, wait)
             return
-        self._last_batch = shop.ledger.clock()
-        self.queue.add(CLUSTER, _LEAST_GAP)  # for the ports that are still resting
         ports = shop.cloud.ports.by_id([record.port.id for record, _ in batch])
         exposed = shop.cloud.ports.with_floating_ip(ports)
         # A port that needs no update must not wait behind those that do.
@@ -62,6 +60,9 @@ class Recycler:
                 LOG.warning("Cannot recycle port %s: %s", record.port.id, error)
                 with shop.ledger.open(record.pool.node) as book:
                     record.rests_until = book.now + _RETRY_ONE_PORT
+        # Only now: a retry that merely waited out the gap would pass for a success, and end the back-off.
+        self._last_batch = shop.ledger.clock()
+        self.queue.add(CLUSTER, _LEAST_GAP)  # for the ports that are still resting
 
     def _return(self, record: Record, release: str | None, port: NeutronPort | None, exposed: bool) -> None:
         shop, node = self._shop, record.pool.node

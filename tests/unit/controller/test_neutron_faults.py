@@ -249,13 +249,15 @@ def test_two_networks_on_one_node_never_serve_each_others_pods(world):
 @pytest.mark.parametrize("outage", [unreachable, refuse(503), lambda work: Answer(404, b"no back end")])
 def test_a_neutron_outage_deletes_nothing_and_warm_pools_serve_through_a_restart(world, node, outage):
     world.start()
-    world.start_pod(node)
+    first = world.start_pod(node)
     made = world.port_ids()
     rule = world.neutron.faults.on(".*", outage, times=FOREVER)
     world.wait_for(world.create_pod(node), seconds=0)
     world.start()
     world.wait_for(world.create_pod(node), seconds=0)
+    first.delete()
     world.run(300)
+    assert rule.hits < 300 / 2, "retries must back off"
     rule.lift()
     world.settle()
     assert made <= world.port_ids()

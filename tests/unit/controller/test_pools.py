@@ -338,6 +338,6 @@ def test_a_port_that_cannot_be_recycled_delays_no_other(world):
         world.wait_for(pod := world.create_pod(), seconds=1)
         pod.delete()
         world.run(2)
-    assert len(world.ports("node1")) == 1
+    assert (len(world.ports("node1")), rule.hits <= 70 / 10) == (1, True)
     rule.lift()
     world.settle()
