@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -20,6 +21,8 @@ IMAGE = "localhost/kuryr-pool"
 # User-space Open vSwitch drops tunnelled packets when a node's links change, so one batch must serve the whole test.
 BATCH = 8
 POOLS = f"config.vif_pool.ports_pool_min=1,config.vif_pool.ports_pool_batch={BATCH}"
+KUBECTL = ("kubectl", "--namespace=kube-system")
+KURYR_POOL = f"{sys.prefix}/bin/kuryr-pool"
 PODS = "/api/v1/namespaces/kube-system/pods"
 
 
@@ -95,21 +98,11 @@ def release(lab, tmp_path_factory):
     def prepare_cloud():
         script = [sys.executable, CHECKOUT / "contrib/setup/prepare_cloud.py", "--cloud=openstack"]
         env = {"OS_CLIENT_CONFIG_FILE": folder / "clouds.yaml"}
-        (folder / "values.yaml").write_text(
-            lab.control.run(*script, "--router=pods", "--cidr=10.244.0.0/16", env=env).stdout
-        )
+        printed = lab.control.run(*script, "--router=pods", "--cidr=10.244.0.0/16", env=env).stdout
+        (folder / "values.yaml").write_text(printed)
 
     together(deliver_image, prepare_cloud)
-    lab.control.run(
-        "kubectl",
-        "-n",
-        "kube-system",
-        "create",
-        "secret",
-        "generic",
-        "kuryr-cloud",
-        f"--from-file={folder}/clouds.yaml",
-    )
+    lab.control.run(*KUBECTL, "create", "secret", "generic", "kuryr-cloud", f"--from-file={folder}/clouds.yaml")
     release = Release(lab, credential)
     values = f"image.repository={IMAGE},image.tag=old,config.kubernetes.api_root={lab.info['kubernetes_url']}"
     release.helm("install", CHART, "--values", folder / "values.yaml", "--set", values, "--set", POOLS)
@@ -156,10 +149,17 @@ def test_pods_lose_no_packet_and_keep_starting_through_an_upgrade_and_a_rollback
 def test_the_credential_is_rotated_without_a_restart(release, namespace):
     lab, successor = release.lab, Credential.create("second")
     before = {pod["metadata"]["uid"] for pod in release.pods()}
-    lab.kube.patch(
-        "/api/v1/namespaces/kube-system/secrets/kuryr-cloud",
-        {"stringData": {"clouds.yaml": successor.clouds_yaml(lab)}},
-    )
+    secret = {"stringData": {"clouds.yaml": successor.clouds_yaml(lab)}}
+    lab.kube.patch("/api/v1/namespaces/kube-system/secrets/kuryr-cloud", secret)
+    controllers = "--selector=name=kuryr-controller"
+
+    def leader_has_switched():
+        # A change to a pod makes kubelet refresh its files at once, and an audit makes the leader call Neutron.
+        lab.control.run(*KUBECTL, "annotate", "pods", controllers, "--overwrite", f"refresh={uuid.uuid4()}")
+        lab.control.run(KURYR_POOL, "audit", check=False)
+        return "Using the new credentials" in lab.control.run(*KUBECTL, "logs", controllers, "--tail=-1").stdout
+
+    eventually(leader_has_switched, interval=1)
     cloud.keystone_api().delete(release.credential.path)
 
     beyond_the_pool = len(lab.inventories()["node1"].spec.ports) + 1
@@ -174,9 +174,9 @@ def test_purge_and_uninstall_leave_nothing(release, namespace):
     lab = release.lab
     namespace.pod("last", "node1")
     assert lab.ports()
-    lab.control.run(f"{sys.prefix}/bin/kuryr-pool", "doctor")
+    lab.control.run(KURYR_POOL, "doctor")
 
-    lab.control.run(f"{sys.prefix}/bin/kuryr-pool", "purge", "--evict", "--yes")
+    lab.control.run(KURYR_POOL, "purge", "--evict", "--yes")
     release.helm("uninstall")
     lab.control.run("kubectl", "delete", "crd", "portinventories.pool.kuryr.openstack.org")
 

@@ -150,4 +150,4 @@ def test_the_operator_role_is_enough_for_the_command(lab, namespace, tmp_path):
         "subjects": [{"kind": "ServiceAccount", "namespace": namespace.name, "name": "default"}],
     }
     lab.kube.post(f"{RBAC}/clusterrolebindings", binding)
-    assert "node1" in lab.run(*explain).stdout
+    eventually(lambda: "node1" in lab.run(*explain, check=False).stdout)
