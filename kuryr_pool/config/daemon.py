@@ -22,7 +22,9 @@ class CniDaemon:
     cni_bin_dir: str = option(TEXT, "/opt/cni/bin", "The node's folder of CNI plugins.")
     cni_conf_dir: str = option(TEXT, "/etc/cni/net.d", "The node's folder of CNI configurations.")
     chained_plugins: tuple[str, ...] = option(
-        many(one_of("portmap")), (), "Reference plugins to run after kuryr-cni: portmap makes hostPort work."
+        many(one_of("portmap")),
+        ("portmap",),
+        "Reference plugins to run after kuryr-cni, if the node has them. portmap makes hostPort work.",
     )
     host_root: str = option(TEXT, "/", "Where the node's root folder is, for a daemon in a container.")
     docker_mode: bool = option(FLAG, False, "Look for network namespaces under netns_proc_dir, not /proc.")

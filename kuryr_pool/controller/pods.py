@@ -152,11 +152,11 @@ class PodHandler:
         return True
 
     def _warn_of_what_will_not_work(self, pod: Pod) -> None:
-        chained = self._shop.settings.cni_daemon.chained_plugins
-        if pod.uses_host_port and "portmap" not in chained:
-            message = "hostPort has no effect: add portmap to [cni_daemon] chained_plugins"
+        settings = self._shop.settings
+        if pod.uses_host_port and not (settings.services.enabled and "portmap" in settings.cni_daemon.chained_plugins):
+            message = "hostPort has no effect: it needs [services] enabled, and portmap in [cni_daemon] chained_plugins"
             self._shop.events.warn(pod, TroubleError("HostPortIgnored", message))
-        if pod.limits_bandwidth and "bandwidth" not in chained:
+        if pod.limits_bandwidth:
             message = "Bandwidth annotations have no effect: put a Neutron QoS policy on the pod network"
             self._shop.events.warn(pod, TroubleError("BandwidthIgnored", message))
 

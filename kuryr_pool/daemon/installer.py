@@ -3,12 +3,13 @@
 import json
 import logging
 import os
+import subprocess
 from importlib.resources import files
 from pathlib import Path
 
 from kuryr_pool.config.daemon import CniDaemon
 from kuryr_pool.daemon.errors import NodeError
-from kuryr_pool.model.reading import Json, read_each, table
+from kuryr_pool.model.reading import Json, read, read_each, table
 
 LOG = logging.getLogger(__name__)
 
@@ -42,8 +43,8 @@ class Installer:
                 if plugin.get("type") == SHIM:
                     plugin["daemon_socket"] = socket_path(self._settings)
         for name in self._settings.chained_plugins:
-            if not self._shim.with_name(name).exists():
-                LOG.error("Not chaining %s: it is not in %s", name, self._shim.parent)
+            if objection := _objection(self._shim.with_name(name), conflist.get("cniVersion")):
+                LOG.warning("Not chaining %s: %s", name, objection)
             elif all(plugin.get("type") != name for plugin in plugins):
                 plugins.append({"type": name, "capabilities": {_CAPABILITIES[name]: True}})
         _replace(self._conflist, json.dumps(conflist, indent=2) + "\n", 0o644)
@@ -72,6 +73,18 @@ class Installer:
         except ValueError as error:
             raise NodeError(f"{source} is not a usable CNI configuration list: {error}") from None
         return conflist
+
+
+def _objection(plugin: Path, version: object) -> str | None:
+    """A chained plugin that is missing, or too old for the list's version, would fail every pod."""
+    if not os.path.lexists(plugin):
+        return f"it is not in {plugin.parent}"
+    try:
+        answer = subprocess.check_output([plugin], input=b"{}", env={"CNI_COMMAND": "VERSION"}, timeout=30)
+        supported = read(table(json.loads(answer)), "supportedVersions", list)
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None  # It is built for the node, and need not run in the daemon's container.
+    return None if version in supported else f"it does not support CNI {version}"
 
 
 def _replace(path: Path, content: str, mode: int) -> None:

@@ -15,6 +15,7 @@ from kuryr_pool.daemon.plugs.veth import VethPlugger
 from kuryr_pool.daemon.plugs.vlan import VlanPlugger
 from kuryr_pool.daemon.records import Records
 from kuryr_pool.daemon.registry import LULL, Registry
+from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import BridgePlug, Port
 from kuryr_pool.runtime.queue import WorkQueue
 
@@ -113,18 +114,16 @@ class Keeper:
             if registry.in_burst and not registry.is_awaited(port_id):
                 self.queue.add(port_id, LULL)
                 return
-            slot, spec, held = ledger.slot(port_id), ledger.spec, ledger.holder(ledger.slot(port_id)) is not None
+            slot, spec = ledger.slot(port_id), ledger.spec
+            held = ledger.holder(slot) is not None
             slot.working = True
-            work = replace(slot, hindrance=None)
+            work = replace(slot, hindrance=None)  # a copy, as the lock is not held during I/O
         try:
-            if work.port and work.listed and (held or not spec.draining):
-                if held or self._make_clean(work, work.port):
-                    work.seat = self._plugger(work.port).plug(work.port)
-                    interface = Interface(work.port, work.seat, "eth0", 0, spec.gateway)
-                    if work.blueprint is None or work.blueprint.interface != interface:
-                        work.blueprint = draw(interface)
-            elif not held:
+            wanted = work.port if work.listed and (held or not spec.draining) else None
+            if wanted is None and not held:
                 self._unpark(work)
+            elif wanted is not None and (held or self._make_clean(work, wanted)):
+                self._park(work, wanted, spec.gateway)
             work.failures = 0
         except Exception as error:
             work.seat, work.hindrance = None, str(error)
@@ -149,6 +148,12 @@ class Keeper:
         plugger.scrub(port, used=work.used, suspect=work.suspect)
         self._forget_holder(work)
         return True
+
+    def _park(self, work: Slot, port: Port, gateway: Gateway | None) -> None:
+        work.seat = self._plugger(port).plug(port)
+        interface = Interface(port, work.seat, "eth0", 0, gateway)
+        if work.blueprint is None or work.blueprint.interface != interface:
+            work.blueprint = draw(interface)
 
     def _unpark(self, work: Slot) -> None:
         work.seat = None

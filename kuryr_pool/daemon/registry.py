@@ -15,7 +15,7 @@ from kuryr_pool.model.inventory import Status
 NODE = "node"  # the topic of all that is not one pod's or one port's: the gateway, and the first inventory
 LULL = 0.25
 _LONGEST_BURST = 3.0
-_USUAL_DEL = 3.0
+_USUAL_DEL = 3.0  # time for the end of a sandbox to be noticed
 
 
 @dataclass(eq=False, slots=True)
@@ -26,6 +26,7 @@ class Waiter:
     pod_name: PodName
     topics: set[object] = field(default_factory=set)
     woken: threading.Event = field(default_factory=threading.Event)
+    began: float = field(default_factory=time.monotonic)
     cancelled: str | None = None
     offered: Pod | None = None
 
@@ -83,8 +84,9 @@ class Registry:
             for waiter in self._waiters:
                 _cancel(waiter, self._closed)
 
-    def is_awaited(self, port_id: str) -> bool:
-        return any(port_id in waiter.topics for waiter in self._waiters)
+    def is_awaited(self, port_id: str, for_seconds: float = 0.0) -> bool:
+        since = time.monotonic() - for_seconds
+        return any(port_id in waiter.topics and waiter.began <= since for waiter in self._waiters)
 
     def is_contested(self, port_id: str) -> bool:
         """Whether a pod names the port while another names it too, or is wired to it."""
@@ -111,7 +113,7 @@ class Registry:
                     free[slot.id] = slot.release
                 holder = self._holder_key(slot)
                 fault = slot.fault
-                if slot.foreign and holder is None and self.is_awaited(slot.id):
+                if slot.foreign and holder is None and self.is_awaited(slot.id, _USUAL_DEL):
                     fault = "a link that this daemon did not make is on it"
                 if fault:
                     broken[slot.id] = fault

@@ -13,13 +13,13 @@ from kuryr_pool.kube.client import JSON_PATCH, KubeClient, KubeError
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.inventory import Inventory, Status
 from kuryr_pool.model.inventory_format import dump_status
-from kuryr_pool.runtime.queue import WorkQueue
+from kuryr_pool.runtime.queue import Clock, WorkQueue
 
 _BATCH = 0.2
 _RANGES_LAST, _NO_RANGES_LAST = 1800.0, 10.0
 
 
-def is_news(status: Status, stored: Status | None) -> bool:
+def _is_news(status: Status, stored: Status | None) -> bool:
     """An old entry in `free` is no reason to write: its token will never match again."""
     if stored is None or not status.free.items() <= stored.free.items():
         return True
@@ -27,16 +27,23 @@ def is_news(status: Status, stored: Status | None) -> bool:
 
 
 class Reporter:
-    def __init__(self, client: KubeClient, node_name: str, current: Callable[[bool], Status | None]) -> None:
+    def __init__(
+        self,
+        client: KubeClient,
+        node_name: str,
+        current: Callable[[bool], Status | None],
+        clock: Clock = time.monotonic,
+    ) -> None:
         """`current` gets the stored `switch_reports`, and returns the status, or None while it is unknown."""
         self._client = client
         self._node_name = node_name
         self._current = current
+        self._clock = clock
         self._exists = False
         self._stored: Status | None = None
         self._ranges: tuple[str, ...] = ()
         self._ranges_expire = -math.inf
-        self.queue = WorkQueue("inventory", self._write, expected=(KubeError,), backoff=(0.2, 5.0))
+        self.queue = WorkQueue("inventory", self._write, expected=(KubeError,), backoff=(0.2, 5.0), clock=clock)
 
     def review(self) -> None:
         self.queue.add("status", _BATCH)
@@ -51,7 +58,7 @@ class Reporter:
         ranges = self._node_ranges()
         stored = self._stored
         status = self._current(bool(stored and stored.switch_reports))
-        if status and is_news(status := replace(status, node_ranges=ranges), stored):
+        if status and _is_news(status := replace(status, node_ranges=ranges), stored):
             path = paths.named(paths.INVENTORIES, self._node_name) + "/status"
             patch = [{"op": "add", "path": "/status", "value": dump_status(status)}]
             self._client.request("PATCH", path, patch, content_type=JSON_PATCH)
@@ -59,11 +66,11 @@ class Reporter:
                 self._stored = status
 
     def _node_ranges(self) -> tuple[str, ...]:
-        if time.monotonic() >= self._ranges_expire:
+        if self._clock() >= self._ranges_expire:
             document = self._client.find(paths.named(paths.NODES, self._node_name))
             own = {ip_address(address) for address in Node.from_json(document).addresses} if document else set()
             with Netlink() as netlink:
                 found = {str(address.network) for _, address in addressing.addresses(netlink) if address.ip in own}
             self._ranges = tuple(sorted(found))
-            self._ranges_expire = time.monotonic() + (_RANGES_LAST if own else _NO_RANGES_LAST)
+            self._ranges_expire = self._clock() + (_RANGES_LAST if own else _NO_RANGES_LAST)
         return self._ranges

@@ -94,6 +94,7 @@ class Server:
 
     def _run(self) -> None:
         eventlet.tpool.set_num_threads(self._threads)
+        eventlet.tpool.setup()  # or the first request would wait for every thread to start
         servers = [eventlet.spawn(_serve, site) for site in self._sites]
         with self._stop_reader:
             eventlet.hubs.trampoline(self._stop_reader, read=True)

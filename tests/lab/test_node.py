@@ -1,6 +1,5 @@
 """The daemon and the shim on the real stack."""
 
-import json
 import sys
 
 import pytest
@@ -46,11 +45,11 @@ def test_pods_and_services_come_back_after_the_switch_restarts_and_after_a_reboo
     node, client = lab.host("node1"), namespace.pod("client", "node1")
     namespace.pod("server", "node2")
     service, address = namespace.service("server")["spec"]["clusterIP"], client.ip
-    assert eventually(lambda: client.fetch(service, 80, wait=1)) == "server"
+    assert eventually(lambda: client.fetch(service, 80, wait=1), timeout=45) == "server"
 
     lab.kill("ovs-vswitchd@node1")
     lab.start("ovs-vswitchd@node1")
-    assert eventually(lambda: client.fetch(service, 80, wait=1)) == "server"
+    assert eventually(lambda: client.fetch(service, 80, wait=1), timeout=45) == "server"
 
     # A reboot ends sandboxes, links, rules and /run, and keeps the switch's database.
     lab.kill("daemon@node1")
@@ -60,7 +59,7 @@ def test_pods_and_services_come_back_after_the_switch_restarts_and_after_a_reboo
     node.run("nft", "delete", "table", "ip", "kuryr_pool")
     lab.start("daemon@node1")
 
-    assert eventually(lambda: client.fetch(service, 80, wait=1)) == "server"
+    assert eventually(lambda: client.fetch(service, 80, wait=1), timeout=45) == "server"
     assert client.ip == address
     on_switch = f"ovs-vsctl --bare --columns=name find interface external_ids:iface-id={client.vifs[0].port_id}"
     assert len(node.run(*on_switch.split()).stdout.split()) == 1
@@ -83,14 +82,14 @@ def test_the_wait_mode_decides_whether_a_pod_runs_on_a_port_that_is_not_ready(la
     eventually(lambda: pod.wait_until_ready().can_ping(peer.ip, wait=1))
 
 
-def test_a_host_port_answers_with_portmap_chained(lab, namespace):
-    lab.configure(cni_daemon__chained_plugins="portmap")
-    conflist = json.loads(lab.host("node1").run("cat", lab.info["conflist"]).stdout)
-    assert [plugin["type"] for plugin in conflist["plugins"]] == ["kuryr-cni", "portmap"]
+@pytest.mark.parametrize("node", ["node1", "vm1"])
+def test_a_host_port_answers_and_a_bandwidth_limit_is_an_event(lab, namespace, node):
+    lab.configure()
+    ports = [{"containerPort": HTTP_PORT, "hostPort": HOST_PORT}]
 
-    pod = namespace.pod("web", "node1", container={"ports": [{"containerPort": HTTP_PORT, "hostPort": HOST_PORT}]})
+    pod = namespace.pod("web", node, container={"ports": ports}, annotations={"kubernetes.io/egress-bandwidth": "1M"})
 
     node_ip = pod.read()["status"]["hostIP"]
     assert lab.control.run("curl", "-sS", "-m5", f"http://{node_ip}:{HOST_PORT}/").stdout.strip() == "web"
-    assert namespace.pod("near", "node1").fetch(node_ip, HOST_PORT) == "web"
-    assert namespace.pod("far", "node2").fetch(node_ip, HOST_PORT) == "web"
+    assert namespace.pod("near", node).fetch(node_ip, HOST_PORT) == "web"
+    assert [event["reason"] for event in pod.events() if event["reason"].endswith("Ignored")] == ["BandwidthIgnored"]

@@ -232,7 +232,7 @@ def test_a_pod_that_is_given_a_port_of_kuryrs_waits_and_the_controller_is_told(r
 
     until(lambda: rig.status().held == {port.id: holder.key})
     rig.forget(holder)
-    assert rig.status().broken.keys() == {port.id}
+    until(lambda: rig.status().broken.keys() == {port.id})
 
 
 def test_a_port_that_a_stranger_has_plugged_is_never_touched(rig, ovs, host):

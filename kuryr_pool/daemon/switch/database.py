@@ -1,8 +1,10 @@
 """A live copy of the few OVSDB columns that matter here, and the writes that add and remove ports."""
 
+import math
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -110,6 +112,7 @@ class Switch:
         self._progress = threading.Condition()
         self._stopping = False
         self._thread = threading.Thread(target=self._follow, name="ovsdb", daemon=True)
+        self._probes: dict[str, tuple[float, bool]] = {}
         self.synced = False
         self.runs_ovn = False
         self.interfaces: Mapping[str, Interface] = {}
@@ -195,6 +198,14 @@ class Switch:
                 raise SwitchDownError(f"cannot flush connections on {bridge}: {error}") from error
 
     def answers(self, bridge: str) -> bool:
+        """Whether both of the switch's programs run. One probe serves all who ask within a second."""
+        probed, answer = self._probes.get(bridge, (-math.inf, False))
+        if time.monotonic() - probed > 1:
+            answer = self._probe(bridge)
+            self._probes[bridge] = time.monotonic(), answer
+        return answer
+
+    def _probe(self, bridge: str) -> bool:
         try:
             with socket.socket(socket.AF_UNIX) as database:
                 database.settimeout(_TIMEOUT)

@@ -65,13 +65,14 @@ def test_the_shim_is_told_of_a_socket_elsewhere(settings):
     assert plugin["daemon_socket"] == "/run/other/kuryr-daemon.sock"
 
 
-def test_a_plugin_is_chained_only_if_the_node_has_it(settings, tmp_path):
-    settings = replace(settings, chained_plugins=("portmap",))
+@pytest.mark.parametrize(("newest", "chained"), [("1.0.0", True), ("0.4.0", False)])
+def test_portmap_is_chained_only_if_the_node_has_one_that_is_new_enough(settings, tmp_path, newest, chained):
     assert len(installed_plugins(settings)) == 1
+    portmap = tmp_path / "bin/portmap"
+    portmap.write_text(f"#!/bin/sh\necho '{json.dumps({'supportedVersions': ['0.3.1', newest]})}'\n")
+    portmap.chmod(0o755)
 
-    (tmp_path / "bin/portmap").touch()
-
-    assert installed_plugins(settings)[1] == {"type": "portmap", "capabilities": {"portMappings": True}}
+    assert installed_plugins(settings)[1:] == [{"type": "portmap", "capabilities": {"portMappings": True}}] * chained
 
 
 @pytest.mark.parametrize(("start", "line_end"), [("", "\n"), ("\ufeff\r\n", "\r\n")])
