@@ -96,6 +96,7 @@ class Server:
         eventlet.tpool.set_num_threads(self._threads)
         eventlet.tpool.setup()  # or the first request would wait for every thread to start
         servers = [eventlet.spawn(_serve, site) for site in self._sites]
+        eventlet.sleep(0)  # lets them start: one that is stopped first would never close its socket
         with self._stop_reader:
             eventlet.hubs.trampoline(self._stop_reader, read=True)
         for server in servers:
