@@ -45,6 +45,7 @@ class Fleet:
             for _ in range(_WRITERS):
                 self._tasks.append(threads.submit(self._write))
                 stop.callback(self._writes.put, None)
+            stop.callback(self._drop_writes)
             yield
 
     def add_nodes(self, count: int) -> list[str]:
@@ -74,6 +75,11 @@ class Fleet:
             return not self._writes.unfinished_tasks and bool(condition())
 
         wait_for(what, done, _PATIENCE)
+
+    def _drop_writes(self) -> None:
+        with suppress(queue.Empty):
+            while True:
+                self._writes.get_nowait()
 
     def _write(self) -> None:
         while request := self._writes.get():

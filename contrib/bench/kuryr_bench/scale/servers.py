@@ -68,6 +68,7 @@ def kubernetes(folder: Path) -> Iterator[Server]:
     apiserver = [
         str(paths.BIN / "kube-apiserver"),
         *("--etcd-servers=http://127.0.0.1:2379", "--watch-cache=false"),
+        "--etcd-compaction-interval=0",  # it would end the fleet's watches whenever they lag
         *("--advertise-address=192.0.2.1", "--endpoint-reconciler-type=none"),
         f"--service-cluster-ip-range={addresses.SERVICE_CIDR}",
         *(f"--tls-cert-file={certificate}", f"--tls-private-key-file={key}"),
