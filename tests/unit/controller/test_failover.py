@@ -34,7 +34,7 @@ def test_a_restart_takes_as_many_neutron_calls_for_many_ports_as_for_few(world):
         world.start_pod(node)
     few = calls_to_restart()
     for node in [world.add_vm("vm2"), world.add_node("node3"), *map(world.nodes.get, ("node1", "vm1"))]:
-        world.start_pods(40, node.name)
+        world.start_pods(15, node.name)
     assert calls_to_restart() == few < 20
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.fault_rules import FOREVER, before, crash_after, crash_before, lose_reply, refuse
 from tests.support.neutron_contract import subports
+from tests.support.simulation.cloud import MARK
 
 ATTACH, DETACH = "PUT .*/add_subports", "PUT .*/remove_subports"
 
@@ -180,3 +181,18 @@ def test_a_trunk_in_error_keeps_its_pods_ports_and_recovers(world, vm):
     assert running.events == {}
     rule.lift()
     world.settle()
+
+
+def test_a_subport_on_the_vlan_id_of_a_pod_that_lost_its_port_waits_for_that_pod_to_end(world, vm):
+    world.start(ports_pool_min=0, ports_pool_batch=1)
+    crippled = world.start_pod(vm.name)
+    vlan = world.neutron.vlans(vm.trunk)[crippled.port_id]
+    world.delete_port(crippled.port_id)
+    world.run(61)
+    world.neutron.attach(vm.trunk, heir := world.neutron.add_port(description=MARK)["id"], vlan)
+    world.run(61)
+    assert world.start_pod(vm.name).port_id != heir
+    world.settle()
+    crippled.delete()
+    world.run(25)
+    assert heir in {pod.port_id for pod in world.start_pods(2, vm.name)}
