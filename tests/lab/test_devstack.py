@@ -7,7 +7,6 @@ import pytest
 from contrib.lab.kuryr_lab import openstack
 from tests.support.bare_lab import without_product
 from tests.support.devstack import STACK, devstack_variables
-from tests.support.waiting import eventually
 from tests.support.workloads import Namespace
 
 pytestmark = pytest.mark.long
@@ -27,7 +26,6 @@ def test_pods_run_on_what_the_plugin_configured_and_started(lab, tmp_path):
                 "ENABLED_SERVICES": service,
                 "KURYR_KUBECONFIG": lab.info["kubeconfig"],
                 "KURYR_NEUTRON_DEFAULT_ROUTER": "pods",
-                "KURYR_VIF_POOL_BATCH": "3",
                 "KEYSTONE_SERVICE_URI": lab.info["keystone_url"],
                 "REGION_NAME": openstack.REGION,
                 "SERVICE_PASSWORD": "it's $ecret: #1",
@@ -43,7 +41,6 @@ def test_pods_run_on_what_the_plugin_configured_and_started(lab, tmp_path):
     assert client.fetch(server.ip) == "server"
     assert ipaddress.ip_address(server.ip) in ipaddress.ip_network("10.244.0.0/16")
     assert server.port["project_id"] == lab.run("openstack", "project", "show", "k8s", "-fvalue", "-cid").stdout.strip()
-    eventually(lambda: len(lab.inventories()["node2"].spec.ports) == 3)
 
     namespace.delete()
     run_phases("unstack", "clean")

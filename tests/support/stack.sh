@@ -46,7 +46,7 @@ get_or_create_user() { openstack user create "$1" --password "$2" --domain "$3" 
 get_or_add_user_project_role() { openstack role add "$1" --user "$2" --project "$3"; }
 get_python_exec_prefix() { dirname "$PYTHON"; }
 echo_summary() { echo "$*"; }
-install_package() { dpkg-query --show "$@"; }
+install_package() { hash "${@/nftables/nft}"; }
 setup_develop() { test -f "$1/setup.cfg"; }
 sudo() { "$@"; }
 
