@@ -45,6 +45,8 @@ class Pods:
             for port_id in new.port_ids:
                 self._claimants.setdefault(port_id, {})[new.key] = new
         ends = new is None or not new.needs_ports or isinstance(new, DeletedPod)
+        if new is not None and not ends:  # A restored etcd brings pods back, under their old UIDs.
+            self._ended.pop(name_of(new), None)
         if ends and (last := new or old) and not last.config_hash:  # a static pod outlives its mirror
             self._ended[name_of(last)] = None
             if len(self._ended) > _REMEMBERED_ENDS:
