@@ -8,6 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from kuryr_pool.config.daemon import CniDaemon
+from kuryr_pool.daemon.cni.request import NAME, VERSIONS
 from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.model.reading import Json, read, read_each, table
 
@@ -70,6 +71,10 @@ class Installer:
             conflist = table(json.loads(source.read_bytes()))
             if all(plugin.get("type") != SHIM for plugin in read_each(conflist, "plugins", table)):
                 raise ValueError(f"its plugins do not include {SHIM}")
+            if conflist.get("cniVersion") not in VERSIONS:
+                raise ValueError(f"its cniVersion must be {' or '.join(VERSIONS)}")
+            if not NAME.fullmatch(read(conflist, "name", str, "")):
+                raise ValueError("it needs a name of letters, digits, '.', '_' and '-'")
         except ValueError as error:
             raise NodeError(f"{source} is not a usable CNI configuration list: {error}") from None
         return conflist

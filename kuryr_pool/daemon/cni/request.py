@@ -14,7 +14,7 @@ VERSIONS = ("0.3.1", "0.4.0", "1.0.0", "1.1.0")
 _FIRST_VERSION = {"CHECK": "0.4.0", "GC": "1.1.0", "STATUS": "1.1.0"}
 _VALID_ATTACHMENTS = "cni.dev/valid-attachments"
 _CONTAINER_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
 _PATH = re.compile(r"/[ -~]{1,1023}")
 
 
@@ -64,7 +64,7 @@ class Request:
     @property
     def network(self) -> str:
         name = self.config.get("name")
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
+        if not isinstance(name, str) or not NAME.fullmatch(name):
             raise CniError(Code.BAD_CONFIGURATION, "the network configuration needs a name")
         return name
 
@@ -85,10 +85,10 @@ class Request:
         text = self.variables.get("CNI_ARGS")
         pairs = [pair.partition("=") for pair in text.split(";")] if isinstance(text, str) else []
         values = {key.strip(): value.strip() for key, _, value in pairs}
-        namespace = _checked("K8S_POD_NAMESPACE in CNI_ARGS", values.get("K8S_POD_NAMESPACE"), _NAME)
-        name = _checked("K8S_POD_NAME in CNI_ARGS", values.get("K8S_POD_NAME"), _NAME)
+        namespace = _checked("K8S_POD_NAMESPACE in CNI_ARGS", values.get("K8S_POD_NAMESPACE"), NAME)
+        name = _checked("K8S_POD_NAME in CNI_ARGS", values.get("K8S_POD_NAME"), NAME)
         uid = values.get("K8S_POD_UID", "")
-        return PodName(namespace, name, uid and _checked("K8S_POD_UID in CNI_ARGS", uid, _NAME))
+        return PodName(namespace, name, uid and _checked("K8S_POD_UID in CNI_ARGS", uid, NAME))
 
     @property
     def previous_result(self) -> Json:

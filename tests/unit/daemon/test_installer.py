@@ -84,13 +84,29 @@ def test_an_operators_template_takes_the_place_of_our_list(settings, tmp_path, s
     assert installed_plugins(settings) == plugins
 
 
-@pytest.mark.parametrize("text", ["", "{", "[]", '{"plugins": [{"type": "ptp"}]}'])
-def test_a_broken_template_is_named_and_the_installed_list_stays(settings, tmp_path, text):
+def template(**changes):
+    return json.dumps({"name": "kuryr", "cniVersion": "1.0.0", "plugins": [{"type": "kuryr-cni"}]} | changes)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "line 1"),
+        ("{", "line 1"),
+        ("[]", "dict"),
+        (template(plugins=[{"type": "ptp"}]), "do not include kuryr-cni"),
+        (template(cniVersion="0.3.0"), "cniVersion must be 0.3.1"),
+        (template(cniVersion=None), "cniVersion must be 0.3.1"),
+        (template(name=None), "needs a name"),
+        (template(name=" kuryr "), "needs a name"),
+    ],
+)
+def test_a_broken_template_is_named_and_the_installed_list_stays(settings, tmp_path, text, cause):
     installed_plugins(settings)
     before = (tmp_path / "net.d/10-kuryr.conflist").read_text()
     (tmp_path / "net.d/kuryr.conflist.template").write_text(text)
 
-    with pytest.raises(NodeError, match=r"kuryr\.conflist\.template is not a usable"):
+    with pytest.raises(NodeError, match=rf"kuryr\.conflist\.template is not a usable.*{cause}"):
         installed_plugins(settings)
 
     assert (tmp_path / "net.d/10-kuryr.conflist").read_text() == before
