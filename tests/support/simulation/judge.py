@@ -1,4 +1,4 @@
-"""Checks the invariants from what Neutron, Kubernetes and the nodes show. It never looks into the controller."""
+"""Checks the invariants from what Neutron, Kubernetes and the nodes show."""
 
 import collections
 import json
@@ -17,6 +17,7 @@ class Judge(logging.Handler):
         self._world = world
         self._faults = []
         self._offers = {}
+        self._unaudited = set()  # given out before Neutron could be read: the promise is to mend them, not to know
         self.foreign = {}  # other people's ports, as they left them
         self.sabotaged = set()  # ports that the test took away, which the controller cannot answer for
 
@@ -42,10 +43,13 @@ class Judge(logging.Handler):
                 ):
                     self._faults.append(f"port {port_id} was given away while {sandbox.pod} was wired to it")
         self._offers[leader, offer["podUID"]] = port_ids
+        if not leader.term.ledger.surveyed:
+            self._unaudited.update((offer["podUID"], port_id) for port_id in port_ids)
 
     def wired(self, node, sandbox):
         for position, port in enumerate(sandbox.ports):
-            if port.id not in self.sabotaged and (flaw := self._flaw(sandbox.pod, port, position)):
+            excused = port.id in self.sabotaged or (sandbox.pod.uid, port.id) in self._unaudited
+            if not excused and (flaw := self._flaw(sandbox.pod, port, position)):
                 self._faults.append(f"{sandbox.pod} was wired to port {port.id} with {flaw}")
 
     def check(self):
@@ -84,10 +88,10 @@ class Judge(logging.Handler):
         recycling = [one for one, entry in entries.items() if entry.release and not self._is_shadowed(entry)]
         if in_transit := recycling + [port_id for spec in specs for port_id in spec.retired]:
             return f"still being recycled or deleted: {in_transit}"
-        for port_id in sorted(entries.keys() - set(named)):
+        for port_id in sorted(entries):
             row, groups = world.neutron.store.ports[port_id], entries[port_id].pool.profile.security_groups
             if row["allowed_address_pairs"] or set(row["security_groups"]) != set(groups):
-                return f"idle port {port_id} has the filters of its last holder"
+                return f"port {port_id} has the filters of its last holder"
         for pod in pods:
             node = world.nodes.get(pod.node)
             sandbox = node and node.sandboxes.get(pod.key)

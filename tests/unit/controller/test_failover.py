@@ -168,7 +168,6 @@ def test_with_neutron_down_too_what_a_pod_left_on_its_port_is_undone_as_soon_as_
     port_id = pod.port_id
     world.kill()
     world.neutron.change_port(port_id, allowed_address_pairs=[{"ip_address": "0.0.0.0/0"}])
-    world.judge.sabotaged.add(port_id)
     pod.delete()
     outage = world.neutron.faults.on(".*", unreachable, times=FOREVER)
     world.start()
