@@ -104,10 +104,12 @@ def _connect(settings: Neutron) -> tuple[openstack.connection.Connection, str | 
         clouds = openstack.config.OpenStackConfig(
             config_files=[settings.clouds_file] if settings.clouds_file else None,
             load_yaml_config=not from_options,
-            load_envvars=not from_options,
+            # Else $OS_CLIENT_CONFIG_FILE would win over the file that was named.
+            load_envvars=not (from_options or settings.clouds_file),
         )
         tls = {name: value for name, value in settings.credentials.items() if not name.startswith("auth")}
-        region = clouds.get_one(settings.cloud or None, **(settings.credentials if from_options else tls), **overrides)
+        name = None if from_options else settings.cloud or os.environ.get("OS_CLOUD") or None
+        region = clouds.get_one(name, **(settings.credentials if from_options else tls), **overrides)
         adapters = region.get_session().session.adapters
     except yaml.YAMLError:
         # Its message quotes the file, which holds secrets.

@@ -278,8 +278,8 @@ def test_a_members_application_credential_serves_nested_pods_and_is_rotated(lab,
         return f"{collection}/{made['id']}"
 
     first = issue()
-    lab.configure({**SMALL, "neutron.cloud": "pods", "neutron.clouds_file": clouds})
     try:
+        lab.configure({**SMALL, "neutron.cloud": "pods", "neutron.clouds_file": clouds})
         before, starts = namespace.pod("before", "vm1"), lab.log("controller").count("Serving pods")
         issue()
         keystone.delete(first)

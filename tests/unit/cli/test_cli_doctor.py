@@ -124,6 +124,12 @@ def test_before_installing_it_needs_only_clouds_yaml_and_flags(cli, world):
     assert "no usable credentials" in preflight(cli, "--os-cloud", "tset")["configuration"]
 
 
+def test_a_clouds_file_that_is_named_wins_over_the_environments(cli, monkeypatch, tmp_path):
+    (tmp_path / "clouds.yaml").write_text("clouds: {}")
+    monkeypatch.setenv("OS_CLIENT_CONFIG_FILE", str(tmp_path / "clouds.yaml"))
+    assert preflight(cli) == {}
+
+
 def test_before_installing_it_takes_a_kuryr_conf_and_the_clusters_nodes(cli, world):
     neutron, cli.transport = world.neutron, "kubernetes"
     world.kube.absent |= {"portinventories", "controllerrequests"}
