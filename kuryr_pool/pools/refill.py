@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 
-from kuryr_pool.model.port import PoolKey, Trunk
+from kuryr_pool.model.port import PoolKey, Trunk, VlanPlug
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import POD_OWNER, NeutronPort
@@ -48,6 +48,8 @@ class Refiller:
         """Return how many ports to create now, and when to do so or to look again."""
         key, settings, now = pool.key, book.policy.settings, book.now
         if not self._shop.ledger.surveyed or book.driver != key.driver or book.gone or book.policy.draining:
+            return 0, None
+        if _stillborn(book, key):
             return 0, None
         waiting = book.wanted(key)
         returning = _returning(book, key)
@@ -165,6 +167,15 @@ class Refiller:
         if isinstance(trouble, NeutronError) and is_shortage(trouble):
             self._starved.add(key)
             self._scarcity.relieve(key.profile, trouble, max(0, unserved))
+
+
+def _stillborn(book: Book, key: PoolKey) -> bool:
+    """Whether subports failed to come up and their node is silent. A VM that is off would pile up batch after batch."""
+    return any(
+        record.fault and isinstance(record.port.plug, VlanPlug) and not record.port.active
+        for record in book.in_state(State.RECYCLABLE, pool=key)
+        if not book.is_free(record) and record.port.id not in book.status.held
+    )
 
 
 def _returning(book: Book, key: PoolKey) -> int:

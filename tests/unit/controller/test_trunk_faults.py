@@ -196,3 +196,19 @@ def test_a_subport_on_the_vlan_id_of_a_pod_that_lost_its_port_waits_for_that_pod
     crippled.delete()
     world.run(25)
     assert heir in {pod.port_id for pod in world.start_pods(2, vm.name)}
+
+
+def test_a_vm_that_is_switched_off_gets_one_batch_of_subports_and_no_more(world, vm):
+    world.start()
+    parent = world.neutron.store.trunks[vm.trunk]["port_id"]
+    world.neutron.force(parent, status="DOWN")
+    world.foreign(parent)
+    vm.daemon_up = False
+    pod = world.create_pod(vm.name)
+    world.run(1800)
+    assert (len(world.ports(vm.name)), list(pod.events)) == (10, ["PortNotReady"])
+    world.neutron.force(parent, status="ACTIVE")
+    world.foreign(parent)
+    vm.daemon_up = True
+    world.wait_for(pod, seconds=15)
+    world.settle()
