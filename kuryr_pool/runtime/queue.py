@@ -17,6 +17,7 @@ K = TypeVar("K", bound=Hashable)
 Clock = Callable[[], float]
 
 _STUCK_AFTER = 900.0  # far beyond any chain of time-outs in one reconcile
+_LONGEST_WAIT = 86400.0  # a lock refuses a time-out of centuries, which an option may ask for
 
 
 class WorkQueue(Generic[K]):
@@ -48,6 +49,7 @@ class WorkQueue(Generic[K]):
         self._timers: list[tuple[float, int, K]] = []  # entries that `_due` no longer matches are dead
         self._order = itertools.count()
         self._ready: deque[K] = deque()
+        self._ready_first: deque[K] = deque()  # the urgent ones
         self._urgent: set[K] = set()
         self._running: dict[K, float] = {}
         self._failed: dict[K, tuple[float, float]] = {}  # the last pause, and when it ends
@@ -64,7 +66,7 @@ class WorkQueue(Generic[K]):
                 self._urgent.add(key)
                 if self._due.get(key) == -math.inf:
                     self._ready.remove(key)
-                    self._ready.appendleft(key)
+                    self._ready_first.append(key)
             self._schedule(key, max(self._clock() + delay, self._failed.get(key, (0, -math.inf))[1]))
 
     def retry_now(self, key: K) -> None:
@@ -127,15 +129,15 @@ class WorkQueue(Generic[K]):
             when, _, key = heapq.heappop(self._timers)
             if self._due.get(key) == when and key not in self._running:
                 self._due[key] = -math.inf
-                (self._ready.appendleft if key in self._urgent else self._ready.append)(key)
-        return bool(self._ready)
+                (self._ready_first if key in self._urgent else self._ready).append(key)
+        return bool(self._ready_first or self._ready)
 
     def _take(self) -> K:
-        key = self._ready.popleft()
+        key = (self._ready_first or self._ready).popleft()
         del self._due[key]
         self._urgent.discard(key)
         self._running[key] = self._clock()
-        if self._ready or self._timers:
+        if self._ready_first or self._ready or self._timers:
             self._changed.notify()  # this thread may have been the only one that watched the timers
         return key
 
@@ -143,7 +145,7 @@ class WorkQueue(Generic[K]):
         while True:
             with self._changed:
                 while not self._stopping and not self._promote():
-                    self._changed.wait(self._timers[0][0] - self._clock() if self._timers else None)
+                    self._changed.wait(min(self._timers[0][0] - self._clock(), _LONGEST_WAIT) if self._timers else None)
                 if self._stopping:
                     return
                 key = self._take()

@@ -63,6 +63,14 @@ def test_an_urgent_key_passes_those_that_are_due(bench):
     assert [key for _, key in bench.run()] == list("adbc")
 
 
+def test_urgent_keys_keep_their_order_so_that_none_starves(bench):
+    bench.script["a"] = [lambda: bench.queue.add("a", urgent=True)] * 2
+    bench.queue.add("idle")
+    for key in "abc":
+        bench.queue.add(key, urgent=True)
+    assert [key for _, key in bench.run()] == [*"abcaa", "idle"]
+
+
 def test_failures_back_off_to_a_cap_and_a_success_starts_afresh(bench):
     bench.script["a"] = [fail] * 6 + [lambda: bench.queue.add("a"), fail]
     bench.queue.add("a")
@@ -124,3 +132,13 @@ def test_workers_run_different_keys_side_by_side_and_end_on_stop():
     meeting.wait(10)
     queue.stop(patience=10)
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("sides")]
+
+
+def test_a_delay_of_centuries_does_not_end_the_worker():
+    ran = threading.Event()
+    queue = WorkQueue("patient", lambda key: ran.set())
+    queue.add("never", 1e12)
+    queue.start()
+    queue.add("soon", 0.05)
+    assert ran.wait(10)
+    queue.stop(patience=10)
