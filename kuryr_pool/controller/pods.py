@@ -20,6 +20,7 @@ LOG = logging.getLogger(__name__)
 
 _Ref = tuple[str, str]  # the node, and the pod's key: all that a release needs
 _DEPARTED_KEPT = 10_000
+_REMIND_AFTER = 600.0  # the API server keeps an Event for an hour
 
 
 class PodHandler:
@@ -99,6 +100,7 @@ class PodHandler:
                 book.waiting.pop(key, None)
             if isinstance(refusal, TroubleError):
                 shop.events.warn(pod, refusal)
+                self.queue.add(ref, _REMIND_AFTER)
             return
         self.refused.pop(ref, None)
         wish = Wish(tuple(PoolKey(node, driver, interface.profile) for interface in interfaces), pod.addresses)
@@ -145,6 +147,8 @@ class PodHandler:
                 # The watch will show that it is gone, unless the 404 was a proxy's.
                 self.queue.add((str(pod.node), pod.key), 1.0)
                 return False
+            if error.status and not error.outdated:
+                self._shop.events.warn(pod, error.as_trouble())
             raise
         self._written[pod.key] = int(answer["metadata"]["resourceVersion"])
         if self._announce:

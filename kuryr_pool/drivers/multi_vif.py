@@ -34,7 +34,7 @@ class NetworkAttachments(MultiVifDriver):
     def extra_interfaces(self, pod: Pod, main: Profile, vif_driver: str) -> Sequence[Interface]:
         try:
             selections = parse_selections(pod.networks or "", pod.namespace)
-        except FormatError as error:
+        except ValueError as error:
             raise TroubleError("InvalidNetworks", f"The annotation {NETWORKS_ANNOTATION} is wrong: {error}") from None
         return [self._interface(pod, selection, main, vif_driver) for selection in selections]
 

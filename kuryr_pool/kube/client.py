@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 import urllib3
 
 from kuryr_pool.model.reading import Json
+from kuryr_pool.model.trouble import TroubleError
 
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -35,6 +36,10 @@ class KubeError(Exception):
     def outdated(self) -> bool:
         """The object is no longer what the write took it for. A failed JSON-patch test is a 422."""
         return self.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+    def as_trouble(self) -> TroubleError:
+        """For the pods that it holds up."""
+        return TroubleError("KubernetesRefused", f"A request of the controller failed: {self}")
 
 
 class KubeClient:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 
 from kuryr_pool.drivers.dues import Dues
+from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.pools.mending import Mender
 from kuryr_pool.pools.orphans import GRACE, Orphanage
@@ -59,9 +60,9 @@ class Auditor:
         began, thorough, impatient = ledger.clock(), self._until_thorough <= 0, self._impatient
         try:
             survey = self._compare(thorough, impatient)
-        except TroubleError as trouble:
+        except (TroubleError, KubeError) as error:
             if not ledger.surveyed:
-                ledger.trouble = trouble
+                ledger.trouble = error.as_trouble() if isinstance(error, KubeError) else error
                 for book in ledger.books():
                     book.woken.update(book.waiting)
             raise

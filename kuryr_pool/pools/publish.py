@@ -43,6 +43,7 @@ class Publisher:
                 answer = shop.kube.request("PUT", path, dump_inventory(node, spec, stored.version))
         except KubeError as error:
             if not error.outdated:
+                self._tell_waiting_pods(node, error)
                 raise
             answer = shop.kube.find(path)
             # A node's answer often comes in between. Only a refusal with no such cause is a failure.
@@ -55,7 +56,15 @@ class Publisher:
             else:
                 book.stored = None
         if failure:
+            self._tell_waiting_pods(node, failure)
             raise failure
+
+    def _tell_waiting_pods(self, node: str, error: KubeError) -> None:
+        """No new port is handed out until the inventory lists it."""
+        with self._shop.ledger.open(node, replan=False) as book:
+            waiting = list(book.waiting) if error.status else []
+        for pod in filter(None, map(self._shop.pods.get, waiting)):
+            self._shop.events.warn(pod, error.as_trouble())
 
 
 def _finished(book: Book) -> bool:

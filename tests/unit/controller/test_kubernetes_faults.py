@@ -268,3 +268,17 @@ def test_a_namespace_deleted_while_its_pods_start_leaves_nothing_to_its_namesake
     assert world.start_pod(node, "shop").port["network_id"] != old_network
     world.settle()
     assert old_network not in world.neutron.store.networks.rows
+
+
+@pytest.mark.parametrize("status", [403, 500], ids=["forbidden", "a webhook is down"])
+@pytest.mark.parametrize("call", [ANNOTATE, "(POST|PUT) .*/portinventories.*", "GET .*/kuryrports"])
+def test_a_pod_that_waits_because_the_api_server_refuses_the_controller_is_told(world, call, status):
+    world.foreign(world.neutron.add_port(device_owner="compute:kuryr")["id"])  # might be one of Kuryr's
+    rule = world.kube.faults.on(call, refuse(status), times=FOREVER)
+    world.start()
+    pod = world.create_pod()
+    world.run(30)
+    assert str(status) in pod.events["KubernetesRefused"]
+    rule.lift()
+    world.wait_for(pod, seconds=20)
+    world.settle()

@@ -170,6 +170,7 @@ def test_extra_interfaces_come_from_pools_and_go_back_to_them(world, node, netwo
     ("annotation", "reason"),
     [
         ("[{", "InvalidNetworks"),
+        pytest.param(f"[{'1' * 5000}]", "InvalidNetworks", id="a number too long to read"),
         ("storage@eth0", "InvalidNetworks"),
         ('[{"name": "storage", "ips": ["10.30.0.9"]}]', "InvalidNetworks"),
         (",".join(["storage"] * 16), "InvalidNetworks"),
@@ -183,3 +184,13 @@ def test_a_wrong_networks_annotation_is_an_event_and_takes_no_port(world, networ
     world.run(5)
     assert (list(pod.events), world.ports()) == ([reason], [])
     world.wait_for(world.create_pod(), seconds=1)
+
+
+def test_a_pod_that_is_refused_is_told_again_after_its_event_has_expired(world):
+    world.add_namespace("wrong", {GROUPS_ANNOTATION: "not-an-id"})
+    world.start(pod_security_groups_driver="annotation")
+    pod = world.create_pod(namespace="wrong")
+    world.run(1)
+    world.kube.objects["events"].clear()
+    world.run(900)
+    assert "InvalidSecurityGroups" in pod.events
