@@ -74,7 +74,8 @@ def _use_options(configuration: Configuration, api_root: str, settings: Kubernet
         token_file = Path(_existing("token_file", settings.token_file))
 
         def reread_token(target: Configuration) -> None:
-            target.api_key["BearerToken"] = f"Bearer {token_file.read_text().strip()}"
+            # Releases of the client differ in which of these they read.
+            target.api_key = dict.fromkeys(("authorization", "BearerToken"), f"Bearer {token_file.read_text().strip()}")
 
         reread_token(configuration)
         configuration.refresh_api_key_hook = reread_token
