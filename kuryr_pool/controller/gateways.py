@@ -113,6 +113,8 @@ class Gateways:
             return None
         if repairs := self._repairs(found, node, profile):
             found = shop.cloud.ports.update(found.id, repairs)
+        if unasked := set(found.profile.subnets) - set(profile.subnets):
+            raise TroubleError("PortBindingFailed", f"Neutron keeps port {found.id} on subnet {min(unasked)} too")
         plug = driver.attach(node, trunk, [found]).get(found.id)
         if plug is None:
             self._retire(node, found)

@@ -100,6 +100,11 @@ def _pod_ranges(settings: Settings, cloud: Cloud) -> tuple[str, ...]:
         subnets = cloud.subnets.get(defaults.subnets)
         if len({one.network_id for one in subnets}) > 1 or len({":" in one.cidr for one in subnets}) < len(subnets):
             raise ConfigError(f"{option} is not valid: list one IPv4 and one IPv6 subnet of the same network")
+        if subnets and (unasked := cloud.subnets.automatic(subnets[0].network_id) - set(defaults.subnets)):
+            raise ConfigError(
+                f"{option} leaves out subnet {min(unasked)}, on which Neutron gives each port of that network an "
+                "address by SLAAC: list both in pod_subnets, or use another network"
+            )
         option = "[pod_vif_nested] worker_nodes_subnets"
         cloud.subnets.get(settings.pod_vif_nested.worker_nodes_subnets)
         option = "[namespace_subnet] pod_subnet_pool"

@@ -11,6 +11,7 @@ from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.ports import NeutronPort
 
 _FIELDS = ("id", "name", "description", "network_id", "cidr", "gateway_ip", "host_routes", "dns_nameservers")
+_IPV6_MODES = ("ipv6_address_mode", "ipv6_ra_mode")
 
 
 class Subnets:
@@ -44,6 +45,11 @@ class Subnets:
         if missing := sorted(set(ids) - known.keys()):
             raise TroubleError("SubnetNotFound", f"Subnet {missing[0]} does not exist, or we may not see it")
         return [known[one] for one in ids]
+
+    def automatic(self, network_id: str) -> set[str]:
+        """Return the subnets on which each port of the network gets an address, asked for or not."""
+        found = self._api.list("subnets", ("id", *_IPV6_MODES), {"network_id": network_id})
+        return {one["id"] for one in found for mode in _IPV6_MODES if one.get(mode) in ("slaac", "dhcpv6-stateless")}
 
     def describe(self, port: NeutronPort, plug: Plug) -> Port:
         """Return the port as a node needs it."""

@@ -193,6 +193,8 @@ def _returning(book: Book, key: PoolKey) -> int:
 
 
 def _unusable(key: PoolKey, port: NeutronPort) -> TroubleError:
+    if unasked := set(port.profile.subnets) - set(key.profile.subnets):
+        return TroubleError(_UNUSABLE, f"Neutron puts each port on subnet {min(unasked)} too: name that one as well")
     if port.profile != key.profile:
         return TroubleError(_UNUSABLE, f"Neutron made port {port.id} without the addresses or groups that we asked for")
     return TroubleError(

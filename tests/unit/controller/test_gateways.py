@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.fault_rules import Late, crash_after, lose_reply
+from tests.support.fault_rules import FOREVER, Late, crash_after, lose_reply
 from tests.support.simulation.leader import SERVICE_RANGE
 from tests.support.simulation.node import NODE_RANGE
 
@@ -84,3 +84,19 @@ def test_the_router_leads_services_to_live_gateways_and_keeps_other_routes(world
     world.delete_node("node1")
     world.start()
     assert routes() == {tuple(theirs.values()), through("node2")}
+
+
+def test_a_gateway_with_an_address_that_neutron_will_not_remove_is_reported_and_retried_slowly(world):
+    slaac = {"subnet_id": world.neutron.add_subnet("fd00::/64", beside=world.neutron.subnet), "ip_address": "fd00::9"}
+
+    def add_an_address(work):
+        answer = work()
+        for port in answer.body["ports"] if "ports" in answer.body else [answer.body["port"]]:
+            port["fixed_ips"] = [*port["fixed_ips"], slaac]
+        return answer
+
+    rule = world.neutron.faults.on("(POST|PUT|GET) /ports.*", add_an_address, times=FOREVER)
+    world.start()
+    world.run(60)
+    assert rule.hits < 100
+    assert slaac["subnet_id"] in world.node_events("node1")["PortBindingFailed"]
