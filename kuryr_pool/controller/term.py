@@ -159,6 +159,8 @@ class Term:
                 while not informer.synced.wait(0.1):
                     if ended.is_set():
                         return
+                    if not informer.alive:
+                        raise RuntimeError("a watch has died")  # and so does this thread, which fails liveness
             self.recover()
             for queue in self.queues:
                 if queue is not self.pods.queue:

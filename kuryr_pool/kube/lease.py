@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 
 from kuryr_pool.config.shared import Kubernetes
 from kuryr_pool.kube import paths
@@ -76,7 +77,7 @@ class Election:
         self._client = client
         self._collection = paths.leases(settings.lease_namespace)
         self._on_elected = on_elected
-        self._identity = f"{socket.gethostname()}_{secrets.token_hex(8)}"
+        self._identity = f"{_seat()}_{secrets.token_hex(8)}"
         self._heartbeat = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._tenure: Tenure | None = None
         self._held: Lease | None = None
@@ -192,13 +193,19 @@ class Election:
         return Lease.from_json(self._client.request(method, path, body, timeout=2 * _RETRY_EVERY))
 
 
+def _seat() -> str:
+    """Name this machine's network namespace, which abstract sockets belong to. Host names need not be unique."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text()[:8]
+    return f"{socket.gethostname()}_{boot}-{Path('/proc/self/ns/net').stat().st_ino}"
+
+
 def _socket_name(identity: str) -> bytes:
     return b"\0kuryr-pool/" + identity.rpartition("_")[2][:32].encode()
 
 
 def _has_died_here(holder: str) -> bool:
     """A controller keeps an abstract socket for life, so one that restarts need not wait for its own Lease."""
-    if holder.rpartition("_")[0] != socket.gethostname():
+    if holder.rpartition("_")[0] != _seat():
         return False
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
         return probe.connect_ex(_socket_name(holder)) != 0

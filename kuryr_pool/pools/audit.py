@@ -85,7 +85,7 @@ class Auditor:
         pause = max(ledger.policy.settings.audit_interval, (ledger.clock() - began) / _MOST_BUSY)
         if self._follow_ups:
             pause = min(pause, self._follow_ups.pop(0))
-        if any(when >= began for when in self.orphanage.first_seen.values()):
+        if self._mender.doubted or any(when >= began for when in self.orphanage.first_seen.values()):
             pause = min(pause, GRACE)
         self.queue.add(CLUSTER, pause)
 

@@ -21,14 +21,16 @@ class Mender:
     def __init__(self, shop: Workshop) -> None:
         self._shop = shop
         self._altered_since: dict[str, float] = {}  # held ports whose filters are not their pool's
+        self.doubted: set[str] = set()  # ports in use that the last audit did not find
 
     def mend(self, survey: Survey, exposed: Collection[str], impatient: bool = False) -> None:
         """`exposed` ports have a floating IP. Raises TroubleError if Neutron stops answering."""
         self._altered_since = {one: when for one, when in self._altered_since.items() if one in survey.booked}
+        doubted, self.doubted = self.doubted, set()
         for port_id, node in survey.booked.items():
             try:
                 if port_id not in survey.ports:
-                    self._missing(node, port_id)
+                    self._missing(node, port_id, certain=impatient or port_id in doubted)
                 elif self._in_place(survey, node, port_id):
                     self._compare(node, survey.ports[port_id], port_id in exposed, impatient)
             except NeutronError as error:
@@ -37,12 +39,16 @@ class Mender:
                 LOG.warning("Cannot mend port %s: %s", port_id, error)
         self._check_claims(survey)
 
-    def _missing(self, node: str, port_id: str) -> None:
+    def _missing(self, node: str, port_id: str, certain: bool) -> None:
         cloud = self._shop.cloud
         port = cloud.ports.find(port_id)
         if port is None or port.taken_by_nova or cloud.mark.is_another_clusters(port.description):
             with self._shop.ledger.open(node) as book:
-                if port_id not in book.lost:
+                idle = port_id in book.records and not book.records[port_id].holders
+                # A Neutron that is starting can deny a port that it has. An idle one would just be taken in again.
+                if port is None and not (idle or certain):
+                    self.doubted.add(port_id)
+                elif port_id not in book.lost:
                     LOG.warning("Port %s of node %s was deleted or taken by someone else", port_id, node)
                     book.lose(port_id)
         elif not cloud.ports.is_ours(port):

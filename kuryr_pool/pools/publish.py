@@ -51,10 +51,11 @@ class Publisher:
                 failure = error
         inventory = parse_inventory(answer) if answer else None
         with shop.ledger.open(node) as book:
+            # Unless the watch has brought more, the answer counts whatever its version: etcd may have been restored.
+            if inventory is None or book.stored is stored:
+                book.stored = None
             if inventory:
                 book.observe(inventory)
-            else:
-                book.stored = None
         if failure:
             self._tell_waiting_pods(node, failure)
             raise failure

@@ -156,6 +156,22 @@ def test_a_new_port_that_cannot_work_is_deleted_and_reaches_no_pod(world, flaw):
     assert [port for port in world.ports() if flaw.items() <= port.items()] == []
 
 
+def test_a_neutron_that_denies_a_held_port_once_does_not_cost_the_pod_its_port(world):
+    world.start()
+    pod = world.start_pod()
+    world.run(45)
+    before = pod.port_id
+    world.neutron.faults.on("GET /ports", lambda work: Answer(200, {"ports": []}))
+    denial = world.neutron.faults.on("GET /ports/.*", refuse(404, "PortNotFound"), times=FOREVER)
+    world.neutron_calls()
+    while not world.neutron_calls("GET /ports/.*"):
+        world.run(1)
+    denial.lift()
+    world.run(30)
+    assert (pod.port_id, "PortLost" in pod.events) == (before, False)
+    world.settle()
+
+
 def test_a_host_that_cannot_bind_is_retried_slowly_and_its_pods_are_told(world):
     world.start()
     world.neutron.store.hosts.remove("node1")
