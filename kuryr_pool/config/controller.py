@@ -164,8 +164,8 @@ class Services:
     node_cidrs: tuple[str, ...] = option(
         many(RANGE),
         (),
-        "The ranges of the nodes' addresses, which pods reach through the gateway. If empty, bare-metal nodes "
-        "report theirs.",
+        "The ranges of the nodes' addresses, which pods reach through the gateway. If empty, each node "
+        "reports its own.",
     )
 
 

@@ -30,7 +30,7 @@ class Gateways:
 
     def plan(self, book: Book) -> None:
         policy = book.policy
-        if self._profile and self._learn_from(book):
+        if self._profile and self._ranges.learn(book.status.node_ranges):
             self._shop.ledger.replan_all()
         if not policy.services or book.gone or (policy.draining and not book.claims):
             if book.gateway and not policy.settings.halt_deletes:
@@ -51,10 +51,6 @@ class Gateways:
     def forget_group(self) -> None:
         with self._profile_lock:
             self._profile = None
-
-    def _learn_from(self, book: Book) -> bool:
-        # A VM's own network is Neutron's, and pods reach it through the router.
-        return book.driver not in (None, NESTED) and self._ranges.learn(book.status.node_ranges)
 
     def _wanted(self, book: Book) -> bool:
         # Only a node with a daemon has a use for one.
@@ -147,7 +143,7 @@ class Gateways:
                 groups = default.security_groups
                 self._ranges.read_pod_ranges()
                 for book in shop.ledger.books():
-                    self._learn_from(book)
+                    self._ranges.learn(book.status.node_ranges)
                 if shop.settings.kubernetes.pod_security_groups_driver != "default":
                     groups += (shop.cloud.security_groups.admit_to_gateways(default.project, self._ranges.of_pods),)
                 self._profile = Profile(default.project, groups, default.subnets)

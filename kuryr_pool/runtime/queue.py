@@ -156,11 +156,12 @@ class WorkQueue(Generic[K]):
         try:
             self._reconcile(key)
         except self._expected as error:
-            LOG.warning("%s %s: %s", self.name, key, error)
             failure = error
         except Exception as error:
             LOG.exception("%s %s failed", self.name, key)
             failure = error
+        if isinstance(failure, self._expected):  # outside the handler, or oslo.log would repeat the error
+            LOG.warning("%s %s: %s", self.name, key, failure)
         with self._changed:
             del self._running[key]
             last_pause, _ = self._failed.pop(key, (0.0, 0.0))

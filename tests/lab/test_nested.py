@@ -85,7 +85,7 @@ def test_an_unknown_pod_vif_is_an_event_on_that_node_alone(lab, namespace):
     lab.kube.patch("/api/v1/nodes/node2", {"metadata": {"annotations": {"pod_vif": "carrier-pigeon"}}})
     try:
         stuck = namespace.pod("stuck", "node2", wait=False)
-        eventually(lambda: [one for one in events(lab, "Node", "node2") if "carrier-pigeon" in one["message"]])
+        eventually(lambda: [one for one in events(lab, "Node", "node2") if "carrier-pigeon" in one.get("message", "")])
         namespace.pod("fine", "node1")
     finally:
         lab.kube.patch("/api/v1/nodes/node2", {"metadata": {"annotations": {"pod_vif": None}}})

@@ -16,6 +16,7 @@ from kuryr_pool.model.inventory_format import parse_inventory
 from tests.support.waiting import eventually
 
 PROGRAM = paths.CHECKOUT / "contrib/lab/lab"
+_CONTROLLER_ONLY = ("vif_pool.", "neutron.", "kubernetes.pod_", "kubernetes.vif_", "kubernetes.enabled_handlers")
 
 
 def run_lab(*words, check=True, **options):
@@ -87,8 +88,11 @@ class Lab:
         """
         wanted = {key.replace("__", "."): str(value) for key, value in {**(options or {}), **more}.items()}
         if wanted != self._options or wanted != State.load().options:
-            self._options = None
-            run_lab("set", *(f"{key}={value}" for key, value in wanted.items()))
+            known, self._options = self._options == State.load().options, None
+            changed = {key for key, _ in wanted.items() ^ State.load().options.items()}
+            # The VM's daemon is slow to start.
+            quick = ["--keep-daemons"] if known and all(key.startswith(_CONTROLLER_ONLY) for key in changed) else []
+            run_lab("set", *quick, *(f"{key}={value}" for key, value in wanted.items()))
             self._options = wanted
 
     def stop(self, service):

@@ -61,6 +61,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     execute = verbs.add_parser("exec", help="run a command on a host", usage="lab exec HOST -- CMD...")
     execute.add_argument("host", metavar="HOST", help="control, node1, vm1...")
     options = verbs.add_parser("set", help="restart the product with the lab's kuryr.conf plus these options")
+    options.add_argument("--keep-daemons", action="store_true", help="restart only the controller, which is quicker")
     options.add_argument("options", nargs="*", metavar="section.option=value")
     for verb, summary in _SERVICE_VERBS.items():
         verbs.add_parser(verb, help=summary).add_argument("service", metavar="SERVICE[@NODE]")

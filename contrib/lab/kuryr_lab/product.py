@@ -87,10 +87,10 @@ def services(state: State, probe: str = "ready") -> list[Service]:
     ]
 
 
-def restart(state: State, options: dict[str, str]) -> None:
+def restart(state: State, options: dict[str, str], keep_daemons: bool = False) -> None:
     """Run the controller and the daemons with the lab's kuryr.conf plus just these options."""
     venv = environment(state)
-    stops = [service.stop for service in services(state)]
+    stops = [service.stop for service in services(state) if not (keep_daemons and service.name == "daemon")]
     together(*stops, *([_apply_manifests] if control_plane.apiserver().is_ready() else []))
     state = replace(state, options=options, running_from=str(venv))
     _launch(state, [str(service) for service in services(state) if service.name != "standby"])

@@ -22,7 +22,7 @@ def perform(arguments: argparse.Namespace) -> None:
         case "up":
             _up(arguments)
         case "set":
-            product.restart(State.load(), product.parse_options(arguments.options))
+            product.restart(State.load(), product.parse_options(arguments.options), arguments.keep_daemons)
         case "start":
             catalogue.start(State.load(), arguments.service)
         case "stop" | "kill" | "pause" | "resume" as action:
