@@ -23,7 +23,7 @@ from .profiles import PROFILES, Profile
 from .rig import rig_for
 from .scale import run as scale
 
-_USUAL = ("nested", "churn", "metal", "throughput")  # in this order, each finds the pools as it needs them
+_USUAL = ("nested", "churn", "metal", "cold", "throughput")  # in this order, each finds the pools as it needs them
 _ON_THE_LAB = (*_USUAL, "density", "failover")
 _PARTS = (*_ON_THE_LAB, "demand", "scale", "report")
 _MEASURES = {"first-packet": starts.FIRST_PACKET, "running": starts.RUNNING}
@@ -65,6 +65,8 @@ def _run(arguments: argparse.Namespace, command: str) -> None:
             results[part] = {"command": command, "machine": _describe_machine(), "seconds": took, "data": data}
             file.write_text(json.dumps(results, sort_keys=True) + "\n")
     data = {part: result["data"] for part, result in results.items()}
+    if "cold" in data:
+        data["metal"] = starts.combined(data.get("metal"), data.pop("cold"))
     text = tables.render(data)
     if arguments.page:
         arguments.page.write_text(tables.fill_in(arguments.page.read_text(), data))
@@ -91,7 +93,12 @@ def _measure(part: str, profile: Profile, field: starts.Field) -> object:
                 return failover.measure(rig, profile.failover_rounds)
             case "density":
                 return density.measure(rig, profile.density_pods)
-        return starts.measure(rig, profile.nested if part == "nested" else profile.metal, field)
+            case "metal":
+                return starts.with_ports_at_hand(rig, profile.metal, field)
+            case "cold":
+                return starts.waiting_for_neutron(rig, profile.metal, field)
+        races = (starts.with_ports_at_hand, starts.waiting_for_neutron)
+        return starts.combined(*(race(rig, profile.nested, field) for race in races))
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -14,7 +14,9 @@ _TITLES = {"metal": "bare metal", "nested": "emulated VM"}
 
 
 def draw(results: Mapping[str, Any], folder: Path) -> None:
-    figures = {part: _starts(results[part], title) for part, title in _TITLES.items() if part in results}
+    figures = {
+        part: _starts(results[part], title) for part, title in _TITLES.items() if results.get(part, {}).get("samples")
+    }
     if "demand" in results:
         figures["demand"] = _demand(results["demand"])
     for part, figure in figures.items():

@@ -36,7 +36,7 @@ class Field:
     load: int = 0  # clients that keep the API server busy
 
 
-def measure(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
+def with_ports_at_hand(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
     rounds = {FIRST_PACKET: work.first_packet, RUNNING: work.running}
     largest = max(*work.singles.values(), *work.slow, *itertools.chain(*work.first_packet, *work.running))
     warm: dict[str, Options] = {WARM: {}, **field.variants}
@@ -66,7 +66,11 @@ def measure(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
             warm[REFILLING] = {"vif_pool.ports_pool_min": str(len(rig.inventory().ports) - 1)}
             turn(REFILLING, what, work.slow[-1:])
             rig.wait_until_quiet()
+    return {"samples": race.samples, "api_load": field.load}
 
+
+def waiting_for_neutron(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
+    race = _Race(rig, field.load)
     results: dict[str, Any] = {"samples": race.samples, "api_load": field.load}
     for name, options in ((COLD, {}), (NOOP, {"kubernetes.vif_pool_driver": "noop"})):
         if name in field.contenders:
@@ -76,6 +80,12 @@ def measure(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
         rig.wait_until_quiet(empty=True)
         results["bulk_create"] = {"pods": work.slow[-1], "seconds": _bulk_create(rig, work.slow[-1])}
     return results
+
+
+def combined(*results: Any) -> dict[str, Any]:
+    present = [one for one in results if one]
+    samples = [sample for one in present for sample in one["samples"]]
+    return {key: value for one in present for key, value in one.items()} | {"samples": samples}
 
 
 class _Race:
