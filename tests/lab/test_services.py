@@ -40,7 +40,7 @@ def assert_services_work(lab, namespace):
     for name in "ab":
         namespace.service(name)
     assert eventually(lambda: here.fetch("b", 80)) == "b"
-    assert eventually(lambda: here.fetch("a", 80)) == "a"
+    assert eventually(lambda: here.fetch(f"a.{namespace.name}", 80)) == "a"  # plain "a" is its own host name
     beside = namespace.pod("c", "node2")
     assert eventually(lambda: beside.fetch("b", 80)) == "b"
     assert there.run("nc", "-z", "-w", "5", "kubernetes.default.svc.cluster.local", "443", check=False).returncode == 0
