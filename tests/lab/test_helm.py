@@ -116,6 +116,7 @@ def replies(pinger):
     return [int(number) for number in re.findall(r"seq=(\d+)", log)]
 
 
+@pytest.mark.long
 def test_pods_lose_no_packet_and_keep_starting_through_an_upgrade_and_a_rollback(release, namespace):
     lab = release.lab
     namespace.service("server")

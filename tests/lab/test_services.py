@@ -43,7 +43,9 @@ def assert_services_work(lab, namespace):
     assert eventually(lambda: here.fetch(f"a.{namespace.name}", 80)) == "a"  # plain "a" is its own host name
     beside = namespace.pod("c", "node2")
     assert eventually(lambda: beside.fetch("b", 80)) == "b"
-    assert there.run("nc", "-z", "-w", "5", "kubernetes.default.svc.cluster.local", "443", check=False).returncode == 0
+    # busybox speaks too little TLS, but the API server's complaint shows that it was reached.
+    answer = there.run("timeout", "5", "wget", "-O-", "http://kubernetes.default:443/", check=False)
+    assert "400 Bad Request" in answer.stderr
 
 
 def test_a_pod_reaches_a_service_on_its_node_on_another_and_in_itself(lab, namespace):

@@ -43,7 +43,7 @@ def node_services(node: Host, nodes: list[str]) -> list[Service]:
         Service(
             "ovs-vswitchd",
             node,
-            ["ovs-vswitchd", "--disable-system", "--pidfile", "--monitor"],
+            ["ovs-vswitchd", "--disable-system", "--disable-system-route", "--pidfile", "--monitor"],
             # It has set up its bridges by the time that it reports the datapath's capabilities.
             ready=["ovs-vsctl", "get", "datapath", _DATAPATH, "capabilities:ct_zero_snat"],
             before_start=lambda: node.run("ovs-vsctl", "--no-wait", "clear", "datapath", _DATAPATH, "capabilities"),
@@ -91,7 +91,7 @@ def _tune_switch(node: Host, nodes: list[str]) -> None:
     # Without this capability OVN makes no such flows.
     node.run("ovs-vsctl", "--timeout=60", "set", "datapath", _DATAPATH, "capabilities:ct_zero_snat=false")
     node.ip(f"address replace {addresses.tunnel(node.name)}/24 dev br-phy", "link set br-phy up")
-    # Whenever a link comes or goes, the switch forgets the kernel's routes for a moment, and drops tunnelled packets.
+    # In place of the kernel's routes: it would reread those whenever a link comes or goes, and drop packets meanwhile.
     node.run("ovs-appctl", "ovs/route/add", f"{addresses.tunnel(node.name)}/24", "br-phy")
     # The packet that finds the tunnel's neighbour cache empty is lost.
     node.run("ovs-appctl", "tnl/neigh/aging", "3600")
