@@ -12,11 +12,13 @@ from .rig import Rig
 
 _JOB_SECONDS, _JOBS_A_SECOND = 5, 1.5
 _LEAD_IN = 30  # a port is back in its pool this long after its Job began
+_SPARE = 13
 
 
 def measure(rig: Rig, seconds: int) -> dict[str, Any]:
-    rig.fill(round(_JOBS_A_SECOND * _LEAD_IN) + 13)
+    rig.fill(round(_JOBS_A_SECOND * _LEAD_IN) + _SPARE, {})
     rig.use_product({})
+    rig.wait_until_quiet()
     rig.use_kubelet(True)
     api, path = rig.namespace.api, f"/apis/batch/v1/namespaces/{rig.namespace.name}/jobs"
     spec = {"template": {"spec": pod_spec(rig.host.name, _JOB_SECONDS)}, "backoffLimit": 0}

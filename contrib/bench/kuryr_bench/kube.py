@@ -65,8 +65,8 @@ class Server:
         return cls(addresses.KUBERNETES_URL, paths.ADMIN_TOKEN.read_text(), trust)
 
     @contextmanager
-    def connect(self) -> Iterator[Connection]:
-        link = http.client.HTTPSConnection(urlsplit(self.url).netloc, timeout=_TIMEOUT, context=self.trust)
+    def connect(self, timeout: float | None = _TIMEOUT) -> Iterator[Connection]:
+        link = http.client.HTTPSConnection(urlsplit(self.url).netloc, timeout=timeout, context=self.trust)
         with closing(link):
             link.connect()
             yield Connection(link, self.token)

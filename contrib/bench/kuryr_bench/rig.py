@@ -26,8 +26,9 @@ from .runtime import Plan
 
 Options = Mapping[str, str]
 
-# Between measurements only: released ports come back, or go, at once.
-QUICK_RETURN = {"vif_pool.ports_pool_update_frequency": "0"}
+# Between measurements, released ports come back, or go, at once. The same period is what keeps the naming of
+# ports out of a burst, so without it naming must be off.
+QUICK_RETURN = {"vif_pool.ports_pool_update_frequency": "0", "kubernetes.port_debug": "false"}
 QUICK_EMPTYING = QUICK_RETURN | {"vif_pool.ports_pool_idle_timeout": "2"}
 
 FLOOR_CONFLIST = "/etc/cni/net.d/00-floor.conflist"  # a runtime takes the first by name
@@ -89,11 +90,11 @@ class Rig:
             (kubelet.start if runs else kubelet.stop)()
             self._kubelet_runs = runs
 
-    def fill(self, count: int) -> None:
+    def fill(self, count: int, options: Options = QUICK_RETURN) -> None:
         """Have at least so many ports in the host's pool."""
         if len(self.inventory().ports) < count:
             say(f"Filling the pool of {self.host.name} to {count} ports")
-            self.use_product(QUICK_RETURN | {"vif_pool.ports_pool_min": str(count - 1)})
+            self.use_product({**options, "vif_pool.ports_pool_min": str(count - 1)})
             self.namespace.create("opener", pods.pod_spec(self.host.name))
             wait_for("the pool to fill", lambda: len(self.inventory().ports) >= count, _PATIENCE)
             self.clear()

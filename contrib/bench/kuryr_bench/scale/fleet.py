@@ -39,7 +39,7 @@ class Fleet:
     def running(self) -> Iterator[None]:
         with ExitStack() as connections, ThreadPoolExecutor(_WRITERS + 2) as threads, ExitStack() as stop:
             for path, react in ((paths.PODS, self._on_pod), (paths.INVENTORIES, self._on_inventory)):
-                watcher = connections.enter_context(self._server.connect())
+                watcher = connections.enter_context(self._server.connect(timeout=None))
                 self._tasks.append(threads.submit(_feed, watcher.watch(path), react))
                 stop.callback(watcher.interrupt)
             for _ in range(_WRITERS):
