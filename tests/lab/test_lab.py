@@ -116,6 +116,7 @@ def test_a_paused_service_answers_again_when_resumed(lab):
     eventually(answers)
 
 
+@pytest.mark.long
 def test_pods_outlive_their_kubelet_and_their_switch(lab, namespace):
     lab.configure()
     near, far = namespace.pod("near", "node1"), namespace.pod("far", "node2")

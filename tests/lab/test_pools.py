@@ -111,6 +111,7 @@ def test_a_static_pod_keeps_its_port_when_its_mirror_is_deleted(lab, namespace):
         node.run("rm", file)
 
 
+@pytest.mark.long
 def test_a_hundred_jobs_leak_no_port_and_give_the_switch_no_work(lab, namespace):
     lab.configure({**UNCAPPED, "vif_pool.ports_pool_min": 20})
     namespace.pod("first", "node1").delete()

@@ -69,7 +69,7 @@ def test_a_two_tier_application_fails_no_request_through_a_rolling_update(lab, n
     lab.configure(BRISK)
     proxy = (
         "mkdir /tmp/cgi-bin; echo up >/tmp/index.html; "
-        "printf '#!/bin/sh\\nb=$(wget -qO- http://back/) && echo && echo $b\\n' >/tmp/cgi-bin/b; "
+        "printf '#!/bin/sh\\nb=$(wget -qO- http://back/ 2>&1); echo; echo $b\\n' >/tmp/cgi-bin/b; "
         f"chmod +x /tmp/cgi-bin/b; trap exit TERM; httpd -p {HTTP_PORT} -h /tmp; sleep 2147483647 & wait"
     )
     back = namespace.deployment("back", container=GRACEFUL, terminationGracePeriodSeconds=5)
@@ -82,8 +82,12 @@ def test_a_two_tier_application_fails_no_request_through_a_rolling_update(lab, n
     urls = [f"http://{node_address(lab, node)}:{node_port}/cgi-bin/b" for node in ("node1", "node2")]
 
     def answers():
-        return [lab.control.run("curl", "-sS", "-m", "5", url, check=False).stdout.strip() for url in urls]
+        results = [lab.control.run("curl", "-sS", "-m", "15", url, check=False) for url in urls]
+        return [(result.stdout + result.stderr).strip() for result in results]
 
+    # Each node's kube-proxy learns of each Service in its own time.
+    for pod in namespace.pods(app="front"):
+        eventually(lambda pod=pod: pod.fetch("back", 80))
     eventually(lambda: all(answer.startswith("back-") for answer in answers()))
     for tier in (back, front):
         lab.kube.patch(tier.path, {"spec": {"template": {"metadata": {"annotations": {"release": "2"}}}}})
