@@ -163,7 +163,7 @@ class Admission:
 
     def _missing(self, pod: Pod) -> str | None:
         ledger, wait_for = self._registry.ledger, self._settings.wait_for
-        if obstacles := {port_id: what for port_id in pod.port_ids if (what := ledger.obstacle(port_id))}:
+        if obstacles := {port_id: what for port_id in pod.port_ids if (what := ledger.obstacle(port_id, pod.key))}:
             self._keeper.hasten(obstacles)
             return "port {} {}".format(*next(iter(obstacles.items())))
         for port_id in {"all": pod.port_ids, "main": pod.port_ids[:1], "none": ()}[wait_for]:

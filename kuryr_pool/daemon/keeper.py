@@ -169,6 +169,9 @@ class Keeper:
         if work.used:
             conntrack.forget([ip_address(address.ip) for address in work.port.addresses] if work.port else [])
             self._records.mark_reset(work.id)
+        if work.departure and (work.release or not work.listed):
+            self._records.forget_departure(work.id)
+            work.departure = None
         work.used, work.suspect, work.examined = False, False, True
 
     def _publish(self, slot: Slot, work: Slot, held: bool) -> None:
@@ -178,7 +181,7 @@ class Keeper:
             slot.blueprint, slot.failures, slot.hindrance = work.blueprint, work.failures, work.hindrance
             if not held:  # A holder may have left meanwhile, and its mark must stay.
                 slot.examined, slot.foreign = work.examined, work.foreign
-                slot.used, slot.suspect = work.used, work.suspect
+                slot.used, slot.suspect, slot.departure = work.used, work.suspect, work.departure
                 if not (slot.listed or work.listed or work.hindrance or work.foreign):
                     del self._registry.ledger.slots[slot.id]
             self._registry.wake([slot.id])

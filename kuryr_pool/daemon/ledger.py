@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from kuryr_pool.daemon.blueprint import Blueprint, Seat
 from kuryr_pool.daemon.cni.request import Sandbox
@@ -10,6 +11,11 @@ from kuryr_pool.model.inventory import Spec
 from kuryr_pool.model.port import Port, VlanPlug
 
 _LASTING = 3  # tries in a row
+
+
+class Departure(NamedTuple):
+    pod_key: str
+    when: float
 
 
 @dataclass(slots=True)
@@ -21,6 +27,8 @@ class Slot:
     examined: bool = False  # the kernel has been looked at since the daemon started
     foreign: bool = False  # a link that no record of ours accounts for is on it
     used: bool = False  # a holder has left, and it has not been reset since
+    # Its last pod's, until the controller releases it. A controller that died in between never checked it in Neutron.
+    departure: Departure | None = None
     suspect: bool = False  # a link that cannot be found may be on it
     refusals: int = 0  # how often in a row the kernel has refused it a pod's link
     working: bool = False  # the keeper is at it
@@ -82,7 +90,7 @@ class Ledger:
     def attachment_of(self, pod_key: str) -> Attachment | None:
         return self._by_pod.get(pod_key)
 
-    def let_go(self, attachment: Attachment) -> list[str]:
+    def let_go(self, attachment: Attachment, now: float) -> list[str]:
         """Return the ids of the ports that it held, or kept from their VLAN ids."""
         freed = [slot.id for slot in self.slots.values() if self.holder(slot) is attachment]
         del self.attachments[attachment.sandbox]
@@ -91,10 +99,18 @@ class Ledger:
             self._holders.pop(place, None)
         for port_id in freed:
             self.slots[port_id].used = True
+        for wire in attachment.wires:
+            self.slots[wire.port_id].departure = Departure(attachment.pod_key, now)
         return freed
 
-    def obstacle(self, port_id: str) -> str | None:
-        """Say what a new sandbox would have to wait for before it could have the port."""
+    def owner(self, slot: Slot) -> str | None:
+        """Return the key of the only pod that may have the port: the one that is wired to it, or was last."""
+        if holder := self.holder(slot):
+            return holder.pod_key
+        return slot.departure.pod_key if slot.departure and not slot.release else None
+
+    def obstacle(self, port_id: str, pod_key: str) -> str | None:
+        """Say what a new sandbox of the pod would have to wait for before it could have the port."""
         slot = self.slots.get(port_id)
         if slot is None or not slot.listed:
             return "to appear in this node's inventory"
@@ -102,6 +118,8 @@ class Ledger:
             return "to be replaced, as it is being recycled"
         if holder := self.holder(slot):
             return f"to be replaced or freed, as pod {holder.pod_name} is wired to it"
+        if self.owner(slot) not in (None, pod_key):
+            return "to be replaced, as it has not been recycled since its last pod"
         if slot.foreign:
             return "to be replaced or freed, as a link that this daemon did not make is on it"
         if slot.refusals >= _LASTING:

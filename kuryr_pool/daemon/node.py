@@ -1,5 +1,6 @@
 """All that the daemon does on a node, put together. Pods and inventories are fed to it, so it needs no API."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -16,12 +17,14 @@ from kuryr_pool.daemon.gateway.keeper import GatewayKeeper
 from kuryr_pool.daemon.gateway.link import GatewayLink
 from kuryr_pool.daemon.installer import Installer, socket_path
 from kuryr_pool.daemon.keeper import Keeper
+from kuryr_pool.daemon.ledger import Departure
 from kuryr_pool.daemon.plugs.veth import VethPlugger
 from kuryr_pool.daemon.plugs.vlan import VlanPlugger
 from kuryr_pool.daemon.pods import name_of
 from kuryr_pool.daemon.presence import Presence
 from kuryr_pool.daemon.records import Records
 from kuryr_pool.daemon.registry import LULL, NODE, Registry
+from kuryr_pool.daemon.status import PortStatus
 from kuryr_pool.daemon.switch.database import Switch
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.inventory import Spec, Status
@@ -41,6 +44,7 @@ class Node:
         self._on_change = on_change
         run_dir, mtu = Path(own.run_dir), settings.neutron_defaults.network_device_mtu
         self._registry = registry = Registry()
+        self._port_status = PortStatus(registry, settings.vif_pool.ports_pool_update_frequency)
         self._records = records = Records(run_dir)
         self._switch = Switch(Path(own.ovsdb_connection.removeprefix("unix:")), self._switch_changed)
         veths = VethPlugger(self._switch, run_dir / "netns", mtu)
@@ -69,6 +73,8 @@ class Node:
             self._registry.ledger.hold(attachment)
         for port_id in self._records.used():
             self._registry.ledger.slot(port_id).used = True
+        for port_id, pod_key in self._records.departures().items():
+            self._registry.ledger.slot(port_id).departure = Departure(pod_key, -math.inf)
         self._switch.start()
         for queue in self._queues:
             queue.start()
@@ -97,7 +103,7 @@ class Node:
         """`switch_reported` stands until the switch has been heard from."""
         spec = self._registry.ledger.spec
         return replace(
-            self._registry.port_status(),
+            self._port_status.current(),
             switch_reports=self._switch.runs_ovn if self._switch.synced else switch_reported,
             cleaned=bool(spec and spec.draining and self._presence.cleaned),
         )

@@ -7,15 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from kuryr_pool.daemon.cni.request import PodName, Sandbox
-from kuryr_pool.daemon.ledger import Ledger, Slot
+from kuryr_pool.daemon.ledger import Ledger
 from kuryr_pool.daemon.pods import Pods
 from kuryr_pool.model.cluster import Pod
-from kuryr_pool.model.inventory import Status
 
 NODE = "node"  # the topic of all that is not one pod's or one port's: the gateway, and the first inventory
 LULL = 0.25
 _LONGEST_BURST = 3.0
-_USUAL_DEL = 3.0  # time for the end of a sandbox to be noticed
 
 
 @dataclass(eq=False, slots=True)
@@ -40,7 +38,6 @@ class Registry:
         self.ledger = Ledger()
         self._waiters: list[Waiter] = []
         self._closed: str | None = None
-        self._gone_since: dict[str, float] = {}
         self._burst_began = self._last_add = 0.0
 
     @contextmanager
@@ -88,11 +85,14 @@ class Registry:
         since = time.monotonic() - for_seconds
         return any(port_id in waiter.topics and waiter.began <= since for waiter in self._waiters)
 
+    def is_asking(self, pod: Pod) -> bool:
+        return any(waiter.pod_name[:2] == (pod.namespace, pod.name) for waiter in self._waiters)
+
     def is_contested(self, port_id: str) -> bool:
-        """Whether a pod names the port while another names it too, or is wired to it."""
+        """Whether a pod names the port while another names it too, or owns it."""
         keys = {pod.key for pod in self.pods.claimants(port_id)}
-        if (slot := self.ledger.slots.get(port_id)) and (holder := self.ledger.holder(slot)):
-            keys.add(holder.pod_key)
+        if (slot := self.ledger.slots.get(port_id)) and (owner := self.ledger.owner(slot)):
+            keys.add(owner)
         return len(keys) > 1
 
     @property
@@ -100,43 +100,6 @@ class Registry:
         """Pods are starting, so work that none of them waits for should stand back. Needs no lock."""
         now = time.monotonic()
         return now - self._last_add < LULL and now - self._burst_began < _LONGEST_BURST
-
-    def port_status(self) -> Status:
-        """The part of the inventory's status that is about ports."""
-        free, broken, held = {}, {}, {}
-        with self.lock:
-            lingering = self._lingering()
-            for slot in self.ledger.slots.values():
-                if not slot.listed:
-                    continue
-                if slot.release and self.ledger.is_free(slot):
-                    free[slot.id] = slot.release
-                holder = self._holder_key(slot)
-                fault = slot.fault
-                if slot.foreign and holder is None and self.is_awaited(slot.id, _USUAL_DEL):
-                    fault = "a link that this daemon did not make is on it"
-                if fault:
-                    broken[slot.id] = fault
-                contested = any(pod.key != holder for pod in self.pods.claimants(slot.id))
-                if holder and (fault or contested or (holder in lingering and not slot.release)):
-                    held[slot.id] = holder
-        return Status(free, broken, held)
-
-    def _lingering(self) -> set[str]:
-        """The keys of pods that have left the API or finished, and whose DEL is overdue."""
-        now = time.monotonic()
-        gone = {attachment.pod_key for attachment in self.ledger.attachments.values()} - self.pods.live_keys()
-        self._gone_since = {key: self._gone_since.get(key, now) for key in gone}
-        return {key for key, since in self._gone_since.items() if now - since >= _USUAL_DEL}
-
-    def _holder_key(self, slot: Slot) -> str | None:
-        if attachment := self.ledger.holder(slot):
-            return attachment.pod_key
-        if not slot.foreign:
-            return None
-        # There is no record. A pod that is asking for a sandbox cannot be the one on the link.
-        asking = {waiter.pod_name[:2] for waiter in self._waiters}
-        return next((pod.key for pod in self.pods.claimants(slot.id) if (pod.namespace, pod.name) not in asking), None)
 
     def _note_activity(self) -> None:
         now = time.monotonic()

@@ -41,7 +41,7 @@ class Spec:
 class Status:
     free: Mapping[str, str] = field(default_factory=dict)  # port id: release token
     broken: Mapping[str, str] = field(default_factory=dict)  # port id: reason
-    # Port id: key of the pod wired to it. Only for ports that are broken or that another pod names too.
+    # Port id: key of the pod that is wired to it, or was last. Only where the controller may think otherwise.
     held: Mapping[str, str] = field(default_factory=dict)
     switch_reports: bool = False  # the switch says when a port is ready, so Neutron need not be asked
     node_ranges: tuple[str, ...] = ()  # the networks of the node's own addresses

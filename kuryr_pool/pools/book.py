@@ -98,7 +98,7 @@ class Book:
             if port_id in self.lost or port_id in self.retired:
                 return TroubleError("PortLost", f"Port {port_id} is gone from Neutron, or from this node")
             if self.status.held.get(port_id, pod) != pod:
-                return TroubleError("PortTaken", f"Port {port_id} is wired to another pod")
+                return TroubleError("PortTaken", f"Port {port_id} still belongs to another pod")
             if record and record.fault:
                 return TroubleError("PortNotReady", f"Port {port_id} does not work: {record.fault}")
         return None

@@ -36,7 +36,7 @@ class Record:
     surplus: bool = False  # to be deleted, not recycled, unless a pod turns out to hold it
     fault: str | None = None  # to be deleted, and of no use to any pod
     name: str | None = None  # in Neutron, if we know
-    unchecked: bool = False  # inherited as available; a pod may have come and gone while nobody led
+    unchecked: bool = False  # inherited as available; a node that rebooted cannot tell if a pod has had it
 
     @property
     def doomed(self) -> bool:

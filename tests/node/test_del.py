@@ -110,6 +110,35 @@ def test_a_port_is_not_free_while_a_force_deleted_pods_sandbox_lives(rig):
     until(lambda: rig.status().free.get(pod.port.id) == "token")
 
 
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_port_passes_to_another_pod_only_through_a_release(rig, restart):
+    first, second = rig.run_pod(), rig.run_pod()
+    for pod in (first, second):
+        rig.end_pod(pod)
+    assert rig.status().held == {}
+    if restart:
+        rig.restart()
+
+    add = rig.sandbox(rig.new_pod(first.port)).add_in_background()
+
+    assert rig.status().held == {pod.port.id: pod.pod.key for pod in (first, second)}
+    rig.recycle(first.port)
+    assert add.result()["ips"] == first.result["ips"]
+
+
+def test_a_release_that_is_overdue_is_asked_for(rig, monkeypatch):
+    monkeypatch.setattr(rig.node._port_status, "_release_due", 0)
+    gone, restarting = rig.run_pod(), rig.run_pod()
+
+    restarting.call("DEL")
+    rig.end_pod(gone)
+
+    assert rig.status().held == {gone.port.id: gone.pod.key}
+    rig.recycle(gone.port)
+    rig.restart()
+    assert rig.status().held == {}
+
+
 def test_a_del_while_the_daemon_is_down_succeeds_and_the_sweep_frees_the_port(rig):
     pod = rig.run_pod()
     rig.stop()
@@ -181,7 +210,7 @@ def test_check_finds_what_has_changed(rig, damage, finding):
 
 
 @pytest.mark.parametrize("change", ["allmulticast on", "promisc on", "address 02:00:00:00:00:01", "mtu 1300"])
-def test_the_next_holder_inherits_no_link_setting_even_without_a_release(rig, change):
+def test_the_next_holder_inherits_no_link_setting(rig, change):
     def settings(pod):
         parked = Namespace(rig.run_dir / "netns" / pod.port.id).links()["parked"]
         links = parked, pod.namespace.links()["eth0"]
@@ -192,6 +221,7 @@ def test_the_next_holder_inherits_no_link_setting_even_without_a_release(rig, ch
     first.namespace.ip(f"link set eth0 {change}")
     assert settings(first) != pristine
     rig.end_pod(first)
+    rig.recycle(first.port)
 
     assert settings(rig.run_pod(first.port)) == pristine
 
@@ -223,6 +253,7 @@ def test_the_next_holder_inherits_no_tracked_connection_even_across_a_restart(ri
 
     rig.end_pod(leaving)
     rig.restart()
+    rig.recycle(leaving.port)
     rig.run_pod(leaving.port)
 
     assert (in_switch(1), in_kernel(leaving)) == ("", False)
@@ -264,13 +295,15 @@ def test_threads_and_descriptors_stay_flat_while_pods_come_and_go_at_once(rig, r
         with pytest.raises(PluginError):
             pod.call("ADD", CNI_IFNAME="net1")
         rig.end_pod(pod)
+        with controller:
+            rig.recycle(port)
 
     def usage():
         until(lambda: rig.parked() == len(ports))
         tests_own = sum(thread.name.startswith("ThreadPoolExecutor") for thread in threading.enumerate())
         return len(os.listdir("/proc/self/task")) - tests_own, len(os.listdir("/proc/self/fd"))
 
-    ports = [new_port() for _ in range(10)]
+    ports, controller = [new_port() for _ in range(10)], threading.Lock()
     rig.park(*ports)
     list(rig.background.map(cycle, ports))
     before = usage()

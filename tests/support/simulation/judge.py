@@ -17,7 +17,7 @@ class Judge(logging.Handler):
         self._world = world
         self._faults = []
         self._offers = {}
-        self._unaudited = set()  # given out before Neutron could be read: the promise is to mend them, not to know
+        self._unaudited = set()  # given out before Neutron could be read
         self.foreign = {}  # other people's ports, as they left them
         self.sabotaged = set()  # ports that the test took away, which the controller cannot answer for
 
@@ -48,7 +48,9 @@ class Judge(logging.Handler):
 
     def wired(self, node, sandbox):
         for position, port in enumerate(sandbox.ports):
-            excused = port.id in self.sabotaged or (sandbox.pod.uid, port.id) in self._unaudited
+            # With no word from the last leader, the node or Neutron, the promise is to mend a port, not to know.
+            unknowable = port.id in node.forgotten and (sandbox.pod.uid, port.id) in self._unaudited
+            excused = port.id in self.sabotaged or unknowable
             if not excused and (flaw := self._flaw(sandbox.pod, port, position)):
                 self._faults.append(f"{sandbox.pod} was wired to port {port.id} with {flaw}")
 

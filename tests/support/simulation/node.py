@@ -11,7 +11,7 @@ from kuryr_pool.model.inventory_format import dump_status, parse_inventory
 from kuryr_pool.model.port import Port, VlanPlug
 
 NODE_RANGE = "172.30.0.0/24"
-_USUAL_DEL = 3.0
+_USUAL_DEL, _USUAL_RELEASE = 3.0, 10.0
 
 
 @dataclass
@@ -36,6 +36,8 @@ class Node:
         self.daemon_up = True
         self.switch_reports = trunk is None
         self.stuck = set()  # ports that never become ready
+        self.forgotten = set()  # ports of whose last pod a reboot has left no trace
+        self._departures = {}  # port id: its last pod's key, and when its release is overdue
         self._plugged = {}  # port id: since when
         self._seen = None
 
@@ -48,6 +50,7 @@ class Node:
         patience = self._world.settings.cni_daemon.port_ready_timeout
         times = [one.ended + wait for one in self.sandboxes.values() for wait in (one.lingers, _USUAL_DEL)]
         times += [since + patience for port_id, since in self._plugged.items() if port_id in self.stuck]
+        times += [overdue for _, overdue in self._departures.values()]
         return min((when for when in times if when > self._world.now), default=math.inf)
 
     def turn(self):
@@ -63,6 +66,8 @@ class Node:
             sandbox.ended = math.inf if key in pods else min(sandbox.ended, world.now)
             if sandbox.ended + sandbox.lingers <= world.now and self.daemon_up:
                 del self.sandboxes[key]
+                overdue = world.now + world.settings.vif_pool.ports_pool_update_frequency + _USUAL_RELEASE
+                self._departures |= {port.id: (key, overdue) for port in sandbox.ports}
         if self.daemon_up and (inventory := self.inventory):
             self._plug(inventory.spec)
             for pod in pods.values():
@@ -72,7 +77,9 @@ class Node:
         return world.kube.version != seen[0]
 
     def reboot(self):
+        self.forgotten.update(self._departures, (port.id for one in self.sandboxes.values() for port in one.ports))
         self.sandboxes.clear()
+        self._departures.clear()
         self._seen = None
 
     def _holders(self):
@@ -81,6 +88,8 @@ class Node:
     def _plug(self, spec):
         ports = [entry.port for entry in spec.ports.values()] + ([spec.gateway.port] if spec.gateway else [])
         self._plugged = {port.id: self._plugged.get(port.id, self._world.now) for port in ports}
+        unreleased = {port_id for port_id, entry in spec.ports.items() if not entry.release}
+        self._departures = {port_id: left for port_id, left in self._departures.items() if port_id in unreleased}
         for port in ports:
             row = self._world.neutron.store.ports.rows.get(port.id)
             if row and row["binding:host_id"] == self.name and port.id not in self.stuck:
@@ -97,15 +106,28 @@ class Node:
             return
         if any(_place(one.port) in self._holders() for one in entries) or (spec.services and not spec.gateway):
             return
+        if any(key != pod.key for port_id, (key, _) in self._departures.items() if port_id in pod.port_ids):
+            return
         sandbox = self.sandboxes[pod.key] = Sandbox(pod, tuple(entry.port for entry in entries))
         self._world.judge.wired(self, sandbox)
         addresses = [{"ip": address.ip} for address in sandbox.ports[0].addresses]
         path = paths.pod(pod.namespace, pod.name) + "/status"
         self._world.kube.admin("PATCH", path, {"status": {"phase": "Running", "podIPs": addresses}})
 
+    def _unreleased(self, pods):
+        wired = {port.id for sandbox in self.sandboxes.values() for port in sandbox.ports}
+        left = {port_id: departure for port_id, departure in self._departures.items() if port_id not in wired}
+        named = [(port_id, pod.key) for pod in pods.values() for port_id in pod.port_ids if port_id in left]
+        given_away = {port_id for port_id, key in named if key != left[port_id][0]}
+        return {
+            port_id: key
+            for port_id, (key, overdue) in left.items()
+            if port_id in given_away or (key not in pods and (given_away or overdue <= self._world.now))
+        }
+
     def _answer(self, inventory, pods):
         now, patience = self._world.now, self._world.settings.cni_daemon.port_ready_timeout
-        free, broken, held = {}, {}, {}
+        free, broken, held = {}, {}, self._unreleased(pods)
         holders = self._holders()
         contested = {
             vif.port_id

@@ -162,13 +162,45 @@ def test_what_a_pod_left_on_its_port_while_nobody_led_does_not_reach_the_next(wo
     world.settle()
 
 
-def test_with_neutron_down_too_what_a_pod_left_on_its_port_is_undone_as_soon_as_neutron_answers(world, node):
+def test_with_neutron_down_too_a_pod_gets_a_port_that_no_pod_has_had_unchecked(world, node):
+    world.start(ports_pool_min=0, ports_pool_batch=4)
+    pods = world.start_pods(3, node)
+    (unused,) = world.idle_ports(node)
+    world.kill()
+    for pod in pods:
+        pod.delete()
+    outage = world.neutron.faults.on(".*", unreachable, times=FOREVER)
+    world.start()
+    world.kube.faults.calls.clear()
+
+    assert world.start_pod(node).port_id == unused
+    assert len(world.kube.faults.seen("PATCH .*/pods/.*")) == 2  # one refusal tells of all three
+    outage.lift()
+    world.settle()
+
+
+def test_ports_whose_release_died_with_the_leader_are_recycled_before_a_pod_needs_them(world, node):
+    world.start(ports_pool_min=0, ports_pool_batch=1)
+    pod = world.start_pod(node)
+    port_id = pod.port_id
+    pod.delete()
+    world.start()
+    world.run(40)
+
+    successor = world.start_pod(node)
+
+    assert (successor.port_id, successor.events) == (port_id, {})
+    world.settle()
+
+
+def test_after_a_reboot_too_what_a_pod_left_on_its_port_is_undone_as_soon_as_neutron_answers(world, node):
     world.start(ports_pool_min=0, ports_pool_batch=1)
     pod = world.start_pod(node)
     port_id = pod.port_id
     world.kill()
     world.neutron.change_port(port_id, allowed_address_pairs=[{"ip_address": "0.0.0.0/0"}])
     pod.delete()
+    world.nodes[node].reboot()
     outage = world.neutron.faults.on(".*", unreachable, times=FOREVER)
     world.start()
     successor = world.start_pod(node)
