@@ -114,7 +114,9 @@ def create_veth(name: str, peer: str, mtu: int, **peer_values: Any) -> bytes:
 
 
 def create_passthru(name: str, lower: int, index: int = 0, **values: Any) -> bytes:
-    return _create(name, _info("macvlan", macvlan_mode="passthru"), index, link=lower, **values)
+    # A veth filters nothing anyway. Making it promiscuous would wake the switch, and write to the kernel's log.
+    info = _info("macvlan", macvlan_mode="passthru", macvlan_flags="nopromisc")
+    return _create(name, info, index, link=lower, **values)
 
 
 def create_vlan(name: str, lower: int, vlan_id: int, index: int = 0, **values: Any) -> bytes:
