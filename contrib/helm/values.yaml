@@ -66,6 +66,9 @@ daemon:
   tolerations:
     - operator: Exists
 
+# confineNetAdmin refuses pods that could use other pods' ports through CAP_NET_ADMIN; see docs/security.md.
+confineNetAdmin: true
+
 directCall:
   # secret names an existing Secret with tls.crt, tls.key and ca.crt, and turns the direct call on; see docs/direct-call.md.
   secret: ""

@@ -61,6 +61,52 @@ spec:
       message: a daemon may write only the status of its own node's PortInventory
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kuryr-pool-net-admin
+  labels:
+    app.kubernetes.io/name: kuryr-pool
+    app.kubernetes.io/instance: kuryr-pool
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+        - {key: pod-security.kubernetes.io/enforce, operator: NotIn, values: [privileged]}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods/ephemeralcontainers]
+  matchConditions:
+    - name: has-a-port-and-the-nodes-user-namespace
+      expression: "!object.spec.?hostNetwork.orValue(false) && object.spec.?hostUsers.orValue(true)"
+    # A static pod's author is root on its node.
+    - name: not-a-kubelet
+      expression: "!('system:nodes' in request.userInfo.?groups.orValue([]))"
+  variables:
+    - name: containers
+      expression: >-
+        request.operation == 'CREATE'
+        ? object.spec.containers + object.spec.?initContainers.orValue([])
+        : object.spec.?ephemeralContainers.orValue([])
+  validations:
+    # Runtimes take a capability in any letter case, and some with its prefix.
+    - expression: >-
+        variables.containers.all(container,
+        container.?securityContext.?privileged.orValue(false) ||
+        !container.?securityContext.?capabilities.?add.orValue([]).exists(name,
+        name.matches('(?i)^(CAP_)?(NET_ADMIN|ALL)$')))
+      reason: Forbidden
+      message: >-
+        NET_ADMIN would let this pod use other pods' ports; set hostUsers to false, or trust its namespace with the
+        label pod-security.kubernetes.io/enforce=privileged
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: kuryr-pool-pod-annotation
@@ -80,4 +126,15 @@ metadata:
     app.kubernetes.io/instance: kuryr-pool
 spec:
   policyName: kuryr-pool-inventory-status
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kuryr-pool-net-admin
+  labels:
+    app.kubernetes.io/name: kuryr-pool
+    app.kubernetes.io/instance: kuryr-pool
+spec:
+  policyName: kuryr-pool-net-admin
   validationActions: [Deny]

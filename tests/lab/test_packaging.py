@@ -72,6 +72,11 @@ def test_only_the_controller_mounts_the_credentials(template):
     assert [kind for kind, one in rendered.items() if "our-cloud" in json.dumps(one)] == ["Deployment"]
 
 
+def test_the_policy_on_net_admin_can_be_left_out(template):
+    assert "kuryr-pool-net-admin" in template().stdout
+    assert "kuryr-pool-net-admin" not in template("--set=confineNetAdmin=false").stdout
+
+
 def test_the_pod_monitor_selects_both_parts(template):
     rendered = objects(template("--set=podMonitor.enabled=true"))
     monitor = rendered["PodMonitor"]["spec"]

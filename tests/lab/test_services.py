@@ -7,7 +7,7 @@ import pytest
 from contrib.lab.kuryr_lab.api import ApiError
 from tests.support.pools import BRISK, make_group
 from tests.support.waiting import eventually
-from tests.support.workloads import HTTP_PORT
+from tests.support.workloads import HTTP_PORT, with_capability
 
 PROBE = {"httpGet": {"port": HTTP_PORT}, "periodSeconds": 1}
 PROBED = {"readinessProbe": PROBE, "livenessProbe": PROBE | {"failureThreshold": 10}}
@@ -149,8 +149,9 @@ def test_the_api_server_reaches_a_webhook_in_a_pod(lab, namespace, tmp_path):
 
 def test_the_gateway_is_no_relay_to_a_pod_that_security_groups_forbid(lab, namespace):
     lab.configure(BRISK)
-    admin = {"securityContext": {"capabilities": {"add": ["NET_ADMIN"]}}}
-    client, server = namespace.pod("client", "node1", container=admin), namespace.pod("server", "node1")
+    namespace.trust()
+    client = namespace.pod("client", "node1", container=with_capability("NET_ADMIN"))
+    server = namespace.pod("server", "node1")
     gateway = lab.inventories()["node1"].spec.gateway.port.addresses[0].ip
     only_gateway = make_group(lab, "only-gateway")
     rule = {"security_group_id": only_gateway, "direction": "ingress", "remote_ip_prefix": f"{gateway}/32"}

@@ -1,5 +1,6 @@
 """The shipped RBAC and admission policies, on the real API server."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from contrib.lab.kuryr_lab.api import Api, ApiError
 from kuryr_pool.model import API_VERSION
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
 from tests.support.waiting import eventually
+from tests.support.workloads import pod_spec, with_capability
 
 CONTROLLER = "system:serviceaccount:kube-system:kuryr-controller"
 DAEMON = "system:serviceaccount:kube-system:kuryr-cni"
@@ -97,6 +99,32 @@ def test_a_pod_made_from_a_copy_of_another_gets_a_port_of_its_own(lab, namespace
     (copy,) = [pod.wait_until_ready() for pod in namespace.pods() if pod.name == "copy"]
     assert copy.port["id"] != original.port["id"]
     assert copy.fetch(original.ip) == "original"
+
+
+def test_net_admin_is_for_pods_in_a_user_namespace_or_with_the_nodes_trust(lab, namespace, unscheduled):
+    def create(**spec):
+        return lab.kube.post(f"{namespace.path}/pods?dryRun=All", {"metadata": {"name": "p"}, "spec": pod_spec(**spec)})
+
+    def debug(container):
+        change = {"spec": {"ephemeralContainers": [container]}}
+        return lab.kube.patch(f"{unscheduled.path}/ephemeralcontainers?dryRun=All", change)
+
+    admin = with_capability("NET_ADMIN")
+    helper = {"name": "helper", "image": "helper"}
+    unconfined = [partial(create, container=with_capability(name)) for name in ("net_admin", "CAP_NET_ADMIN", "All")]
+    unconfined += [partial(create, container=admin), partial(create, initContainers=[helper | admin])]
+    unconfined += [partial(create, container=admin, hostUsers=True), partial(debug, helper | admin)]
+    for request in unconfined:
+        with denied_by("kuryr-pool-net-admin"):
+            request()
+
+    assert create(container=admin, hostUsers=False)["spec"]["hostUsers"] is False
+    assert create(container=admin, hostNetwork=True)
+    assert create(container={"securityContext": admin["securityContext"] | {"privileged": True}})
+    assert create(container=with_capability("NET_RAW"))
+    assert debug(helper)
+    namespace.trust()
+    assert all(request() for request in unconfined)
 
 
 def test_a_daemon_writes_only_the_status_of_its_own_node(lab):

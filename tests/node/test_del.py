@@ -272,22 +272,6 @@ def test_a_link_that_a_pod_has_hidden_is_cut_before_the_next_holder_gets_the_por
     assert "eth0" in rig.run_pod(pod.port).namespace.links()
 
 
-def test_the_namespace_that_a_pods_link_names_holds_no_other_port(rig):
-    rig.park(new_port(), new_port())
-    pod = rig.run_pod()
-    nsid = pod.namespace.links()["eth0"]["link_netnsid"]
-
-    def can_use(index):
-        command = f"ip link add link if{index} name extra link-netnsid {nsid} type macvlan mode passthru"
-        return pod.namespace.run(*command.split(), check=False).returncode == 0
-
-    assert [entry["nsid"] for entry in pod.namespace.ip("netns list-id")] == [nsid]
-    assert not any(can_use(index) for index in range(1, 12))
-    pod.namespace.ip("link delete eth0")
-    assert can_use(Namespace(rig.run_dir / "netns" / pod.port.id).links()["parked"]["ifindex"])
-    assert pod.namespace.links()["extra"]["address"] == pod.port.mac
-
-
 @pytest.mark.parametrize("rounds", [4, pytest.param(100, marks=pytest.mark.long)])
 def test_threads_and_descriptors_stay_flat_while_pods_come_and_go_at_once(rig, rounds):
     def cycle(port):

@@ -137,6 +137,7 @@ def test_a_port_that_is_plugged_anew_while_the_switch_is_slow_carries_traffic(ri
         until(lambda: host.links().get(tap(pod.port), {"ifindex": index})["ifindex"] != index)
         throughout(lambda: not ovs.interfaces_of(pod.port), seconds=0.5)
 
+    rig.recycle(pod.port)
     assert rig.run_pod(pod.port).namespace.reaches(ip(peer.port))
 
 

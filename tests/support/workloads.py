@@ -1,6 +1,7 @@
 """Pods, Deployments and Services in one test's namespace."""
 
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 
 from contrib.lab.kuryr_lab import image
@@ -23,6 +24,10 @@ def pod_spec(node=None, container=None, **spec):
         **({"nodeName": node} if node else {}),
         **spec,
     }
+
+
+def with_capability(name):
+    return {"securityContext": {"capabilities": {"add": [name]}}}
 
 
 class Peer:
@@ -133,6 +138,17 @@ class Namespace:
     @property
     def path(self):
         return f"/api/v1/namespaces/{self.name}"
+
+    def trust(self):
+        """Let its pods have CAP_NET_ADMIN."""
+        self.lab.kube.patch(self.path, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}})
+        probe = {"metadata": {"name": "probe"}, "spec": pod_spec(container=with_capability("NET_ADMIN"))}
+
+        def admitted():
+            with suppress(ApiError):
+                return self.lab.kube.post(f"{self.path}/pods?dryRun=All", probe)
+
+        eventually(admitted, interval=0.02)
 
     def pod(self, name, node=None, *, wait=True, labels=None, annotations=None, **spec):
         metadata = {"name": name, "labels": {"app": name, **(labels or {})}, "annotations": annotations}

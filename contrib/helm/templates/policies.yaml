@@ -55,7 +55,56 @@ spec:
     - expression: request.?subResource.orValue('') == 'status' && request.name in variables.nodes
       reason: Forbidden
       message: a daemon may write only the status of its own node's PortInventory
-{{- range list "kuryr-pool-pod-annotation" "kuryr-pool-inventory-status" }}
+{{- $policies := list "kuryr-pool-pod-annotation" "kuryr-pool-inventory-status" }}
+{{- if .Values.confineNetAdmin }}
+{{- $policies = append $policies "kuryr-pool-net-admin" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kuryr-pool-net-admin
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+        - {key: pod-security.kubernetes.io/enforce, operator: NotIn, values: [privileged]}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods/ephemeralcontainers]
+  matchConditions:
+    - name: has-a-port-and-the-nodes-user-namespace
+      expression: "!object.spec.?hostNetwork.orValue(false) && object.spec.?hostUsers.orValue(true)"
+    # A static pod's author is root on its node.
+    - name: not-a-kubelet
+      expression: "!('system:nodes' in request.userInfo.?groups.orValue([]))"
+  variables:
+    - name: containers
+      expression: >-
+        request.operation == 'CREATE'
+        ? object.spec.containers + object.spec.?initContainers.orValue([])
+        : object.spec.?ephemeralContainers.orValue([])
+  validations:
+    # Runtimes take a capability in any letter case, and some with its prefix.
+    - expression: >-
+        variables.containers.all(container,
+        container.?securityContext.?privileged.orValue(false) ||
+        !container.?securityContext.?capabilities.?add.orValue([]).exists(name,
+        name.matches('(?i)^(CAP_)?(NET_ADMIN|ALL)$')))
+      reason: Forbidden
+      message: >-
+        NET_ADMIN would let this pod use other pods' ports; set hostUsers to false, or trust its namespace with the
+        label pod-security.kubernetes.io/enforce=privileged
+{{- end }}
+{{- range $policies }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

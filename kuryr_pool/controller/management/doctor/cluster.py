@@ -20,7 +20,11 @@ NETWORK_POLICY = Finding(
     "isolate pods with security groups per namespace",
 )
 
-_POLICIES = (ANNOTATION_POLICY, "kuryr-pool-inventory-status")
+_RISKS_WITHOUT = {
+    ANNOTATION_POLICY: "whoever may edit a pod can point it at another port",
+    "kuryr-pool-inventory-status": "a node can answer for others",
+    "kuryr-pool-net-admin": "a pod with CAP_NET_ADMIN can use other ports",
+}
 _PROBE_TIMEOUT = 2.0
 _PROBES_AT_ONCE = 64
 _SEE_DAEMON = "see the log of kuryr-daemon there (kubectl -n kube-system logs -l app=kuryr-cni --prefix)"
@@ -70,14 +74,9 @@ def _probe(address: str, port: int) -> tuple[str, str] | None:
 
 def _admission(kube: KubeClient) -> Iterator[Finding]:
     collections = (paths.ADMISSION_POLICIES, paths.ADMISSION_BINDINGS)
-    missing = [name for name in _POLICIES if not all(kube.find(paths.named(one, name)) for one in collections)]
+    missing = [name for name in _RISKS_WITHOUT if not all(kube.find(paths.named(at, name)) for at in collections)]
     for name in missing:
-        risk = (
-            "whoever may edit a pod can point it at another port"
-            if name == ANNOTATION_POLICY
-            else "a node can answer for others"
-        )
         fix = "kubectl apply -f contrib/manifests/policies.yaml (Kubernetes 1.30 or later)"
-        yield Finding("admission policy", WARNING, f"{name} is missing or unbound, so {risk}", fix)
+        yield Finding("admission policy", WARNING, f"{name} is missing or unbound, so {_RISKS_WITHOUT[name]}", fix)
     if not missing:
-        yield Finding("admission policy", OK, "The pod annotation and the inventories are guarded")
+        yield Finding("admission policy", OK, "The pod annotation, the inventories and CAP_NET_ADMIN are guarded")
