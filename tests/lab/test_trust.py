@@ -105,18 +105,22 @@ def test_net_admin_is_for_pods_in_a_user_namespace_or_with_the_nodes_trust(lab, 
     def create(**spec):
         return lab.kube.post(f"{namespace.path}/pods?dryRun=All", {"metadata": {"name": "p"}, "spec": pod_spec(**spec)})
 
-    def debug(container):
-        change = {"spec": {"ephemeralContainers": [container]}}
-        return lab.kube.patch(f"{unscheduled.path}/ephemeralcontainers?dryRun=All", change)
+    def debug(*containers, query="?dryRun=All"):
+        change = {"spec": {"ephemeralContainers": containers}}
+        return lab.kube.patch(f"{unscheduled.path}/ephemeralcontainers{query}", change)
+
+    def is_refused(request):
+        try:
+            request()
+        except ApiError as error:
+            return "ValidatingAdmissionPolicy 'kuryr-pool-net-admin'" in str(error)
 
     admin = with_capability("NET_ADMIN")
     helper = {"name": "helper", "image": "helper"}
     unconfined = [partial(create, container=with_capability(name)) for name in ("net_admin", "CAP_NET_ADMIN", "All")]
     unconfined += [partial(create, container=admin), partial(create, initContainers=[helper | admin])]
     unconfined += [partial(create, container=admin, hostUsers=True), partial(debug, helper | admin)]
-    for request in unconfined:
-        with denied_by("kuryr-pool-net-admin"):
-            request()
+    assert all(map(is_refused, unconfined))
 
     assert create(container=admin, hostUsers=False)["spec"]["hostUsers"] is False
     assert create(container=admin, hostNetwork=True)
@@ -125,6 +129,11 @@ def test_net_admin_is_for_pods_in_a_user_namespace_or_with_the_nodes_trust(lab, 
     assert debug(helper)
     namespace.trust()
     assert all(request() for request in unconfined)
+
+    earlier = debug(helper | admin, query="")
+    lab.kube.patch(namespace.path, {"metadata": {"labels": {"pod-security.kubernetes.io/enforce": None}}})
+    eventually(lambda: is_refused(unconfined[0]))
+    assert debug(*earlier["spec"]["ephemeralContainers"], helper | {"name": "plain"})
 
 
 def test_a_daemon_writes_only_the_status_of_its_own_node(lab):

@@ -91,7 +91,8 @@ spec:
       expression: >-
         request.operation == 'CREATE'
         ? object.spec.containers + object.spec.?initContainers.orValue([])
-        : object.spec.?ephemeralContainers.orValue([])
+        : object.spec.?ephemeralContainers.orValue([]).filter(container,
+        !(container in oldObject.spec.?ephemeralContainers.orValue([])))
   validations:
     # Runtimes take a capability in any letter case, and some with its prefix.
     - expression: >-
