@@ -21,7 +21,7 @@ spec:
         app.kubernetes.io/name: kuryr-pool
         app.kubernetes.io/instance: kuryr-pool
       annotations:
-        checksum/config: 0a328d020056ed0286b63226dacd0856e090d4ee886ff310e449d33d69f871d3
+        checksum/config: b504a9a5db414a1578b87907ae631157eee4d2dfde0b4b15bff292a427e601a8
     spec:
       serviceAccountName: kuryr-cni
       priorityClassName: system-node-critical

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from weakref import WeakValueDictionary
 
 from kuryr_pool.daemon import wiring
@@ -131,5 +130,5 @@ class Attacher:
                 ledger = self._registry.ledger
                 for port_id in missing if made is None else ():  # The pod may have moved its link out of sight.
                     ledger.slots[port_id].suspect = True
-                self._keeper.review(ledger.let_go(attachment, time.monotonic()), LULL)
+                self._keeper.review(ledger.let_go(attachment), LULL)
         LOG.info("Pod %s has left port %s", attachment.pod_name, ", ".join(w.port_id for w in attachment.wires))

@@ -169,9 +169,9 @@ class Keeper:
         if work.used:
             conntrack.forget([ip_address(address.ip) for address in work.port.addresses] if work.port else [])
             self._records.mark_reset(work.id)
-        if work.departure and (work.release or not work.listed):
-            self._records.forget_departure(work.id)
-            work.departure = None
+        if work.last_pod and (work.release or not work.listed):
+            self._records.forget_last_pod(work.id)
+            work.last_pod = None
         work.used, work.suspect, work.examined = False, False, True
 
     def _publish(self, slot: Slot, work: Slot, held: bool) -> None:
@@ -181,7 +181,7 @@ class Keeper:
             slot.blueprint, slot.failures, slot.hindrance = work.blueprint, work.failures, work.hindrance
             if not held:  # A holder may have left meanwhile, and its mark must stay.
                 slot.examined, slot.foreign = work.examined, work.foreign
-                slot.used, slot.suspect, slot.departure = work.used, work.suspect, work.departure
+                slot.used, slot.suspect, slot.last_pod = work.used, work.suspect, work.last_pod
                 if not (slot.listed or work.listed or work.hindrance or work.foreign):
                     del self._registry.ledger.slots[slot.id]
             self._registry.wake([slot.id])

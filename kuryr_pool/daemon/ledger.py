@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from kuryr_pool.daemon.blueprint import Blueprint, Seat
 from kuryr_pool.daemon.cni.request import Sandbox
@@ -11,11 +10,6 @@ from kuryr_pool.model.inventory import Spec
 from kuryr_pool.model.port import Port, VlanPlug
 
 _LASTING = 3  # tries in a row
-
-
-class Departure(NamedTuple):
-    pod_key: str
-    when: float
 
 
 @dataclass(slots=True)
@@ -27,8 +21,8 @@ class Slot:
     examined: bool = False  # the kernel has been looked at since the daemon started
     foreign: bool = False  # a link that no record of ours accounts for is on it
     used: bool = False  # a holder has left, and it has not been reset since
-    # Its last pod's, until the controller releases it. A controller that died in between never checked it in Neutron.
-    departure: Departure | None = None
+    # A pod's key, until the controller releases the port. One that died in between never checked it in Neutron.
+    last_pod: str | None = None
     suspect: bool = False  # a link that cannot be found may be on it
     refusals: int = 0  # how often in a row the kernel has refused it a pod's link
     working: bool = False  # the keeper is at it
@@ -90,7 +84,7 @@ class Ledger:
     def attachment_of(self, pod_key: str) -> Attachment | None:
         return self._by_pod.get(pod_key)
 
-    def let_go(self, attachment: Attachment, now: float) -> list[str]:
+    def let_go(self, attachment: Attachment) -> list[str]:
         """Return the ids of the ports that it held, or kept from their VLAN ids."""
         freed = [slot.id for slot in self.slots.values() if self.holder(slot) is attachment]
         del self.attachments[attachment.sandbox]
@@ -100,14 +94,14 @@ class Ledger:
         for port_id in freed:
             self.slots[port_id].used = True
         for wire in attachment.wires:
-            self.slots[wire.port_id].departure = Departure(attachment.pod_key, now)
+            self.slots[wire.port_id].last_pod = attachment.pod_key
         return freed
 
     def owner(self, slot: Slot) -> str | None:
         """Return the key of the only pod that may have the port: the one that is wired to it, or was last."""
         if holder := self.holder(slot):
             return holder.pod_key
-        return slot.departure.pod_key if slot.departure and not slot.release else None
+        return None if slot.release else slot.last_pod
 
     def obstacle(self, port_id: str, pod_key: str) -> str | None:
         """Say what a new sandbox of the pod would have to wait for before it could have the port."""

@@ -87,7 +87,7 @@ class Daemon:
         LOG.info("Serving node %s", self._node_name)
 
     def reload(self, settings: Settings) -> None:
-        if (settings.cni_daemon, settings.binding) != (self._settings.cni_daemon, self._settings.binding):
+        if _own_options(settings) != _own_options(self._settings):
             LOG.warning("The daemon's options take effect at its next start, which disturbs no pod")
 
     def stop(self) -> None:
@@ -111,6 +111,10 @@ class Daemon:
     def _failure(self) -> str | None:
         parts = (self._node, self._pods, self._inventories, self._reporter.queue)
         return None if all(part.alive for part in parts) else "a thread has died or is stuck"
+
+
+def _own_options(settings: Settings) -> object:
+    return settings.cni_daemon, settings.binding, settings.vif_pool.ports_pool_update_frequency
 
 
 def _build(settings: Settings) -> Daemon:

@@ -1,6 +1,5 @@
 """All that the daemon does on a node, put together. Pods and inventories are fed to it, so it needs no API."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,6 @@ from kuryr_pool.daemon.gateway.keeper import GatewayKeeper
 from kuryr_pool.daemon.gateway.link import GatewayLink
 from kuryr_pool.daemon.installer import Installer, socket_path
 from kuryr_pool.daemon.keeper import Keeper
-from kuryr_pool.daemon.ledger import Departure
 from kuryr_pool.daemon.plugs.veth import VethPlugger
 from kuryr_pool.daemon.plugs.vlan import VlanPlugger
 from kuryr_pool.daemon.pods import name_of
@@ -73,8 +71,8 @@ class Node:
             self._registry.ledger.hold(attachment)
         for port_id in self._records.used():
             self._registry.ledger.slot(port_id).used = True
-        for port_id, pod_key in self._records.departures().items():
-            self._registry.ledger.slot(port_id).departure = Departure(pod_key, -math.inf)
+        for port_id, pod_key in self._records.last_pods().items():
+            self._registry.ledger.slot(port_id).last_pod = pod_key
         self._switch.start()
         for queue in self._queues:
             queue.start()

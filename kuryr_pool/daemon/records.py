@@ -45,14 +45,14 @@ class Records:
     def __init__(self, run_dir: Path) -> None:
         self._attachments = run_dir / "attachments"
         self._used = run_dir / "used"
-        self._departures = run_dir / "departures"
+        self._last_pods = run_dir / "last-pods"
 
     def prepare(self) -> None:
-        for folder in (self._attachments.parent, self._attachments, self._used, self._departures):
+        for folder in (self._attachments.parent, self._attachments, self._used, self._last_pods):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def erase(self) -> None:
-        for folder in (self._attachments, self._used, self._departures):
+        for folder in (self._attachments, self._used, self._last_pods):
             shutil.rmtree(folder, ignore_errors=True)
 
     def attachments(self) -> list[Attachment]:
@@ -75,7 +75,7 @@ class Records:
         """Call once the links are gone."""
         for wire in attachment.wires:
             self.mark_used(wire.port_id)
-            (self._departures / wire.port_id).write_text(attachment.pod_key)
+            (self._last_pods / wire.port_id).write_text(attachment.pod_key)
         Path(self._path(attachment)).unlink(missing_ok=True)
 
     def used(self) -> list[str]:
@@ -87,12 +87,12 @@ class Records:
     def mark_reset(self, port_id: str) -> None:
         (self._used / port_id).unlink(missing_ok=True)
 
-    def departures(self) -> dict[str, str]:
+    def last_pods(self) -> dict[str, str]:
         """By port id, the key of the pod that last had it."""
-        return {path.name: path.read_text() for path in self._departures.iterdir()}
+        return {path.name: path.read_text() for path in self._last_pods.iterdir()}
 
-    def forget_departure(self, port_id: str) -> None:
-        (self._departures / port_id).unlink(missing_ok=True)
+    def forget_last_pod(self, port_id: str) -> None:
+        (self._last_pods / port_id).unlink(missing_ok=True)
 
     def _path(self, attachment: Attachment) -> str:
         return f"{self._attachments}/{':'.join(attachment.sandbox)}"

@@ -18,14 +18,13 @@ class PortStatus:
         self._gone_since: dict[str, float] = {}
 
     def current(self) -> Status:
-        registry, now = self._registry, time.monotonic()
+        registry = self._registry
         free, broken, held = {}, {}, {}
         with registry.lock:
             slots = [slot for slot in registry.ledger.slots.values() if slot.listed]
-            live = registry.pods.live_keys()
-            lingering = self._lingering(live, now)
+            absences = self._absences(slots)
             for slot in slots:
-                if slot.release and registry.ledger.is_free(slot) and not slot.departure:
+                if slot.release and registry.ledger.is_free(slot) and not slot.last_pod:
                     free[slot.id] = slot.release
                 holder = self._holder_key(slot)
                 fault = slot.fault
@@ -33,28 +32,27 @@ class PortStatus:
                     fault = "a link that this daemon did not make is on it"
                 if fault:
                     broken[slot.id] = fault
-                if holder and (fault or self._has_rival(slot, holder) or (holder in lingering and not slot.release)):
+                lingers = holder and absences.get(holder, 0.0) >= _USUAL_DEL and not slot.release
+                if holder and (fault or lingers or self._has_rival(slot, holder)):
                     held[slot.id] = holder
-            held = self._unreleased(slots, live, now) | held
+            held = self._unreleased(slots, absences) | held
         return Status(free, broken, held)
 
-    def _lingering(self, live: set[str], now: float) -> set[str]:
-        """The keys of pods that have left the API or finished, and whose DEL is overdue."""
-        gone = {attachment.pod_key for attachment in self._registry.ledger.attachments.values()} - live
+    def _absences(self, slots: list[Slot]) -> dict[str, float]:
+        """For how long each pod that has a port, or last had it, has been finished or out of the API."""
+        keys = {key for slot in slots if (key := self._registry.ledger.owner(slot))}
+        now, gone = time.monotonic(), keys - self._registry.pods.live_keys()
         self._gone_since = {key: self._gone_since.get(key, now) for key in gone}
-        return {key for key, since in self._gone_since.items() if now - since >= _USUAL_DEL}
+        return {key: now - since for key, since in self._gone_since.items()}
 
-    def _unreleased(self, slots: list[Slot], live: set[str], now: float) -> dict[str, str]:
+    def _unreleased(self, slots: list[Slot], absences: dict[str, float]) -> dict[str, str]:
         """The ports whose last pod the controller seems not to know of, with that pod's key."""
         vacant = (slot for slot in slots if not (slot.release or slot.foreign or self._registry.ledger.holder(slot)))
-        left = [(slot, slot.departure) for slot in vacant if slot.departure]
-        given_away = {slot.id: last.pod_key for slot, last in left if self._has_rival(slot, last.pod_key)}
+        left = [(slot, slot.last_pod) for slot in vacant if slot.last_pod]
+        given_away = {slot.id: key for slot, key in left if self._has_rival(slot, key)}
         # A controller that has missed one release has missed the others too.
-        return given_away | {
-            slot.id: last.pod_key
-            for slot, last in left
-            if last.pod_key not in live and (given_away or now - last.when >= self._release_due)
-        }
+        patience = 0.0 if given_away else self._release_due
+        return given_away | {slot.id: key for slot, key in left if key in absences and absences[key] >= patience}
 
     def _has_rival(self, slot: Slot, pod_key: str) -> bool:
         return any(pod.key != pod_key for pod in self._registry.pods.claimants(slot.id))

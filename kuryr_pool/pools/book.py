@@ -97,7 +97,7 @@ class Book:
             record = self.records.get(port_id)
             if port_id in self.lost or port_id in self.retired:
                 return TroubleError("PortLost", f"Port {port_id} is gone from Neutron, or from this node")
-            if self.status.held.get(port_id, pod) != pod:
+            if self.status.held.get(port_id, record and record.owner) not in (None, pod):
                 return TroubleError("PortTaken", f"Port {port_id} still belongs to another pod")
             if record and record.fault:
                 return TroubleError("PortNotReady", f"Port {port_id} does not work: {record.fault}")
@@ -243,7 +243,7 @@ class Book:
         self.trunk, self.gateway, self.retired = spec.trunk, spec.gateway, set(spec.retired)
         for entry in spec.ports.values():
             record = self.admit(entry.port, entry.pool, None)
-            record.unchecked = not record.holders
+            record.unchecked = bool(entry.release) or not record.holders
             if entry.release and not record.holders:
                 self.recall(record)
                 record.release = entry.release
@@ -255,13 +255,18 @@ class Book:
     def observe(self, inventory: Inventory) -> None:
         """Take note of the stored inventory, from a watch or from the reply to a write, whichever is first."""
         if self.stored is None or int(inventory.version) > int(self.stored.version):
+            held_before = self.status.held
             self.stored, self.status = inventory, inventory.status or Status()
+            for port_id in (held_before.keys() - self.status.held.keys()) & self.records.keys():
+                self.woken |= self.records[port_id].holders
             for port_id in self.status.broken.keys() & self.records.keys():
                 if not self.records[port_id].fault:
                     self.condemn(self.records[port_id], self.status.broken[port_id])
             for port_id in self.status.held.keys() & self.records.keys():
-                self.recall(self.records[port_id])
-                self.woken |= self.records[port_id].holders - {self.status.held[port_id]}
+                record = self.records[port_id]
+                record.owner = self.status.held[port_id]
+                self.recall(record)
+                self.woken |= record.holders - {record.owner}
 
     def spec(self) -> Spec:
         return Spec(

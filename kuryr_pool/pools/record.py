@@ -31,12 +31,13 @@ class Record:
     since: float
     holders: set[str] = field(default_factory=set)  # two, only after two leaders overlapped
     last_holder: str | None = None
+    owner: str | None = None  # the pod that the node last named: no other gets the port before it is recycled
     release: str | None = None  # while recyclable: the token that the node must repeat
     rests_until: float = 0.0  # while recyclable: others may still take its address for the last pod's
     surplus: bool = False  # to be deleted, not recycled, unless a pod turns out to hold it
     fault: str | None = None  # to be deleted, and of no use to any pod
     name: str | None = None  # in Neutron, if we know
-    unchecked: bool = False  # inherited as available; a node that rebooted cannot tell if a pod has had it
+    unchecked: bool = False  # inherited, and a pod may have had it since it was last recycled
 
     @property
     def doomed(self) -> bool:

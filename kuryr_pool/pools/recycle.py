@@ -89,7 +89,7 @@ class Recycler:
                 fault = str(error)
         with shop.ledger.open(node) as book:
             if _still_waiting(book, record, release):
-                record.fault, record.name, record.unchecked = fault, shop.pooled_name, False
+                record.fault, record.name, record.owner, record.unchecked = fault, shop.pooled_name, None, False
                 if not fault:
                     record.move(State.ARRIVING, book.now)
 

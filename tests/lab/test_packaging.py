@@ -67,6 +67,11 @@ def test_new_pool_sizes_restart_the_controller_but_no_daemon(template):
     assert {kind for kind in before if before[kind] != after[kind]} == {"ConfigMap", "Deployment"}
 
 
+def test_a_new_period_of_rest_restarts_the_daemons_too(template):
+    after = objects(template("--set=config.vif_pool.ports_pool_update_frequency=7"))
+    assert objects(template())["DaemonSet"] != after["DaemonSet"]
+
+
 def test_only_the_controller_mounts_the_credentials(template):
     rendered = objects(template("--set=cloud.secret=our-cloud"))
     assert [kind for kind, one in rendered.items() if "our-cloud" in json.dumps(one)] == ["Deployment"]

@@ -19,7 +19,8 @@ spec:
         {{- include "kuryr.labels" . | nindent 8 }}
       annotations:
         {{- /* New pool sizes are no reason to restart every node's daemon. */}}
-        checksum/config: {{ omit $config "vif_pool" | toJson | sha256sum }}
+        {{- $rest := dig "vif_pool" "ports_pool_update_frequency" "" $config }}
+        checksum/config: {{ list (omit $config "vif_pool") $rest | toJson | sha256sum }}
     spec:
       serviceAccountName: kuryr-cni
       priorityClassName: system-node-critical

@@ -66,7 +66,7 @@ class Node:
             sandbox.ended = math.inf if key in pods else min(sandbox.ended, world.now)
             if sandbox.ended + sandbox.lingers <= world.now and self.daemon_up:
                 del self.sandboxes[key]
-                overdue = world.now + world.settings.vif_pool.ports_pool_update_frequency + _USUAL_RELEASE
+                overdue = sandbox.ended + world.settings.vif_pool.ports_pool_update_frequency + _USUAL_RELEASE
                 self._departures |= {port.id: (key, overdue) for port in sandbox.ports}
         if self.daemon_up and (inventory := self.inventory):
             self._plug(inventory.spec)

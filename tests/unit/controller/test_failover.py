@@ -179,6 +179,25 @@ def test_with_neutron_down_too_a_pod_gets_a_port_that_no_pod_has_had_unchecked(w
     world.settle()
 
 
+def test_a_pod_that_the_node_has_refused_a_port_gets_it_only_once_it_is_recycled(world, node):
+    world.start(ports_pool_min=0, ports_pool_batch=1)
+    pod = world.start_pod(node)
+    world.kill()
+    world.neutron.change_port(pod.port_id, allowed_address_pairs=[{"ip_address": "0.0.0.0/0"}])
+    pod.delete()
+    outage = world.neutron.faults.on(".*", unreachable, times=FOREVER)
+    world.start()
+    successor = world.create_pod(node)
+
+    world.run(200)
+
+    assert not world.nodes[node].sandboxes
+    outage.lift()
+    world.wait_for(successor)
+    assert successor.port["allowed_address_pairs"] == []
+    world.settle()
+
+
 def test_ports_whose_release_died_with_the_leader_are_recycled_before_a_pod_needs_them(world, node):
     world.start(ports_pool_min=0, ports_pool_batch=1)
     pod = world.start_pod(node)
