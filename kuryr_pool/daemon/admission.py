@@ -168,7 +168,8 @@ class Admission:
             return "port {} {}".format(*next(iter(obstacles.items())))
         for port_id in {"all": pod.port_ids, "main": pod.port_ids[:1], "none": ()}[wait_for]:
             slot = ledger.slots[port_id]
-            if slot.port and not self._keeper.is_ready(slot.port):
+            if slot.port and not (slot.announced and self._keeper.is_ready(slot.port)):
+                self._keeper.hasten([port_id])
                 return f"port {port_id} to become ready" + (f", which is {slot.overdue}" if slot.overdue else "")
         # In every mode the gateway's address is needed, for the pod's routes.
         if ledger.spec and ledger.spec.services and (wait_for != "none" or ledger.spec.gateway is None):

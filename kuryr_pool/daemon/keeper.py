@@ -9,6 +9,7 @@ from ipaddress import ip_address
 from kuryr_pool.daemon.blueprint import Interface, draw
 from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.kernel import conntrack
+from kuryr_pool.daemon.kernel.announcing import announce
 from kuryr_pool.daemon.ledger import Slot
 from kuryr_pool.daemon.plugs import Plugger
 from kuryr_pool.daemon.plugs.veth import VethPlugger
@@ -54,7 +55,7 @@ class Keeper:
         ledger = self._registry.ledger
         for slot in filter(None, map(ledger.slots.get, port_ids)):
             idle = not (slot.working or slot.foreign or slot.release or ledger.holder(slot))
-            if slot.listed and idle and (slot.seat is None or slot.used):
+            if slot.listed and idle and (slot.seat is None or slot.used or self._is_to_be_announced(slot)):
                 self.queue.add(slot.id, urgent=True)
 
     def review_all(self) -> None:
@@ -73,7 +74,7 @@ class Keeper:
             if not self._veths.is_on_switch(slot.port):
                 slot.seat = None
                 self.review([port_id])
-            elif slot.seat is None and not slot.working:
+            elif (slot.seat is None and not slot.working) or self._is_to_be_announced(slot):
                 self.review([port_id])
 
     def notice_lost_links(self) -> None:
@@ -105,6 +106,9 @@ class Keeper:
 
     def _plugger(self, port: Port) -> Plugger:
         return self._veths if isinstance(port.plug, BridgePlug) else self._vlans
+
+    def _is_to_be_announced(self, slot: Slot) -> bool:
+        return not slot.announced and slot.port is not None and self.is_ready(slot.port)
 
     def _reconcile(self, port_id: str) -> None:
         registry, ledger = self._registry, self._registry.ledger
@@ -154,6 +158,10 @@ class Keeper:
         interface = Interface(port, work.seat, "eth0", 0, gateway)
         if work.blueprint is None or work.blueprint.interface != interface:
             work.blueprint = draw(interface)
+        if self._is_to_be_announced(work):
+            announce(port, work.seat.parent)
+            self._records.mark_announced(port.id)
+            work.announced = True
 
     def _unpark(self, work: Slot) -> None:
         work.seat = None
@@ -162,7 +170,8 @@ class Keeper:
             if work.foreign:
                 return
             self._veths.unplug(work.id)
-        work.foreign = False
+        self._records.forget_announcement(work.id)
+        work.foreign = work.announced = False
         self._forget_holder(work)
 
     def _forget_holder(self, work: Slot) -> None:
@@ -179,6 +188,7 @@ class Keeper:
             slot.working = False
             slot.seat = work.seat if slot.port and work.port and slot.port.plug == work.port.plug else None
             slot.blueprint, slot.failures, slot.hindrance = work.blueprint, work.failures, work.hindrance
+            slot.announced = work.announced
             if not held:  # A holder may have left meanwhile, and its mark must stay.
                 slot.examined, slot.foreign = work.examined, work.foreign
                 slot.used, slot.suspect, slot.last_pod = work.used, work.suspect, work.last_pod

@@ -27,6 +27,7 @@ class Slot:
     refusals: int = 0  # how often in a row the kernel has refused it a pod's link
     working: bool = False  # the keeper is at it
     seat: Seat | None = None  # set while it is plugged
+    announced: bool = False  # its network has been told that its addresses are now its own
     blueprint: Blueprint | None = None  # for its likeliest use, as a pod's eth0
     failures: int = 0
     hindrance: str | None = None  # why the last try at plugging it failed

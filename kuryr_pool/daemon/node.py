@@ -73,6 +73,8 @@ class Node:
             self._registry.ledger.slot(port_id).used = True
         for port_id, pod_key in self._records.last_pods().items():
             self._registry.ledger.slot(port_id).last_pod = pod_key
+        for port_id in self._records.announced():
+            self._registry.ledger.slot(port_id).announced = True
         self._switch.start()
         for queue in self._queues:
             queue.start()

@@ -1,4 +1,4 @@
-"""What the daemon must remember across a restart: who holds which port, who last did, and which need a reset.
+"""What the daemon must remember across a restart: who holds or last held each port, and what was done to it.
 
 The files describe links, which a reboot ends too. So they live in /run, and nothing is synced to disk.
 """
@@ -46,13 +46,15 @@ class Records:
         self._attachments = run_dir / "attachments"
         self._used = run_dir / "used"
         self._last_pods = run_dir / "last-pods"
+        self._announced = run_dir / "announced"
+        self._folders = (self._attachments, self._used, self._last_pods, self._announced)
 
     def prepare(self) -> None:
-        for folder in (self._attachments.parent, self._attachments, self._used, self._last_pods):
+        for folder in (self._attachments.parent, *self._folders):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def erase(self) -> None:
-        for folder in (self._attachments, self._used, self._last_pods):
+        for folder in self._folders:
             shutil.rmtree(folder, ignore_errors=True)
 
     def attachments(self) -> list[Attachment]:
@@ -93,6 +95,15 @@ class Records:
 
     def forget_last_pod(self, port_id: str) -> None:
         (self._last_pods / port_id).unlink(missing_ok=True)
+
+    def announced(self) -> list[str]:
+        return os.listdir(self._announced)
+
+    def mark_announced(self, port_id: str) -> None:
+        (self._announced / port_id).touch()
+
+    def forget_announcement(self, port_id: str) -> None:
+        (self._announced / port_id).unlink(missing_ok=True)
 
     def _path(self, attachment: Attachment) -> str:
         return f"{self._attachments}/{':'.join(attachment.sandbox)}"

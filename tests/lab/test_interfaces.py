@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.pools import BRISK, wait_for_event
+from tests.support.pools import BRISK, pooled_ports, wait_for_event
 from tests.support.waiting import eventually
 from tests.support.workloads import exists
 
@@ -36,7 +36,8 @@ def make_subnet(lab, cidr):
     return lab.neutron.post("/subnets", {"subnet": subnet})["subnet"]["id"]
 
 
-def test_a_dual_stack_pod_with_two_interfaces_passes_traffic_on_both(lab, namespace, definitions):
+@pytest.fixture(autouse=True)
+def _dual_stack(lab, definitions):
     lab.configure(
         {
             **BRISK,
@@ -46,6 +47,9 @@ def test_a_dual_stack_pod_with_two_interfaces_passes_traffic_on_both(lab, namesp
             "kubernetes.multi_vif_drivers": "npwg_multiple_interfaces",
         }
     )
+
+
+def test_a_dual_stack_pod_with_two_interfaces_passes_traffic_on_both(lab, namespace, definitions):
     config = {"openstack.org/kuryr-config": json.dumps({"subnetId": make_subnet(lab, "10.40.0.0/24")})}
     definition = {"apiVersion": f"{GROUP}/v1", "kind": "NetworkAttachmentDefinition"}
     lab.kube.post(definitions(namespace), {**definition, "metadata": {"name": "storage", "annotations": config}})
@@ -68,3 +72,19 @@ def test_a_dual_stack_pod_with_two_interfaces_passes_traffic_on_both(lab, namesp
     assert "not valid JSON" in wait_for_event(malformed, "InvalidNetworks")
     assert "nowhere" in wait_for_event(missing, "NetworkNotFound")
     assert malformed.vifs == missing.vifs == ()
+
+
+def test_other_nodes_learn_the_mac_of_a_new_port(lab):
+    def known_on_node2(address):
+        return lab.host("node2").run("ip", "neighbour", "show", address.ip).stdout
+
+    eventually(lambda: ":" in lab.inventories()["node2"].spec.gateway.port.addresses[-1].ip)
+    before = pooled_ports(lab, "node1")
+    with lab.stopped("daemon@node1"):
+        lab.run("kuryr-pool", "pools", "create", "node1")
+        port = lab.inventories()["node1"].spec.ports[min(pooled_ports(lab, "node1") - before)].port
+        for address in port.addresses:
+            stale = f"replace {address.ip} dev kuryr-gw lladdr fa:16:3e:de:ad:00 nud stale"
+            lab.host("node2").run("ip", "neighbour", *stale.split())
+
+    eventually(lambda: [port.mac in known_on_node2(address) for address in port.addresses] == [True, True])

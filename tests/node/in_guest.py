@@ -20,9 +20,13 @@ def subport(vlan=7, mtu=1442):
 
 
 @pytest.fixture
-def rig(stopped_rig, host, namespaces):
+def switch(namespaces):
+    return namespaces.new()
+
+
+@pytest.fixture
+def rig(stopped_rig, host, switch):
     """The trunk is Uplink3, with a router on VLAN 7. The VM's eth0 is another network."""
-    switch = namespaces.new()
     host.ip("link add eth0 up type veth peer name elsewhere")
     host.ip(f"link add Uplink3 address {PARENT_MAC} mtu 1450 up type veth peer name far netns {switch.path}")
     for words in ("link set far up", "link add link far name r up type vlan id 7", f"address add {ROUTER}/20 dev r"):
@@ -46,6 +50,15 @@ def test_the_trunk_is_found_by_its_mac_and_the_mtu_must_fit_it(rig):
     with pytest.raises(PluginError, match="MTU, 1500, is above that of the trunk interface Uplink3, 1450"):
         rig.run_pod(too_large)
     assert rig.status().broken == {}
+
+
+def test_a_subport_is_announced_on_its_vlan(rig, switch):
+    port = subport()
+    switch.misremember(port, "r")
+
+    rig.list(port)
+
+    until(lambda: switch.remembers(port))
 
 
 def test_a_vlan_id_is_taken_back_from_a_lingering_sandbox_and_no_other_link_is_touched(rig, host, namespaces):

@@ -42,6 +42,15 @@ class Namespace:
         routes = self.ip(f"-{family} route")
         return {(r["dst"], r.get("gateway"), r["dev"]) for r in routes if r["protocol"] != "kernel"}
 
+    def misremember(self, port, link="eth0"):
+        """Give the port's addresses the MAC of a predecessor, as if that had just been heard from."""
+        for address in port.addresses:
+            self.ip(f"neighbour replace {address.ip} dev {link} lladdr fa:16:3e:de:ad:00 nud reachable")
+
+    def remembers(self, port):
+        known = {entry["dst"]: entry.get("lladdr") for entry in self.ip("neighbour")}
+        return all(known[address.ip] == port.mac for address in port.addresses)
+
     def reaches(self, address, wait=2):
         return self.run("ping", "-c1", "-i0.1", f"-w{wait}", address, check=False).returncode == 0
 

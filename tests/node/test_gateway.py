@@ -71,6 +71,15 @@ def firewall(request, folder, monkeypatch):
     return request.param
 
 
+def test_a_new_gateway_takes_its_addresses_over_in_the_pods_caches(rig):
+    pod, gateway = rig.run_pod(new_port(SUBNET, SUBNET6)), new_gateway()
+    pod.namespace.misremember(gateway.port)
+
+    serve(rig, gateway)
+
+    until(lambda: pod.namespace.remembers(gateway.port))
+
+
 def test_services_probes_and_nodes_are_reached_through_the_gateway_and_nothing_else(firewall, rig, host, neighbour):
     gateway = serve(rig, new_gateway())
     client, backend = (rig.run_pod(new_port(SUBNET, SUBNET6)) for _ in range(2))

@@ -8,7 +8,7 @@ import pytest
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.model.port import BridgePlug
 from tests.node.machine import Namespace, until
-from tests.node.rig import PluginError, ip, new_port
+from tests.node.rig import SUBNET, SUBNET6, PluginError, ip, new_port
 from tests.support.waiting import throughout
 
 HYBRID = BridgePlug("br-int", hybrid=True, netdev=True)
@@ -49,6 +49,30 @@ def test_a_parked_port_is_on_the_bridge_and_silent(rig, ovs, host):
     assert "tx-checksumming: off" in parking.run("ethtool", "-k", "parked").stdout
     assert host.sysctl(f"ipv4/conf/{tap(port)}/rp_filter") == 1
     assert not rig.run_pod().namespace.reaches(ip(port), wait=1)
+
+
+def test_a_port_takes_its_addresses_over_in_its_neighbours_caches_once_it_is_ready(rig):
+    peer, port = rig.run_pod(new_port(SUBNET, SUBNET6)), new_port(SUBNET, SUBNET6, active=False)
+    peer.namespace.misremember(port)
+    rig.park(port)
+    assert not peer.namespace.remembers(port)
+
+    rig.list(replace(port, active=True))
+
+    until(lambda: peer.namespace.remembers(port))
+
+
+def test_a_port_is_announced_once_and_not_for_each_pod_or_restart(rig):
+    peer, pod = rig.run_pod(), rig.run_pod()
+    assert pod.namespace.reaches(ip(peer.port))
+    peer.namespace.misremember(pod.port)
+
+    rig.end_pod(pod)
+    rig.recycle(pod.port)
+    rig.restart()
+    rig.run_pod(pod.port)
+
+    throughout(lambda: not peer.namespace.remembers(pod.port), seconds=0.3)
 
 
 def test_pods_come_and_go_without_a_change_on_the_switch(rig, ovs):

@@ -7,6 +7,8 @@ from kuryr_pool.daemon.blueprint import mtu_of, route_from
 from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.kernel import addressing, links, netns
 from kuryr_pool.daemon.kernel.addressing import Route
+from kuryr_pool.daemon.kernel.announcing import announce
+from kuryr_pool.daemon.kernel.children import Parent
 from kuryr_pool.daemon.kernel.links import Link
 from kuryr_pool.daemon.kernel.netlink import Netlink
 from kuryr_pool.daemon.plugs.vlan import VlanPlugger
@@ -23,6 +25,7 @@ class GatewayLink:
         self._switch = switch
         self._vlans = vlans
         self._configured_mtu = configured_mtu
+        self._announced: str | None = None  # the id of the port
 
     def ensure(self, gateway: Gateway) -> None:
         port = gateway.port
@@ -38,6 +41,9 @@ class GatewayLink:
                 netlink.change(links.bring_up(link.index))
             _set_addresses(netlink, link.index, port)
             _set_routes(netlink, link.index, gateway)
+        if self._announced != port.id and self.is_ready(port):
+            announce(port, Parent(None, link.index))
+            self._announced = port.id
 
     def remove(self) -> None:
         if self._switch.is_present:
@@ -69,12 +75,8 @@ class GatewayLink:
     def _subport(self, netlink: Netlink, port: Port) -> Link:
         seat = self._vlans.plug(port)
         parent, link = seat.parent, links.find(netlink, NAME)
-        if link and (link.lower, link.vlan_id, link.mac, link.mtu) == (
-            parent.index,
-            parent.vlan_id,
-            port.mac,
-            seat.mtu,
-        ):
+        wanted = (parent.index, parent.vlan_id, port.mac, seat.mtu)
+        if link and (link.lower, link.vlan_id, link.mac, link.mtu) == wanted:
             return link
         if link:
             links.delete(netlink, link)
