@@ -106,6 +106,7 @@ def test_a_restart_drops_no_packet_and_without_an_inventory_changes_nothing(rig,
     peer, pod, idle = rig.run_pod(), rig.run_pod(), new_port()
     rig.park(idle)
     assert pod.namespace.reaches(ip(peer.port))
+    before = traces(rig, ovs, host, idle)
     command = ["nsenter", f"--net={pod.namespace.path}", "ping", "-q", "-i0.01", "-c150", ip(peer.port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ping:
         rig.restart()
@@ -114,7 +115,7 @@ def test_a_restart_drops_no_packet_and_without_an_inventory_changes_nothing(rig,
         rig.restart()
         assert " 0% packet loss" in ping.communicate()[0]
 
-    assert len(traces(rig, ovs, host, idle)) == 3
+    assert traces(rig, ovs, host, idle) == before != []
     with pytest.raises(PluginError, match="50: waiting for the controller"):
         rig.cni("STATUS")
 

@@ -48,7 +48,7 @@ PROFILES = {
         metal=Work([_SIZES, *[(1, 50)] * 3], [_SIZES, (1, 50)], {FIRST_PACKET: 10, RUNNING: 5}, slow=(1, 50)),
         nested=Work([(1, 10)], [(1, 5)], {FIRST_PACKET: 5, RUNNING: 2}, slow=(1,)),
         churn_seconds=40,
-        throughput_rounds=7,
+        throughput_rounds=20,
         density_pods=250,
         failover_rounds=2,
         demand_hours=6,
