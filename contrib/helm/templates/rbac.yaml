@@ -33,10 +33,10 @@ rules:
   - apiGroups: [k8s.cni.cncf.io]
     resources: [network-attachment-definitions]
     verbs: [get, list, watch]
-  # To warn when the pod annotation is unguarded.
+  # To warn when one of our policies is missing.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [kuryr-pool-pod-annotation, kuryr-pool-inventory-status]
+    resourceNames: [kuryr-pool-pod-annotation, kuryr-pool-inventory-status, kuryr-pool-net-admin]
     verbs: [get]
   # To tell which node makes a direct call.
   - apiGroups: [authentication.k8s.io]
