@@ -257,11 +257,11 @@ class Book:
         if self.stored is None or int(inventory.version) > int(self.stored.version):
             held_before = self.status.held
             self.stored, self.status = inventory, inventory.status or Status()
-            for port_id in (held_before.keys() - self.status.held.keys()) & self.records.keys():
-                self.woken |= self.records[port_id].holders
             for port_id in self.status.broken.keys() & self.records.keys():
                 if not self.records[port_id].fault:
                     self.condemn(self.records[port_id], self.status.broken[port_id])
+                elif port_id in held_before and port_id not in self.status.held:
+                    self.woken |= self.records[port_id].holders  # no longer wired, so free to take another
             for port_id in self.status.held.keys() & self.records.keys():
                 record = self.records[port_id]
                 record.owner = self.status.held[port_id]

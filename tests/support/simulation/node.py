@@ -82,6 +82,10 @@ class Node:
         self._departures.clear()
         self._seen = None
 
+    def lose_sandbox(self, key):
+        del self.sandboxes[key]
+        self._seen = None
+
     def _holders(self):
         return {_place(port): key for key, sandbox in self.sandboxes.items() for port in sandbox.ports}
 
@@ -98,7 +102,8 @@ class Node:
     def _is_ready(self, port):
         if not self.switch_reports:
             return port.active
-        return self._world.neutron.store.ports.rows.get(port.id, {}).get("status") == "ACTIVE"
+        status = self._world.neutron.store.ports.rows.get(port.id, {}).get("status")
+        return status == "ACTIVE" and port.id not in self.stuck
 
     def _add(self, pod, spec):
         entries = [spec.ports.get(port_id) for port_id in pod.port_ids]

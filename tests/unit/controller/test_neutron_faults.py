@@ -203,6 +203,20 @@ def test_a_pod_whose_plugged_port_stays_down_is_told_and_gets_another(world):
     assert stuck.isdisjoint(world.port_ids())
 
 
+def test_a_pod_keeps_its_broken_port_for_just_as_long_as_it_is_wired_to_it(world):
+    world.start()
+    node, (recovering, restarting) = world.nodes["node1"], world.start_pods(2, "node1")
+    kept, lost = recovering.port_id, restarting.port_id
+    node.stuck.update((kept, lost))
+    world.wait_until(lambda: "PortNotReady" in recovering.events and "PortNotReady" in restarting.events, seconds=120)
+
+    node.stuck.remove(kept)
+    node.lose_sandbox(restarting.key)
+    world.run(30)
+
+    assert (recovering.port_id, restarting.port_id != lost) == (kept, True)
+
+
 @pytest.mark.parametrize("crash", [None, "PUT .*/remove_subports", "DELETE /ports/.*"])
 def test_subports_that_stay_down_are_replaced_even_across_a_crash(world, crash):
     vm = world.add_vm()
