@@ -1,4 +1,4 @@
-"""The sections that only the controller reads."""
+"""The sections that are mainly the controller's."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

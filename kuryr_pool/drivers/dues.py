@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 from collections.abc import Iterable
 
+from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.contracts import Context
 from kuryr_pool.drivers.selection import Choice
 from kuryr_pool.model.attachments import Interface
@@ -15,10 +16,14 @@ from kuryr_pool.model.trouble import NotYetError, TroubleError
 MAIN_INTERFACE = "eth0"
 
 
+def default_profile(settings: Settings) -> Profile:
+    defaults = settings.neutron_defaults
+    return Profile(defaults.project, defaults.pod_security_groups, defaults.subnets)
+
+
 class Dues:
     def __init__(self, choice: Choice, context: Context) -> None:
-        defaults = context.settings.neutron_defaults
-        self.default = Profile(defaults.project, defaults.pod_security_groups, defaults.subnets)
+        self.default = default_profile(context.settings)
         self._project = choice.project(context)
         self._security_groups = choice.security_groups(context)
         self._subnets = choice.subnets(context)

@@ -57,7 +57,6 @@ class Informer(Generic[T]):
         self._thread = threading.Thread(target=self._run, name=f"watch-{path.rpartition('/')[2]}", daemon=True)
         self.synced = threading.Event()  # set once the first list is in the cache
         self.unreadable: set[str] = set()  # names of the objects that `parse` refused
-        self.connected = False
 
     def get(self, key: str) -> T | None:
         return self._items.get(key)
@@ -133,7 +132,6 @@ class Informer(Generic[T]):
                 if not version or (period and began - listed > period):
                     version, listed = self.refresh(), began
                 self._watch = self._client.watch(self._path, self._query, version, self._settings.watch_read_timeout)
-                self.connected = True
                 if self._stopping.is_set():
                     self._watch.interrupt()
                 for event, document in self._watch:
@@ -142,7 +140,6 @@ class Informer(Generic[T]):
                 # A server that is shutting down ends each watch at once.
                 self._stopping.wait(began + _FIRST_PAUSE - time.monotonic())
             except KubeError as error:
-                self.connected = False
                 if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND):
                     version = ""
                 if error.not_found and self._optional:

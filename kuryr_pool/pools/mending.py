@@ -61,9 +61,7 @@ class Mender:
             port, driver, trunk = _booked(book, port_id)
         if port is None or driver not in shop.vifs:
             return False
-        _, placement = survey.placements.get(port_id, (None, None))
-        nested = isinstance(port.plug, VlanPlug)
-        if placement and placement.node == node and (placement.plug == port.plug or not nested):
+        if survey.is_in_place(port, node):
             return True
         LOG.warning("Port %s is no longer on node %s; putting it back", port_id, node)
         try:
@@ -74,7 +72,7 @@ class Mender:
             restored = False
         if not restored:
             with shop.ledger.open(node) as book:
-                if nested or port_id not in book.records:
+                if isinstance(port.plug, VlanPlug) or port_id not in book.records:
                     # Off its trunk it carries no traffic, and the node that could confirm that may be gone.
                     book.retire(port_id)
                 else:

@@ -42,7 +42,7 @@ class Retirer:
         for port_id in ours:
             try:
                 if self._may_delete:
-                    self._delete_one(port_id)
+                    cloud.delete_port(port_id)
                     done.add(port_id)
             except NeutronError as error:
                 LOG.warning("Cannot delete port %s: %s", port_id, error)
@@ -51,18 +51,6 @@ class Retirer:
         if done:
             self._on_deleted()
         return done
-
-    def _delete_one(self, port_id: str) -> None:
-        cloud = self._shop.cloud
-        try:
-            cloud.ports.delete(port_id)
-        except NeutronError as error:
-            if error.kind != "PortInUseAsSubPort":
-                raise
-            for trunk in cloud.trunks.all():
-                if port_id in trunk.vlans:
-                    cloud.trunks.detach(trunk.id, [port_id])
-            cloud.ports.delete(port_id)
 
     def _retire(self, node: str) -> None:
         with self._shop.ledger.open(node, replan=False) as book:

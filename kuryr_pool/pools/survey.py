@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from kuryr_pool.drivers.contracts import Placement
+from kuryr_pool.model.port import Port, VlanPlug
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools.workshop import Workshop
 
@@ -16,6 +17,13 @@ class Survey:
     retired: frozenset[str]
     ports: Mapping[str, NeutronPort]  # those that carry our mark
     placements: Mapping[str, tuple[str, Placement]]  # with the name of the driver
+
+    def is_in_place(self, port: Port, node: str) -> bool:
+        """Whether it is bound to the node, or on the node's trunk with its VLAN id."""
+        _, placement = self.placements.get(port.id, (None, None))
+        if placement is None or placement.node != node:
+            return False
+        return placement.plug == port.plug or not isinstance(port.plug, VlanPlug)
 
 
 def take_survey(shop: Workshop) -> Survey:

@@ -9,7 +9,6 @@ from kuryr_pool.controller.term import Term
 from kuryr_pool.kube import paths
 from kuryr_pool.model.cluster import Namespace, Pod
 from kuryr_pool.model.inventory_format import parse_inventory
-from kuryr_pool.model.port import Port, VlanPlug
 from kuryr_pool.model.reading import FormatError
 from kuryr_pool.pools import inspection
 from kuryr_pool.pools.book import Book
@@ -96,7 +95,7 @@ def _of_book(term: Term, book: Book, survey: Survey, pods: dict[str, Pod]) -> It
     for port in (port for port in ports if port.id in survey.booked):
         if port.id not in survey.ports:
             yield Finding("MissingPort", port.id, node, "Neutron has no such port with this cluster's mark")
-        elif not _in_place(survey, node, port):
+        elif not survey.is_in_place(port, node):
             yield Finding("MisplacedPort", port.id, node, "it is not bound to the node, or not on its trunk")
         elif record := book.records.get(port.id):
             yield from _of_record(term, book, record, survey)
@@ -105,13 +104,6 @@ def _of_book(term: Term, book: Book, survey: Survey, pods: dict[str, Pod]) -> It
         yield Finding("StaleHolder", pod_name(term, key), node, detail, "check the controller's watch in its log")
     for port_id in book.retired if book.policy.settings.halt_deletes else ():
         yield Finding("UndeletedPort", port_id, node, "it is due to be deleted", "turn off [vif_pool] halt_deletes")
-
-
-def _in_place(survey: Survey, node: str, port: Port) -> bool:
-    _, placement = survey.placements.get(port.id, (None, None))
-    if placement is None or placement.node != node:
-        return False
-    return placement.plug == port.plug or not isinstance(port.plug, VlanPlug)
 
 
 def _of_record(term: Term, book: Book, record: Record, survey: Survey) -> Iterator[Finding]:

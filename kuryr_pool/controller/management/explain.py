@@ -5,7 +5,7 @@ import ipaddress
 import re
 
 from kuryr_pool.controller.management.protocol import OperationError
-from kuryr_pool.controller.management.views import pool_view, port_view, record_view
+from kuryr_pool.controller.management.views import pool_view, port_view, record_view, trouble_view
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube import paths
 from kuryr_pool.model.cluster import Pod
@@ -74,7 +74,7 @@ def _explain_pod(term: Term, namespace: str, name: str) -> Json:
             subject,
             f"It cannot be given a port yet: {refusal}." if refusal else _stage(book, pod, records),
             pod.node,
-            troubles=[{"reason": one.reason, "message": str(one)} for one in troubles if isinstance(one, TroubleError)],
+            troubles=[trouble_view(one) for one in troubles if isinstance(one, TroubleError)],
             ports=[record_view(term, book, record) for record in records],
             pools=[pool_view(term, book, pool) for pool in pools],
         )

@@ -5,24 +5,18 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller.management.doctor.findings import ERROR, NOTE, OK, WARNING, Finding, failure, guarded
+from kuryr_pool.controller.management.doctor.findings import ERROR, OK, WARNING, Finding, failure, guarded
 from kuryr_pool.controller.management.doctor.needs import Needs
+from kuryr_pool.controller.management.doctor.rights import try_rights
 from kuryr_pool.controller.management.protocol import counted
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.model.cluster import Node
-from kuryr_pool.model.port import BARE_METAL, NESTED, Profile
+from kuryr_pool.model.port import BARE_METAL, NESTED
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
-from kuryr_pool.neutron.mark import Mark
-from kuryr_pool.neutron.ports import POD_OWNER, NeutronPort, Ports
 from kuryr_pool.neutron.trunks import NeutronTrunk
-from kuryr_pool.pools.scarcity import is_shortage
 
-# To every controller, a port with this mark is another cluster's.
-_PROBE = Mark("doctor")
-_NO_HOST = "kuryr-pool-doctor"
-_BINDING_RULES = "create_port:binding:host_id, update_port:binding:host_id and get_port:binding:*"
 _LEAST_IPV6_MTU = 1280
 
 
@@ -194,65 +188,5 @@ class CloudChecks:
             yield Finding("mtu", OK, f"The pods' MTU is {mtu}")
 
     def _rights(self) -> Iterator[Finding]:
-        """Clouds change Neutron's policy and nothing reports it, so do to one port what the controller does."""
-        if self._settings.vif_pool.halt_deletes or not self._defaults.subnets:
-            yield Finding("rights", NOTE, "Not tried: that takes a pod_subnet, and halt_deletes off")
-            return
-        defaults, ports = self._defaults, Ports(self._cloud.api, _PROBE)
-        profile = Profile(defaults.project, defaults.pod_security_groups, defaults.subnets)
-        network_id = self._cloud.subnets.get(profile.subnets)[0].network_id
-        for port in ports.ours({"network_id": network_id}):  # of a doctor that was killed
-            self._discard(port)
-        try:
-            (port,) = ports.create(profile, network_id, 1, {"name": "doctor", "device_owner": POD_OWNER})
-        except NeutronError as error:
-            if not is_shortage(error):
-                raise
-            yield Finding("rights", NOTE, "Not tried: there is no room for one more port")
-            return
-        try:
-            finding = self._try(port)
-        finally:
-            self._discard(port)
-        yield finding
-
-    def _try(self, port: NeutronPort) -> Finding:
-        cloud, done = self._cloud, ["create"]
-        if self._settings.services.enabled:
-            _, address = port.fixed_ips[0]
-            cloud.ports.update(port.id, {"allowed_address_pairs": [{"ip_address": address}]})
-            done.append("give address pairs to")
-        if self._trunk_ids:
-            cloud.trunks.attach(self._trunk_ids[0], {port.id: None})
-            cloud.trunks.detach(self._trunk_ids[0], [port.id])
-            done.append("attach")
-        if BARE_METAL in self._nodes:
-            if finding := self._try_binding(port, next((node.name for node in self._nodes[BARE_METAL]), _NO_HOST)):
-                return finding
-            done.append("bind")
-        return Finding("rights", OK, f"The user may {', '.join(done)} and delete a port")
-
-    def _try_binding(self, port: NeutronPort, host: str) -> Finding | None:
-        fix = f"give it the role admin, or one that Neutron's policy allows {_BINDING_RULES}; for VMs, use nested-vlan"
-        try:
-            bound = self._cloud.ports.update(port.id, {"binding:host_id": host, "device_owner": POD_OWNER})
-        except NeutronError as error:
-            if error.reason != "NeutronForbidden":
-                raise
-            return Finding("rights", ERROR, f"The user may not bind a port to a bare-metal node: {error}", fix)
-        if not bound.vif_type:
-            return Finding("rights", ERROR, "The user may not read a port's binding", fix)
-        if host != _NO_HOST and bound.vif_type != "ovs":
-            fix = f"run an Open vSwitch agent or ovn-controller there, under the host name {host}"
-            return Finding("rights", ERROR, f"Neutron cannot bind a port to {host}: it gives {bound.vif_type}", fix)
-        return None
-
-    def _discard(self, port: NeutronPort) -> None:
-        try:
-            self._cloud.ports.delete(port.id)
-        except NeutronError as error:
-            if error.kind != "PortInUseAsSubPort":
-                raise
-            for trunk in (trunk for trunk in self._cloud.trunks.all() if port.id in trunk.vlans):
-                self._cloud.trunks.detach(trunk.id, [port.id])
-            self._cloud.ports.delete(port.id)
+        hosts = [node.name for node in self._nodes[BARE_METAL]] if BARE_METAL in self._nodes else None
+        yield try_rights(self._settings, self._cloud, self._trunk_ids, hosts)

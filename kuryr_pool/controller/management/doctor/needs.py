@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from kuryr_pool.config.settings import Settings
+from kuryr_pool.drivers.dues import default_profile
 from kuryr_pool.model.port import Profile
 from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.pool import Pool
@@ -14,14 +15,14 @@ Needs = Counter[Profile]
 
 def of_new_nodes(settings: Settings, count: int) -> Needs:
     """Each gets a gateway, and with its first pod a pool."""
-    return Counter({_default(settings): count * (_first_fill(settings) + settings.services.enabled)})
+    return Counter({default_profile(settings): count * (_first_fill(settings) + settings.services.enabled)})
 
 
 def of_books(settings: Settings, books: Iterable[Book]) -> Needs:
-    needs = Counter({_default(settings): 0})
+    needs = Counter({default_profile(settings): 0})
     for book in books:
         if book.driver:
-            needs[_default(settings)] += book.policy.services and book.gateway is None
+            needs[default_profile(settings)] += book.policy.services and book.gateway is None
         for key, pool in book.pools.items():
             needs[key.profile] += of_pool(book, pool)
     return needs
@@ -36,8 +37,3 @@ def of_pool(book: Book, pool: Pool) -> int:
 def _first_fill(settings: Settings) -> int:
     pools = settings.vif_pool
     return shortfall(Sizes(pools.ports_pool_min, pools.ports_pool_batch, pools.ports_pool_max), stock=0, waiting=1)
-
-
-def _default(settings: Settings) -> Profile:
-    defaults = settings.neutron_defaults
-    return Profile(defaults.project, defaults.pod_security_groups, defaults.subnets)
