@@ -61,6 +61,7 @@ class Netlink:
 
     def __init__(self, protocol: int = socket.NETLINK_ROUTE) -> None:
         self._protocol = protocol
+        self._buffer = memoryview(bytearray(_BUFFER_BYTES))
 
     def __enter__(self) -> Self:
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, self._protocol)
@@ -80,7 +81,7 @@ class Netlink:
         errors = []
         while True:
             try:
-                data = self._socket.recv(_BUFFER_BYTES, socket.MSG_DONTWAIT)
+                data = self._receive(socket.MSG_DONTWAIT)
             except BlockingIOError:
                 break
             errors += [_error(flags, message) for kind, flags, message in _split(data) if kind == NLMSG_ERROR]
@@ -94,7 +95,7 @@ class Netlink:
         self._socket.send(request)
         replies, interrupted = [], False
         while True:
-            for kind, flags, message in _split(self._socket.recv(_BUFFER_BYTES)):
+            for kind, flags, message in _split(self._receive()):
                 interrupted |= bool(flags & NLM_F_DUMP_INTR)
                 if kind in (NLMSG_ERROR, NLMSG_DONE):
                     if (error := _error(flags, message)).errno:
@@ -105,3 +106,7 @@ class Netlink:
                     if interrupted:
                         raise DumpInterruptedError(errno.EINTR, "the kernel's table kept changing")
                     return replies
+
+    def _receive(self, flags: int = 0) -> bytes:
+        # `recv` would shrink a large block to each reply, and every thread's malloc cache would keep such pieces.
+        return bytes(self._buffer[: self._socket.recv_into(self._buffer, 0, flags)])
