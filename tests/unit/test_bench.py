@@ -14,7 +14,7 @@ def starts(**seconds):
         for name, lasts in seconds.items()
         for last in lasts
     ]
-    return {"samples": samples, "api_load": 0, "bulk_create": {"pods": 50, "seconds": 20}}
+    return {"samples": samples, "api_load": 0, "bulk_create": {"pods": 50, "seconds": [19, 20, 40]}}
 
 
 def test_a_burst_is_judged_by_its_last_pod_in_the_median_repeat():

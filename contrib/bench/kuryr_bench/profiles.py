@@ -45,7 +45,13 @@ PROFILES = {
         scale_idle_seconds=10,
     ),
     "default": Profile(
-        metal=Work([_SIZES, *[(1, 50)] * 3], [_SIZES, (1, 50)], {FIRST_PACKET: 10, RUNNING: 5}, slow=(1, 50)),
+        metal=Work(
+            [_SIZES, _SIZES, *[(1, 50)] * 8],
+            [_SIZES, *[(1, 50)] * 3],
+            {FIRST_PACKET: 10, RUNNING: 5},
+            slow=(1, 50),
+            cold_rounds=3,
+        ),
         nested=Work([(1, 10)], [(1, 5)], {FIRST_PACKET: 5, RUNNING: 2}, slow=(1,)),
         churn_seconds=40,
         throughput_rounds=20,
@@ -56,7 +62,7 @@ PROFILES = {
         scale_idle_seconds=60,
     ),
     "full": Profile(
-        metal=Work([_SIZES] * 5, [_SIZES] * 5, {FIRST_PACKET: 20, RUNNING: 10}, slow=_SIZES),
+        metal=Work([_SIZES] * 5, [_SIZES] * 5, {FIRST_PACKET: 20, RUNNING: 10}, slow=_SIZES, cold_rounds=5),
         nested=Work([_SIZES] * 3, [_SIZES], {FIRST_PACKET: 10, RUNNING: 5}, slow=_SIZES),
         churn_seconds=300,
         throughput_rounds=30,

@@ -26,6 +26,7 @@ class Work:
     running: Sequence[Sequence[int]]
     singles: Mapping[str, int]  # by measure: how often in a turn one pod is started alone
     slow: Sequence[int]  # for the contenders that wait for Neutron, which have one turn
+    cold_rounds: int = 1  # of the cold pool's largest burst to Running, each beside a bulk create by Neutron alone
 
 
 @dataclass(frozen=True)
@@ -72,13 +73,17 @@ def with_ports_at_hand(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
 def waiting_for_neutron(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
     race = _Race(rig, field.load)
     results: dict[str, Any] = {"samples": race.samples, "api_load": field.load}
-    for name, options in ((COLD, {}), (NOOP, {"kubernetes.vif_pool_driver": "noop"})):
-        if name in field.contenders:
-            rig.use_product(QUICK_EMPTYING | options)
-            race.from_nothing(name, field.measures, work.slow)
     if COLD in field.contenders:
-        rig.wait_until_quiet(empty=True)
-        results["bulk_create"] = {"pods": work.slow[-1], "seconds": _bulk_create(rig, work.slow[-1])}
+        rig.use_product(QUICK_EMPTYING)
+        race.from_nothing(COLD, field.measures, work.slow)
+        alone = [_bulk_create(rig, work.slow[-1])]
+        for _ in range(work.cold_rounds - 1 if RUNNING in field.measures else 0):
+            race.from_nothing(COLD, [RUNNING], work.slow[-1:])
+            alone.append(_bulk_create(rig, work.slow[-1]))
+        results["bulk_create"] = {"pods": work.slow[-1], "seconds": alone}
+    if NOOP in field.contenders:
+        rig.use_product(QUICK_EMPTYING | {"kubernetes.vif_pool_driver": "noop"})
+        race.from_nothing(NOOP, field.measures, work.slow)
     return results
 
 
@@ -140,6 +145,7 @@ def _until_running(rig: Rig, waves: Sequence[int]) -> Iterator[list[float]]:
 
 def _bulk_create(rig: Rig, count: int) -> float:
     """Neutron's own time for one request that makes so many bound ports."""
+    rig.wait_until_quiet(empty=True)
     began = time.monotonic()
     made = rig.make_ports(count)
     seconds = time.monotonic() - began

@@ -46,7 +46,7 @@ def _starts(data: Any) -> str:
     text = "Milliseconds until the last pod: the median and, with repeats, their range and number.\n\n"
     text += _table(("Measure", "Pods", *contenders), rows)
     if bulk := data.get("bulk_create"):
-        text += f"\nNeutron alone takes {milliseconds(bulk['seconds'])} ms to create {bulk['pods']} in one request.\n"
+        text += f"\nNeutron alone creates {bulk['pods']} in one request in {_spread(bulk['seconds'])} ms.\n"
     return text + (f"\n{data['api_load']} clients loaded the API server.\n" if data["api_load"] else "")
 
 

@@ -65,7 +65,7 @@ def _start_verdicts(data: Any) -> Iterator[Verdict]:
             )
     if (cold := medians.get((RUNNING, COLD, _BURST))) and (floor := medians.get((RUNNING, FLOOR, _BURST))):
         name = f"Running, last of {_BURST}, cold pool, to Neutron's bulk create plus the floor"
-        yield _ratio(name, cold, data["bulk_create"]["seconds"] + floor, 1.3)
+        yield _ratio(name, cold, statistics.median(data["bulk_create"]["seconds"]) + floor, 1.3)
 
 
 def _scale_verdicts(small: Any, large: Any) -> Iterator[Verdict]:
