@@ -78,8 +78,12 @@ def test_only_the_controller_mounts_the_credentials(template):
 
 
 def test_the_policy_on_net_admin_can_be_left_out(template):
-    assert "kuryr-pool-net-admin" in template().stdout
-    assert "kuryr-pool-net-admin" not in template("--set=confineNetAdmin=false").stdout
+    def kinds(rendered):
+        everything = filter(None, yaml.safe_load_all(rendered.stdout))
+        return {one["kind"] for one in everything if one["metadata"]["name"] == "kuryr-pool-net-admin"}
+
+    assert kinds(template()) == {"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
+    assert not kinds(template("--set=confineNetAdmin=false"))
 
 
 def test_the_pod_monitor_selects_both_parts(template):
