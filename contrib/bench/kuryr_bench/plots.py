@@ -1,5 +1,6 @@
 """Results as pictures."""
 
+import math
 import statistics
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,12 +37,12 @@ def _starts(data: Any, place: str) -> Figure:
     figure, panels = _panels(list(dict.fromkeys(measure for measure, _, _ in found)))
     contenders = dict.fromkeys([*CONTENDERS, *(contender for _, contender, _ in found)])
     for measure, panel in panels.items():
+        sizes = sorted({size for measured, _, size in found if measured == measure})
         for colour, name in enumerate(contenders):
-            points = sorted(
-                (key[2], statistics.median(one)) for key, one in found.items() if key[:2] == (measure, name)
-            )
-            if points:
-                panel.plot(*zip(*points, strict=True), marker="o", color=f"C{colour}", label=name)
+            # A gap in the line says that a size was not measured.
+            medians = [statistics.median(found.get((measure, name, size), [math.nan])) for size in sizes]
+            if not all(map(math.isnan, medians)):
+                panel.plot(sizes, medians, marker="o", color=f"C{colour}", label=name)
         panel.set(title=f"{measure}, {place}", xlabel="pods at once", ylabel="seconds until the last", yscale="log")
         panel.yaxis.set_major_formatter("{x:g}")
         panel.legend()
