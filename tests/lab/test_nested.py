@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.pools import BRISK, held_ports, pooled_ports, wait_until_settled
 from tests.support.waiting import eventually
 from tests.support.workloads import events
@@ -57,6 +59,7 @@ def test_a_member_can_fill_recycle_and_trim_a_nested_pool(lab, namespace):
     assert_trunk_matches_inventory(lab)
 
 
+@pytest.mark.long
 def test_a_kill_between_create_and_attach_leaves_no_orphan(lab, namespace):
     lab.configure({**BRISK, **SMALL})
     wait_until_settled(lab)

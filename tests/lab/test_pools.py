@@ -38,10 +38,11 @@ def run_jobs(lab, namespace, count, node=None):
     eventually(lambda: lab.kube.get(f"{path}/short")["status"].get("succeeded") == count, timeout=300, interval=1)
 
 
-def test_a_deployment_scales_over_pooled_ports_which_come_back(lab, namespace):
+@pytest.mark.parametrize("most", [24, pytest.param(50, marks=pytest.mark.long)])
+def test_a_deployment_scales_over_pooled_ports_which_come_back(lab, namespace, most):
     lab.configure(BRISK)
     web = namespace.deployment("web")
-    for replicas in (1, 5, 3, 10, 50):
+    for replicas in (1, 5, 3, 10, most):
         pods = web.scale(replicas)
         assert_each_has_its_neutron_port(lab, pods)
     assert_they_talk_within_and_across_nodes(pods)
@@ -153,6 +154,7 @@ def test_a_warm_pool_serves_pods_with_neutron_stopped_even_after_a_restart(lab, 
     assert [client.fetch(pod.ip) for pod in (before, after, nested)] == ["before", "after", "nested"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("victim", ["controller", "daemon"])
 def test_a_kill_during_a_scale_up_shares_and_loses_no_port(lab, namespace, victim):
     lab.configure(BRISK)
@@ -170,7 +172,7 @@ def test_a_kill_during_a_scale_up_shares_and_loses_no_port(lab, namespace, victi
 
 
 @pytest.mark.parametrize(
-    ("steps", "jobs"), [((1, 5, 3, 6), 0), pytest.param((1, 5, 3, 10, 50), 100, marks=pytest.mark.long)]
+    ("steps", "jobs"), [((6,), 0), pytest.param((1, 5, 3, 10, 50), 100, marks=pytest.mark.long)]
 )
 def test_without_a_pool_each_pod_has_a_port_of_its_own_and_none_is_left(lab, namespace, steps, jobs):
     lab.configure(kubernetes__vif_pool_driver="noop", vif_pool__vif_pool_mapping="nested-vlan:noop")

@@ -76,16 +76,21 @@ def install_stack(*, for_tests: bool = False) -> None:
     debs = _missing_debs(DEBIAN + DEBIAN_FOR_TESTS[release] if for_tests else DEBIAN)
     plan = [f"Debian: {', '.join(debs)}"] if debs else []
     plan += [part.description for part in (conda, python, databases) if not part.is_current]
-    if not plan:
-        return
-    lines = [textwrap.fill(item, 100, initial_indent="  - ", subsequent_indent="    ") for item in plan]
-    say(f"Installing, all but Debian's packages under {paths.SOFTWARE}:\n" + "\n".join(lines))
+    if plan:
+        lines = [textwrap.fill(item, 100, initial_indent="  - ", subsequent_indent="    ") for item in plan]
+        say(f"Installing, all but Debian's packages under {paths.SOFTWARE}:\n" + "\n".join(lines))
 
     paths.BIN.mkdir(parents=True, exist_ok=True)
     if debs:
         _install_debs(debs)
         say("Installed Debian's packages")
-    together(conda.install, python.install)
+
+    def install_the_rest() -> None:
+        conda.install()
+        if for_tests:
+            install_checkout("test")
+
+    together(python.install, install_the_rest)
     databases.install()
 
 
