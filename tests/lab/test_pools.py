@@ -171,9 +171,7 @@ def test_a_kill_during_a_scale_up_shares_and_loses_no_port(lab, namespace, victi
     lab.check_invariants()
 
 
-@pytest.mark.parametrize(
-    ("steps", "jobs"), [((6,), 0), pytest.param((1, 5, 3, 10, 50), 100, marks=pytest.mark.long)]
-)
+@pytest.mark.parametrize(("steps", "jobs"), [((6,), 0), pytest.param((1, 5, 3, 10, 50), 100, marks=pytest.mark.long)])
 def test_without_a_pool_each_pod_has_a_port_of_its_own_and_none_is_left(lab, namespace, steps, jobs):
     lab.configure(kubernetes__vif_pool_driver="noop", vif_pool__vif_pool_mapping="nested-vlan:noop")
     nested, web = namespace.pod("nested", "vm1", wait=False), namespace.deployment("web")
