@@ -78,6 +78,7 @@ def brisk(lab):
     lab.configure(BRISK)
 
 
+@pytest.mark.long
 def test_pools_of_both_kinds_are_filled_and_freed_around_a_running_pod(brisk, lab, namespace):
     pod = namespace.pod("holder", "vm1")
     wait_until_settled(lab)

@@ -171,11 +171,11 @@ def test_a_kill_during_a_scale_up_shares_and_loses_no_port(lab, namespace, victi
     lab.check_invariants()
 
 
-@pytest.mark.parametrize(("steps", "jobs"), [((6,), 0), pytest.param((1, 5, 3, 10, 50), 100, marks=pytest.mark.long)])
-def test_without_a_pool_each_pod_has_a_port_of_its_own_and_none_is_left(lab, namespace, steps, jobs):
+@pytest.mark.long
+def test_without_a_pool_each_pod_has_a_port_of_its_own_and_none_is_left(lab, namespace):
     lab.configure(kubernetes__vif_pool_driver="noop", vif_pool__vif_pool_mapping="nested-vlan:noop")
     nested, web = namespace.pod("nested", "vm1", wait=False), namespace.deployment("web")
-    for replicas in steps:
+    for replicas in (1, 5, 3, 10, 50):
         pods = web.scale(replicas)
         assert_each_has_its_neutron_port(lab, pods)
     assert_they_talk_within_and_across_nodes(pods)
@@ -187,6 +187,5 @@ def test_without_a_pool_each_pod_has_a_port_of_its_own_and_none_is_left(lab, nam
     eventually(lambda: pod_ports() == held_ports(lab), interval=0.5)
     web.scale(0, wait=False)
     nested.delete()
-    if jobs:
-        run_jobs(lab, namespace, jobs)
+    run_jobs(lab, namespace, 100)
     eventually(lambda: not pod_ports(), timeout=150, interval=0.5)

@@ -16,7 +16,10 @@ from kuryr_pool.model.inventory_format import parse_inventory
 from tests.support.waiting import eventually
 
 PROGRAM = paths.CHECKOUT / "contrib/lab/lab"
-_CONTROLLER_ONLY = ("vif_pool.", "neutron.", "kubernetes.pod_", "kubernetes.vif_", "kubernetes.enabled_handlers")
+_CONTROLLER_ONLY = (
+    *("vif_pool.", "neutron.", "neutron_defaults.pod_", "neutron_defaults.resource_tags"),
+    *("kubernetes.pod_", "kubernetes.vif_", "kubernetes.multi_vif_drivers", "kubernetes.enabled_handlers"),
+)
 
 
 def run_lab(*words, check=True, **options):

@@ -164,7 +164,8 @@ def _build_conda() -> None:
 
 def _build_openstack() -> None:
     run([_PYTHON, "-m", "venv", paths.OPENSTACK])
-    run([paths.OPENSTACK / "bin/pip", "install", "--constraint", _CONSTRAINTS, *PYPI])
+    # Few of the modules are ever imported.
+    run([paths.OPENSTACK / "bin/pip", "install", "--no-compile", "--constraint", _CONSTRAINTS, *PYPI])
     _put_on_path(paths.OPENSTACK / "bin/openstack")
 
 
