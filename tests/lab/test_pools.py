@@ -47,7 +47,6 @@ def test_a_deployment_scales_over_pooled_ports_which_come_back(lab, namespace, m
         assert_each_has_its_neutron_port(lab, pods)
     assert_they_talk_within_and_across_nodes(pods)
     lab.check_invariants()
-    used = held_ports(lab)
 
     web.scale(0)
     wait_until_settled(lab)
@@ -56,8 +55,7 @@ def test_a_deployment_scales_over_pooled_ports_which_come_back(lab, namespace, m
     idle = lab.ports(device_owner="compute:kuryr")
     assert {port["id"] for port in idle} == pooled_ports(lab, "node1") | pooled_ports(lab, "node2")
     assert {port["name"] for port in idle} == {"available-port"}
-    again = {pod.vifs[0].port_id for pod in web.scale(14)}
-    assert again & used
+    assert {pod.vifs[0].port_id for pod in web.scale(12)} <= {port["id"] for port in idle}
 
 
 def test_a_security_group_blocks_traffic_and_is_undone_with_the_name_on_recycling(lab, namespace):
@@ -74,6 +72,7 @@ def test_a_security_group_blocks_traffic_and_is_undone_with_the_name_on_recyclin
     wait_until_settled(lab)
     (recycled,) = lab.ports(id=port["id"])
     assert (recycled["name"], recycled["security_groups"]) == ("available-port", [lab.info["security_group_id"]])
+    assert port["id"] in pooled_ports(lab, "node2")
 
 
 def test_a_force_deleted_statefulset_pod_comes_back_with_a_working_port(lab, namespace):
