@@ -58,7 +58,10 @@ class Orphanage:
         driver, placement = survey.placements[port.id]
         described = shop.cloud.subnets.describe(port, placement.plug)
         with shop.ledger.open(placement.node) as book:
-            if not (book.knows(port.id) or any(pool.creating for pool in book.pools.values())):
+            # A refill books its own ports, and no pod has one of those yet.
+            claimed = any(port.id in port_ids for port_ids in book.claims.values())
+            maybe_of_a_refill = not claimed and any(pool.creating for pool in book.pools.values())
+            if not (book.knows(port.id) or maybe_of_a_refill):
                 LOG.info("Taking port %s into the pools of node %s", port.id, book.node)
                 book.trunk = book.trunk or placement.trunk
                 book.recall(book.admit(described, PoolKey(book.node, driver, port.profile), port.name))

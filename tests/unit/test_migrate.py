@@ -19,7 +19,7 @@ from kuryr_pool.model.port import Address, BridgePlug, Port, Subnet, VlanPlug
 from kuryr_pool.model.reading import FormatError
 from kuryr_pool.neutron.errors import NeutronError
 from tests.support import kuryr
-from tests.support.fault_rules import Crash, crash_after, crash_before, lose_reply
+from tests.support.fault_rules import Crash, before, crash_after, crash_before, lose_reply
 from tests.support.simulation import World
 from tests.support.simulation.cloud import MARK
 from tests.support.simulation.node import Sandbox
@@ -149,6 +149,23 @@ def test_pods_networks_and_pools_of_every_era_become_ours(cluster):
     assert_done(cluster, pods, idle)
     assert cluster.world.start_pod("node1", "shop").port_id == idle[0]["id"]
     assert cluster.world.start_pod("vm1", "legacy").port_id == idle[1]["id"]
+
+
+def test_a_pods_port_is_listed_at_once_although_its_node_is_being_refilled(cluster):
+    world, old, listed = cluster.world, cluster.pod(), []
+    world.start()
+
+    def take_over_meanwhile():
+        cluster.migrate()
+        world.run(1)
+        listed.extend(world.nodes["node1"].inventory.spec.ports)
+
+    world.neutron.faults.on("POST /ports", before(take_over_meanwhile))
+    world.start_pod("node1")
+
+    assert listed == old.kuryr_ids
+    world.settle()
+    cluster.assert_no_held_port_was_ever_on_offer()
 
 
 def test_a_dry_run_writes_nothing_and_shows_what_the_real_run_does(cluster):
