@@ -164,8 +164,7 @@ def _build_conda() -> None:
 
 def _build_openstack() -> None:
     run([_PYTHON, "-m", "venv", paths.OPENSTACK])
-    # Few of the modules are ever imported.
-    run([paths.OPENSTACK / "bin/pip", "install", "--no-compile", "--constraint", _CONSTRAINTS, *PYPI])
+    run([paths.OPENSTACK / "bin/pip", "install", "--constraint", _CONSTRAINTS, *PYPI])
     _put_on_path(paths.OPENSTACK / "bin/openstack")
 
 
