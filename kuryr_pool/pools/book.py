@@ -161,14 +161,16 @@ class Book:
         is_gateway = self.gateway is not None and self.gateway.port.id == port_id
         return is_gateway or port_id in self.records or port_id in self.retired
 
+    def claimants(self, port_id: str) -> list[str]:
+        return [pod for pod, port_ids in self.claims.items() if port_id in port_ids]
+
     def admit(self, port: Port, key: PoolKey, name: str | None) -> Record:
         """Enter a port. Unless it is brand new, `recall` it next."""
         self.pool(key)
         self.lost.pop(port.id, None)
         record = self.records[port.id] = Record(port, key, State.ARRIVING, self.now, name=name)
-        for pod, port_ids in self.claims.items():
-            if port.id in port_ids:
-                self._assign(pod, port_ids)
+        for pod in self.claimants(port.id):
+            self._assign(pod, self.claims[pod])
         return record
 
     def recall(self, record: Record) -> None:
@@ -209,7 +211,7 @@ class Book:
         """Strike out a port that is not there. Its pods get another."""
         self.records.pop(port_id, None)
         self.lost[port_id] = self.now
-        self.woken.update(pod for pod, port_ids in self.claims.items() if port_id in port_ids)
+        self.woken.update(self.claimants(port_id))
         if self.gateway and self.gateway.port.id == port_id:
             self.gateway = None
 

@@ -59,8 +59,7 @@ class Orphanage:
         described = shop.cloud.subnets.describe(port, placement.plug)
         with shop.ledger.open(placement.node) as book:
             # A refill books its own ports, and no pod has one of those yet.
-            claimed = any(port.id in port_ids for port_ids in book.claims.values())
-            maybe_of_a_refill = not claimed and any(pool.creating for pool in book.pools.values())
+            maybe_of_a_refill = not book.claimants(port.id) and any(pool.creating for pool in book.pools.values())
             if not (book.knows(port.id) or maybe_of_a_refill):
                 LOG.info("Taking port %s into the pools of node %s", port.id, book.node)
                 book.trunk = book.trunk or placement.trunk
