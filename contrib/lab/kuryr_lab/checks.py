@@ -24,7 +24,7 @@ def run_checks(pytest_arguments: Sequence[str]) -> None:
     if pytest_arguments:
         _check_on_a_lab(["pytest", *pytest_arguments])
         return
-    # Both halves spend much of their time waiting.
+    # Both halves spend much of their time waiting. The lab stays on this thread, where a signal takes it down.
     with ThreadPoolExecutor(1) as thread:
         without_lab = thread.submit(_check, _WITHOUT_LAB, hold_output=True)
         _check_on_a_lab(_WITH_LAB)
@@ -39,7 +39,7 @@ def _check_on_a_lab(command: list[str]) -> None:
 
 def _check(command: list[str], hold_output: bool = False) -> None:
     say(shlex.join(command))
-    path = f"{paths.CHECKOUT}/.venv/bin:{paths.BIN}:{os.environ['PATH']}:{paths.SYSTEM_PATH}"
+    path = f"{paths.CHECKOUT_VENV}/bin:{paths.BIN}:{os.environ['PATH']}:{paths.SYSTEM_PATH}"
     result = subprocess.run(
         command, cwd=paths.CHECKOUT, env=os.environ | {"PATH": path}, capture_output=hold_output, text=True
     )

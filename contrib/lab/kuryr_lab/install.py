@@ -96,7 +96,7 @@ def install_stack(*, for_tests: bool = False) -> None:
 
 def install_checkout(extra: str | None = None) -> Path:
     """The checkout's .venv, with the product installed in editable mode."""
-    venv = paths.CHECKOUT / ".venv"
+    venv = paths.CHECKOUT_VENV
     stamp = venv / f"lab-installed-{extra or 'product'}"
     metadata = (paths.CHECKOUT / "setup.cfg").read_text()
     if not stamp.exists() or stamp.read_text() != metadata:

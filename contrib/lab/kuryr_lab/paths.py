@@ -5,6 +5,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
 CHECKOUT = PACKAGE.parents[2]
+CHECKOUT_VENV = CHECKOUT / ".venv"
 HOME = Path(os.environ.get("KURYR_LAB_HOME") or "/opt/kuryr-lab").resolve()
 
 # Kept from one run to the next.

@@ -58,7 +58,7 @@ def config_files(state: State) -> dict[str, Path]:
 
 
 def services(state: State, probe: str = "ready") -> list[Service]:
-    programs = Path(state.running_from or paths.CHECKOUT / ".venv") / "bin"
+    programs = Path(state.running_from or paths.CHECKOUT_VENV) / "bin"
 
     def controller(name: str, conf: Path, port: str) -> Service:
         return Service(
