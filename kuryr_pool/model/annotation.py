@@ -1,5 +1,6 @@
 """The pod annotation that names a pod's ports."""
 
+import hmac
 import json
 from dataclasses import dataclass
 
@@ -36,9 +37,23 @@ class Vif:
         return cls(name, port.id, port.mac, tuple(address.with_prefix for address in port.addresses))
 
 
-def dump_vifs(pod_uid: str, vifs: tuple[Vif, ...]) -> str:
+def dump_vifs(pod_uid: str, vifs: tuple[Vif, ...], signing_key: str | None = None) -> str:
     interfaces = [{"name": vif.name, "portID": vif.port_id, "mac": vif.mac, "addresses": vif.addresses} for vif in vifs]
-    return json.dumps({"version": VERSION, "podUID": pod_uid, "interfaces": interfaces}, separators=(",", ":"))
+    signed = {"signature": _signature(signing_key, pod_uid, vifs)} if signing_key else {}
+    document = {"version": VERSION, "podUID": pod_uid, "interfaces": interfaces, **signed}
+    return json.dumps(document, separators=(",", ":"))
+
+
+def is_signed(pod_uid: str, annotation: str, vifs: tuple[Vif, ...], signing_key: str) -> bool:
+    """Whether the controller gave these ports to this pod. `vifs` are what `parse_vifs` made of the annotation."""
+    given = json.loads(annotation).get("signature")
+    right = _signature(signing_key, pod_uid, vifs)
+    return isinstance(given, str) and given.isascii() and hmac.compare_digest(given, right)
+
+
+def _signature(signing_key: str, pod_uid: str, vifs: tuple[Vif, ...]) -> str:
+    message = " ".join([pod_uid, *(f"{vif.name}:{vif.port_id}" for vif in vifs)])
+    return hmac.new(signing_key.encode(), message.encode(), "sha256").hexdigest()[:32]
 
 
 def parse_vifs(pod_uid: str, annotation: str) -> tuple[Vif, ...]:

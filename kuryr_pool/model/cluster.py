@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, parse_vifs
+from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, is_signed, parse_vifs
 from kuryr_pool.model.reading import FormatError, Json, ids_in
 
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
@@ -51,6 +51,10 @@ class Pod:
     @property
     def port_ids(self) -> tuple[str, ...]:
         return tuple(vif.port_id for vif in self.vifs)
+
+    def is_signed_with(self, signing_key: str) -> bool:
+        """Whoever may edit a pod can write its annotation, but only the controller can sign it."""
+        return bool(self.vifs) and is_signed(self.uid, self.vifs_text or "{}", self.vifs, signing_key)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

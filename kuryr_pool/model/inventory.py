@@ -32,7 +32,9 @@ class Spec:
     services: bool = False  # a gateway is there or on its way
     gateway: Gateway | None = None
     draining: bool = False  # the product is being removed from the cluster
+    signing_key: str | None = field(default=None, repr=False)  # if set, an annotation counts only when signed with it
     # The rest is the controller's note to its successor.
+    cluster_id: str | None = None  # in the mark of these ports
     retired: frozenset[str] = frozenset()  # a delete may be on its way to Neutron: never use these again
     prefilled: frozenset[PoolKey] = frozenset()  # pools that have yet to see a pod
 
@@ -46,6 +48,9 @@ class Status:
     switch_reports: bool = False  # the switch says when a port is ready, so Neutron need not be asked
     node_ranges: tuple[str, ...] = ()  # the networks of the node's own addresses
     cleaned: bool = False  # the answer to `draining`
+    # In a VM: the VLAN ids on which it has a link that no listed port accounts for, sorted.
+    other_vlans: tuple[int, ...] = ()
+    features: tuple[str, ...] = ()  # what this daemon can do that an earlier release could not
 
 
 @dataclass(frozen=True, slots=True)

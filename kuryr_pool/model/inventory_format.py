@@ -30,6 +30,7 @@ from kuryr_pool.model.reading import (
     read_table,
     table,
     text,
+    typed,
 )
 
 VERSION = 1
@@ -65,6 +66,8 @@ def dump_inventory(node: str, spec: Spec, version: str | None) -> Json:
         services=spec.services,
         gateway=spec.gateway and _dump_gateway(spec.gateway),
         draining=spec.draining,
+        signingKey=spec.signing_key,
+        clusterID=spec.cluster_id,
         retired=sorted(spec.retired),
     )
     metadata = _without_defaults(name=node, resourceVersion=version)
@@ -81,6 +84,8 @@ def dump_status(status: Status) -> Json:
         switchReports=status.switch_reports,
         nodeRanges=list(status.node_ranges),
         cleaned=status.cleaned,
+        otherVLANs=list(status.other_vlans),
+        features=list(status.features),
     )
 
 
@@ -142,6 +147,8 @@ def _parse_spec(node: str, document: Json) -> Spec:
         services=read(document, "services", bool, False),
         gateway=_parse_gateway(gateway, subnets) if gateway else None,
         draining=read(document, "draining", bool, False),
+        signing_key=read(document, "signingKey", str, "") or None,
+        cluster_id=read(document, "clusterID", str, "") or None,
         retired=frozenset(read_each(document, "retired", neutron_id)),
         prefilled=frozenset(pool for pool, stored in zip(pools, stored_pools, strict=True) if stored.get("prefilled")),
     )
@@ -223,4 +230,6 @@ def _parse_status(document: Json) -> Status:
         switch_reports=read(document, "switchReports", bool, False),
         node_ranges=read_each(document, "nodeRanges", ip_range),
         cleaned=read(document, "cleaned", bool, False),
+        other_vlans=read_each(document, "otherVLANs", lambda vlan: typed(vlan, int, "a VLAN id")),
+        features=read_each(document, "features", text),
     )
