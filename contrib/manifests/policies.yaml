@@ -34,6 +34,43 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: kuryr-pool-pod-status
+  labels:
+    app.kubernetes.io/name: kuryr-pool
+    app.kubernetes.io/instance: kuryr-pool
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods/status]
+  matchConditions:
+    - name: the-controller
+      expression: request.userInfo.username == 'system:serviceaccount:kube-system:kuryr-controller'
+  variables:
+    - name: ours
+      expression: "['pool.kuryr.openstack.org/vifs', 'k8s.v1.cni.cncf.io/network-status']"
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+  validations:
+    # Labels and the status's addresses steer Services, and the API server lets both through pods/status.
+    - expression: >-
+        object.status == oldObject.status &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
+        variables.before.all(key, key in variables.ours || key in variables.after) &&
+        variables.after.all(key, key in variables.ours || variables.before[?key] == variables.after[?key])
+      reason: Forbidden
+      message: kuryr-controller may change only its own annotations of a pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: kuryr-pool-inventory-status
   labels:
     app.kubernetes.io/name: kuryr-pool
@@ -116,6 +153,17 @@ metadata:
     app.kubernetes.io/instance: kuryr-pool
 spec:
   policyName: kuryr-pool-pod-annotation
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kuryr-pool-pod-status
+  labels:
+    app.kubernetes.io/name: kuryr-pool
+    app.kubernetes.io/instance: kuryr-pool
+spec:
+  policyName: kuryr-pool-pod-status
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -27,11 +27,12 @@ metadata:
     app.kubernetes.io/instance: kuryr-pool
 rules:
   - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [""]
-    resources: [nodes, namespaces]
+    resources: [pods, nodes, namespaces]
     verbs: [get, list, watch]
+  # To annotate pods with no right to their spec. The policy kuryr-pool-pod-status narrows this to two annotations.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -55,7 +56,7 @@ rules:
   # To warn when one of our policies is missing.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [kuryr-pool-pod-annotation, kuryr-pool-inventory-status, kuryr-pool-net-admin]
+    resourceNames: [kuryr-pool-pod-annotation, kuryr-pool-pod-status, kuryr-pool-inventory-status, kuryr-pool-net-admin]
     verbs: [get]
   # To tell which node makes a direct call.
   - apiGroups: [authentication.k8s.io]
@@ -147,6 +148,20 @@ rules:
     resourceNames: [kuryr-controller]
     verbs: [get, list, watch, update]
 ---
+# The kubelets' heartbeats show that the nodes follow this cluster, and not another from whose etcd it was copied.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kuryr-controller-heartbeats
+  namespace: kube-node-lease
+  labels:
+    app.kubernetes.io/name: kuryr-pool
+    app.kubernetes.io/instance: kuryr-pool
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -171,6 +186,18 @@ metadata:
     app.kubernetes.io/name: kuryr-pool
     app.kubernetes.io/instance: kuryr-pool
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kuryr-controller}
+subjects:
+  - {kind: ServiceAccount, name: kuryr-controller, namespace: kube-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kuryr-controller-heartbeats
+  namespace: kube-node-lease
+  labels:
+    app.kubernetes.io/name: kuryr-pool
+    app.kubernetes.io/instance: kuryr-pool
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kuryr-controller-heartbeats}
 subjects:
   - {kind: ServiceAccount, name: kuryr-controller, namespace: kube-system}
 ---

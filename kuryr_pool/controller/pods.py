@@ -140,7 +140,7 @@ class PodHandler:
             annotations[NETWORK_STATUS_ANNOTATION] = dump_network_status(interfaces, ports)
         self._shop.check_leading()
         try:
-            path, patch = paths.pod(pod.namespace, pod.name), annotation_patch(pod, annotations)
+            path, patch = paths.pod_status(pod.namespace, pod.name), annotation_patch(pod, annotations)
             answer = self._shop.kube.request("PATCH", path, patch, content_type=JSON_PATCH)
         except KubeError as error:
             if error.not_found:

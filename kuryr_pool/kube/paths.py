@@ -27,6 +27,11 @@ def pod(namespace: str, name: str) -> str:
     return named(f"{named(NAMESPACES, namespace)}/pods", name)
 
 
+def pod_status(namespace: str, name: str) -> str:
+    """A write here can change the pod's annotations, but never its spec."""
+    return f"{pod(namespace, name)}/status"
+
+
 def events(namespace: str) -> str:
     return f"{named(NAMESPACES, namespace)}/events"
 

@@ -9,6 +9,7 @@ import yaml
 from contrib.lab.kuryr_lab.api import Api, ApiError
 from kuryr_pool.model import API_VERSION
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
+from kuryr_pool.model.cluster import NETWORK_STATUS_ANNOTATION
 from tests.support.waiting import eventually
 from tests.support.workloads import pod_spec, with_capability
 
@@ -67,16 +68,38 @@ def test_only_the_controller_adds_changes_or_removes_the_annotation(lab, tenant,
             for path in paths:
                 with denied_by("kuryr-pool-pod-annotation"):
                     user.patch(path, annotations({VIFS_ANNOTATION: value}))
-        patched = acting_as(lab, CONTROLLER).patch(unscheduled.path, annotations({VIFS_ANNOTATION: value}))
+        patched = acting_as(lab, CONTROLLER).patch(f"{unscheduled.path}/status", annotations({VIFS_ANNOTATION: value}))
         assert patched["metadata"].get("annotations", {}).get(VIFS_ANNOTATION) == value
 
 
 def test_an_annotated_pod_can_be_edited_but_not_stripped(lab, tenant, unscheduled):
-    acting_as(lab, CONTROLLER).patch(unscheduled.path, annotations({VIFS_ANNOTATION: "ours"}))
+    acting_as(lab, CONTROLLER).patch(f"{unscheduled.path}/status", annotations({VIFS_ANNOTATION: "ours"}))
     edited = tenant.patch(unscheduled.path, annotations({"note": "theirs"}))
     assert edited["metadata"]["annotations"] == {VIFS_ANNOTATION: "ours", "note": "theirs"}
     with denied_by("kuryr-pool-pod-annotation"):
         tenant.patch(unscheduled.path, annotations(None))
+
+
+def test_the_controller_changes_nothing_of_a_pod_but_its_own_annotations(lab, unscheduled):
+    lab.kube.patch(unscheduled.path, annotations({"note": "theirs"}))
+    controller, status = acting_as(lab, CONTROLLER), f"{unscheduled.path}/status?dryRun=All"
+    for change in (
+        {"metadata": {"labels": {"app": "database"}}},
+        {"metadata": {"finalizers": ["example.org/hold"]}},
+        {"status": {"podIP": "192.0.2.1", "podIPs": [{"ip": "192.0.2.1"}]}},
+        {"status": {"phase": "Failed"}},
+        *map(annotations, ({"note": "changed"}, {"note": None}, {"another": "added"})),
+    ):
+        with denied_by("kuryr-pool-pod-status"):
+            controller.patch(status, change)
+    ours = {VIFS_ANNOTATION: "ours", NETWORK_STATUS_ANNOTATION: "[]"}
+    assert controller.patch(status, annotations(ours))["metadata"]["annotations"] == ours | {"note": "theirs"}
+
+
+def test_the_controller_lists_the_kubelets_leases_and_no_others(lab):
+    assert allowed(lab, CONTROLLER, "list", "leases.coordination.k8s.io", namespace="kube-node-lease")
+    assert not allowed(lab, CONTROLLER, "update", "leases.coordination.k8s.io", namespace="kube-node-lease")
+    assert not allowed(lab, CONTROLLER, "list", "leases.coordination.k8s.io", namespace="default")
 
 
 def test_a_binding_cannot_bring_the_annotation(namespace, tenant, unscheduled):
@@ -158,7 +181,11 @@ def test_a_daemon_writes_only_the_status_of_its_own_node(lab):
 @pytest.mark.parametrize(
     ("user", "needed", "withheld"),
     [
-        (CONTROLLER, "patch pods", ["create pods", "delete pods", "create pods/exec", "patch namespaces"]),
+        (
+            CONTROLLER,
+            "patch pods/status",
+            ["patch pods", "update pods", "create pods", "delete pods", "create pods/exec", "patch namespaces"],
+        ),
         (DAEMON, "watch pods", ["patch pods", "patch pods/status", "update portinventories.pool.kuryr.openstack.org"]),
     ],
     ids=["controller", "daemon"],

@@ -40,8 +40,10 @@ class KubeContract:
 
         return create
 
-    def test_a_json_patch_applies_whole_or_not_at_all(self, client, new_pod):
+    @pytest.mark.parametrize("part", ["", "/status"])
+    def test_a_json_patch_applies_whole_or_not_at_all(self, client, new_pod, part):
         path, metadata = new_pod()
+        path += part
         same_pod = {"op": "test", "path": "/metadata/uid", "value": metadata["uid"]}
         absent = {"op": "test", "path": "/metadata/annotations/a~1b", "value": None}
         add = {"op": "add", "path": "/metadata/annotations/a~1b", "value": "1"}
@@ -55,6 +57,22 @@ class KubeContract:
         patched = client.request("PATCH", path, [same_pod, absent, add], content_type=JSON_PATCH)
         assert patched["metadata"]["annotations"] == {"other": "0", "a/b": "1"}
         assert refusal(client, "PATCH", path, [same_pod, absent, add], content_type=JSON_PATCH) == 422
+
+    def test_a_write_to_a_pods_status_changes_its_metadata_too_but_not_its_spec_or_owners(self, client, new_pod):
+        path, metadata = new_pod()
+        before = client.find(path)
+        taken = {"annotations": {"a": "1"}, "labels": {"b": "2"}, "finalizers": ["example.org/hold"]}
+        owner = {"apiVersion": "v1", "kind": "Node", "name": "none", "uid": str(uuid.uuid4())}
+        change = {
+            "metadata": taken | {"ownerReferences": [owner]},
+            "spec": {"containers": [{"name": "c", "image": "another"}]},
+            "status": {"message": "changed"},
+        }
+        status = paths.pod_status(metadata["namespace"], metadata["name"])
+        after = client.request("PATCH", status, change, content_type=MERGE_PATCH)
+        client.request("PATCH", path, {"metadata": {"finalizers": None}}, content_type=MERGE_PATCH)
+        assert {key: after["metadata"].get(key) for key in change["metadata"]} == taken | {"ownerReferences": None}
+        assert (after["spec"], after["status"]["message"]) == (before["spec"], "changed")
 
     def test_a_merge_patch_can_be_tied_to_a_uid_or_a_version(self, client, new_pod):
         path, metadata = new_pod(annotations={"a": "1"})

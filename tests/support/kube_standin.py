@@ -118,7 +118,10 @@ class KubeStandIn:
 
     def _update(self, resource, old, new, part):
         _require(old, new["metadata"], "resourceVersion")
-        if part == "status":
+        if part == "status" and resource == "pods":
+            owners = {"ownerReferences": old["metadata"].get("ownerReferences")}
+            new = old | {"metadata": new["metadata"] | owners} | _pick(new, "status")
+        elif part == "status":
             new = old | {"status": new.get("status", {})}
         elif resource in _WITH_STATUS:
             new = {key: value for key, value in new.items() if key != "status"} | _pick(old, "status")

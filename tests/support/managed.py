@@ -19,7 +19,7 @@ from kuryr_pool.runtime.server import Server, Site, listen_unix
 from tests.support.kube_standin import Feed
 from tests.support.simulation.leader import SERVICE_RANGE
 
-POLICIES = ("kuryr-pool-pod-annotation", "kuryr-pool-inventory-status", "kuryr-pool-net-admin")
+POLICIES = ("kuryr-pool-pod-annotation", "kuryr-pool-pod-status", "kuryr-pool-inventory-status", "kuryr-pool-net-admin")
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,42 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: kuryr-pool-pod-status
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods/status]
+  matchConditions:
+    - name: the-controller
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:kuryr-controller'
+  variables:
+    - name: ours
+      expression: "['pool.kuryr.openstack.org/vifs', 'k8s.v1.cni.cncf.io/network-status']"
+    - name: before
+      expression: oldObject.metadata.?annotations.orValue({})
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+  validations:
+    # Labels and the status's addresses steer Services, and the API server lets both through pods/status.
+    - expression: >-
+        object.status == oldObject.status &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?generateName == oldObject.metadata.?generateName &&
+        variables.before.all(key, key in variables.ours || key in variables.after) &&
+        variables.after.all(key, key in variables.ours || variables.before[?key] == variables.after[?key])
+      reason: Forbidden
+      message: kuryr-controller may change only its own annotations of a pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: kuryr-pool-inventory-status
   labels:
     {{- include "kuryr.labels" . | nindent 4 }}
@@ -55,7 +91,7 @@ spec:
     - expression: request.?subResource.orValue('') == 'status' && request.name in variables.nodes
       reason: Forbidden
       message: a daemon may write only the status of its own node's PortInventory
-{{- $policies := list "kuryr-pool-pod-annotation" "kuryr-pool-inventory-status" }}
+{{- $policies := list "kuryr-pool-pod-annotation" "kuryr-pool-pod-status" "kuryr-pool-inventory-status" }}
 {{- if .Values.confineNetAdmin }}
 {{- $policies = append $policies "kuryr-pool-net-admin" }}
 ---

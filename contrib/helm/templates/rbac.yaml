@@ -8,11 +8,12 @@ metadata:
     {{- include "kuryr.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [pods]
-    verbs: [get, list, watch, patch]
-  - apiGroups: [""]
-    resources: [nodes, namespaces]
+    resources: [pods, nodes, namespaces]
     verbs: [get, list, watch]
+  # To annotate pods with no right to their spec. The policy kuryr-pool-pod-status narrows this to two annotations.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -36,7 +37,7 @@ rules:
   # To warn when one of our policies is missing.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [kuryr-pool-pod-annotation, kuryr-pool-inventory-status, kuryr-pool-net-admin]
+    resourceNames: [kuryr-pool-pod-annotation, kuryr-pool-pod-status, kuryr-pool-inventory-status, kuryr-pool-net-admin]
     verbs: [get]
   # To tell which node makes a direct call.
   - apiGroups: [authentication.k8s.io]
@@ -63,6 +64,30 @@ rules:
     resources: [leases]
     resourceNames: [kuryr-controller]
     verbs: [get, list, watch, update]
+---
+# The kubelets' heartbeats show that the nodes follow this cluster, and not another from whose etcd it was copied.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: kuryr-controller-heartbeats
+  namespace: kube-node-lease
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: kuryr-controller-heartbeats
+  namespace: kube-node-lease
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: kuryr-controller-heartbeats}
+subjects:
+  - {kind: ServiceAccount, name: kuryr-controller, namespace: {{ .Release.Namespace }}}
 ---
 {{ include "kuryr.account" (list . "kuryr-cni") }}
 ---

@@ -108,7 +108,7 @@ class _Round:
         vifs = tuple(Vif(name, port.id, port.mac, self._addresses(port)) for name, port in held.ports.items())
         patch = annotation_patch(pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs)})
         shop.check_leading()
-        shop.kube.request("PATCH", paths.pod(pod.namespace, pod.name), patch, content_type=JSON_PATCH)
+        shop.kube.request("PATCH", paths.pod_status(pod.namespace, pod.name), patch, content_type=JSON_PATCH)
 
     def _addresses(self, port: NeutronPort) -> tuple[str, ...]:
         return tuple(address.with_prefix for address in self._shop.cloud.subnets.addresses(port))

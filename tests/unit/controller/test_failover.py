@@ -100,7 +100,7 @@ def test_a_late_annotation_of_a_port_that_is_now_another_pods_is_replaced(world,
     world.start(ports_pool_min=0, ports_pool_batch=1)
     first = world.create_pod(node)
     late = paused_at(world, world.kube.faults, "PATCH .*/pods/.*")
-    blocked = world.kube.faults.on(f"PATCH {first.path}", unreachable, times=FOREVER)
+    blocked = world.kube.faults.on(f"PATCH {first.path}/status", unreachable, times=FOREVER)
     second = world.create_pod(node, name="a-first-in-the-list")
     world.start()
     world.wait_for(second)

@@ -33,7 +33,7 @@ def test_a_warm_pod_costs_one_write_and_no_neutron_call(world, node):
     world.wait_for(pod := world.create_pod(node), seconds=0)
     world.run(1)
     assert world.neutron_calls() == []
-    assert [str(call) for call in world.kube.faults.calls] == [f"PATCH {pod.path}"]
+    assert [str(call) for call in world.kube.faults.calls] == [f"PATCH {pod.path}/status"]
 
 
 def test_a_pool_is_refilled_by_a_batch_once_it_falls_below_its_minimum(world):

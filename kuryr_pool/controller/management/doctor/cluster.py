@@ -22,6 +22,7 @@ NETWORK_POLICY = Finding(
 
 _RISKS_WITHOUT = {
     ANNOTATION_POLICY: "whoever may edit a pod can point it at another port",
+    "kuryr-pool-pod-status": "the controller's account can change any pod's labels and status",
     "kuryr-pool-inventory-status": "a node can answer for others",
     "kuryr-pool-net-admin": "a pod with CAP_NET_ADMIN can use other ports",
 }
@@ -79,4 +80,4 @@ def _admission(kube: KubeClient) -> Iterator[Finding]:
         fix = "kubectl apply -f contrib/manifests/policies.yaml (Kubernetes 1.30 or later)"
         yield Finding("admission policy", WARNING, f"{name} is missing or unbound, so {_RISKS_WITHOUT[name]}", fix)
     if not missing:
-        yield Finding("admission policy", OK, "The pod annotation, the inventories and CAP_NET_ADMIN are guarded")
+        yield Finding("admission policy", OK, "Pods, the inventories and CAP_NET_ADMIN are guarded")
