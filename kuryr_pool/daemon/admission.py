@@ -138,13 +138,11 @@ class Admission:
             raise CniError(Code.UNKNOWN_CONTAINER, f"pod {waiter.pod_name} is deleted or finished")
         if ledger.spec and ledger.spec.draining:
             raise CniError(Code.TRY_AGAIN, "kuryr-pool is being removed from this node")
-        watched = registry.pods.get(waiter.pod_name)
-        pod = watched if watched and watched.vifs else waiter.offered or watched
+        known = [pod for pod in (registry.pods.get(waiter.pod_name), waiter.offered) if pod]
+        pod = next(filter(registry.pods.is_trusted, known), None)
         waiter.topics = {waiter.pod_name, NODE, *(pod.port_ids if pod else ())}
         if pod is None:
-            return _Awaiting("the Kubernetes API to show it", has_vifs=False)
-        if not pod.vifs:
-            return _Awaiting("the controller to assign its ports; the pod's events may say why", has_vifs=False)
+            return _Awaiting(_why_no_ports(known), has_vifs=False)
         if earlier := ledger.attachment_of(pod.key):
             return earlier
         if what := self._missing(pod):
@@ -183,6 +181,14 @@ class Admission:
         assert slot.seat is not None
         interface = Interface(slot.port, slot.seat, name, position, ledger.spec.gateway if ledger.spec else None)
         return slot.blueprint if slot.blueprint and slot.blueprint.interface == interface else draw(interface)
+
+
+def _why_no_ports(known: list[Pod]) -> str:
+    if not known:
+        return "the Kubernetes API to show it"
+    if any(pod.vifs for pod in known):
+        return "the controller to assign its ports: its annotation is not signed with the key in this node's inventory"
+    return "the controller to assign its ports; the pod's events may say why"
 
 
 def _wire(blueprint: Blueprint) -> Wire:

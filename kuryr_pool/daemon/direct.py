@@ -128,6 +128,7 @@ class LeaderLine:
         answer = parse_line(line)
         if question := self._questions.pop(read(answer, "pod", str), None):
             name, offer = question
-            vifs = parse_vifs(name.uid, read(answer, "vifs", str))
-            offer(Pod(name.namespace, name.name, name.uid, node=self._node_name, vifs=vifs))
+            annotation = read(answer, "vifs", str)
+            vifs = parse_vifs(name.uid, annotation)
+            offer(Pod(name.namespace, name.name, name.uid, node=self._node_name, vifs_text=annotation, vifs=vifs))
             self._answers.inc()

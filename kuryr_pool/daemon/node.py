@@ -30,6 +30,7 @@ from kuryr_pool.runtime.queue import WorkQueue
 from kuryr_pool.runtime.server import Site, listen_unix
 
 _PERIODS = {"sweep": 2.0, "audit": 120.0}
+_FEATURES = ("signed-annotations",)
 
 
 class Node:
@@ -106,6 +107,7 @@ class Node:
             self._port_status.current(),
             switch_reports=self._switch.runs_ovn if self._switch.synced else switch_reported,
             cleaned=bool(spec and spec.draining and self._presence.cleaned),
+            features=_FEATURES,
         )
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -121,6 +123,7 @@ class Node:
         registry = self._registry
         before, self._vlans.trunk = registry.ledger.spec, spec.trunk
         with registry.lock:
+            registry.pods.require_signature(spec.signing_key)
             changed = registry.ledger.apply(spec)
             self._keeper.review(changed)
             registry.wake(changed)
@@ -164,4 +167,4 @@ class Node:
 
 
 def _node_part(spec: Spec) -> object:
-    return spec.services, spec.gateway, spec.trunk, spec.draining
+    return spec.services, spec.gateway, spec.trunk, spec.draining, spec.signing_key

@@ -30,6 +30,7 @@ def may_be_static(name: PodName) -> bool:
 
 class Pods:
     def __init__(self) -> None:
+        self._signing_key: str | None = None
         self._live: dict[PodName, Pod] = {}
         self._ended: dict[PodName, None] = {}  # oldest first
         self._claimants: dict[str, dict[str, Pod]] = {}  # by port id and pod key, earliest first
@@ -37,13 +38,9 @@ class Pods:
     def update(self, old: Pod | None, new: Pod | None) -> None:
         if old is not None:
             self._live.pop(name_of(old), None)
-            for port_id in old.port_ids:
-                if new is None or not new.needs_ports or port_id not in new.port_ids:
-                    self._drop_claim(port_id, old.key)
         if new is not None and new.needs_ports:
             self._live[name_of(new)] = new
-            for port_id in new.port_ids:
-                self._claimants.setdefault(port_id, {})[new.key] = new
+        self._index(old, new)
         ends = new is None or not new.needs_ports or isinstance(new, DeletedPod)
         if new is not None and not ends:  # A restored etcd brings pods back, under their old UIDs.
             self._ended.pop(name_of(new), None)
@@ -51,6 +48,17 @@ class Pods:
             self._ended[name_of(last)] = None
             if len(self._ended) > _REMEMBERED_ENDS:
                 del self._ended[next(iter(self._ended))]
+
+    def require_signature(self, signing_key: str | None) -> None:
+        """From now on an annotation counts only if it is signed with this key. With None, every one counts."""
+        if signing_key != self._signing_key:
+            self._signing_key = signing_key
+            for pod in self._live.values():
+                self._index(pod, pod)
+
+    def is_trusted(self, pod: Pod) -> bool:
+        """Whether the pod has an annotation that counts."""
+        return pod.is_signed_with(self._signing_key) if self._signing_key else bool(pod.vifs)
 
     def get(self, name: PodName) -> Pod | None:
         return self._live.get(name)
@@ -64,6 +72,15 @@ class Pods:
     def claimants(self, port_id: str) -> list[Pod]:
         """The live pods whose annotations name the port."""
         return list(self._claimants.get(port_id, {}).values())
+
+    def _index(self, old: Pod | None, new: Pod | None) -> None:
+        named = new.port_ids if new and new.needs_ports and self.is_trusted(new) else ()
+        if old is not None:
+            for port_id in set(old.port_ids).difference(named):
+                self._drop_claim(port_id, old.key)
+        if new is not None:
+            for port_id in named:
+                self._claimants.setdefault(port_id, {})[new.key] = new
 
     def _drop_claim(self, port_id: str, key: str) -> None:
         claimants = self._claimants.get(port_id, {})
