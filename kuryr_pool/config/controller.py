@@ -76,7 +76,9 @@ class NeutronDefaults:
 class VifPool:
     ports_pool_min: int = option(COUNT, 5, "A pool with fewer available ports than this is refilled.")
     ports_pool_batch: int = option(POSITIVE, 10, "A refill creates at least this many ports.")
-    ports_pool_max: int = option(COUNT, 0, "Most available ports in one pool. 0 is no limit.")
+    ports_pool_max: int = option(
+        COUNT, 0, "Most available ports in one pool, and a cap on the two defaults above. 0 is no limit."
+    )
     ports_pool_update_frequency: int = option(
         COUNT, 20, "Seconds that a released port rests before it goes back to its pool."
     )

@@ -15,15 +15,16 @@ from oslo_config import cfg
 from oslo_log import log as oslo_log
 
 from kuryr_pool.config import kuryr
-from kuryr_pool.config.declaring import ConfigError
+from kuryr_pool.config.controller import VifPool
+from kuryr_pool.config.declaring import ConfigError, options_of
+from kuryr_pool.config.files import Entry, Files, Sections, read_files, section_name, variable_for
 from kuryr_pool.config.options import list_options
 from kuryr_pool.config.settings import Settings
 
-DEFAULT_FILE = "/etc/kuryr/kuryr.conf"
 _TLS_OPTIONS = {"cafile": "cacert", "certfile": "cert", "keyfile": "key", "insecure": "insecure"}
+_COMMENT_FIX = "give the comment its own line, or put a value with # or ; in quotes"
 
-# What the files say, as they say it: section, then option, then the last value given.
-Written = Mapping[str, Mapping[str, str]]
+_Known = Mapping[str, Mapping[str, cfg.Opt]]  # by section, then by each name that an option has or once had
 
 
 @dataclass(frozen=True)
@@ -31,116 +32,145 @@ class Loaded:
     settings: Settings
     warnings: tuple[str, ...]
     conf: cfg.ConfigOpts  # for oslo.log, which reads its own options
+    files: Files
 
 
 def load(program: str, arguments: Sequence[str]) -> Loaded:
     """Read the files that --config-file and --config-dir name, or else the default one. Raises ConfigError."""
+    files, other_arguments = read_files(program, arguments)
+    try:
+        return _interpret(_configure(program, other_arguments, files), files)
+    except ConfigError as error:
+        raise ConfigError(files.locate(error)) from None
+
+
+def _configure(program: str, arguments: list[str], files: Files) -> cfg.ConfigOpts:
     conf = cfg.ConfigOpts()
     oslo_log.register_options(conf)
     for section, options in list_options():
         conf.register_opts(options, section)
+    version = importlib.metadata.version("kuryr-pool")
     try:
-        conf(
-            list(arguments),
-            project="kuryr",
-            prog=program,
-            version=importlib.metadata.version("kuryr-pool"),
-            default_config_files=[DEFAULT_FILE] if os.path.exists(DEFAULT_FILE) else [],
-            default_config_dirs=[],
-        )
-    except cfg.ConfigFileParseError as error:
-        # The message goes on to quote the line, which may hold a password.
-        raise ConfigError(f"{str(error).partition(', ')[0]}: write option = value, under a [section]") from None
-    except UnicodeDecodeError:
-        raise ConfigError("a configuration file is not UTF-8 text: save it as UTF-8") from None
-    except (cfg.Error, OSError) as error:
-        raise ConfigError(str(error)) from None
-    written = _written(conf)
-    kuryr.refuse_what_would_lose_isolation(written)
+        conf(arguments, project="kuryr", prog=program, version=version, default_config_files=[], default_config_dirs=[])
+    except cfg.Error as error:
+        raise ConfigError(f"The command line is not valid: {error}") from None
+    namespace: Any = conf._namespace  # oslo.config has no public way to be given a file's content
+    for path, sections in files.by_path.items():
+        values = {section: {name: [one.value] for name, one in lines.items()} for section, lines in sections.items()}
+        namespace._add_parsed_config_file(path, values, values)
+    conf.clear_override("debug")  # this empties its cache
+    return conf
+
+
+def _interpret(conf: cfg.ConfigOpts, files: Files) -> Loaded:
+    written = files.merged
+    values = {section: {name: one.value for name, one in entries.items()} for section, entries in written.items()}
+    kuryr.refuse_what_would_lose_isolation(values)
+    _refuse_comments(_known(conf), written)
+    for option in _known(conf)["DEFAULT"].values():
+        _value(conf, "DEFAULT", option, written)
     sections = {field.name: _section(conf, field.name, field.type, written) for field in dataclasses.fields(Settings)}
-    sections["neutron"] = dataclasses.replace(sections["neutron"], credentials=_credentials(conf))
-    warnings = (*kuryr.warnings(written), *_unknown_options(conf, written))
-    return Loaded(Settings(**sections), warnings, conf)
+    sections["neutron"] = dataclasses.replace(sections["neutron"], credentials=_credentials(conf, written))
+    warnings = (*kuryr.warnings(values), *_warnings(_known(conf), written))
+    return Loaded(Settings(**sections), warnings, conf, files)
 
 
-def _written(conf: cfg.ConfigOpts) -> Written:
-    written: dict[str, dict[str, str]] = {}
-    namespace: Any = conf._namespace  # oslo.config has no public view of options that nobody registered
-    for sections in reversed(namespace._normalized):
-        for section, options in sections.items():
-            for name, values in options.items():
-                if re.search(r"\n[\w-]+ *(=|: )", values[-1]):
-                    raise ConfigError(
-                        f"[{section}] {name} is followed by an indented option, which reads as part of its "
-                        "value: start that line in the first column"
-                    )
-                written.setdefault(section, {})[name] = values[-1]
-    return written
+def _known(conf: cfg.ConfigOpts) -> _Known:
+    known: dict[str, dict[str, cfg.Opt]] = {}
+    for entry, group in conf._all_opt_infos():
+        option, section = entry["opt"], group.name.lower() if group else "DEFAULT"
+        known.setdefault(section, {})[option.dest] = option
+        for old in option.deprecated_opts:
+            known.setdefault(old.group or section, {}).setdefault((old.name or option.dest).replace("-", "_"), option)
+    return known
 
 
-def _section(conf: cfg.ConfigOpts, section: str, kind: Any, written: Written) -> Any:
+def _refuse_comments(known: _Known, written: Sections) -> None:
+    for section, entries in written.items():
+        for name, entry in entries.items():
+            option = known.get(section, {}).get(name)
+            if option and entry.has_comment and not option.secret:
+                raise ConfigError(f"[{section}] {name} has a comment in its value: {_COMMENT_FIX}")
+
+
+def _value(conf: cfg.ConfigOpts, section: str, option: cfg.Opt, written: Sections) -> Any:
+    """None for `option =`, which leaves a number or a flag at its default."""
+    name, entry = option.dest, written.get(section, {}).get(option.dest)
+    try:
+        return conf[name] if section == "DEFAULT" else conf[section][name]
+    except (cfg.NoSuchOptError, cfg.NoSuchGroupError, cfg.TemplateSubstitutionError, RecursionError):
+        raise ConfigError(f"[{section}] {name} has a $ in its value: write each $ as $$") from None
+    except (cfg.Error, ValueError) as error:
+        if entry and not entry.value and section != "DEFAULT":
+            return None
+        if option.secret:
+            raise ConfigError(f"[{section}] {name} is not valid") from None
+        in_file = entry and variable_for(section, name) not in os.environ
+        given = f" = {' '.join(entry.value.split()):.80}" if entry and in_file else ""
+        cause = " ".join(str(error).rpartition(" is not valid: ")[2].split())
+        raise ConfigError(f"[{section}] {name}{given} is not valid: {cause:.200}") from None
+
+
+def _section(conf: cfg.ConfigOpts, section: str, kind: Any, written: Sections) -> Any:
     values = {}
-    for field in dataclasses.fields(kind):
-        if "option" not in field.metadata:
-            continue
-        given = " ".join(written.get(section, {}).get(field.name, "").split())
-        if re.search(r"(^| )[#;]", given):
-            raise ConfigError(f"[{section}] {field.name} has a comment in its value: give the comment its own line")
-        try:
-            value = conf[section][field.name]
-        except cfg.NoSuchOptError:
-            raise ConfigError(f"[{section}] {field.name} has a $ in its value: write each $ as $$") from None
-        except (cfg.Error, ValueError) as error:
-            if written.get(section, {}).get(field.name) == "":
-                continue
-            cause = " ".join(str(error).rpartition(" is not valid: ")[2].split())
-            raise ConfigError(f"[{section}] {field.name} = {given:.80} is not valid: {cause}") from None
-        # `option =` leaves a number or a flag at its default.
-        if value is not None:
-            values[field.name] = tuple(value) if isinstance(value, list) else value
+    for option in options_of(kind):
+        value = _value(conf, section, option, written)
+        source = None if value is None else conf.get_location(option.dest, section)
+        if source and source.location is not cfg.Locations.opt_default:
+            values[option.dest] = tuple(value) if isinstance(value, list) else value
+    if kind is VifPool and (most := values.get("ports_pool_max")):
+        # A default never contradicts what was asked for.
+        values = {name: min(getattr(VifPool(), name), most) for name in ("ports_pool_min", "ports_pool_batch")} | values
     return kind(**values)
 
 
-def _credentials(conf: cfg.ConfigOpts) -> dict[str, Any]:
+def _credentials(conf: cfg.ConfigOpts, written: Sections) -> dict[str, Any]:
     """Return keystoneauth's options as the clouds.yaml entry that means the same."""
-    keystone.register_auth_conf_options(conf, "neutron")
-    tls = [option for option in keystone.get_session_conf_options() if option.dest in _TLS_OPTIONS]
-    conf.register_opts(tls, "neutron")
-    section = conf.neutron.auth_section or "neutron"
-    keystone.register_auth_conf_options(conf, section)
-    try:
-        entry = {ours: conf.neutron[theirs] for theirs, ours in _TLS_OPTIONS.items() if conf.neutron[theirs]}
-        if auth_type := conf[section].auth_type:
-            options = keystone.get_auth_plugin_conf_options(auth_type.lower())
-            conf.register_opts(options, section)
-            auth = {option.dest: conf[section][option.dest] for option in options}
-            entry |= {
-                "auth_type": auth_type.lower(),
-                "auth": {key: value for key, value in auth.items() if value},
-            }
-    except keystone_errors.NoMatchingPlugin as error:
-        raise ConfigError(
-            f"[{section}] auth_type = {error.name} is unknown: use password or v3applicationcredential"
-        ) from None
-    except cfg.NoSuchOptError:
-        raise ConfigError(f"[{section}] has a value with a $ in it: write each $ as $$") from None
-    except (cfg.Error, ValueError) as error:
-        raise ConfigError(f"[{section}] {error}") from None
+
+    def read(section: str, options: Sequence[cfg.Opt]) -> dict[str, Any]:
+        conf.register_opts(options, None if section == "DEFAULT" else section)
+        _refuse_comments(_known(conf), written)
+        return {option.dest: value for option in options if (value := _value(conf, section, option, written))}
+
+    tls = read("neutron", [option for option in keystone.get_session_conf_options() if option.dest in _TLS_OPTIONS])
+    entry = {_TLS_OPTIONS[name]: value for name, value in tls.items()}
+    section = section_name(read("neutron", keystone.get_auth_common_conf_options()).get("auth_section", "neutron"))
+    if auth_type := read(section, keystone.get_auth_common_conf_options()).get("auth_type", "").lower():
+        try:
+            options = keystone.get_auth_plugin_conf_options(auth_type)
+        except keystone_errors.NoMatchingPlugin:
+            raise ConfigError(
+                f"[{section}] auth_type = {auth_type!r:.80} is unknown: use password or v3applicationcredential"
+            ) from None
+        entry |= {"auth_type": auth_type, "auth": read(section, options)}
+    elif section != "neutron" and not conf.neutron.cloud:
+        raise ConfigError(f"[neutron] auth_section names [{section:.80}], which has no auth_type: correct the name")
     return entry
 
 
-def _unknown_options(conf: cfg.ConfigOpts, written: Written) -> Iterator[str]:
-    known: dict[str, set[str]] = {}
-    for entry, group in conf._all_opt_infos():
-        option, section = entry["opt"], group.name.lower() if group else "DEFAULT"
-        known.setdefault(section, set()).add(option.dest)
-        for old in option.deprecated_opts:
-            known.setdefault(old.group or section, set()).add((old.name or option.dest).replace("-", "_"))
-    for section, options in written.items():
-        for name in options:
-            if name in known.get(section, ()) or kuryr.knows(section, name):
-                continue
-            places = {other: f"[{place}] {other}" for place in (*known, section) for other in known.get(place, ())}
-            close = difflib.get_close_matches(name.lower(), places, n=1, cutoff=0.75)
-            fix = f"did you mean {places[close[0]]}?" if close else "remove it"
-            yield f"[{section}] {name} is not an option, and is ignored: {fix}"
+def _warnings(known: _Known, written: Sections) -> Iterator[str]:
+    for section, entries in written.items():
+        for name, entry in entries.items():
+            if name not in known.get(section, ()):
+                if not kuryr.knows(section, name):
+                    yield _unknown(known, section, name, entry)
+            elif entry.has_comment:  # a secret, which may hold anything
+                yield f"{entry.place}: all of [{section}] {name} is taken as the secret: {_COMMENT_FIX}"
+
+
+def _unknown(known: _Known, section: str, name: str, entry: Entry) -> str:
+    word, here = name.lower().replace("-", "_"), known.get(section, {})
+    places = {other: f"[{place}] {other}" for place in (*known, section) for other in known.get(place, ())}
+    longer = sorted((other for other in here if f"_{word}_" in f"_{other}_"), key=len)
+    close = [word] if word in places else longer or difflib.get_close_matches(word, places, n=1, cutoff=0.75)
+    fix = f"did you mean {places[close[0]]}?" if close else "remove it"
+    if section == "neutron" and word not in here and word in _login_options():
+        fix = "set the auth_type that takes it"
+    # What does not look like an option's name may be a password that has lost its own.
+    shown = name if re.fullmatch(r"[a-z_-]+\d?", name) or word in places else "has a line that"
+    return f"{entry.place}: [{section}] {shown} is not an option, and is ignored: {fix}"
+
+
+def _login_options() -> set[str]:
+    plugins = ("password", "v3applicationcredential")
+    return {option.dest for plugin in plugins for option in keystone.get_auth_plugin_conf_options(plugin)}

@@ -26,7 +26,8 @@ class Kubernetes:
     cluster_id: str = option(
         TEXT,
         "",
-        "Marks this cluster's resources in Neutron; by default the UID of kube-system. Never change it.",
+        "Marks this cluster's resources in Neutron. By default, the id that the PortInventories store, or else the "
+        "UID of kube-system. A change is refused while the cluster has ports.",
     )
     lease_namespace: str = option(NAME, "kube-system", "Namespace of the Lease that elects the leading controller.")
     pod_vif_driver: str = option(NAME, "neutron-vif", "neutron-vif for bare metal, or nested-vlan for VMs.")

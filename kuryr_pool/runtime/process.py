@@ -7,21 +7,22 @@ import sys
 from collections.abc import Callable
 from typing import Protocol
 
-from oslo_log import log as oslo_log
-
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.loading import load
 from kuryr_pool.config.settings import Settings
+from kuryr_pool.model.trouble import NotYetError
+from kuryr_pool.runtime import logs
 
 LOG = logging.getLogger(__name__)
 
 _SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+_RETRY_START_AFTER = 3.0
 EXIT_BAD_CONFIGURATION = 2
 
 
 class Program(Protocol):
     def start(self) -> None:
-        """Start the program's threads and return. Raises ConfigError."""
+        """Start the program's threads and return. Raises ConfigError, or NotYetError to be called again."""
 
     def reload(self, settings: Settings) -> None:
         """Apply what can change without a restart. Raises ConfigError, and then changes nothing."""
@@ -37,21 +38,52 @@ def run(name: str, build: Callable[[Settings], Program]) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     try:
         loaded = load(name, sys.argv[1:])
-        # eventlet is not monkey-patched in, so its fix for logging locks would only do harm.
-        oslo_log.setup(loaded.conf, name, fix_eventlet=False)
+    except ConfigError as error:
+        return _refuse(name, str(error))
+    try:
+        logs.set_up(loaded.conf, name)
         for warning in loaded.warnings:
             LOG.warning("%s", warning)
         program = build(loaded.settings)
-        program.start()
+        started = _start(name, program)
     except ConfigError as error:
-        print(f"{name}: {error}", file=sys.stderr)
-        return EXIT_BAD_CONFIGURATION
+        return _refuse(name, loaded.files.locate(error))
     gc.freeze()  # a full collection over the imported modules would stall a pod for tens of milliseconds
-    while signal.sigwait(_SIGNALS) == signal.SIGHUP:
-        try:
-            program.reload(load(name, sys.argv[1:]).settings)
-        except ConfigError as error:
-            LOG.error("Keeping the running configuration: %s", error)
+    while started and signal.sigwait(_SIGNALS) == signal.SIGHUP:
+        _reload(name, program)
     LOG.info("Stopping")
     program.stop()
     return 0
+
+
+def _refuse(name: str, cause: str) -> int:
+    print(f"{name}: {' '.join(cause.splitlines())}", file=sys.stderr)
+    return EXIT_BAD_CONFIGURATION
+
+
+def _start(name: str, program: Program) -> bool:
+    """Return False if it is told to stop before it could start."""
+    while True:
+        try:
+            program.start()
+            return True
+        except NotYetError as error:
+            obstacle = str(error)
+        LOG.warning("Waiting to start: %s", obstacle)
+        if received := signal.sigtimedwait(_SIGNALS, _RETRY_START_AFTER):
+            if received.si_signo != signal.SIGHUP:
+                return False
+            _reload(name, program)
+
+
+def _reload(name: str, program: Program) -> None:
+    loaded = None
+    try:
+        loaded = load(name, sys.argv[1:])
+        for warning in loaded.warnings:
+            LOG.warning("%s", warning)
+        program.reload(loaded.settings)
+        return
+    except ConfigError as error:
+        cause = loaded.files.locate(error) if loaded else str(error)
+    LOG.error("Keeping the running configuration: %s", cause)
