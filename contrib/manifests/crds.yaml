@@ -90,3 +90,49 @@ spec:
       additionalPrinterColumns:
         - {name: Operation, type: string, jsonPath: .spec.operation}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: controllerqueries.pool.kuryr.openstack.org
+  labels:
+    app.kubernetes.io/name: kuryr-pool
+    app.kubernetes.io/instance: kuryr-pool
+spec:
+  group: pool.kuryr.openstack.org
+  scope: Cluster
+  names:
+    kind: ControllerQuery
+    plural: controllerqueries
+    singular: controllerquery
+    categories: [kuryr]
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      schema:
+        openAPIV3Schema:
+          description: A read-only operation that the kuryr-pool command asks of the leading controller.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [operation]
+              properties:
+                operation:
+                  description: What the controller is to do.
+                  type: string
+                arguments:
+                  description: The operation's arguments.
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+            status:
+              description: The controller's progress and answer.
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+      additionalPrinterColumns:
+        - {name: Operation, type: string, jsonPath: .spec.operation}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}

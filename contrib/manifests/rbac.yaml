@@ -40,10 +40,10 @@ rules:
     resources: [portinventories]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [controllerrequests]
+    resources: [controllerrequests, controllerqueries]
     verbs: [get, list, watch, delete]
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [controllerrequests/status]
+    resources: [controllerrequests/status, controllerqueries/status]
     verbs: [patch]
   # The Service ranges, which pods reach through the gateway ports.
   - apiGroups: [networking.k8s.io]
@@ -89,7 +89,21 @@ rules:
     resources: [portinventories/status]
     verbs: [patch]
 ---
-# For those who run the kuryr-pool command. Bound to nobody.
+# For the kuryr-pool commands that change nothing. Bound to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuryr-pool-viewer
+  labels:
+    app.kubernetes.io/name: kuryr-pool
+    app.kubernetes.io/instance: kuryr-pool
+rules:
+  # No PortInventories: they hold the keys that sign pods' annotations.
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [controllerqueries]
+    verbs: [create, get, delete]
+---
+# For every kuryr-pool command, purge included. Bound to nobody.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -99,7 +113,7 @@ metadata:
     app.kubernetes.io/instance: kuryr-pool
 rules:
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [controllerrequests]
+    resources: [controllerrequests, controllerqueries]
     verbs: [create, get, delete]
   - apiGroups: [pool.kuryr.openstack.org]
     resources: [portinventories]

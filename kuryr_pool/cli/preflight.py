@@ -50,7 +50,7 @@ def _findings(
     elif unreachable and not described:
         yield Finding("controller", ERROR, str(unreachable), f"to check a cloud before installing, {_WHAT_TO_GIVE}")
     elif unreachable:
-        yield Finding("controller", NOTE, "None answers, so the checks are made from here")
+        yield Finding("controller", NOTE, f"The checks are made from here. {unreachable}")
     if described:
         try:
             yield from _cloud_findings(arguments, session, nodes)

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from kuryr_pool.cli.errors import CommandError, UnreachableError
-from kuryr_pool.controller.management.protocol import FAILED, ROUTE, SUCCEEDED, unpack
+from kuryr_pool.controller.management.protocol import FAILED, ROUTE, SUCCEEDED, only_looks, unpack
 from kuryr_pool.model import API_VERSION
 from kuryr_pool.model.reading import Json
 
@@ -20,10 +20,6 @@ if TYPE_CHECKING:
 Replies = Generator[Json, None, None]
 
 _FIRST_POLL, _SLOWEST_POLL = 0.02, 0.5
-_HINTS: dict[int | None, str] = {
-    HTTPStatus.NOT_FOUND: "kuryr-pool is not installed in this cluster",
-    HTTPStatus.FORBIDDEN: "you need the ClusterRole kuryr-pool-operator",
-}
 
 
 def over_socket(path: str, request: Json, timeout: float) -> Replies:
@@ -46,15 +42,10 @@ def over_socket(path: str, request: Json, timeout: float) -> Replies:
 
 def over_kubernetes(kube: "KubeClient", request: Json, patience: float) -> Replies:
     """`patience` is how long a leader may take to start on the request."""
-    from kuryr_pool.kube import paths
     from kuryr_pool.kube.client import KubeError
 
-    body = {"apiVersion": API_VERSION, "kind": "ControllerRequest", "metadata": {"generateName": "cli-"}}
-    try:
-        name = kube.request("POST", paths.CONTROLLER_REQUESTS, {**body, "spec": request})["metadata"]["name"]
-    except KubeError as error:
-        raise UnreachableError(f"{_HINTS[error.status]} ({error})" if error.status in _HINTS else str(error)) from None
-    path, deadline, pause = paths.named(paths.CONTROLLER_REQUESTS, name), time.monotonic() + patience, _FIRST_POLL
+    path = _submit(kube, request)
+    deadline, pause = time.monotonic() + patience, _FIRST_POLL
     try:
         while True:
             time.sleep(pause)
@@ -63,7 +54,7 @@ def over_kubernetes(kube: "KubeClient", request: Json, patience: float) -> Repli
                 status = kube.request("GET", path).get("status") or {}
             except KubeError as error:
                 if error.not_found:
-                    raise CommandError(f"Someone deleted the ControllerRequest {name}, which cancels it") from None
+                    raise CommandError(f"Someone deleted the request {path}, which cancels it") from None
                 yield {"progress": "Waiting for the Kubernetes API"}
                 continue
             if status.get("phase") == SUCCEEDED:
@@ -77,3 +68,25 @@ def over_kubernetes(kube: "KubeClient", request: Json, patience: float) -> Repli
     finally:
         with contextlib.suppress(KubeError):  # the leader sweeps what we leave
             kube.request("DELETE", path)
+
+
+def _submit(kube: "KubeClient", request: Json) -> str:
+    """Store the request, and return its path. An operator's is always a ControllerRequest, out of viewers' reach."""
+    from kuryr_pool.kube import paths
+    from kuryr_pool.kube.client import KubeError
+
+    kinds, role = {"ControllerRequest": paths.CONTROLLER_REQUESTS}, "kuryr-pool-operator"
+    if only_looks(request["operation"], request["arguments"]):
+        kinds["ControllerQuery"] = paths.CONTROLLER_QUERIES
+        role += " or, just to look, kuryr-pool-viewer"
+    for kind, collection in kinds.items():
+        body = {"apiVersion": API_VERSION, "kind": kind, "metadata": {"generateName": "cli-"}, "spec": request}
+        try:
+            return paths.named(collection, kube.request("POST", collection, body)["metadata"]["name"])
+        except KubeError as error:
+            if error.not_found:
+                raise UnreachableError(f"kuryr-pool is not installed in this cluster ({error})") from None
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise UnreachableError(str(error)) from None
+            refusal = error
+    raise UnreachableError(f"you need the ClusterRole {role} ({refusal})")

@@ -8,7 +8,7 @@ import threading
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller import startup
 from kuryr_pool.controller.direct import lease_annotations
-from kuryr_pool.controller.management.desk import Desk
+from kuryr_pool.controller.management.desk import KINDS, Desk
 from kuryr_pool.controller.management.socket_api import management_sites
 from kuryr_pool.controller.metrics import Metrics
 from kuryr_pool.controller.term import Term
@@ -85,10 +85,12 @@ class Controller:
                     self._settings, identity, self._kube, self._neutron, tenure.check, self._metrics
                 )
                 self._metrics.leading = (term.ledger, term.auditor)
-                desk = Desk(term)
-                desk.start()
+                desks = [Desk(term, kind) for kind in KINDS]
+                for desk in desks:
+                    desk.start()
                 term.run(tenure.ended)
-                desk.stop()
+                for desk in desks:
+                    desk.stop()
                 self.term = self._metrics.leading = None
 
     def _identify(self, tenure: Tenure) -> startup.Identity | None:

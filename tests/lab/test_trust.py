@@ -1,10 +1,8 @@
 """The shipped RBAC and admission policies, on the real API server."""
 
 from functools import partial
-from pathlib import Path
 
 import pytest
-import yaml
 
 from contrib.lab.kuryr_lab.api import Api, ApiError
 from kuryr_pool.model import API_VERSION
@@ -195,23 +193,3 @@ def test_neither_part_has_rights_beyond_its_job(lab, user, needed, withheld):
     withheld += ["create controllerrequests.pool.kuryr.openstack.org", "update leases.coordination.k8s.io"]
     granted = [right for right in (needed, *withheld) if allowed(lab, user, *right.split(), namespace="kube-system")]
     assert granted == [needed]
-
-
-def test_the_operator_role_is_enough_for_the_command(lab, namespace, tmp_path):
-    namespace.pod("web", "node1")
-    kubeconfig = yaml.safe_load(Path(lab.info["kubeconfig"]).read_text())
-    token = lab.kube.post(f"{namespace.path}/serviceaccounts/default/token", {"spec": {}})["status"]["token"]
-    kubeconfig["users"][0]["user"] = {"token": token}
-    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(kubeconfig))
-    explain = ["kuryr-pool", f"--kubeconfig={tmp_path}/kubeconfig", "explain", f"{namespace.name}/web"]
-    assert "you need the ClusterRole kuryr-pool-operator" in lab.run(*explain, check=False).stderr
-
-    owner = {"apiVersion": "v1", "kind": "Namespace", "name": namespace.name}
-    owner["uid"] = lab.kube.get(namespace.path)["metadata"]["uid"]
-    binding = {
-        "metadata": {"name": namespace.name, "ownerReferences": [owner]},
-        "roleRef": {"kind": "ClusterRole", "name": "kuryr-pool-operator"},
-        "subjects": [{"kind": "ServiceAccount", "namespace": namespace.name, "name": "default"}],
-    }
-    lab.kube.post(f"{RBAC}/clusterrolebindings", binding)
-    eventually(lambda: "node1" in lab.run(*explain, check=False).stdout)

@@ -18,7 +18,7 @@ from kuryr_pool.kube.client import JSON_PATCH, KubeClient
 from tests.support.fault_rules import Answer, Call, Faults, ReplyLostError
 from tests.support.kube_standin_patches import PatchError, json_patch, merge_patch
 
-_WITH_STATUS = {"pods", "nodes", "namespaces", "portinventories", "controllerrequests"}
+_WITH_STATUS = {"pods", "nodes", "namespaces", "portinventories", "controllerrequests", "controllerqueries"}
 
 
 class StatusError(Exception):

@@ -11,7 +11,7 @@ from http import HTTPStatus
 
 from kuryr_pool.cli.main import main
 from kuryr_pool.config.daemon import CniHealthServer
-from kuryr_pool.controller.management.desk import Desk
+from kuryr_pool.controller.management.desk import KINDS, Desk
 from kuryr_pool.controller.management.protocol import MAX_REQUEST
 from kuryr_pool.controller.management.socket_api import SocketApi
 from kuryr_pool.kube import paths
@@ -64,14 +64,16 @@ class Managed:
         self.config.write_text(f"[pool_manager]\nsock_file = {self.socket}\n[cni_health_server]\nport = 0\n{more}")
 
     def start(self, **options):
-        """Start a leader, in place of any other, with its desk."""
+        """Start a leader, in place of any other, with its desks."""
         self.world.start(**options)
         leader = self.world.leader
         leader.term.serving = True
-        desk = Desk(leader.term, self.world.clock)
-        leader.term.queues.append(desk.queue)
-        leader.feeds["controllerrequests"] = Feed(self.world.kube, desk.requests)
-        leader.feeds["controllerrequests"].relist()
+        for kind in KINDS:
+            desk = Desk(leader.term, kind, self.world.clock)
+            leader.term.queues.append(desk.queue)
+            feed = Feed(self.world.kube, desk.requests)
+            leader.feeds[feed.resource] = feed
+            feed.relist()
 
     def run(self, *words, typed=""):
         """Run the command in this process."""
@@ -128,7 +130,7 @@ class Managed:
 
     def _kubernetes(self, environ, start_response):
         method, path = environ["REQUEST_METHOD"], environ["PATH_INFO"]
-        if method == "GET" and path.startswith(f"{paths.CONTROLLER_REQUESTS}/"):
+        if method == "GET" and path.startswith(tuple(f"{kind.path}/" for kind in KINDS)):
             self._pass(5)
         url, headers = f"{path}?{environ.get('QUERY_STRING', '')}", {"Content-Type": environ["CONTENT_TYPE"]}
         answer = self.world.kube.urlopen(method, url, environ["wsgi.input"].read(), headers)

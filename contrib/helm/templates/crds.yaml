@@ -42,20 +42,23 @@ spec:
         - {name: Draining, type: boolean, jsonPath: .spec.draining}
         - {name: Broken, type: string, jsonPath: .status.broken, priority: 1}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+{{- $request := dict "kind" "ControllerRequest" "plural" "controllerrequests" "what" "An operation" }}
+{{- $query := dict "kind" "ControllerQuery" "plural" "controllerqueries" "what" "A read-only operation" }}
+{{- range list $request $query }}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  name: controllerrequests.pool.kuryr.openstack.org
+  name: {{ .plural }}.pool.kuryr.openstack.org
   labels:
-    {{- include "kuryr.labels" . | nindent 4 }}
+    {{- include "kuryr.labels" $ | nindent 4 }}
 spec:
   group: pool.kuryr.openstack.org
   scope: Cluster
   names:
-    kind: ControllerRequest
-    plural: controllerrequests
-    singular: controllerrequest
+    kind: {{ .kind }}
+    plural: {{ .plural }}
+    singular: {{ lower .kind }}
     categories: [kuryr]
   versions:
     - name: v1
@@ -65,7 +68,7 @@ spec:
         status: {}
       schema:
         openAPIV3Schema:
-          description: An operation that the kuryr-pool command asks of the leading controller.
+          description: {{ .what }} that the kuryr-pool command asks of the leading controller.
           type: object
           required: [spec]
           properties:
@@ -87,3 +90,4 @@ spec:
       additionalPrinterColumns:
         - {name: Operation, type: string, jsonPath: .spec.operation}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+{{- end }}

@@ -21,10 +21,10 @@ rules:
     resources: [portinventories]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [controllerrequests]
+    resources: [controllerrequests, controllerqueries]
     verbs: [get, list, watch, delete]
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [controllerrequests/status]
+    resources: [controllerrequests/status, controllerqueries/status]
     verbs: [patch]
   # The Service ranges, which pods reach through the gateway ports.
   - apiGroups: [networking.k8s.io]
@@ -126,7 +126,20 @@ rules:
     resourceNames: [kuryr-controller]
     verbs: [get]
 ---
-# For those who run the kuryr-pool command. Bound to nobody.
+# For the kuryr-pool commands that change nothing. Bound to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuryr-pool-viewer
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+rules:
+  # No PortInventories: they hold the keys that sign pods' annotations.
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [controllerqueries]
+    verbs: [create, get, delete]
+---
+# For every kuryr-pool command, purge included. Bound to nobody.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -135,7 +148,7 @@ metadata:
     {{- include "kuryr.labels" . | nindent 4 }}
 rules:
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [controllerrequests]
+    resources: [controllerrequests, controllerqueries]
     verbs: [create, get, delete]
   - apiGroups: [pool.kuryr.openstack.org]
     resources: [portinventories]

@@ -1,4 +1,4 @@
-"""Answer ControllerRequests, so that an operator needs only a kubeconfig and need not find the leader."""
+"""Answer requests that are stored in Kubernetes, so that a user needs only a kubeconfig to reach the leader."""
 
 import json
 import secrets
@@ -18,11 +18,27 @@ from kuryr_pool.model.reading import FormatError, Json
 START_WITHIN = 120.0  # its author has given up by then, and would not expect a purge tomorrow
 KEEP_ANSWER = 300.0
 LONGEST_RUN = 3600.0
+_NEEDS_OPERATOR = "it takes a ControllerRequest, and the ClusterRole kuryr-pool-operator"
 _MAX_RESULT = 1 << 20  # etcd takes 1.5 MB
 
 
 @dataclass(frozen=True)
-class ControllerRequest:
+class Kind:
+    """RBAC cannot see a request's operation, so looking and changing each have a resource."""
+
+    name: str
+    path: str
+    may_change: bool
+
+
+KINDS = (
+    Kind("request", paths.CONTROLLER_REQUESTS, may_change=True),
+    Kind("query", paths.CONTROLLER_QUERIES, may_change=False),
+)
+
+
+@dataclass(frozen=True)
+class StoredRequest:
     key: str  # its UID
     name: str
     version: str
@@ -32,7 +48,7 @@ class ControllerRequest:
     runner: str | None
 
     @classmethod
-    def from_json(cls, document: Json) -> "ControllerRequest":
+    def from_json(cls, document: Json) -> "StoredRequest":
         metadata, status = document["metadata"], document.get("status") or {}
         created = datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
         identity = metadata["uid"], metadata["name"], metadata["resourceVersion"]
@@ -48,17 +64,21 @@ class _Job:
 
 
 class Desk:
-    """A request is claimed before it is run, by a write that only one leader can win. Deleting it cancels it."""
+    """A request is claimed before it is run, by a write that only one leader can win. Deleting it cancels it.
 
-    def __init__(self, term: Term, wall_clock: Callable[[], float] = time.time) -> None:
+    Each kind has its own workers, so that viewers cannot hold up an operator.
+    """
+
+    def __init__(self, term: Term, kind: Kind, wall_clock: Callable[[], float] = time.time) -> None:
         shop = self._shop = term.shop
         self._term = term
+        self._kind = kind
         self._wall_clock = wall_clock
         self._runner = secrets.token_hex(8)
         self._jobs: dict[str, _Job] = {}
         self._ended: dict[str, float] = {}
-        self.queue = shop.queue("request", self._reconcile, workers=4, first_pause=PAUSE)
-        path, parse = paths.CONTROLLER_REQUESTS, ControllerRequest.from_json
+        self.queue = shop.queue(kind.name, self._reconcile, workers=4, first_pause=PAUSE)
+        path, parse = kind.path, StoredRequest.from_json
         self.requests = Informer(shop.kube, shop.settings.kubernetes, path, parse, self._on_change, optional=True)
 
     def start(self) -> None:
@@ -69,7 +89,7 @@ class Desk:
         self.requests.stop()
         self.queue.stop(patience=0)
 
-    def _on_change(self, old: ControllerRequest | None, new: ControllerRequest | None) -> None:
+    def _on_change(self, old: StoredRequest | None, new: StoredRequest | None) -> None:
         if request := new or old:
             self.queue.add(request.key)
 
@@ -89,15 +109,17 @@ class Desk:
                 raise
             self.queue.add(uid, PAUSE)  # the watch will bring what changed
 
-    def _claim(self, stored: ControllerRequest) -> _Job | None:
+    def _claim(self, stored: StoredRequest) -> _Job | None:
         try:
             check_size(len(json.dumps(stored.spec)))
             request = Request.from_json(stored.spec)
         except FormatError as error:
             self._write(stored, refusal(error))
             return None
+        if request.changes and not self._kind.may_change:
+            self._write(stored, {"error": f"This {request.name} changes things, so {_NEEDS_OPERATOR}"})
         # One that names us as its runner, yet has no job, is a claim whose reply was lost.
-        if stored.runner not in (None, self._runner) and not request.operation.repeatable:
+        elif stored.runner not in (None, self._runner) and not request.operation.repeatable:
             self._write(stored, {"error": "The leader changed meanwhile, and a part may be done: look, then ask again"})
         elif self._wall_clock() - stored.created > (LONGEST_RUN if stored.runner else START_WITHIN):
             self._write(stored, {"error": "The request was too old when a leader saw it; check the clocks"})
@@ -107,7 +129,7 @@ class Desk:
             self._jobs[stored.key] = _Job(Run(self._term, request), claim, written=claim)
         return self._jobs.get(stored.key)
 
-    def _advance(self, stored: ControllerRequest, job: _Job) -> None:
+    def _advance(self, stored: StoredRequest, job: _Job) -> None:
         clock = self._shop.ledger.clock
         if "progress" in job.reply and clock() >= job.next_step:
             overdue = self._wall_clock() - stored.created > LONGEST_RUN
@@ -121,7 +143,7 @@ class Desk:
             self._ended[stored.key] = clock()
         self.queue.add(stored.key, job.next_step - clock())
 
-    def _write(self, stored: ControllerRequest, reply: Json, claimed: bool = False) -> None:
+    def _write(self, stored: StoredRequest, reply: Json, claimed: bool = False) -> None:
         if "result" in reply and len((reply := {"result": pack(reply["result"])})["result"]) > _MAX_RESULT:
             reply = {"error": "The answer is too large for Kubernetes: name fewer nodes, or ask on the socket"}
         phase = RUNNING if "progress" in reply else FAILED if "error" in reply else SUCCEEDED
@@ -132,22 +154,21 @@ class Desk:
             {"op": "add", "path": "/status", "value": {"phase": phase, "runner": self._runner, **reply}},
         ]
         self._shop.check_leading()
-        self._shop.kube.request("PATCH", f"{_path(stored)}/status", patch, content_type=JSON_PATCH)
+        self._shop.kube.request("PATCH", f"{self._path(stored)}/status", patch, content_type=JSON_PATCH)
 
-    def _sweep(self, stored: ControllerRequest) -> None:
+    def _sweep(self, stored: StoredRequest) -> None:
         now = self._shop.ledger.clock()
         due = self._ended.setdefault(stored.key, now) + KEEP_ANSWER
         if now < due:
             self.queue.add(stored.key, due - now)
             return
         self._shop.check_leading()
-        self._shop.kube.request("DELETE", _path(stored), {"preconditions": {"uid": stored.key}})
+        self._shop.kube.request("DELETE", self._path(stored), {"preconditions": {"uid": stored.key}})
 
     def _forget(self, uid: str) -> None:
         self._ended.pop(uid, None)
         if job := self._jobs.pop(uid, None):
             job.run.close()
 
-
-def _path(stored: ControllerRequest) -> str:
-    return paths.named(paths.CONTROLLER_REQUESTS, stored.name)
+    def _path(self, stored: StoredRequest) -> str:
+        return paths.named(self._kind.path, stored.name)

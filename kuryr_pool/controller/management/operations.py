@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from kuryr_pool.controller.management import audit, explain, pools, purge
 from kuryr_pool.controller.management.doctor.leader import doctor
-from kuryr_pool.controller.management.protocol import MAX_ORDER, OperationError, Steps
+from kuryr_pool.controller.management.protocol import MAX_ORDER, OperationError, Steps, only_looks
 from kuryr_pool.controller.takeover.adoption import migrate
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
@@ -47,7 +47,6 @@ def _flag(value: object) -> bool:
 class Operation:
     function: Callable[..., Json | Steps]  # takes the Term, and the arguments by name
     arguments: Mapping[str, Converter] = field(default_factory=dict)
-    changes: bool = False
     repeatable: bool = True  # a new leader may start it over
 
 
@@ -55,17 +54,17 @@ _POOLS = {"nodes": _words, "namespace": _word, "project": _word, "security_group
 OPERATIONS = {
     "pools.list": Operation(pools.list_pools, _POOLS),
     "pools.show": Operation(pools.show, _POOLS),
-    "pools.create": Operation(pools.create, {**_POOLS, "count": _count}, changes=True, repeatable=False),
-    "pools.free": Operation(pools.free, _POOLS, changes=True),
-    "migrate": Operation(migrate, {"dry_run": _flag}, changes=True),
+    "pools.create": Operation(pools.create, {**_POOLS, "count": _count}, repeatable=False),
+    "pools.free": Operation(pools.free, _POOLS),
+    "migrate": Operation(migrate, {"dry_run": _flag}),
     "status": Operation(pools.status),
     "explain": Operation(explain.explain, {"subject": _word}),
     "audit": Operation(audit.audit, {"fix": _flag}),
     "doctor": Operation(doctor),
     "purge.plan": Operation(purge.plan),
-    "purge.begin": Operation(purge.begin, {"cluster_id": _word, "evict": _flag}, changes=True),
-    "purge.finish": Operation(purge.finish, changes=True),
-    "purge.cancel": Operation(purge.cancel, changes=True),
+    "purge.begin": Operation(purge.begin, {"cluster_id": _word, "evict": _flag}),
+    "purge.finish": Operation(purge.finish),
+    "purge.cancel": Operation(purge.cancel),
 }
 
 
@@ -93,6 +92,10 @@ class Request:
             except FormatError as error:
                 raise FormatError(f"{key}: {error}") from None
         return cls(name, operation, arguments)
+
+    @property
+    def changes(self) -> bool:
+        return not only_looks(self.name, self.arguments)
 
 
 def refusal(error: FormatError) -> Json:
@@ -127,7 +130,7 @@ class Run:
 
     def _begin(self) -> Steps:
         request = self._request
-        if request.operation.changes:
+        if request.changes:
             LOG.info("An operator asks for %s %s", request.name, request.arguments)
         outcome = request.operation.function(self._term, **request.arguments)
         return outcome if isinstance(outcome, dict) else (yield from outcome)

@@ -7,7 +7,7 @@ and then one {"result": {...}} or {"error": TEXT}.
 import base64
 import json
 import zlib
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 
 from kuryr_pool.model.reading import FormatError, Json, table
 
@@ -23,6 +23,19 @@ Steps = Generator[str, None, Json]
 
 class OperationError(Exception):
     """An operation was refused or has failed. The message is for the operator, and says what to do."""
+
+
+def only_looks(operation: str, arguments: Mapping[str, object]) -> bool:
+    """Whether a viewer may ask for it. A new operation, or a new option of audit, is for operators until named here."""
+    match operation:
+        case "status" | "explain" | "pools.list" | "pools.show" | "purge.plan":
+            return True
+        case "audit":
+            return not any(arguments.values())
+        case "migrate":
+            return arguments.get("dry_run") is True
+        case _:  # doctor too, which makes a port to try its rights
+            return False
 
 
 def check_size(length: int) -> None:
