@@ -39,19 +39,23 @@ config:
 
 controller:
   # replicas each need a node of their own. One leads, and the others stand by.
-  replicas: 2
+  # By default there are two if Helm sees two nodes for them, and otherwise one.
+  replicas: null
   # resources has no limits, since memory grows with the cluster and a throttled controller delays pods.
   resources:
     requests: {cpu: 100m, memory: 150Mi}
-  # nodeSelector should keep the controller, which holds the cloud's credentials, on nodes that you trust.
+  # The controller holds the cloud's credentials, so it runs on the control plane. To trust other nodes in its place,
+  # as with a hosted control plane, add their label to nodeSelector: any but kubernetes.io/os and kubernetes.io/arch.
   nodeSelector:
     kubernetes.io/os: linux
-  # tolerations let it start on a node that has no pod network yet.
+  # tolerations let it start on the control plane, and on a node that has no pod network yet.
   tolerations:
     - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
     - {key: node.kubernetes.io/network-unavailable, operator: Exists}
     - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
     - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+    - {key: node-role.kubernetes.io/master, operator: Exists}
+    - {key: CriticalAddonsOnly, operator: Exists}
 
 daemon:
   # maxUnavailable bounds the nodes on which new pods wait during an upgrade. Running pods are not affected.

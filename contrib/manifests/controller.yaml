@@ -23,7 +23,8 @@ metadata:
     app.kubernetes.io/name: kuryr-pool
     app.kubernetes.io/instance: kuryr-pool
 spec:
-  replicas: 2
+  # Each needs a node of its own: one that stays Pending would hold up every rollout.
+  replicas: 1
   strategy:
     # A surge would need a spare node, since a replica holds ports of its host.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
@@ -57,6 +58,16 @@ spec:
           operator: Exists
         - key: node-role.kubernetes.io/control-plane
           operator: Exists
+        - key: node-role.kubernetes.io/master
+          operator: Exists
+        - key: CriticalAddonsOnly
+          operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
+              - matchExpressions: [{key: node-role.kubernetes.io/master, operator: Exists}]
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001

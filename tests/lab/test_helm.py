@@ -12,6 +12,7 @@ import pytest
 from contrib.lab.kuryr_lab import cloud, openstack
 from contrib.lab.kuryr_lab.paths import CHECKOUT
 from contrib.lab.kuryr_lab.tasks import run, together
+from tests.support import install_guide
 from tests.support.bare_lab import without_product
 from tests.support.lab import Lab
 from tests.support.waiting import eventually
@@ -102,7 +103,10 @@ def release(lab, tmp_path_factory):
         (folder / "values.yaml").write_text(printed)
 
     together(deliver_image, prepare_cloud)
-    lab.control.run(*KUBECTL, "create", "secret", "generic", "kuryr-cloud", f"--from-file={folder}/clouds.yaml")
+    install_guide.follow(lab, install_guide.CREATE_SECRET, folder)
+    for node, role in (("node1", "control-plane"), ("node2", "master")):
+        lab.control.run("kubectl", "label", "--overwrite", "node", node, f"node-role.kubernetes.io/{role}=")
+        lab.control.run("kubectl", "taint", "node", node, f"node-role.kubernetes.io/{role}:NoSchedule")
     release = Release(lab, credential)
     values = f"image.repository={IMAGE},image.tag=old,config.kubernetes.api_root={lab.info['kubernetes_url']}"
     release.helm("install", CHART, "--values", folder / "values.yaml", "--set", values, "--set", POOLS)
@@ -147,11 +151,11 @@ def test_pods_lose_no_packet_and_keep_starting_through_an_upgrade_and_a_rollback
 
 
 @pytest.mark.long
-def test_the_credential_is_rotated_without_a_restart(release, namespace):
+def test_the_credential_is_rotated_without_a_restart(release, namespace, tmp_path):
     lab, successor = release.lab, Credential.create("second")
     before = {pod["metadata"]["uid"] for pod in release.pods()}
-    secret = {"stringData": {"clouds.yaml": successor.clouds_yaml(lab)}}
-    lab.kube.patch("/api/v1/namespaces/kube-system/secrets/kuryr-cloud", secret)
+    (tmp_path / "clouds.yaml").write_text(successor.clouds_yaml(lab))
+    install_guide.follow(lab, install_guide.ROTATE_SECRET, tmp_path)
     controllers = "--selector=name=kuryr-controller"
 
     def leader_has_switched():

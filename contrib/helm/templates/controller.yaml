@@ -1,4 +1,5 @@
 {{- $config := .Values.config -}}
+{{- $roles := include "kuryr.controllerRoles" . | fromJsonArray -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -7,7 +8,8 @@ metadata:
   labels:
     {{- include "kuryr.labels" . | nindent 4 }}
 spec:
-  replicas: {{ .Values.controller.replicas }}
+  # Each needs a node of its own: one that stays Pending would hold up every rollout.
+  replicas: {{ include "kuryr.controllerReplicas" . }}
   strategy:
     # A surge would need a spare node, since a replica holds ports of its host.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
@@ -25,6 +27,15 @@ spec:
       serviceAccountName: kuryr-controller
       priorityClassName: system-cluster-critical
       {{- include "kuryr.pod" (list . .Values.controller) | nindent 6 }}
+      {{- with $roles }}
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              {{- range . }}
+              - matchExpressions: [{key: {{ . }}, operator: Exists}]
+              {{- end }}
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001

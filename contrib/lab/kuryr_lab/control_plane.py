@@ -131,6 +131,12 @@ def publish_dns() -> None:
     )
 
 
+def label_as_control_plane(node: str) -> None:
+    """The chart's controller needs such a node, and control runs no kubelet."""
+    labels = {"node-role.kubernetes.io/control-plane": ""}
+    kubernetes_api().patch(f"/api/v1/nodes/{node}", {"metadata": {"labels": labels}})
+
+
 def wait_for_nodes(names: list[str], *, schedulable: bool) -> None:
     api = kubernetes_api()
 

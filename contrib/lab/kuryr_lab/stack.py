@@ -143,4 +143,5 @@ def _start_kubernetes(state: State) -> None:
     together(start_control_plane, *(partial(vms.boot, guest, Host(state.nodes[0])) for guest in guests))
     together(*(partial(start_worker, host) for host in [*map(Host, state.nodes), *guests]))
     control_plane.wait_for_nodes(state.workers, schedulable=False)
+    control_plane.label_as_control_plane(state.nodes[0])
     say("Kubernetes is up")
