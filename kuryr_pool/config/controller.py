@@ -21,6 +21,8 @@ from kuryr_pool.config.declaring import (
     option,
 )
 
+ANY = "*"  # in an allow-list
+
 
 @dataclass(frozen=True)
 class Neutron:
@@ -136,10 +138,13 @@ class NamespaceSubnet:
 @dataclass(frozen=True)
 class NamespaceAnnotations:
     allowed_projects: tuple[str, ...] = option(
-        many(TEXT), (), "The projects that a namespace's annotation may name. Empty allows any."
+        many(TEXT), (), "The projects that a namespace's annotation may name besides the default one. * allows any."
     )
     allowed_security_groups: tuple[str, ...] = option(
-        many(ID), (), "The security groups that a namespace's annotation may name. Empty allows any."
+        many(ID),
+        (),
+        "The security groups that a namespace's annotation may name. Empty allows the default project's own, and "
+        "pod_security_groups. * allows any.",
     )
 
 
@@ -149,7 +154,8 @@ class MultiVif:
         many(NAME),
         (),
         "Which namespaces may use which NetworkAttachmentDefinitions, as POD_NAMESPACE:NAMESPACE/NETWORK "
-        "entries in which * matches anything, such as shop:infra/storage,*:public/*. Empty allows all.",
+        "entries in which * matches anything, such as shop:infra/storage,*:public/*. "
+        "Empty allows those of the pod's own namespace, on the default project's subnets. * alone allows all.",
     )
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 from dataclasses import dataclass
 
 from kuryr_pool.config import kuryr
@@ -64,6 +65,12 @@ def check_options(settings: Settings) -> None:
         raise ConfigError(
             f"[kubernetes] enabled_handlers: {min(unknown)} is unknown; use {', '.join(sorted(handlers))}"
         )
+    for entry in settings.multi_vif.allowed_networks:
+        if "*" not in entry and not re.fullmatch(r"[^\s:/]+:[^\s:/]+/[^\s:/]+", entry):
+            raise ConfigError(
+                f"[multi_vif] allowed_networks has {entry!r:.80}, which matches nothing: write "
+                "POD_NAMESPACE:NAMESPACE/NETWORK"
+            )
     if len(names.cluster_id) > _MAX_CLUSTER_ID:
         raise ConfigError(f"[kubernetes] cluster_id is too long: use at most {_MAX_CLUSTER_ID} characters")
     try:

@@ -21,6 +21,7 @@ from kuryr_pool.controller.service_routes import ServiceRoutes
 from kuryr_pool.controller.startup import Identity
 from kuryr_pool.drivers.contracts import Context
 from kuryr_pool.drivers.dues import Dues
+from kuryr_pool.drivers.owners import Owners
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient, Query
@@ -89,8 +90,10 @@ class Term:
         api = Api(neutron, settings.neutron.max_concurrent_requests, check_leading, metrics.observe_neutron)
         cloud = Cloud(api, Mark(identity.cluster_id, defaults.resource_tags), defaults.network_device_mtu)
         self._namespace_subnets: dict[str, tuple[str, ...]] = {}
-        context = Context(settings, cloud, self._namespace_subnets, definitions.values if definitions else tuple)
-        policy = Policy(settings.vif_pool, settings.services.enabled, tally=metrics.tally)
+        owners = self._owners = Owners(cloud, clock, self._on_owners)
+        attachments = definitions.values if definitions else tuple
+        context = Context(settings, cloud, self._namespace_subnets, attachments, owners, nodes.values)
+        policy = Policy(settings.vif_pool, settings.services.enabled, tally=metrics.tally, approved=owners.approved)
         self.ledger = Ledger(
             policy,
             clock,
@@ -124,7 +127,7 @@ class Term:
             *(Recycler(shop), ReadinessPoller(shop), Namer(shop), Publisher(shop)),
         )
         self._plans: WorkQueue[str] = shop.queue("plan", self._plan)
-        workers = (self.pods, self.auditor, self.networks, self._prefiller, events, *self._planners)
+        workers = (self.pods, self.auditor, self.networks, self._prefiller, owners, events, *self._planners)
         self.queues: list[WorkQueue[Any]] = [self._plans, *(worker.queue for worker in workers)]
 
     def recover(self) -> None:
@@ -215,6 +218,7 @@ class Term:
 
     def _restore(self, inventory: Inventory) -> None:
         self.ledger.policy.draining |= inventory.spec.draining
+        self._owners.remember(inventory.spec.approved)
         for entry in inventory.spec.ports.values():
             subnets = [address.subnet for address in entry.port.addresses]
             self.shop.cloud.subnets.remember(subnets)
@@ -249,6 +253,11 @@ class Term:
     def _usable(self, namespace: Namespace) -> None:
         self.pods.reconsider_waiting()
         self._prefiller.consider(namespace)
+
+    def _on_owners(self) -> None:
+        self.pods.reconsider_waiting()
+        for namespace in self.shop.namespaces.values():
+            self._prefiller.consider(namespace)
 
     def _on_inventory(self, old: Inventory | None, new: Inventory | None) -> None:
         with self._recovery:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kuryr_pool.config.settings import Settings
+from kuryr_pool.drivers.owners import Owners
 from kuryr_pool.model.attachments import AttachmentDefinition, Interface
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import Plug, Port, Profile, Trunk
@@ -23,6 +24,8 @@ class Context:
     cloud: Cloud
     namespace_subnets: Mapping[str, tuple[str, ...]]  # by namespace UID, once they are made and routed
     attachment_definitions: Callable[[], Iterable[AttachmentDefinition]]
+    owners: Owners
+    nodes: Callable[[], Iterable[Node]] = tuple
 
 
 class Driver:
@@ -40,6 +43,10 @@ class SecurityGroupsDriver(Driver, ABC):
     @abstractmethod
     def security_groups(self, namespace: Namespace) -> tuple[str, ...]:
         """Return the ids of one or more groups."""
+
+    def possible_security_groups(self, namespace: Namespace) -> tuple[str, ...]:
+        """Return the groups that are due, or that may be once a doubt has cleared. Pools of others are drained."""
+        return self.security_groups(namespace)
 
 
 class SubnetsDriver(Driver, ABC):

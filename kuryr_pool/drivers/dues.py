@@ -3,17 +3,15 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.contracts import Context
 from kuryr_pool.drivers.selection import Choice
-from kuryr_pool.model.attachments import Interface
+from kuryr_pool.model.attachments import MAIN_INTERFACE, Interface
 from kuryr_pool.model.cluster import Namespace, Pod
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.trouble import NotYetError, TroubleError
-
-MAIN_INTERFACE = "eth0"
 
 
 def default_profile(settings: Settings) -> Profile:
@@ -28,6 +26,7 @@ class Dues:
         self._security_groups = choice.security_groups(context)
         self._subnets = choice.subnets(context)
         self._multi_vifs = [driver(context) for driver in choice.multi_vifs]
+        self._owners = context.owners
         self._prefix = context.settings.kubernetes.additional_ifname_prefix
 
     def main_profile(self, namespace: Namespace) -> Profile:
@@ -37,6 +36,13 @@ class Dues:
             # Given none, Neutron might choose for us.
             raise TroubleError("InvalidSecurityGroups", f"No security group is due to namespace {namespace.name}")
         return Profile(self._project.project(namespace), groups, self._subnets.subnets(namespace))
+
+    def verified_main_profile(self, namespace: Namespace) -> Profile:
+        """For a caller that may wait for Neutron. Raises TroubleError or NotYetError."""
+        with contextlib.suppress(NotYetError):
+            return self.main_profile(namespace)
+        self._owners.look_up_now()
+        return self.main_profile(namespace)
 
     def interfaces(self, pod: Pod, namespace: Namespace, vif_driver: str) -> list[Interface]:
         """Return the pod's interfaces, the main one first. Raises TroubleError or NotYetError."""
@@ -50,10 +56,18 @@ class Dues:
         return [Interface(MAIN_INTERFACE, main), *named]
 
     def possible_profiles(self, namespaces: Iterable[Namespace]) -> set[Profile]:
-        """Return every profile that some pod could now ask for."""
+        """Return every profile that some pod could now ask for, and those whose owner is still being looked up."""
         mains = set()
         for namespace in namespaces:
             with contextlib.suppress(TroubleError, NotYetError):
-                mains.add(self.main_profile(namespace))
+                groups = self._security_groups.possible_security_groups(namespace)
+                mains.add(Profile(self._project.project(namespace), groups, self._subnets.subnets(namespace)))
+        mains = {main for main in mains if main.security_groups}
         others = [subnets for driver in self._multi_vifs for subnets in driver.possible_subnets()]
         return mains | {dataclasses.replace(main, subnets=subnets) for main in mains for subnets in others}
+
+    def verified_profiles(self, namespaces: Collection[Namespace]) -> set[Profile]:
+        """The possible profiles, after asking Neutron about any owner that is not known. Raises TroubleError."""
+        self.possible_profiles(namespaces)  # this orders the look-ups
+        self._owners.look_up_now()
+        return self.possible_profiles(namespaces)

@@ -2,22 +2,29 @@
 
 import contextlib
 import dataclasses
-import json
+import ipaddress
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
+from kuryr_pool.config.controller import ANY
 from kuryr_pool.drivers.contracts import MultiVifDriver
+from kuryr_pool.drivers.owners import Kind, Verdict
 from kuryr_pool.model.attachments import (
     KURYR_CONFIG_ANNOTATION,
     AttachmentDefinition,
     Interface,
-    Selection,
+    parse_kuryr_config,
     parse_selections,
+    subnet_ids,
 )
 from kuryr_pool.model.cluster import NETWORKS_ANNOTATION, Pod
 from kuryr_pool.model.port import Profile
-from kuryr_pool.model.reading import FormatError, neutron_id, read, table
+from kuryr_pool.model.reading import FormatError
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.ownership import Ownership
+
+_OF_A_NAMESPACE = "was made for another namespace"
+_OF_THE_NODES = "is on the nodes' network"
 
 
 class NoExtraInterfaces(MultiVifDriver):
@@ -36,19 +43,60 @@ class NetworkAttachments(MultiVifDriver):
             selections = parse_selections(pod.networks or "", pod.namespace)
         except ValueError as error:
             raise TroubleError("InvalidNetworks", f"The annotation {NETWORKS_ANNOTATION} is wrong: {error}") from None
-        return [self._interface(pod, selection, main, vif_driver) for selection in selections]
+        interfaces = []
+        for selection in selections:
+            profile = dataclasses.replace(main, subnets=self._subnets(pod, selection.network, vif_driver))
+            interfaces.append(Interface(selection.interface or "", profile, selection.network))
+        verdicts = [
+            (interface.network, subnet, self._judge(subnet, for_pod=True))
+            for interface in interfaces
+            if not self._is_vouched_for(pod.namespace, interface.network)
+            for subnet in set(interface.profile.subnets) - set(main.subnets)
+        ]
+        for network, subnet, verdict in verdicts:
+            if verdict.objection:
+                raise TroubleError(
+                    "SubnetNotAllowed",
+                    f"{network} names subnet {subnet}, which {verdict.objection}, and [multi_vif] allowed_networks "
+                    "does not list that definition by its name",
+                )
+        if doubt := next((verdict.doubt for _, _, verdict in verdicts if verdict.doubt), None):
+            raise doubt
+        return interfaces
 
     def possible_subnets(self) -> Collection[tuple[str, ...]]:
+        # The pods' part of an entry, even a pattern, stands in for the namespaces that it matches.
+        users = {entry.partition(":")[0] for entry in self._allowed}
         possible = []
         for definition in self.context.attachment_definitions():
             with contextlib.suppress(TroubleError):
-                possible.append(self._read(definition)[0])
+                subnets, key = self._read(definition)[0], definition.key
+                if any(self._is_vouched_for(user, key) for user in users) or (
+                    self._is_allowed(_namespace_of(key), key)
+                    and not any(self._judge(subnet, for_pod=False).objection for subnet in subnets)
+                ):
+                    possible.append(subnets)
         return possible
 
-    def _interface(self, pod: Pod, selection: Selection, main: Profile, vif_driver: str) -> Interface:
-        network = selection.network
-        allowed = self.context.settings.multi_vif.allowed_networks
-        if allowed and not any(fnmatchcase(f"{pod.namespace}:{network}", pattern) for pattern in allowed):
+    @property
+    def _allowed(self) -> tuple[str, ...]:
+        return self.context.settings.multi_vif.allowed_networks
+
+    def _is_allowed(self, user: str, network: str) -> bool:
+        return bool(self._entries_for(user, network)) if self._allowed else user == _namespace_of(network)
+
+    def _is_vouched_for(self, user: str, network: str) -> bool:
+        """Whether it may name any subnet. A pattern does not vouch for what a tenant writes in its own namespace."""
+        entries = self._entries_for(user, network)
+        if user != _namespace_of(network):
+            return bool(entries)
+        return any(entry == ANY or entry.endswith(f":{network}") for entry in entries)
+
+    def _entries_for(self, user: str, network: str) -> list[str]:
+        return [entry for entry in self._allowed if fnmatchcase(f"{user}:{network}", entry)]
+
+    def _subnets(self, pod: Pod, network: str, vif_driver: str) -> tuple[str, ...]:
+        if not self._is_allowed(pod.namespace, network):
             raise TroubleError(
                 "NetworkNotAllowed", f"[multi_vif] allowed_networks does not let {pod.namespace} use {network}"
             )
@@ -60,21 +108,42 @@ class NetworkAttachments(MultiVifDriver):
             raise TroubleError(
                 "InvalidNetwork", f"{network} has driverType {driver!r:.40}, but node {pod.node} uses {vif_driver}"
             )
-        return Interface(selection.interface or "", dataclasses.replace(main, subnets=subnets), network)
+        return subnets
 
     def _read(self, definition: AttachmentDefinition) -> tuple[tuple[str, ...], str]:
         """Return the definition's subnets, and the VIF driver that it asks for, if any."""
         defaults = self.context.settings.neutron_defaults
         try:
-            if definition.kuryr_config is None:
-                raise FormatError("it is missing")
-            config = table(json.loads(definition.kuryr_config))
-            driver = read(config, "driverType", str, "").strip().lower()
-            named = read(config, "subnetId", str, "") or defaults.subnet_mapping.get(driver, "")
-            subnets = tuple(map(neutron_id, named.lower().replace(",", " ").split())) or defaults.subnets
-        except (ValueError, RecursionError) as error:
+            subnets, driver = parse_kuryr_config(definition.kuryr_config)
+            return subnets or subnet_ids(defaults.subnet_mapping.get(driver, "")) or defaults.subnets, driver
+        except FormatError as error:
             raise TroubleError(
                 "InvalidNetwork",
                 f'{definition.key} needs the annotation {KURYR_CONFIG_ANNOTATION}: {{"subnetId": "ID"}}, but {error}',
             ) from None
-        return subnets, driver
+
+    def _judge(self, subnet: str, for_pod: bool) -> Verdict:
+        settings = self.context.settings
+        defaults = settings.neutron_defaults
+        if subnet in defaults.subnets or any(subnet in ids.split() for ids in defaults.subnet_mapping.values()):
+            return Verdict()
+        if subnet in settings.pod_vif_nested.worker_nodes_subnets:
+            return Verdict(_OF_THE_NODES)
+        return self.context.owners.judge(Kind.SUBNET, subnet, defaults.project, self._objection_to, for_pod)
+
+    def _objection_to(self, subnet: Ownership) -> str | None:
+        settings = self.context.settings
+        # Kuryr's subnets carry no mark until they are taken over.
+        by_namespace = settings.kubernetes.pod_subnets_driver == "namespace"
+        if subnet.made_by_a_cluster or (by_namespace and subnet.network_pools & set(settings.namespace_subnet.pools)):
+            return _OF_A_NAMESPACE
+        if not subnet.network_subnets.keys().isdisjoint(settings.pod_vif_nested.worker_nodes_subnets):
+            return _OF_THE_NODES
+        ranges = [ipaddress.ip_network(cidr) for cidr in subnet.network_subnets.values()]
+        addresses = [address for node in self.context.nodes() for address in node.own_addresses]
+        nodes = map(ipaddress.ip_network, (*settings.services.node_cidrs, *addresses))
+        return _OF_THE_NODES if any(node.overlaps(one) for node in nodes for one in ranges) else None
+
+
+def _namespace_of(network: str) -> str:
+    return network.partition("/")[0]

@@ -2,8 +2,10 @@
 
 import re
 
+from kuryr_pool.config.controller import ANY
 from kuryr_pool.drivers.contracts import ProjectDriver
 from kuryr_pool.model.cluster import Namespace
+from kuryr_pool.model.spelling import misspelling
 from kuryr_pool.model.trouble import TroubleError
 
 PROJECT_ANNOTATION = "openstack.org/kuryr-project"
@@ -18,13 +20,18 @@ class DefaultProject(ProjectDriver):
 class AnnotatedProject(DefaultProject):
     def project(self, namespace: Namespace) -> str:
         project = namespace.annotations.get(PROJECT_ANNOTATION, "").strip().lower()
-        if not project:
-            return super().project(namespace)
+        if PROJECT_ANNOTATION not in namespace.annotations and (
+            wrong := misspelling(PROJECT_ANNOTATION, namespace.annotations)
+        ):
+            message = f"Namespace {namespace.name} has the annotation {wrong}: did you mean {PROJECT_ANNOTATION}?"
+            raise TroubleError("InvalidProject", message)
+        if project in ("", default := super().project(namespace)):
+            return default
         where = f"{PROJECT_ANNOTATION} of namespace {namespace.name}"
         if not _PROJECT_ID.fullmatch(project):
             raise TroubleError("InvalidProject", f"{where} must be a project's id, not {project!r:.80}")
         allowed = self.context.settings.namespace_annotations.allowed_projects
-        if allowed and project not in allowed:
+        if project not in allowed and ANY not in allowed:
             raise TroubleError(
                 "ProjectNotAllowed", f"{where} is {project}, which is not in [namespace_annotations] allowed_projects"
             )

@@ -1,10 +1,14 @@
 """Which security groups a pod's ports are in."""
 
+from kuryr_pool.config.controller import ANY
 from kuryr_pool.drivers.contracts import SecurityGroupsDriver
+from kuryr_pool.drivers.owners import Kind, Verdict
 from kuryr_pool.model import API_GROUP
 from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.reading import FormatError, neutron_id
+from kuryr_pool.model.spelling import misspelling
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.ownership import Ownership
 
 GROUPS_ANNOTATION = f"{API_GROUP}/security-groups"
 _MAX_GROUPS = 32
@@ -19,8 +23,21 @@ class AnnotatedGroups(DefaultGroups):
     """An annotation that is there but wrong never means the default groups, which may be more open."""
 
     def security_groups(self, namespace: Namespace) -> tuple[str, ...]:
+        verdicts = self._unopposed(namespace, for_pod=True)
+        if doubt := next((verdict.doubt for verdict in verdicts.values() if verdict.doubt), None):
+            raise doubt
+        return tuple(verdicts)
+
+    def possible_security_groups(self, namespace: Namespace) -> tuple[str, ...]:
+        return tuple(self._unopposed(namespace, for_pod=False))
+
+    def _unopposed(self, namespace: Namespace, for_pod: bool) -> dict[str, Verdict]:
+        """Raises TroubleError unless each group is allowed, or may yet be."""
         if GROUPS_ANNOTATION not in namespace.annotations:
-            return super().security_groups(namespace)
+            if wrong := misspelling(GROUPS_ANNOTATION, namespace.annotations):
+                message = f"Namespace {namespace.name} has the annotation {wrong}: did you mean {GROUPS_ANNOTATION}?"
+                raise TroubleError("InvalidSecurityGroups", message)
+            return dict.fromkeys(super().security_groups(namespace), Verdict())
         where = f"{GROUPS_ANNOTATION} of namespace {namespace.name}"
         words = namespace.annotations[GROUPS_ANNOTATION].lower().replace(",", " ").split()
         try:
@@ -30,10 +47,24 @@ class AnnotatedGroups(DefaultGroups):
         except FormatError as error:
             message = f"{where} must list 1 to {_MAX_GROUPS} security groups' ids, but {error}"
             raise TroubleError("InvalidSecurityGroups", message) from None
-        allowed = self.context.settings.namespace_annotations.allowed_security_groups
-        if allowed and (forbidden := sorted(set(groups) - set(allowed))):
-            raise TroubleError(
-                "SecurityGroupNotAllowed",
-                f"{where} names {forbidden[0]}, which is not in [namespace_annotations] allowed_security_groups",
-            )
-        return groups
+        verdicts = {group: self._judge(group, for_pod) for group in groups}
+        for group, verdict in verdicts.items():
+            if verdict.objection:
+                raise TroubleError(
+                    "SecurityGroupNotAllowed",
+                    f"{where} names {group}, which {verdict.objection}: choose another, or have it added to "
+                    "[namespace_annotations] allowed_security_groups",
+                )
+        return verdicts
+
+    def _judge(self, group: str, for_pod: bool) -> Verdict:
+        settings = self.context.settings
+        if allowed := settings.namespace_annotations.allowed_security_groups:
+            return Verdict(None if group in allowed or ANY in allowed else "is not allowed")
+        if group in settings.neutron_defaults.pod_security_groups:
+            return Verdict()
+        return self.context.owners.judge(Kind.GROUP, group, settings.neutron_defaults.project, _objection_to, for_pod)
+
+
+def _objection_to(group: Ownership) -> str | None:
+    return "is the gateways' own" if group.made_by_a_cluster else None

@@ -7,13 +7,17 @@ from dataclasses import dataclass
 
 from kuryr_pool.model.annotation import MAX_INTERFACES, MAX_LENGTH, link_name
 from kuryr_pool.model.port import Port, Profile
-from kuryr_pool.model.reading import FormatError, Json, read, table, typed
+from kuryr_pool.model.reading import FormatError, Json, neutron_id, read, table, typed
+from kuryr_pool.model.spelling import respelt
 
 KURYR_CONFIG_ANNOTATION = "openstack.org/kuryr-config"
+MAIN_INTERFACE = "eth0"
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 # A pooled port exists before its pod. The standard says that a wish which cannot be met must fail the pod.
 _CANNOT_HONOUR = ("ips", "mac", "default-route", "portMappings", "bandwidth", "infiniband-guid", "ipam-claim-reference")
+_SELECTION_KEYS = ("name", "namespace", "interface", "interfaceRequest", "cni-args", "deviceID", *_CANNOT_HONOUR)
+_CONFIG_KEYS = ("subnetId", "driverType")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +62,29 @@ def parse_selections(annotation: str, pod_namespace: str) -> list[Selection]:
         entries = [_expand(entry) for entry in annotation.split(",") if entry.strip()]
     if len(entries) >= MAX_INTERFACES:
         raise FormatError(f"a pod can have at most {MAX_INTERFACES - 1} extra interfaces")
-    return [_parse_selection(table(entry), pod_namespace) for entry in entries]
+    return [_parse_selection(respelt(table(entry), _SELECTION_KEYS), pod_namespace) for entry in entries]
+
+
+def parse_kuryr_config(annotation: str | None) -> tuple[tuple[str, ...], str]:
+    """Return a definition's subnets and its VIF driver, either of which may be empty. Raises FormatError."""
+    if annotation is None:
+        raise FormatError("it is missing")
+    try:
+        document = json.loads(annotation)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"it is not valid JSON: {error}") from None
+    config = respelt(table(document), _CONFIG_KEYS)
+    subnets = subnet_ids(read(config, "subnetId", str, ""))
+    # Only a definition that says nothing of its subnet gets a default.
+    if not subnets and "subnetId" in config:
+        raise FormatError("'subnetId' is empty")
+    if not subnets and (others := config.keys() - set(_CONFIG_KEYS)):
+        raise FormatError(f"it has {min(others)!r:.60} and no 'subnetId'")
+    return subnets, read(config, "driverType", str, "").strip().lower()
+
+
+def subnet_ids(listed: str) -> tuple[str, ...]:
+    return tuple(map(neutron_id, listed.lower().replace(",", " ").split()))
 
 
 def dump_network_status(interfaces: Sequence[Interface], ports: Sequence[Port]) -> str:
@@ -91,4 +117,6 @@ def _parse_selection(entry: Json, pod_namespace: str) -> Selection:
         if entry.get(wish):
             raise FormatError(f"{wish!r} cannot be chosen for a port from a pool: remove it from {name}")
     interface = entry.get("interface") or entry.get("interfaceRequest")
+    if interface == MAIN_INTERFACE:
+        raise FormatError(f"{MAIN_INTERFACE} is the pod's main interface: give {name} another")
     return Selection(f"{namespace}/{name}", link_name(interface) if interface else None)

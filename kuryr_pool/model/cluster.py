@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, is_signed, parse_vifs
-from kuryr_pool.model.reading import FormatError, Json, ids_in
+from kuryr_pool.model.reading import FormatError, Json, ids_in, ip_address
 
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 NETWORK_STATUS_ANNOTATION = "k8s.v1.cni.cncf.io/network-status"
@@ -105,6 +105,15 @@ class Node:
     @property
     def key(self) -> str:
         return self.name
+
+    @property
+    def own_addresses(self) -> tuple[str, ...]:
+        """The first of each family. A cloud provider lists a VM's subports, which are pods' ports, after them."""
+        first: dict[bool, str] = {}
+        for address in self.addresses:
+            with contextlib.suppress(FormatError):
+                first.setdefault(":" in address, ip_address(address))
+        return tuple(first.values())
 
     @classmethod
     def from_json(cls, document: Json) -> "Node":

@@ -37,6 +37,8 @@ class Spec:
     cluster_id: str | None = None  # in the mark of these ports
     retired: frozenset[str] = frozenset()  # a delete may be on its way to Neutron: never use these again
     prefilled: frozenset[PoolKey] = frozenset()  # pools that have yet to see a pod
+    # The project of each of the pools' groups and subnets that a tenant named, and that was found fit for tenants.
+    approved: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

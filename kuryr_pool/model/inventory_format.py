@@ -69,6 +69,7 @@ def dump_inventory(node: str, spec: Spec, version: str | None) -> Json:
         signingKey=spec.signing_key,
         clusterID=spec.cluster_id,
         retired=sorted(spec.retired),
+        approved=dict(spec.approved),
     )
     metadata = _without_defaults(name=node, resourceVersion=version)
     return {"apiVersion": API_VERSION, "kind": "PortInventory", "metadata": metadata, "spec": body}
@@ -151,6 +152,7 @@ def _parse_spec(node: str, document: Json) -> Spec:
         cluster_id=read(document, "clusterID", str, "") or None,
         retired=frozenset(read_each(document, "retired", neutron_id)),
         prefilled=frozenset(pool for pool, stored in zip(pools, stored_pools, strict=True) if stored.get("prefilled")),
+        approved=read_table(document, "approved", text),
     )
 
 

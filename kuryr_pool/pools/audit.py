@@ -93,7 +93,7 @@ class Auditor:
         shop = self._shop
         if not (shop.ledger.surveyed or shop.ledger.policy.draining):
             self._learn_subnets()  # else the ports on them would seem to be of no use
-            mark_precreated(shop, self._dues.possible_profiles(shop.namespaces.values()), self._dues.default)
+            mark_precreated(shop, self._dues.verified_profiles(shop.namespaces.values()), self._dues.default)
         survey = take_survey(shop)
         exposed: set[str] = set()
         if thorough and survey.ports:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from kuryr_pool.config.controller import VifPool
@@ -23,6 +23,7 @@ class Policy:
     services: bool = False
     draining: bool = False
     tally: Counter[str] = dataclasses.field(default_factory=Counter)  # of "hit", "miss" and "broken"
+    approved: Mapping[str, str] = dataclasses.field(default_factory=dict)  # as in Spec; the drivers keep it
 
 
 @dataclass(frozen=True, slots=True)
@@ -271,6 +272,7 @@ class Book:
                 self.woken |= record.holders - {record.owner}
 
     def spec(self) -> Spec:
+        named = {one for key in self.pools for one in (*key.profile.security_groups, *key.profile.subnets)}
         return Spec(
             ports={port_id: Entry(one.port, one.pool, one.release) for port_id, one in self.records.items()},
             trunk=self.trunk,
@@ -279,6 +281,7 @@ class Book:
             draining=self.policy.draining,
             retired=frozenset(self.retired),
             prefilled=frozenset(key for key, pool in self.pools.items() if pool.prefilled),
+            approved={one: project for one in named if (project := self.policy.approved.get(one))},
         )
 
     def settle(self) -> None:

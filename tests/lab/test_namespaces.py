@@ -53,6 +53,7 @@ def test_each_namespace_gets_a_warm_subnet_that_goes_with_it(lab, make_namespace
 
 def test_a_namespace_chooses_its_groups_and_a_wrong_id_is_an_event(lab, make_namespace):
     drivers = {"kubernetes.pod_security_groups_driver": "annotation", "kubernetes.pod_project_driver": "annotation"}
+    drivers["namespace_annotations.allowed_projects"] = "0" * 32
     lab.configure({**BRISK, "vif_pool.ports_pool_min": 1, "vif_pool.ports_pool_batch": 1, **drivers})
     backends = make_group(lab, "backends", admit=lab.info["security_group_id"])  # the one rule that Services need
     clients, missing = make_group(lab, "clients"), str(uuid.uuid4())

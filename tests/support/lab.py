@@ -18,7 +18,13 @@ from tests.support.waiting import eventually
 PROGRAM = paths.CHECKOUT / "contrib/lab/lab"
 _CONTROLLER_ONLY = (
     *("vif_pool.", "neutron.", "neutron_defaults.pod_", "neutron_defaults.resource_tags"),
-    *("kubernetes.pod_", "kubernetes.vif_", "kubernetes.multi_vif_drivers", "kubernetes.enabled_handlers"),
+    *(
+        "kubernetes.pod_",
+        "namespace_annotations.",
+        "kubernetes.vif_",
+        "kubernetes.multi_vif_drivers",
+        "kubernetes.enabled_handlers",
+    ),
 )
 
 

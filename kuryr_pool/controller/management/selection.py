@@ -44,7 +44,7 @@ def select(
     found = term.shop.namespaces.get(namespace)
     if found is None:
         raise OperationError(f"There is no namespace {namespace}")
-    return Selection(names, **dataclasses.asdict(selection.narrow(term.dues.main_profile(found))))
+    return Selection(names, **dataclasses.asdict(selection.narrow(term.dues.verified_main_profile(found))))
 
 
 def _node_name(term: Term, word: str) -> str:

@@ -58,7 +58,7 @@ class _Round:
 
     def run(self, plan: Plan) -> Iterator[str]:
         shop, clock = self._shop, self._shop.ledger.clock
-        profiles = functools.cache(lambda: self._term.dues.possible_profiles(shop.namespaces.values()))
+        profiles = functools.cache(lambda: self._term.dues.verified_profiles(shop.namespaces.values()))
         # Networks come first: a pool on a subnet that no namespace has would be drained.
         work: list[Callable[[], None]] = [
             *(functools.partial(self._adopt_network, network) for network in plan.networks),

@@ -9,6 +9,7 @@ from kuryr_pool.controller.takeover.holders import Holder, Holdings, read_holdin
 from kuryr_pool.controller.takeover.networks import kuryr_networks
 from kuryr_pool.controller.takeover.steps import HeldPorts, IdlePort, KuryrNetwork, Plan, Refusal
 from kuryr_pool.drivers.contracts import Context, Placement
+from kuryr_pool.drivers.owners import Owners
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
@@ -42,7 +43,7 @@ def _on_our_nodes(
     settings: Settings, cloud: Cloud, ports: Collection[NeutronPort], nodes: Mapping[str, Node]
 ) -> dict[str, Placement]:
     placements: dict[str, Placement] = {}
-    context = Context(settings, cloud, {}, tuple)
+    context = Context(settings, cloud, {}, tuple, Owners(cloud))
     for driver in choose(settings).vifs.values():
         for port_id, place in driver(context).placements(ports, nodes.values(), {}).items():
             # A subport may also show the host of its VM.

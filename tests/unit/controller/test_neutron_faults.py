@@ -124,7 +124,7 @@ def test_a_full_subnet_holds_up_only_its_own_pods_and_is_named_to_them(world):
     metadata = {"name": "small", "annotations": {"openstack.org/kuryr-config": json.dumps({"subnetId": small})}}
     path = "/apis/k8s.cni.cncf.io/v1/namespaces/default/network-attachment-definitions"
     world.kube.admin("POST", path, {"metadata": metadata})
-    world.start(multi_vif_drivers=("npwg_multiple_interfaces",))
+    world.start(multi_vif_drivers=("npwg_multiple_interfaces",), allowed_networks=("*",))
     stuck = world.create_pod(annotations={"k8s.v1.cni.cncf.io/networks": "small"})
     world.run(30)
     assert small in stuck.events["SubnetExhausted"]

@@ -28,6 +28,7 @@ BY_ANNOTATION = {"pod_project_driver": "annotation", "pod_security_groups_driver
         ({"worker_nodes_subnets": ()}, "worker_nodes_subnets is required"),
         ({"ports_pool_max": 4}, "ports_pool_min = 5 is above"),
         ({"ports_pool_max": 9}, "ports_pool_batch = 10 is above"),
+        ({"allowed_networks": ("infra/storage",)}, "matches nothing"),
         ({"enabled_handlers": ("vif", "viv")}, "viv is unknown"),
     ],
 )
@@ -92,7 +93,7 @@ def test_each_project_and_set_of_groups_has_a_pool_of_its_own(world):
     world.add_namespace("tenant", {PROJECT_ANNOTATION: project})
     world.add_namespace("secure", {GROUPS_ANNOTATION: ",".join(groups)})
     world.add_namespace("alike", {GROUPS_ANNOTATION: ",".join(reversed(groups))})
-    world.start(**BY_ANNOTATION)
+    world.start(**BY_ANNOTATION, allowed_projects=(project,))
     ports = {name: world.start_pod(namespace=name).port for name in ("default", "tenant", "secure", "alike")}
     assert (ports["tenant"]["project_id"], set(ports["secure"]["security_groups"])) == (project, set(groups))
     assert len(world.ports()) == 30
@@ -102,7 +103,7 @@ def test_each_project_and_set_of_groups_has_a_pool_of_its_own(world):
 @pytest.mark.parametrize(
     ("annotations", "options", "reason"),
     [
-        ({PROJECT_ANNOTATION: "0" * 32}, {}, "ProjectNotFound"),
+        ({PROJECT_ANNOTATION: "0" * 32}, {"allowed_projects": ("*",)}, "ProjectNotFound"),
         ({PROJECT_ANNOTATION: "../admin"}, {}, "InvalidProject"),
         ({PROJECT_ANNOTATION: "0" * 32}, {"allowed_projects": ("1" * 32,)}, "ProjectNotAllowed"),
         ({GROUPS_ANNOTATION: NOWHERE}, {}, "SecurityGroupNotFound"),
@@ -153,7 +154,7 @@ def networks(world):
     ],
 )
 def test_extra_interfaces_come_from_pools_and_go_back_to_them(world, node, networks, annotation):
-    world.start()
+    world.start(allowed_networks=("*",))
     pod = world.start_pod(node, annotations={NETWORKS_ANNOTATION: annotation})
     status = json.loads(pod.document["metadata"]["annotations"][NETWORK_STATUS_ANNOTATION])
     assert [(one["name"], one["interface"]) for one in status[1:]] == [
