@@ -1,7 +1,6 @@
 """The life of a Helm release, by the steps of docs/install.md, on a cluster that has never seen the product."""
 
 import json
-import re
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from contrib.lab.kuryr_lab.tasks import run, together
 from tests.support import install_guide
 from tests.support.bare_lab import without_product
 from tests.support.lab import Lab
+from tests.support.steady_ping import SteadyPing
 from tests.support.waiting import eventually
 
 CHART = CHECKOUT / "contrib/helm"
@@ -114,12 +114,6 @@ def release(lab, tmp_path_factory):
     return release
 
 
-def replies(pinger):
-    """The sequence numbers of the pings that were answered."""
-    log = pinger.lab.kube.exchange("GET", f"{pinger.path}/log")[1]
-    return [int(number) for number in re.findall(r"seq=(\d+)", log)]
-
-
 @pytest.mark.long
 def test_pods_lose_no_packet_and_keep_starting_through_an_upgrade_and_a_rollback(release, namespace):
     lab = release.lab
@@ -128,7 +122,7 @@ def test_pods_lose_no_packet_and_keep_starting_through_an_upgrade_and_a_rollback
     eventually(lambda: client.wait_until_ready().fetch("server", 80) == "server")
     for node in lab.info["nodes"]:
         eventually(lambda node=node: f"kuryr_parked_ports {BATCH - 1}.0" in lab.http(node, 9655, "/metrics"))
-    pinger = namespace.pod("pinger", "node1", container={"command": ["ping", "-i", "0.05", server.ip]})
+    pinger = SteadyPing.start(namespace, "node1", server)
 
     def roll(tag, *helm):
         with ThreadPoolExecutor() as background:
@@ -143,10 +137,7 @@ def test_pods_lose_no_packet_and_keep_starting_through_an_upgrade_and_a_rollback
     roll("new", "upgrade", CHART, "--reset-then-reuse-values", "--set=image.tag=new")
     roll("old", "rollback")
 
-    so_far = len(replies(pinger))
-    eventually(lambda: len(replies(pinger)) > so_far)
-    answered = replies(pinger)
-    assert set(range(max(answered))) - set(answered) == set(), "lost pings"
+    assert pinger.lost() == []
     lab.check_invariants()
 
 

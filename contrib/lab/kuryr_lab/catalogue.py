@@ -1,6 +1,6 @@
 """What a running lab has: its services by name, and the facts that `lab info` prints."""
 
-from . import addresses, control_plane, image, openstack, ovn, paths, product, workers
+from . import addresses, control_plane, image, openstack, ovn, paths, product, releases, workers
 from .hosts import CONTROL, Host, host_named
 from .services import Service, start_all
 from .state import State
@@ -55,6 +55,7 @@ def describe(state: State) -> dict[str, object]:
         "config_files": product.config_files(state),
         "options": state.options,
         "product": state.running_from,
+        "releases": {part: release.commit for part, release in releases.in_use().items()},
         "static_pods": paths.STATIC_PODS,
         "bin": paths.BIN,
         "logs": paths.LOGS,

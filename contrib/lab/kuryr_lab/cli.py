@@ -56,6 +56,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     up.add_argument("--proxy-mode", choices=("nftables", "iptables"), default="nftables", help="of kube-proxy")
     source = up.add_mutually_exclusive_group()
     source.add_argument("--product", metavar="VENV", help="run this installed copy, not the checkout")
+    source.add_argument("--release", metavar="COMMIT", help="run that commit, with its manifests and kuryr.conf")
     source.add_argument("--no-product", action="store_true", help="leave the cluster without a network plugin")
 
     execute = verbs.add_parser("exec", help="run a command on a host", usage="lab exec HOST -- CMD...")
@@ -63,6 +64,10 @@ def _parse(words: list[str]) -> argparse.Namespace:
     options = verbs.add_parser("set", help="restart the product with the lab's kuryr.conf plus these options")
     options.add_argument("--keep-daemons", action="store_true", help="restart only the controller, which is quicker")
     options.add_argument("options", nargs="*", metavar="section.option=value")
+    upgrade = verbs.add_parser("upgrade", help="move a part, or both, from a release to the checkout")
+    upgrade.add_argument("part", nargs="?", choices=("controller", "daemon"), help="default: both, in this order")
+    rollback = verbs.add_parser("rollback", help="move the daemons and then the controller to a release")
+    rollback.add_argument("commit", metavar="COMMIT")
     for verb, summary in _SERVICE_VERBS.items():
         verbs.add_parser(verb, help=summary).add_argument("service", metavar="SERVICE[@NODE]")
     chaos = verbs.add_parser("chaos", help="churn pods while services are killed, and check that nothing is lost")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import openstack, paths
+from .releases import Release
 from .tasks import run, say, together
 
 # The Debian release fixes these versions.
@@ -114,6 +115,20 @@ def install_checkout(extra: str | None = None) -> Path:
         for satisfied in {stamp, venv / "lab-installed-product"}:
             satisfied.write_text(metadata)
     return venv
+
+
+def install_release(release: Release) -> None:
+    def build() -> None:
+        say(f"Installing {release.commit:.7} and what it needs from PyPI")
+        archive = release.folder / "source.tar"
+        release.source.mkdir(parents=True)
+        run(["git", "-C", paths.CHECKOUT, "archive", "--output", archive, release.commit])
+        run(["tar", "--extract", "--file", archive, "--directory", release.source])
+        archive.unlink()
+        run([_PYTHON, "-m", "venv", release.venv])
+        run([release.venv / "bin/pip", "install", release.source])
+
+    _Part(release.commit, release.folder, release.commit, build).install()
 
 
 def _missing_debs(wanted: Sequence[str]) -> list[str]:

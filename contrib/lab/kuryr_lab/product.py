@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from . import addresses, control_plane, install, openstack, paths
+from . import addresses, control_plane, install, manifests, openstack, paths, releases
 from .files import write_ini, write_text
 from .hosts import CONTROL, host_named
+from .releases import Release
 from .services import Service, answers, start_all
 from .state import State
 from .tasks import LabError, together
 
+PARTS = ("controller", "daemon")  # in the order of an upgrade
 NAMES = ("controller", "standby", "daemon")
 _PROGRAMS = ("kuryr-k8s-controller", "kuryr-daemon", "kuryr-pool")
-_MANIFESTS = [paths.CHECKOUT / f"contrib/manifests/{name}.yaml" for name in ("crds", "rbac", "policies")]
 _STANDBY_CONF = paths.ETC / "kuryr-standby.conf"
 _STANDBY_OPTIONS = {
     "health_server.port": "8083",
@@ -47,9 +48,12 @@ def require_installed(venv: Path) -> None:
             raise LabError(f"{venv} has no bin/{program}; install kuryr-pool in that virtual environment")
 
 
-def environment(state: State) -> Path:
-    """The virtual environment that the product is to run from."""
-    return Path(state.product) if state.product else install.install_checkout()
+def require_environment(state: State, release: Release | None) -> None:
+    """Install the release, or else the lab's own product, if that is yet to be done."""
+    if release:
+        install.install_release(release)
+    elif not state.product:
+        install.install_checkout()
 
 
 def config_files(state: State) -> dict[str, Path]:
@@ -58,13 +62,11 @@ def config_files(state: State) -> dict[str, Path]:
 
 
 def services(state: State, probe: str = "ready") -> list[Service]:
-    programs = Path(state.running_from or paths.CHECKOUT_VENV) / "bin"
-
     def controller(name: str, conf: Path, port: str) -> Service:
         return Service(
             name,
             CONTROL,
-            [programs / "kuryr-k8s-controller", "--config-file", conf],
+            [_environment(state, "controller") / "bin/kuryr-k8s-controller", "--config-file", conf],
             ready=answers(f"http://127.0.0.1:{port}/{probe}"),
             env={"OS_CLIENT_CONFIG_FILE": str(paths.CLOUDS)},
             grace=_GRACE,
@@ -74,7 +76,7 @@ def services(state: State, probe: str = "ready") -> list[Service]:
         return Service(
             "daemon",
             host_named(node),
-            [programs / "kuryr-daemon", "--config-file", _daemon_conf(node)],
+            [_environment(state, "daemon") / "bin/kuryr-daemon", "--config-file", _daemon_conf(node)],
             ready=answers(f"http://127.0.0.1:{state.options.get('cni_health_server.port', 8090)}/{probe}"),
             env={"KUBERNETES_NODE_NAME": node},
             grace=_GRACE,
@@ -89,17 +91,37 @@ def services(state: State, probe: str = "ready") -> list[Service]:
 
 def restart(state: State, options: dict[str, str], keep_daemons: bool = False) -> None:
     """Run the controller and the daemons with the lab's kuryr.conf plus just these options."""
-    venv = environment(state)
+    _require_environments(state)
     stops = [service.stop for service in services(state) if not (keep_daemons and service.name == "daemon")]
-    together(*stops, *([_apply_manifests] if control_plane.apiserver().is_ready() else []))
-    state = replace(state, options=options, running_from=str(venv))
-    _launch(state, [str(service) for service in services(state) if service.name != "standby"])
+    together(*stops, *([manifests.apply] if control_plane.apiserver().is_ready() else []))
+    state = replace(state, options=options)
+    _configure(state)
+    _launch(state, [service for service in services(state) if service.name != "standby"])
 
 
 def start(state: State, chosen: Sequence[Service]) -> None:
+    _require_environments(state)
     if state.running_from is None:
-        _apply_manifests()
-    _launch(replace(state, running_from=str(environment(state))), [str(service) for service in chosen])
+        manifests.apply()
+    _configure(state)
+    _launch(state, chosen)
+
+
+def upgrade(state: State, parts: Sequence[str]) -> None:
+    """Move these parts to the lab's own product, keeping kuryr.conf."""
+    _require_movable(state)
+    require_environment(state, None)
+    for part in parts:
+        _move(state, part, None)
+
+
+def roll_back(state: State, release: Release) -> None:
+    """The daemons go first: they may rely on what only a controller of their own age does."""
+    _require_movable(state)
+    require_environment(state, release)
+    release.write_configuration(state)
+    for part in reversed(PARTS):
+        _move(state, part, release)
 
 
 def write_configuration(state: State) -> None:
@@ -132,22 +154,51 @@ def write_configuration(state: State) -> None:
         write_ini(_daemon_conf(node), tokens | without_cloud)
 
 
-def _launch(state: State, names: list[str]) -> None:
-    state.save()
-    write_configuration(state)
+def _environment(state: State, part: str) -> Path:
+    release = releases.in_use().get(part)
+    return release.venv if release else Path(state.product or paths.CHECKOUT_VENV)
+
+
+def _require_environments(state: State) -> None:
+    for release in {releases.in_use().get(part) for part in PARTS}:
+        require_environment(state, release)
+
+
+def _require_movable(state: State) -> None:
+    if state.running_from is None:
+        raise LabError("the lab runs no product; start it with `lab set`")
+    if not control_plane.apiserver().is_ready():
+        raise LabError("the manifests cannot be applied; run `lab start kube-apiserver` first")
+
+
+def _move(state: State, part: str, release: Release | None) -> None:
+    releases.use({part: release})
+    manifests.apply()
+    moving = [one for one in services(state) if one.name == part]
+    if part == "controller":
+        moving += [one for one in services(state) if one.name == "standby" and one.is_running()]
+    together(*(service.stop for service in moving))
+    _launch(state, moving)
+
+
+def _configure(state: State) -> None:
+    """Until both parts are upgraded, kuryr.conf stays the release's."""
+    if release := next(iter(releases.in_use().values()), None):
+        release.write_configuration(state)
+    else:
+        write_configuration(state)
     if _calls_directly(state) and not _DIRECT_CERTIFICATE.exists():
         _make_direct_certificate()
-    kubernetes_answers = control_plane.apiserver().is_ready()
-    if kubernetes_answers:
+    if control_plane.apiserver().is_ready():
         _issue_tokens(state)
+
+
+def _launch(state: State, chosen: Sequence[Service]) -> None:
+    replace(state, running_from=str(_environment(state, "controller"))).save()
     # Without the services that it needs, a part may be unable to become ready, yet must start.
-    probe = "ready" if kubernetes_answers and openstack.neutron().is_ready() else "alive"
+    probe = "ready" if control_plane.apiserver().is_ready() and openstack.neutron().is_ready() else "alive"
+    names = set(map(str, chosen))
     start_all([service for service in services(state, probe) if str(service) in names])
-
-
-def _apply_manifests() -> None:
-    CONTROL.run("kubectl", "apply", *(f"--filename={manifest}" for manifest in _MANIFESTS))
-    CONTROL.run("kubectl", "wait", "--for=condition=Established", f"--filename={_MANIFESTS[0]}")
 
 
 def _issue_tokens(state: State) -> None:

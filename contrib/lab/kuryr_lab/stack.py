@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from . import addresses, cloud, control_plane, install, machine, openstack, ovn, paths, product, vms, workers
+from . import addresses, cloud, control_plane, install, machine, openstack, ovn, paths, product, releases, vms, workers
 from .hosts import CONTROL, Guest, Host
+from .releases import Release
 from .services import start_all
 from .state import State
 from .tasks import LabError, say, together
 
 
-def up(state: State, *, with_product: bool = True) -> None:
+def up(state: State, *, with_product: bool = True, release: Release | None = None) -> None:
     """Return when pods can run. A start that fails leaves only its logs."""
     machine.require_support()
     with _only_starter():
@@ -21,12 +22,13 @@ def up(state: State, *, with_product: bool = True) -> None:
             raise LabError("the lab is already up; end it with `lab down` first")
         install.install_stack()
         if with_product:
-            product.environment(state)
+            product.require_environment(state, release)
         down()
         shutil.rmtree(paths.RUN, ignore_errors=True)
         paths.RUN.mkdir(mode=0o700)
         for folder in (paths.ETC, paths.LOGS):
             folder.mkdir()
+        releases.use(dict.fromkeys(product.PARTS, release))
         try:
             _start(state, with_product)
         except BaseException:

@@ -18,7 +18,7 @@ class State:
     product: str | None = None
     # What `lab set` laid over the lab's kuryr.conf.
     options: dict[str, str] = field(default_factory=dict)
-    # The environment that the product was last started from.
+    # The environment that the controller was last started from.
     running_from: str | None = None
     # Keystone and Neutron resources, under the names that `lab info` gives them.
     ids: dict[str, str] = field(default_factory=dict)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from . import catalogue, checks, demo, install, machine, product, stack
 from .chaos.run import run_chaos
+from .releases import Release
 from .state import State
 from .tasks import together
 
@@ -23,6 +24,10 @@ def perform(arguments: argparse.Namespace) -> None:
             _up(arguments)
         case "set":
             product.restart(State.load(), product.parse_options(arguments.options), arguments.keep_daemons)
+        case "upgrade":
+            product.upgrade(State.load(), [arguments.part] if arguments.part else product.PARTS)
+        case "rollback":
+            product.roll_back(State.load(), Release.named(arguments.commit))
         case "start":
             catalogue.start(State.load(), arguments.service)
         case "stop" | "kill" | "pause" | "resume" as action:
@@ -44,7 +49,8 @@ def _up(arguments: argparse.Namespace) -> None:
         venv = Path(arguments.product).resolve()
         product.require_installed(venv)
         state.product = str(venv)
-    stack.up(state, with_product=not arguments.no_product)
+    release = None if arguments.release is None else Release.named(arguments.release)
+    stack.up(state, with_product=not arguments.no_product, release=release)
 
 
 def _print_logs(name: str) -> None:
