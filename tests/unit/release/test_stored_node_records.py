@@ -1,0 +1,43 @@
+"""The files that the daemon of the release 593a0ab kept in its run_dir open whole."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from kuryr_pool.daemon.records import Records
+
+
+@pytest.fixture(params=["node1", "vm1"])
+def stored(request, tmp_path):
+    """The text of each file, by its path in `tmp_path`."""
+    files = json.loads((Path(__file__).with_name("593a0ab") / f"records-{request.param}.json").read_text())
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    return files
+
+
+def opened(run_dir):
+    records = Records(run_dir)
+    records.prepare()
+    return records
+
+
+def in_folder(files, folder):
+    return {Path(name).name: text for name, text in files.items() if Path(name).parent.name == folder}
+
+
+def test_an_attachment_is_written_back_with_all_that_it_held(stored, tmp_path):
+    ((name, text),) = in_folder(stored, "attachments").items()
+    (attachment,) = opened(tmp_path).attachments()
+
+    opened(tmp_path / "again").save(attachment)
+
+    assert json.loads(text).items() <= json.loads((tmp_path / "again/attachments" / name).read_text()).items()
+
+
+def test_each_ports_last_pod_and_announcement_are_remembered(stored, tmp_path):
+    records = opened(tmp_path)
+    assert records.last_pods() == in_folder(stored, "last-pods") != {}
+    assert set(records.announced()) == set(in_folder(stored, "announced")) != set()
