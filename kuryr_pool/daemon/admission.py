@@ -1,5 +1,6 @@
 """The wait of an ADD: for its pod's annotation, for the ports it names, and for them to be ready."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from kuryr_pool.daemon.cni.request import PodName
 from kuryr_pool.daemon.errors import CniError, Code
 from kuryr_pool.daemon.gateway.keeper import GatewayKeeper
 from kuryr_pool.daemon.keeper import Keeper
-from kuryr_pool.daemon.pods import may_be_static, name_of
+from kuryr_pool.daemon.pods import DeletedPod, may_be_static, name_of
 from kuryr_pool.daemon.records import Attachment, Wire
 from kuryr_pool.daemon.registry import NODE, Registry, Waiter
 from kuryr_pool.kube.client import KubeError
@@ -89,6 +90,7 @@ class Admission:
         began = time.monotonic()
         timeout = self._settings.vif_annotation_timeout
         deadline, lookup, solicited, had_vifs = began + min(timeout, _LONGEST_WAIT), began + _WATCH_LAG, False, False
+        self._doubt_end(waiter)
         while True:
             with self._registry.lock:
                 waiter.woken.clear()
@@ -110,6 +112,28 @@ class Admission:
                 lookup = deadline
                 self._look_up(waiter)
             waiter.woken.wait((deadline if outcome.has_vifs else min(deadline, lookup)) - now)
+
+    def confirms_end(self, attachment: Attachment) -> bool:
+        """Whether a look-up agrees with the watch that the attachment's pod has ended."""
+        namespace, _, name = attachment.pod_name.partition("/")
+        try:
+            pod = self._source.fetch(namespace, name)
+        except KubeError:
+            return False
+        return pod is None or pod.key != attachment.pod_key or not pod.needs_ports
+
+    def _doubt_end(self, waiter: Waiter) -> None:
+        """One wrongly empty list would otherwise keep a pod from starting until the next."""
+        name, pods = waiter.pod_name, self._registry.pods
+        with self._registry.lock:
+            if pods.get(name) or not pods.has_ended(name):
+                return
+        with contextlib.suppress(KubeError):
+            pod = self._source.fetch(name.namespace, name.name)
+            if pod and name_of(pod) == name and pod.needs_ports and not isinstance(pod, DeletedPod):
+                with self._registry.lock:
+                    pods.revive(name)
+                self._offer(waiter, pod)
 
     def _offer(self, waiter: Waiter, pod: Pod) -> None:
         if name_of(pod) == waiter.pod_name:
@@ -195,4 +219,4 @@ def _wire(blueprint: Blueprint) -> Wire:
     interface = blueprint.interface
     addresses = tuple(address.with_prefix for address in interface.port.addresses)
     destinations = tuple(route["dst"] for route in blueprint.routes)
-    return Wire(interface.name, interface.port.id, interface.seat.parent, addresses, destinations)
+    return Wire(interface.name, interface.port.id, interface.seat.parent, blueprint.index, addresses, destinations)

@@ -2,16 +2,19 @@
 
 import logging
 import threading
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from kuryr_pool.daemon import wiring
 from kuryr_pool.daemon.admission import Admission, Grant, Target
 from kuryr_pool.daemon.blueprint import Blueprint
 from kuryr_pool.daemon.cni.request import PodName, Sandbox
-from kuryr_pool.daemon.errors import CniError, Code
+from kuryr_pool.daemon.connections import ConnectionWatch
+from kuryr_pool.daemon.errors import CniError, Code, UnprovenError
+from kuryr_pool.daemon.guard import pod_links
 from kuryr_pool.daemon.keeper import Keeper
 from kuryr_pool.daemon.kernel import children, netns
-from kuryr_pool.daemon.records import Attachment, Records
+from kuryr_pool.daemon.records import Attachment, Records, Wire
 from kuryr_pool.daemon.registry import LULL, Registry
 
 LOG = logging.getLogger(__name__)
@@ -19,14 +22,22 @@ LOG = logging.getLogger(__name__)
 _NAMESPACE_TEARDOWN = 0.1  # a deleted namespace keeps its links for some tens of milliseconds
 
 
+class RecordError(OSError):
+    """A record cannot be written, as when `run_dir` is full."""
+
+
 class Attacher:
     """Work on one sandbox is serial: a runtime that has given up on an ADD sends DEL while that still runs."""
 
-    def __init__(self, registry: Registry, records: Records, admission: Admission, keeper: Keeper) -> None:
+    def __init__(
+        self, registry: Registry, records: Records, admission: Admission, keeper: Keeper, connections: ConnectionWatch
+    ) -> None:
         self._registry = registry
         self._records = records
         self._admission = admission
         self._keeper = keeper
+        self._connections = connections
+        self._unwired: dict[Attachment, list[str]] = {}  # yet to be retired, with the ports that had open connections
         self._locks: WeakValueDictionary[Sandbox, threading.RLock] = WeakValueDictionary()
 
     def attach(self, sandbox: Sandbox, pod_name: PodName, target: Target) -> list[Blueprint]:
@@ -34,6 +45,10 @@ class Attacher:
         with self._registry.waiting(sandbox, self._admission.identify(pod_name)) as waiter, self._lock(sandbox):
             if leftover := self.find(sandbox):
                 self._release(leftover)
+            try:
+                self._records.drop_unreadable(sandbox)
+            except UnprovenError as error:
+                raise CniError(Code.IO_FAILURE, str(error)) from None
             while True:
                 outcome = self._admission.admit(waiter, target)
                 if isinstance(outcome, Attachment):
@@ -43,12 +58,28 @@ class Attacher:
                 else:
                     waiter.woken.wait(_NAMESPACE_TEARDOWN)
 
+    def restore(self) -> None:
+        """Take in the records. Of two for one link's place, all but one are left over, and must not touch it."""
+        attachments = self._records.attachments()
+        if len({wire.parent for one in attachments for wire in one.wires}) < sum(len(one.wires) for one in attachments):
+            attachments.sort(key=lambda one: any(wiring.has_link(one.netns, wire.index) for wire in one.wires))
+        latest = {wire.parent: wire for one in attachments for wire in one.wires}
+        for one in attachments:
+            self._registry.ledger.hold(replace(one, wires=tuple(w for w in one.wires if latest[w.parent] is w)))
+
     def detach(self, sandbox: Sandbox) -> bool:
         """Remove the sandbox's links. Return False if there is no record of any."""
         self._registry.cancel(sandbox)
         with self._lock(sandbox):
-            if attachment := self.find(sandbox):
-                self._release(attachment)
+            attachment = self.find(sandbox)
+            try:
+                if attachment:
+                    self._release(attachment)
+                else:
+                    self._records.drop_unreadable(sandbox)
+            except (RecordError, UnprovenError) as error:  # Neither is a reason to keep a pod from ending.
+                LOG.warning("%s", error)
+                return True
             return attachment is not None
 
     def detach_unrecorded(self, path: str, ifname: str) -> None:
@@ -56,7 +87,7 @@ class Attacher:
         with self._registry.lock:
             foreign = {s.port.mac: s.id for s in self._registry.ledger.slots.values() if s.port and s.foreign}
         if foreign:
-            removed = wiring.remove_unrecorded(path, ifname, foreign)
+            removed = pod_links.remove_from_sandbox(path, ifname, foreign)
             with self._registry.lock:
                 self._keeper.review(foreign[mac] for mac in removed)
 
@@ -71,13 +102,23 @@ class Attacher:
     def sweep(self, pods_known: bool) -> None:
         """Free the attachments whose DEL never came, or came while the daemon was down."""
         for attachment in self.attachments():
-            if netns.identify(attachment.netns) == attachment.inode:
-                continue
-            with self._registry.lock:
-                may_run = not pods_known or attachment.pod_key in self._registry.pods.live_keys()
             # A path can also be missing because this process does not see the node's mounts.
-            if not (may_run and any(children.exists(wire.parent) for wire in attachment.wires)):
-                self._release_if_current(attachment, wait=False)
+            if netns.identify(attachment.netns) == attachment.inode and attachment not in self._unwired:
+                continue
+            if not any(map(_exists, attachment.wires)) or (pods_known and self._has_ended(attachment)):
+                try:
+                    self._release_if_current(attachment, wait=False)
+                except OSError as error:
+                    LOG.warning("Cannot free the ports of pod %s: %s", attachment.pod_name, error)
+
+    def _has_ended(self, attachment: Attachment) -> bool:
+        """It takes two answers. A static pod outlives its mirror, so there the second is the controller's."""
+        with self._registry.lock:
+            if attachment.pod_key in self._registry.pods.live_keys():
+                return False
+            if "/" in attachment.pod_key:
+                return all(self._registry.ledger.slots[wire.port_id].release for wire in attachment.wires)
+        return self._admission.confirms_end(attachment)
 
     def _lock(self, sandbox: Sandbox) -> threading.RLock:
         with self._registry.lock:
@@ -122,13 +163,24 @@ class Attacher:
         return True
 
     def _release(self, attachment: Attachment, made: int | None = None) -> None:
-        missing = [wire.port_id for wire in attachment.wires[:made] if not children.remove(wire.parent)]
-        try:
-            self._records.retire(attachment)
-        finally:
+        """Raises RecordError with the links gone. The ports then stay held, as the record says, until a later try."""
+        if attachment not in self._unwired:
+            left_open = self._connections.left_open(attachment) if made is None else []
+            missing = [w.port_id for w in attachment.wires[:made] if not pod_links.remove_recorded(w.parent, w.index)]
             with self._registry.lock:
-                ledger = self._registry.ledger
                 for port_id in missing if made is None else ():  # The pod may have moved its link out of sight.
-                    ledger.slots[port_id].suspect = True
-                self._keeper.review(ledger.let_go(attachment), LULL)
+                    self._registry.ledger.slots[port_id].suspect = True
+            self._unwired[attachment] = left_open
+        try:
+            self._records.retire(attachment, self._unwired[attachment])
+        except OSError as error:
+            raise RecordError(error.errno, f"cannot record the end of pod {attachment.pod_name}: {error}") from None
+        with self._registry.lock:
+            for port_id in self._unwired.pop(attachment):
+                self._registry.ledger.slots[port_id].open_connections = True
+            self._keeper.review(self._registry.ledger.let_go(attachment), LULL)
         LOG.info("Pod %s has left port %s", attachment.pod_name, ", ".join(w.port_id for w in attachment.wires))
+
+
+def _exists(wire: Wire) -> bool:
+    return any(child.link.index == wire.index for child in children.find(wire.parent))

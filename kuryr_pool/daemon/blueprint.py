@@ -1,5 +1,6 @@
 """What a pod's interface is to look like, with the kernel's requests encoded ahead of time."""
 
+import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_interface, ip_network
@@ -11,8 +12,6 @@ from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import Port
 from kuryr_pool.model.reading import Json
 
-# Choosing a link's index is what lets its addresses and routes be encoded before it exists.
-_FIRST_INDEX = 1_000_000
 _ETHERNET_MTU = 1500
 
 
@@ -36,6 +35,7 @@ class Interface:
 @dataclass(frozen=True, slots=True)
 class Blueprint:
     interface: Interface
+    index: int  # of the link. No two sandboxes may share one, so a blueprint is used once.
     has_ipv6: bool
     routes: tuple[Json, ...]  # as a CNI result lists them
     creation: bytes
@@ -48,7 +48,7 @@ def mtu_of(port: Port, configured: int) -> int:
 
 
 def draw(interface: Interface) -> Blueprint:
-    port, seat, index = interface.port, interface.seat, _FIRST_INDEX + interface.position
+    port, seat, index = interface.port, interface.seat, random.choice(children.INDEXES)
     addresses = [ip_interface(address.with_prefix) for address in port.addresses]
     routes = routes_of(interface)
     requests = [
@@ -58,6 +58,7 @@ def draw(interface: Interface) -> Blueprint:
     ]
     return Blueprint(
         interface,
+        index,
         has_ipv6=any(address.version == 6 for address in addresses),
         routes=tuple({"dst": str(r.destination)} | ({"gw": str(r.via)} if r.via else {}) for r in routes),
         creation=children.creation(seat.parent, interface.name, index, port.mac, seat.mtu),

@@ -28,3 +28,7 @@ class CniError(Exception):
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class UnprovenError(NodeError):
+    """Something is in the way that cannot be shown to be ours and unused, so it is left alone."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kuryr_pool.daemon.blueprint import Blueprint, Seat
 from kuryr_pool.daemon.cni.request import Sandbox
+from kuryr_pool.daemon.guard.occupants import Occupant
 from kuryr_pool.daemon.records import Attachment
 from kuryr_pool.model.inventory import Spec
 from kuryr_pool.model.port import Port, VlanPlug
@@ -19,7 +20,10 @@ class Slot:
     listed: bool = False
     release: str | None = None
     examined: bool = False  # the kernel has been looked at since the daemon started
-    foreign: bool = False  # a link that no record of ours accounts for is on it
+    foreign: Occupant | None = None  # a link on it that no record of ours accounts for
+    pods_link: int | None = None  # the index of such a link, if a pod was seen to use it
+    objection: str | None = None  # why that link stays, though no pod seems to need it
+    open_connections: bool = False  # a holder left some that the node cannot end
     used: bool = False  # a holder has left, and it has not been reset since
     # A pod's key, until the controller releases the port. One that died in between never checked it in Neutron.
     last_pod: str | None = None
@@ -39,7 +43,7 @@ class Slot:
         """What is lastingly wrong with the port itself."""
         if self.refusals >= _LASTING:
             return "a link that cannot be found occupies it"
-        return self.hindrance if self.failures >= _LASTING else self.overdue
+        return self.objection or (self.hindrance if self.failures >= _LASTING else self.overdue)
 
 
 class Ledger:
@@ -79,7 +83,7 @@ class Ledger:
     def hold(self, attachment: Attachment) -> None:
         self.attachments[attachment.sandbox] = self._by_pod[attachment.pod_key] = attachment
         for wire in attachment.wires:
-            self.slot(wire.port_id)
+            self.slot(wire.port_id).blueprint = None
         self._holders |= dict.fromkeys(_places(attachment), attachment)
 
     def attachment_of(self, pod_key: str) -> Attachment | None:
@@ -89,7 +93,8 @@ class Ledger:
         """Return the ids of the ports that it held, or kept from their VLAN ids."""
         freed = [slot.id for slot in self.slots.values() if self.holder(slot) is attachment]
         del self.attachments[attachment.sandbox]
-        self._by_pod.pop(attachment.pod_key, None)
+        if self._by_pod.get(attachment.pod_key) is attachment:
+            del self._by_pod[attachment.pod_key]
         for place in _places(attachment):
             self._holders.pop(place, None)
         for port_id in freed:

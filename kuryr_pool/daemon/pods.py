@@ -4,6 +4,7 @@ import re
 
 from kuryr_pool.daemon.cni.request import PodName
 from kuryr_pool.model.cluster import Pod
+from kuryr_pool.model.port import Port
 from kuryr_pool.model.reading import Json
 
 _REMEMBERED_ENDS = 1024
@@ -66,8 +67,17 @@ class Pods:
     def has_ended(self, name: PodName) -> bool:
         return name in self._ended
 
+    def revive(self, name: PodName) -> None:
+        self._ended.pop(name, None)
+
     def live_keys(self) -> set[str]:
         return {pod.key for pod in self._live.values()}
+
+    def runs_on(self, port: Port) -> bool:
+        """Whether a pod has the port's address, or runs with the port as an extra interface."""
+        addresses = {address.ip for address in port.addresses}
+        extra = any(pod.addresses and port.id in pod.port_ids[1:] for pod in self.claimants(port.id))
+        return extra or any(not addresses.isdisjoint(pod.addresses) for pod in self._live.values())
 
     def claimants(self, port_id: str) -> list[Pod]:
         """The live pods whose annotations name the port."""

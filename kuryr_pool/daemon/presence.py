@@ -1,8 +1,9 @@
 """What the node has besides its ports: the gateway, the shim and the configuration list."""
 
+import logging
 from collections.abc import Callable
 
-from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.errors import NodeError, UnprovenError
 from kuryr_pool.daemon.gateway.keeper import GatewayKeeper
 from kuryr_pool.daemon.installer import Installer
 from kuryr_pool.daemon.plugs.veth import VethPlugger
@@ -10,6 +11,8 @@ from kuryr_pool.daemon.records import Records
 from kuryr_pool.daemon.registry import LULL, NODE, Registry
 from kuryr_pool.model.inventory import Spec
 from kuryr_pool.runtime.queue import WorkQueue
+
+LOG = logging.getLogger(__name__)
 
 _REPAIR_PERIOD = 10.0
 
@@ -35,6 +38,7 @@ class Presence:
         self._installed = False
         self._install_trouble: str | None = None
         self.cleaned = False
+        self.left_alone: tuple[str, ...] = ()
         self.queue = WorkQueue("node", self._reconcile, expected=(NodeError, OSError), backoff=(0.1, 3.0))
 
     def review(self) -> None:
@@ -70,9 +74,10 @@ class Presence:
         self._records.prepare()  # draining may have been called off
         try:
             if spec.gateway:
+                self.left_alone = ()
                 self._gateway.ensure(spec.gateway)
             elif not spec.services:
-                self._gateway.remove()
+                self._remove(self._gateway.remove)
         finally:
             with self._registry.lock:
                 self._registry.wake([NODE])
@@ -94,14 +99,23 @@ class Presence:
         with self._registry.lock:
             held = bool(self._registry.ledger.attachments)
         # The pods that remain still need the gateway, and their deletion needs the shim.
-        if held or self._veths.known_ports():
+        if held or self._veths.known_ports() or any(record.ids for record in self._records.unreadable()):
             self.queue.add(key, LULL)
             return
         self._installed = False
-        if self._installer:
-            self._installer.remove()
-        self._gateway.remove()
-        self._records.erase()
-        self._veths.erase()
+        uninstall = [self._installer.remove] if self._installer else []
+        self._remove(*uninstall, self._gateway.remove, self._records.erase, self._veths.erase)
         self.cleaned = True
         self._on_change()
+
+    def _remove(self, *steps: Callable[[], None]) -> None:
+        """What is not ours is named, and holds up nothing else."""
+        left = []
+        for step in steps:
+            try:
+                step()
+            except UnprovenError as error:
+                left.append(str(error))
+        for reason in set(left).difference(self.left_alone):
+            LOG.warning("%s", reason)
+        self.left_alone = tuple(left)

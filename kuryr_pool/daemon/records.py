@@ -6,17 +6,15 @@ The files describe links, which a reboot ends too. So they live in /run, and not
 import json
 import logging
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from kuryr_pool.daemon.cni.request import Sandbox
-from kuryr_pool.daemon.kernel.children import Parent
-from kuryr_pool.model.reading import Json, check_version, read, read_each, table, text
+from kuryr_pool.daemon.guard import files
+from kuryr_pool.daemon.kernel.children import FIRST_INDEX, Parent
+from kuryr_pool.model.reading import Json, check_version, ids_in, neutron_id, read, read_each, table, text
 
 LOG = logging.getLogger(__name__)
-
-_VERSION = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +24,7 @@ class Wire:
     name: str
     port_id: str
     parent: Parent
+    index: int
     addresses: tuple[str, ...]
     destinations: tuple[str, ...]
 
@@ -41,72 +40,93 @@ class Attachment:
     wires: tuple[Wire, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    path: Path
+    cause: str
+    ids: tuple[str, ...]  # in a record from another release, whose ports are among them
+
+
+class Marks:
+    """One fact about some ports: a file for each, named by its id."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def read(self) -> dict[str, str]:
+        paths = (path for path in self.folder.glob("*") if ids_in(path.name) == (path.name,) and path.is_file())
+        return {path.name: path.read_text(errors="replace") for path in paths}
+
+    def set(self, port_id: str, value: str = "") -> None:
+        files.write_record(self.folder / port_id, value)
+
+    def clear(self, port_id: str) -> None:
+        files.remove_record(self.folder / port_id)
+
+
 class Records:
     def __init__(self, run_dir: Path) -> None:
         self._attachments = run_dir / "attachments"
-        self._used = run_dir / "used"
-        self._last_pods = run_dir / "last-pods"
-        self._announced = run_dir / "announced"
-        self._folders = (self._attachments, self._used, self._last_pods, self._announced)
+        self.used = Marks(run_dir / "used")  # not reset since its last holder
+        self.last_pods = Marks(run_dir / "last-pods")  # that holder's key
+        self.announced = Marks(run_dir / "announced")
+        self.open_connections = Marks(run_dir / "open-connections")
+        self.pods_links = Marks(run_dir / "pods-links")  # the index of a link of Kuryr's that a pod was seen to use
+        self._marks = (self.used, self.last_pods, self.announced, self.open_connections, self.pods_links)
+        self._folders = (self._attachments, *(marks.folder for marks in self._marks))
+        self._unreadable: list[Unreadable] = []
 
     def prepare(self) -> None:
         for folder in (self._attachments.parent, *self._folders):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def erase(self) -> None:
+        """Call once no sandbox is left. What cannot be read stays."""
+        for marks in self._marks:
+            for port_id in marks.read():
+                marks.clear(port_id)
         for folder in self._folders:
-            shutil.rmtree(folder, ignore_errors=True)
+            files.remove_folder(folder)
 
     def attachments(self) -> list[Attachment]:
-        found = []
-        for path in self._attachments.iterdir():
+        """The oldest first."""
+        found, self._unreadable = [], []
+        for path in sorted(self._attachments.iterdir(), key=lambda path: path.lstat().st_mtime_ns):
+            content = path.read_bytes() if path.is_file() else b""
             try:
-                found.append(_parse(table(json.loads(path.read_bytes()))))
-            except ValueError as error:
-                # A link without a record counts as someone else's, so its pod keeps its network.
-                LOG.warning("Dropping the record %s: %s", path, error)
-                path.unlink()
+                found.append(_parse(table(json.loads(content))))
+            except (ValueError, RecursionError) as error:
+                LOG.warning("Leaving the record %s alone: %s", path, error)
+                ids = ids_in(content.decode(errors="replace")) if files.is_from_another_release(content) else ()
+                self._unreadable.append(Unreadable(path, str(error), ids))
         return found
+
+    def unreadable(self) -> list[Unreadable]:
+        self._unreadable = [record for record in self._unreadable if os.path.lexists(record.path)]
+        return self._unreadable
 
     def save(self, attachment: Attachment) -> None:
         """Call before making any link. So a record that a crash has cut short stands for none."""
-        with open(self._path(attachment), "wb", buffering=0) as record:
-            record.write(json.dumps(_dump(attachment)).encode())
+        files.write_record(self._path(attachment.sandbox), json.dumps(_dump(attachment)))
 
-    def retire(self, attachment: Attachment) -> None:
+    def retire(self, attachment: Attachment, open_connections: list[str]) -> None:
         """Call once the links are gone."""
+        for port_id in open_connections:
+            self.open_connections.set(port_id)
         for wire in attachment.wires:
-            self.mark_used(wire.port_id)
-            (self._last_pods / wire.port_id).write_text(attachment.pod_key)
-        Path(self._path(attachment)).unlink(missing_ok=True)
+            self.used.set(wire.port_id)
+            self.last_pods.set(wire.port_id, attachment.pod_key)
+        files.remove_record(Path(self._path(attachment.sandbox)))
 
-    def used(self) -> list[str]:
-        return os.listdir(self._used)
+    def drop_unreadable(self, sandbox: Sandbox) -> None:
+        """The runtime has given up this sandbox. Raises UnprovenError for a record from another release."""
+        for record in self._unreadable:
+            if str(record.path) == self._path(sandbox):
+                files.remove_record(record.path)
+                self.unreadable()
 
-    def mark_used(self, port_id: str) -> None:
-        (self._used / port_id).touch()
-
-    def mark_reset(self, port_id: str) -> None:
-        (self._used / port_id).unlink(missing_ok=True)
-
-    def last_pods(self) -> dict[str, str]:
-        """By port id, the key of the pod that last had it."""
-        return {path.name: path.read_text() for path in self._last_pods.iterdir()}
-
-    def forget_last_pod(self, port_id: str) -> None:
-        (self._last_pods / port_id).unlink(missing_ok=True)
-
-    def announced(self) -> list[str]:
-        return os.listdir(self._announced)
-
-    def mark_announced(self, port_id: str) -> None:
-        (self._announced / port_id).touch()
-
-    def forget_announcement(self, port_id: str) -> None:
-        (self._announced / port_id).unlink(missing_ok=True)
-
-    def _path(self, attachment: Attachment) -> str:
-        return f"{self._attachments}/{':'.join(attachment.sandbox)}"
+    def _path(self, sandbox: Sandbox) -> str:
+        return f"{self._attachments}/{':'.join(sandbox)}"
 
 
 def _dump(attachment: Attachment) -> Json:
@@ -116,6 +136,7 @@ def _dump(attachment: Attachment) -> Json:
             "port": wire.port_id,
             "parentNamespace": wire.parent.namespace,
             "parentIndex": wire.parent.index,
+            "index": wire.index,
             "vlan": wire.parent.vlan_id,
             "addresses": wire.addresses,
             "destinations": wire.destinations,
@@ -123,7 +144,7 @@ def _dump(attachment: Attachment) -> Json:
         for wire in attachment.wires
     ]
     return {
-        "version": _VERSION,
+        "version": files.RECORD_VERSION,
         "containerID": attachment.sandbox.container_id,
         "ifname": attachment.sandbox.ifname,
         "network": attachment.network,
@@ -136,7 +157,7 @@ def _dump(attachment: Attachment) -> Json:
 
 
 def _parse(document: Json) -> Attachment:
-    check_version(document, _VERSION, "the record")
+    check_version(document, files.RECORD_VERSION, "the record")
     return Attachment(
         sandbox=Sandbox(read(document, "containerID", str), read(document, "ifname", str)),
         network=read(document, "network", str),
@@ -144,16 +165,17 @@ def _parse(document: Json) -> Attachment:
         pod_name=read(document, "pod", str),
         netns=read(document, "netns", str),
         inode=read(document, "inode", int),
-        wires=tuple(_parse_wire(wire) for wire in read_each(document, "links", table)),
+        wires=tuple(_parse_wire(*numbered) for numbered in enumerate(read_each(document, "links", table))),
     )
 
 
-def _parse_wire(document: Json) -> Wire:
+def _parse_wire(position: int, document: Json) -> Wire:
     namespace, vlan = read(document, "parentNamespace", str, ""), read(document, "vlan", int, 0)
     return Wire(
         name=read(document, "name", str),
-        port_id=read(document, "port", str),
+        port_id=neutron_id(document.get("port")),
         parent=Parent(namespace or None, read(document, "parentIndex", int), vlan or None),
+        index=read(document, "index", int, FIRST_INDEX + position),
         addresses=read_each(document, "addresses", text),
         destinations=read_each(document, "destinations", text),
     )

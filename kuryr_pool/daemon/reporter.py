@@ -43,7 +43,7 @@ class Reporter:
         self._stored: Status | None = None
         self._ranges: tuple[str, ...] = ()
         self._ranges_expire = -math.inf
-        self.queue = WorkQueue("inventory", self._write, expected=(KubeError,), backoff=(0.2, 5.0), clock=clock)
+        self.queue = WorkQueue("inventory", self._write, expected=(KubeError, OSError), backoff=(0.2, 5.0), clock=clock)
 
     def review(self) -> None:
         self.queue.add("status", _BATCH)

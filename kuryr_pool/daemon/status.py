@@ -29,14 +29,16 @@ class PortStatus:
                 holder = self._holder_key(slot)
                 fault = slot.fault
                 if slot.foreign and holder is None and registry.is_awaited(slot.id, _USUAL_DEL):
-                    fault = "a link that this daemon did not make is on it"
+                    fault = fault or "a link that this daemon did not make is on it"
                 if fault:
                     broken[slot.id] = fault
                 lingers = holder and absences.get(holder, 0.0) >= _USUAL_DEL and not slot.release
                 if holder and (fault or lingers or self._has_rival(slot, holder)):
                     held[slot.id] = holder
             held = self._unreleased(slots, absences) | held
-        return Status(free, broken, held)
+            open_connections = tuple(sorted(slot.id for slot in slots if slot.open_connections and slot.id in free))
+            left_alone = tuple(f"port {slot.id}: {slot.objection}" for slot in slots if slot.objection)
+        return Status(free, broken, held, open_connections=open_connections, left_alone=left_alone)
 
     def _absences(self, slots: list[Slot]) -> dict[str, float]:
         """For how long each pod that has a port, or last had it, has been finished or out of the API."""

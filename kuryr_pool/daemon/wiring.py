@@ -1,7 +1,7 @@
 """Work inside a pod's network namespace."""
 
 import errno
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from ipaddress import ip_interface
 
 from kuryr_pool.daemon.blueprint import Blueprint
@@ -62,12 +62,17 @@ def differences(attachment: Attachment, result: Json) -> Iterator[str]:
                 yield f"the route to {destination} is missing"
 
 
-def remove_unrecorded(path: str, ifname: str, macs: Container[str]) -> list[str]:
-    """Delete the links that a predecessor gave this sandbox, known by their MAC addresses, and return those."""
+def has_link(path: str, index: int) -> bool:
+    if netns.identify(path) is None:
+        return False
     with netns.entered(path), Netlink() as netlink:
-        found = [link for link in links.dump(netlink) if link.mac in macs]
-        if all(link.name != ifname for link in found):
-            return []
-        for link in found:
-            links.delete(netlink, link)
-    return [link.mac for link in found]
+        return any(link.index == index for link in links.dump(netlink))
+
+
+def is_as_listed(path: str, ifname: str, result: Json) -> bool:
+    """Whether a sandbox that we have no record of has its link, and the addresses in the runtime's result."""
+    with netns.entered(path), Netlink() as netlink:
+        link = links.find(netlink, ifname)
+        present = {str(address.ip) for _, address in addressing.addresses(netlink)}
+    listed = {str(entry.get("address")).partition("/")[0] for entry in result["ips"]}
+    return link is not None and link.up and bool(listed) and listed <= present

@@ -52,6 +52,9 @@ class Status:
     cleaned: bool = False  # the answer to `draining`
     # In a VM: the VLAN ids on which it has a link that no listed port accounts for, sorted.
     other_vlans: tuple[int, ...] = ()
+    # Free ports whose last holder left connections that the node cannot end. The next holder would get their traffic.
+    open_connections: tuple[str, ...] = ()
+    left_alone: tuple[str, ...] = ()  # what is in the daemon's way and cannot be shown to be ours and unused, in words
     features: tuple[str, ...] = ()  # what this daemon can do that an earlier release could not
 
 

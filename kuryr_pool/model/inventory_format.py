@@ -86,6 +86,8 @@ def dump_status(status: Status) -> Json:
         nodeRanges=list(status.node_ranges),
         cleaned=status.cleaned,
         otherVLANs=list(status.other_vlans),
+        openConnections=list(status.open_connections),
+        leftAlone=list(status.left_alone),
         features=list(status.features),
     )
 
@@ -233,5 +235,7 @@ def _parse_status(document: Json) -> Status:
         node_ranges=read_each(document, "nodeRanges", ip_range),
         cleaned=read(document, "cleaned", bool, False),
         other_vlans=read_each(document, "otherVLANs", lambda vlan: typed(vlan, int, "a VLAN id")),
+        open_connections=read_each(document, "openConnections", text),
+        left_alone=read_each(document, "leftAlone", text),
         features=read_each(document, "features", text),
     )

@@ -76,6 +76,10 @@ class Recycler:
                 record.fault = "it has a floating IP" if exposed else "its addresses were changed"
                 LOG.info("Replacing port %s: %s", port.id, record.fault)
                 return
+            if port.id in book.status.open_connections:
+                LOG.info("Replacing port %s: its last pod left connections open", port.id)
+                book.discard(record)
+                return
             if room(book, book.pool(record.pool)) <= 0 and not book.policy.settings.halt_deletes:
                 book.discard(record)
                 return

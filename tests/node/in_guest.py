@@ -1,15 +1,17 @@
 """Subports. These need a kernel with VLAN links, so a test of the lab runs them in its VM."""
 
 import os
+import socket
 from dataclasses import replace
 
 import pytest
 
 from kuryr_pool.config.daemon import Binding
 from kuryr_pool.daemon.kernel import netns
+from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import Trunk, VlanPlug
 from tests.node.machine import Namespace, until
-from tests.node.rig import SUBNET, PluginError, new_port
+from tests.node.rig import SUBNET, PluginError, ip, new_port
 
 PARENT_MAC = "fa:16:3e:ff:00:01"
 ROUTER = "10.10.0.1"
@@ -82,7 +84,7 @@ def test_a_vlan_id_is_taken_back_from_a_lingering_sandbox_and_no_other_link_is_t
 @pytest.mark.parametrize("end", ["DEL", "release"])
 def test_a_vlan_link_of_kuryrs_is_left_alone_until_its_pod_ends(rig, host, end):
     port = subport()
-    sandbox = rig.sandbox(rig.new_pod(port))
+    sandbox = rig.sandbox(pod := rig.new_pod(port, addresses=(ip(port),)))
     host.ip(f"link add link Uplink3 name tap{port.id[:11]} address {port.mac} type vlan id 7")
     host.ip(f"link set tap{port.id[:11]} netns {sandbox.namespace.path}")
     sandbox.namespace.ip(f"link set tap{port.id[:11]} name eth0")
@@ -94,6 +96,81 @@ def test_a_vlan_link_of_kuryrs_is_left_alone_until_its_pod_ends(rig, host, end):
     if end == "DEL":
         sandbox.call("DEL")
     else:
+        rig.forget(pod)
         rig.recycle(port)
     assert sandbox.namespace.links() == {}
     assert rig.run_pod(port).namespace.reaches(ROUTER)
+
+
+def test_the_first_status_has_the_vlan_ids_of_others_and_later_ones_follow_them(rig, host):
+    host.ip("link add link Uplink3 name theirs type vlan id 30")
+    host.ip("link add link eth0 name off-trunk type vlan id 31")
+    pod = rig.run_pod(subport())
+    rig.restart()
+    assert rig.status().other_vlans == (30,)
+
+    rig.unlist(pod.port)
+    assert rig.status().other_vlans == (7, 30)
+
+    host.ip("link delete theirs")
+    rig.end_pod(pod)
+    until(lambda: rig.status().other_vlans == ())
+
+
+def test_the_gateways_vlan_id_is_no_others_and_its_link_goes_with_it(rig, host):
+    port = subport(vlan=9)
+    host.ip(f"link add link Uplink3 name kuryr-gw address {port.mac} mtu 1442 type vlan id 9")  # with no mark yet
+    rig.write(services=True, gateway=Gateway(port))
+    until(lambda: rig.node.obstacle() is None)
+    rig.restart()
+    assert rig.status().other_vlans == ()
+
+    rig.write(services=False, gateway=None)
+
+    until(lambda: "kuryr-gw" not in host.links())
+
+
+def test_the_links_of_strangers_outlast_a_release_and_a_purge(rig, host, namespaces):
+    here, away, look_alike = ports = subport(vlan=20), subport(vlan=21), subport(vlan=22)
+    theirs = namespaces.new()
+    host.ip(f"link add link Uplink3 name tap{here.id[:11]} address {here.mac} up type vlan id 20")
+    host.ip("link add link Uplink3 name vip type vlan id 21")
+    host.ip(f"link add link Uplink3 name db address {look_alike.mac} type vlan id 22")
+    host.ip("link add link Uplink3 name kuryr-gw type vlan id 23")
+    for name in ("vip", "db"):
+        host.ip(f"link set {name} netns {theirs.path}")
+    before = set(host.links())
+
+    rig.list(*ports, release="token")
+    until(lambda: rig.status().broken.keys() == {here.id, away.id, look_alike.id})
+    rig.write(draining=True)
+    until(lambda: rig.status().cleaned)
+
+    assert (set(host.links()), set(theirs.links())) == (before, {"vip", "db"})
+    assert rig.status().free == {}
+    assert len(rig.status().left_alone) == 4
+    until(lambda: rig.status().other_vlans == (20, 21, 23))
+
+
+def test_only_a_port_that_is_left_with_open_connections_is_reported(rig, switch):
+    with netns.entered(switch.path):
+        server = socket.create_server((ROUTER, 0))
+    with server:
+        pod = rig.run_pod(subport())
+        with netns.entered(pod.namespace.path), socket.create_connection(server.getsockname()) as client:
+            server.accept()[0].close()
+            assert client.recv(1) == b""
+            with socket.socket(type=socket.SOCK_DGRAM) as resolver:
+                resolver.sendto(b"query", (ROUTER, 53))
+        rig.end_pod(pod)
+        assert rig.release(pod.port).open_connections == ()
+
+        rig.list(pod.port)
+        pod = rig.run_pod(pod.port)
+        with netns.entered(pod.namespace.path):
+            socket.create_connection(server.getsockname()).close()
+        with server.accept()[0]:
+            rig.end_pod(pod)
+    rig.restart()
+
+    assert rig.release(pod.port).open_connections == (pod.port.id,)

@@ -156,10 +156,15 @@ class Rig:
     def status(self):
         return self.node.status()
 
-    def recycle(self, port):
+    def release(self, port):
+        """Return the status that confirms the port free."""
         token = uuid.uuid4().hex
         self.list(port, release=token)
         until(lambda: self.status().free.get(port.id) == token)
+        return self.status()
+
+    def recycle(self, port):
+        self.release(port)
         self.list(port)
 
     def show(self, pod):

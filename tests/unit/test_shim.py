@@ -83,7 +83,7 @@ def test_a_daemon_that_dies_during_the_call_means_try_again(config, daemon, repl
     assert json.loads(call("ADD", config).stdout)["code"] == 11
 
 
-@pytest.mark.parametrize(("command", "code"), [("ADD", 11), ("CHECK", 11), ("GC", 11), ("STATUS", 50)])
+@pytest.mark.parametrize(("command", "code"), [("ADD", 11), ("GC", 11), ("STATUS", 50)])
 def test_with_the_daemon_down_it_says_so_in_the_version_asked_for(config, command, code):
     done = call(command, config)
 
@@ -92,8 +92,9 @@ def test_with_the_daemon_down_it_says_so_in_the_version_asked_for(config, comman
     assert error["msg"] == "kuryr-daemon is not answering; try again"
 
 
-def test_with_the_daemon_down_del_succeeds(config):
-    done = call("DEL", config)
+@pytest.mark.parametrize("command", ["DEL", "CHECK"])
+def test_with_the_daemon_down_no_pod_is_kept_from_ending_or_made_to(config, command):
+    done = call(command, config)
 
     assert (done.returncode, done.stdout) == (0, b"")
 

@@ -41,6 +41,10 @@ class Verbs:
         sandbox, result = request.sandbox, request.previous_result
         attachment = self._attacher.find(sandbox)
         if attachment is None:
+            # A runtime recreates a sandbox that fails, and Kuryr's have no record.
+            with contextlib.suppress(CniError):
+                if wiring.is_as_listed(self._namespace(request)[0], sandbox.ifname, result):
+                    return
             raise CniError(Code.UNKNOWN_CONTAINER, f"container {sandbox.container_id} has no {sandbox.ifname} of ours")
         if differences := "; ".join(wiring.differences(attachment, result)):
             raise CniError(Code.CHECK_FAILED, f"pod {attachment.pod_name} is not as ADD left it: {differences}")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.guard import gateway as guard
 
 _TABLE = "kuryr_pool"
 _NAT_CHAIN, _GUARD_CHAIN = "KURYR-POOL-POSTROUTING", "KURYR-POOL-GUARD"
@@ -24,13 +25,11 @@ class Rules:
     node_ranges: tuple[str, ...]  # of one IP version
 
 
-class _Backend(Protocol):
+class _Backend(guard.RuleSet, Protocol):
     def install(self, rules: Rules) -> None: ...
 
     def listing(self) -> str:
         """Our rules as they are now, to compare with how they were."""
-
-    def remove(self) -> None: ...
 
 
 def _run(*command: str, script: str | None = None, check: bool = True) -> str:
@@ -77,7 +76,10 @@ class _Nftables:
     def listing(self) -> str:
         return _run(self.program, "list", "table", self._family, _TABLE, check=False)
 
-    def remove(self) -> None:
+    def rules(self) -> list[str]:
+        return [line for line in self.listing().splitlines() if line.startswith("\t\t") and " hook " not in line]
+
+    def erase(self) -> None:
         _run(self.program, "delete", "table", self._family, _TABLE, check=False)
 
 
@@ -115,7 +117,10 @@ class _Iptables:
         lines = (line for table, _, _ in self._HOOKS for line in self._call(table, "-S").splitlines())
         return "\n".join(line for line in lines if "KURYR-POOL-" in line)
 
-    def remove(self) -> None:
+    def rules(self) -> list[str]:
+        return [line for line in self.listing().splitlines() if line.startswith("-A KURYR-POOL-")]
+
+    def erase(self) -> None:
         for table, hook, chain in self._HOOKS:
             self._call(table, "-D", hook, "-j", chain)
             self._call(table, "-F", chain)
@@ -139,6 +144,7 @@ class Firewall:
                 return
         failures = []
         for backend in self._backends():
+            guard.require_own_rules(backend)
             try:
                 backend.install(rules)
             except NodeError as error:
@@ -150,7 +156,7 @@ class Firewall:
 
     def remove(self) -> None:
         for backend in self._backends():
-            backend.remove()
+            guard.remove_rules(backend)
         self._installed = None
 
     def _backends(self) -> Iterator[_Backend]:

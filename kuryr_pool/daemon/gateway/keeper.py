@@ -1,8 +1,9 @@
 """Keeps the gateway as the inventory describes it."""
 
-from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.errors import NodeError, UnprovenError
 from kuryr_pool.daemon.gateway.firewall import Firewall, Rules
-from kuryr_pool.daemon.gateway.link import NAME, GatewayLink
+from kuryr_pool.daemon.gateway.link import GatewayLink
+from kuryr_pool.daemon.guard.gateway import NAME
 from kuryr_pool.model.inventory import Gateway, Spec
 
 
@@ -31,11 +32,12 @@ class GatewayKeeper:
 
     def remove(self) -> None:
         self._in_place = None
-        self._link.remove()
-        if self._may_have_rules:
-            for firewall in self._firewalls.values():
-                firewall.remove()
-            self._may_have_rules = False
+        try:
+            self._link.remove()
+        except UnprovenError:
+            self._remove_rules()
+            raise
+        self._remove_rules()
 
     def awaited(self, spec: Spec) -> str | None:
         """Say what must happen before the gateway carries traffic, or return None if it does."""
@@ -45,3 +47,9 @@ class GatewayKeeper:
         if self._in_place != port.id:
             return f"the gateway port {port.id} to be plugged" + (f": {self._trouble}" if self._trouble else "")
         return None if self._link.is_ready(port) else f"the gateway port {port.id} to become ready"
+
+    def _remove_rules(self) -> None:
+        if self._may_have_rules:
+            for firewall in self._firewalls.values():
+                firewall.remove()
+            self._may_have_rules = False

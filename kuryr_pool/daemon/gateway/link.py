@@ -5,7 +5,10 @@ from ipaddress import ip_interface, ip_network
 
 from kuryr_pool.daemon.blueprint import mtu_of, route_from
 from kuryr_pool.daemon.errors import NodeError
-from kuryr_pool.daemon.kernel import addressing, links, netns
+from kuryr_pool.daemon.guard import gateway as guard
+from kuryr_pool.daemon.guard.gateway import NAME
+from kuryr_pool.daemon.guard.veths import OUR_ALIAS
+from kuryr_pool.daemon.kernel import addressing, links
 from kuryr_pool.daemon.kernel.addressing import Route
 from kuryr_pool.daemon.kernel.announcing import announce
 from kuryr_pool.daemon.kernel.children import Parent
@@ -16,8 +19,6 @@ from kuryr_pool.daemon.switch.database import Switch
 from kuryr_pool.daemon.wiring import configure_ipv6
 from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import BridgePlug, Port
-
-NAME = "kuryr-gw"
 
 
 class GatewayLink:
@@ -36,11 +37,12 @@ class GatewayLink:
                 link = self._subport(netlink, port)
             versions = {6 if ":" in address.ip else 4 for address in port.addresses}
             configure_ipv6(NAME, 6 in versions)
-            _enable_forwarding(versions)
-            if not link.up:
-                netlink.change(links.bring_up(link.index))
-            _set_addresses(netlink, link.index, port)
-            _set_routes(netlink, link.index, gateway)
+            guard.enable_forwarding(versions)
+            if not link.up or link.alias != OUR_ALIAS:  # It has the port's MAC address, so it is ours.
+                netlink.change(links.bring_up(link.index, ifalias=OUR_ALIAS))
+                link = links.require(netlink, NAME)
+            _set_addresses(netlink, link, port)
+            _set_routes(netlink, link, gateway)
         if self._announced != port.id and self.is_ready(port):
             announce(port, Parent(None, link.index))
             self._announced = port.id
@@ -48,12 +50,7 @@ class GatewayLink:
     def remove(self) -> None:
         if self._switch.is_present:
             self._switch.require_copy()
-        if NAME in self._switch.interfaces:
-            self._switch.remove(NAME)
-            return
-        with Netlink() as netlink:
-            if (link := links.find(netlink, NAME)) and link.kind == "vlan":
-                links.delete(netlink, link)
+        guard.remove_link(self._switch)
 
     def is_ready(self, port: Port) -> bool:
         return self._switch.is_ready(NAME, port) if isinstance(port.plug, BridgePlug) else port.active
@@ -65,6 +62,7 @@ class GatewayLink:
         # ovs-vswitchd does not make a link again that someone has deleted.
         if not self._switch.has(NAME, port) or (link is None and interface and interface.seen):
             mtu = mtu_of(port, self._configured_mtu)
+            guard.remove_link(self._switch)
             self._switch.add(bridge, NAME, port, type="internal", mac=[port.mac], mtu_request=[mtu])
         self._switch.await_link(NAME)
         link = links.find(netlink, NAME)
@@ -78,31 +76,22 @@ class GatewayLink:
         wanted = (parent.index, parent.vlan_id, port.mac, seat.mtu)
         if link and (link.lower, link.vlan_id, link.mac, link.mtu) == wanted:
             return link
-        if link:
-            links.delete(netlink, link)
+        if link and (link.kind, link.mac) == ("vlan", port.mac):  # An earlier release set no alias.
+            netlink.change(links.bring_up(link.index, ifalias=OUR_ALIAS))
+        guard.remove_link(self._switch)
         assert parent.vlan_id is not None
         netlink.change(links.create_vlan(NAME, parent.index, parent.vlan_id, address=port.mac, mtu=seat.mtu))
         return links.require(netlink, NAME)
 
 
-def _enable_forwarding(versions: set[int]) -> None:
-    if 4 in versions:
-        netns.set_sysctl("ipv4/ip_forward", 1)
-        # Service traffic leaves by the link it came in on, and a redirect would teach pods to go around.
-        netns.set_sysctl("ipv4/conf/all/send_redirects", 0)
-        netns.set_sysctl(f"ipv4/conf/{NAME}/send_redirects", 0)
-    if 6 in versions:
-        netns.set_sysctl("ipv6/conf/all/forwarding", 1)
-
-
-def _set_addresses(netlink: Netlink, index: int, port: Port) -> None:
+def _set_addresses(netlink: Netlink, link: Link, port: Port) -> None:
     wanted = {ip_interface(address.with_prefix) for address in port.addresses}
-    present = {address for owner, address in addressing.addresses(netlink) if owner == index}
-    netlink.change(b"".join(addressing.remove_address(index, address) for address in present - wanted))
-    netlink.change(b"".join(addressing.add_address(index, address) for address in wanted - present))
+    present = {address for owner, address in addressing.addresses(netlink) if owner == link.index}
+    guard.remove_addresses(netlink, link, present - wanted)
+    netlink.change(b"".join(addressing.add_address(link.index, address) for address in wanted - present))
 
 
-def _set_routes(netlink: Netlink, index: int, gateway: Gateway) -> None:
+def _set_routes(netlink: Netlink, link: Link, gateway: Gateway) -> None:
     subnets = [address.subnet for address in gateway.port.addresses]
     routers = {ip_network(subnet.cidr).version: subnet.gateway for subnet in subnets if subnet.gateway}
     wanted: set[Route] = {
@@ -110,7 +99,7 @@ def _set_routes(netlink: Netlink, index: int, gateway: Gateway) -> None:
         for destination in set(gateway.pod_ranges) - {subnet.cidr for subnet in subnets}
         if (router := routers.get(ip_network(destination).version))
     }
-    present = set(addressing.routes(netlink, own_on=index))
-    netlink.change(b"".join(addressing.remove_route(index, route) for route in present - wanted))
+    present = set(addressing.routes(netlink, own_on=link.index))
+    guard.remove_routes(netlink, link, present - wanted)
     # A route that someone else has to the same range stays.
-    netlink.change(b"".join(addressing.add_route(index, route) for route in wanted - present), (errno.EEXIST,))
+    netlink.change(b"".join(addressing.add_route(link.index, route) for route in wanted - present), (errno.EEXIST,))

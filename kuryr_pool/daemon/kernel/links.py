@@ -5,16 +5,19 @@ import errno
 import fcntl
 import socket
 import struct
+from collections.abc import Container
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL
 from pyroute2.netlink.rtnl import RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK
 from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP, ifinfmsg
 
-from kuryr_pool.daemon.kernel.netlink import Netlink, decode, encode
+from kuryr_pool.daemon.kernel.netlink import HEADER, Netlink, decode, encode
 
 _SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
+_INDEX = struct.Struct("=4xi")
 _SKIP_STATISTICS = ("IFLA_EXT_MASK", 1 << 3)
 
 
@@ -82,12 +85,32 @@ def require(netlink: Netlink, name: str) -> Link:
     raise OSError(errno.ENODEV, f"there is no link {name}")
 
 
-def dump(netlink: Netlink, *, kind: str | None = None, nsid: int | None = None, containing: bytes = b"") -> list[Link]:
-    """List the links of the socket's namespace, or of the one that it knows as `nsid`."""
-    wanted = _attributes({"linkinfo": kind and _info(kind), "if_netnsid": nsid})
-    request = encode(ifinfmsg, RTM_GETLINK, NLM_F_DUMP, [*wanted, _SKIP_STATISTICS])
-    found = map(_parse, netlink.query(request, containing))
+def names() -> list[str]:
+    return [name for _, name in socket.if_nameindex()]
+
+
+def dump(
+    netlink: Netlink,
+    *,
+    kind: str | None = None,
+    nsid: int | None = None,
+    master: int | None = None,
+    containing: bytes = b"",
+    skip: Container[int] = (),
+) -> list[Link]:
+    """List the links of the socket's namespace, or of the one that it knows as `nsid`.
+
+    `containing` and the indexes in `skip` drop links before the cost of decoding them.
+    """
+    replies = netlink.query(_dump_request(kind, nsid, master), containing)
+    found = (_parse(reply) for reply in replies if _INDEX.unpack_from(reply, HEADER.size)[0] not in skip)
     return [link for link in found if kind in (None, link.kind)]
+
+
+@lru_cache(maxsize=1024)
+def _dump_request(kind: str | None, nsid: int | None, master: int | None) -> bytes:
+    wanted = _attributes({"linkinfo": kind and _info(kind), "if_netnsid": nsid, "master": master})
+    return encode(ifinfmsg, RTM_GETLINK, NLM_F_DUMP, [*wanted, _SKIP_STATISTICS])
 
 
 def _info(kind: str, **data: Any) -> dict[str, Any]:

@@ -93,6 +93,14 @@ def remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
+def sysctl(name: str) -> int | None:
+    """Read net/`name` in this thread's namespace, or return None if there is no such setting."""
+    try:
+        return int(Path("/proc/sys/net", name).read_bytes())
+    except FileNotFoundError:
+        return None
+
+
 def set_sysctl(name: str, value: int) -> None:
     """Set net/`name` in this thread's namespace. A kernel without IPv6 lacks that family's settings."""
     with suppress(FileNotFoundError), open(f"/proc/sys/net/{name}", "r+b", buffering=0) as setting:

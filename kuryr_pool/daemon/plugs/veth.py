@@ -1,34 +1,19 @@
 """Parking on bare metal: a veth from the integration bridge into a namespace of the port's own."""
 
-import contextlib
-from dataclasses import dataclass
 from pathlib import Path
 
 from kuryr_pool.daemon.blueprint import Seat, mtu_of
 from kuryr_pool.daemon.errors import NodeError
-from kuryr_pool.daemon.kernel import children, links, netns
+from kuryr_pool.daemon.guard import connections, files, veths
+from kuryr_pool.daemon.guard.occupants import Evidence, Occupant, Origin
+from kuryr_pool.daemon.guard.veths import OUR_ALIAS, PARKED, Veth
+from kuryr_pool.daemon.kernel import links, netns
 from kuryr_pool.daemon.kernel.children import Parent
 from kuryr_pool.daemon.kernel.links import Link
 from kuryr_pool.daemon.kernel.netlink import Netlink
-from kuryr_pool.daemon.switch.database import Interface, Switch
+from kuryr_pool.daemon.switch.database import Switch
 from kuryr_pool.model.port import BridgePlug, Port
-
-_PARKED = "parked"
-_FINISHED = "kuryr-pool"  # the tap's alias, set last
-
-
-@dataclass(frozen=True, slots=True)
-class _Names:
-    """The names that Neutron's agents expect. All but the tap are for the hybrid plug."""
-
-    tap: str
-    bridge: str
-    bridge_end: str
-    switch_end: str
-
-    @classmethod
-    def of(cls, port_id: str) -> "_Names":
-        return cls(*(prefix + port_id[:11] for prefix in ("tap", "qbr", "qvb", "qvo")))
+from kuryr_pool.model.reading import ids_in
 
 
 def _how(port: Port) -> BridgePlug:
@@ -47,7 +32,9 @@ def _deafen(name: str) -> None:
 
 
 class VethPlugger:
-    """A port's links are ours exactly if its namespace is mounted: that is made first and removed last."""
+    """A port's namespace is made first and removed last. The tap gets its alias once all else is in place."""
+
+    forgets_connections = True
 
     def __init__(self, switch: Switch, folder: Path, configured_mtu: int) -> None:
         self._switch = switch
@@ -57,69 +44,61 @@ class VethPlugger:
     def known_ports(self) -> set[str]:
         """The ids of the ports of which something of ours is on the node."""
         on_switch = {i.port_id for i in self._switch.interfaces.values() if i.ours and i.name[:3] in ("tap", "qvo")}
-        return {port_id for port_id in on_switch if port_id} | {path.name for path in self._folder.glob("*")}
+        mounted = {path.name for path in self._folder.glob("*") if ids_in(path.name) == (path.name,)}
+        return {port_id for port_id in on_switch if port_id} | mounted
 
     def erase(self) -> None:
-        """Remove the folder of namespaces, which must be empty."""
-        with contextlib.suppress(FileNotFoundError):
-            self._folder.rmdir()
+        files.remove_folder(self._folder)
 
-    def is_taken(self, port: Port) -> bool:
+    def occupant(self, port: Port) -> Occupant | None:
         self._switch.require_copy()
-        return self.has_pod(port.id) or any(self._strangers(port))
-
-    def has_pod(self, port_id: str) -> bool:
-        """Whether there is a link on our veth, or a veth of Kuryr's, which ends with its pod."""
-        if netns.identify(self._folder / port_id) is None:
-            return self.has_tap(port_id)
-        parked = self._parked(port_id)
-        return parked is not None and children.exists(self._parent(port_id, parked))
+        veth = self._veth(port.id)
+        for row in self._switch.interfaces.values():
+            if row.port_id == port.id and not row.failed and row.name not in (veth.tap, veth.switch_end):
+                return Occupant(Origin.STRANGER, f"the switch port {row.name}")
+        return veths.occupant(self._switch, veth)
 
     def has_tap(self, port_id: str) -> bool:
-        return links.exists(_Names.of(port_id).tap)
+        return links.exists(self._veth(port_id).tap)
 
-    def evict(self, port: Port) -> None:
-        if self.has_pod(port.id):
-            self.unplug(port.id)
+    def evict(self, port: Port, evidence: Evidence) -> None:
+        veths.unplug(self._switch, self._veth(port.id), evidence)
 
     def scrub(self, port: Port, *, used: bool, suspect: bool) -> None:
         if used:
-            self._switch.flush_connections(_how(port).bridge, port.id)
-        parked = self._parked(port.id)
+            connections.forget_in_switch(self._switch, _how(port).bridge, port)
+        parked = self._veth(port.id).parked_end()
         if parked is None:
             return
         # A pod's link passes some of its settings on to the parent, and not all can be taken back.
         pristine = (port.mac, mtu_of(port, self._configured_mtu), True, False, None)
         if suspect or (parked.mac, parked.mtu, parked.up, parked.unfiltered, parked.master) != pristine:
-            self.unplug(port.id)
+            veths.unplug(self._switch, self._veth(port.id), Evidence())
 
     def plug(self, port: Port) -> Seat:
         self._switch.require_copy()
+        veth, name = self._veth(port.id), _name_on_switch(port)
         with Netlink() as netlink:
-            tap, parked = links.find(netlink, _Names.of(port.id).tap), self._parked(port.id)
-            if tap and parked is None and self.has_pod(port.id):
+            tap, parked = links.find(netlink, veth.tap), veth.parked_end()
+            if tap and parked is None:
                 raise NodeError(f"{tap.name} is there, but its namespace is not mounted in {self._folder}")
-            if tap is None or parked is None or tap.alias != _FINISHED:
-                self.unplug(port.id)
+            if tap is None or parked is None or (tap.alias != OUR_ALIAS and not veths.occupant(self._switch, veth)):
+                veths.unplug(self._switch, veth, Evidence())
                 parked = self._park(netlink, port)
             elif not tap.up:
                 netlink.change(links.bring_up(tap.index))
             if _how(port).hybrid:
                 self._add_filtering_bridge(netlink, port, parked.mtu)
-        if not self._switch.has(_name_on_switch(port), port):
-            self._switch.add(_how(port).bridge, _name_on_switch(port), port)
-        return Seat(self._parent(port.id, parked), parked.mtu)
+        if not self._switch.has(name, port):
+            veths.remove_row(self._switch, name, port.id)
+            self._switch.add(_how(port).bridge, name, port)
+        return Seat(Parent(str(veth.namespace), parked.index), parked.mtu)
 
-    def unplug(self, port_id: str) -> None:
-        """Remove the port's links, ours or Kuryr's. This cuts off a pod that is on them."""
-        names = _Names.of(port_id)
-        self._switch.remove(names.tap)
-        self._switch.remove(names.switch_end)
-        with Netlink() as netlink:
-            for name in (names.tap, names.switch_end, names.bridge):
-                if link := links.find(netlink, name):
-                    links.delete(netlink, link)
-        netns.remove(self._folder / port_id)
+    def unplug(self, port_id: str) -> Occupant | None:
+        occupant = veths.occupant(self._switch, self._veth(port_id))
+        if occupant is None:
+            veths.unplug(self._switch, self._veth(port_id), Evidence())
+        return occupant
 
     def is_ready(self, port: Port) -> bool:
         return self._switch.is_ready(_name_on_switch(port), port)
@@ -136,44 +115,32 @@ class VethPlugger:
             return f"Open vSwitch says: {interface.error}"
         return "OVN has not installed it" if self._switch.runs_ovn else "Neutron has not reported it ACTIVE"
 
-    def _strangers(self, port: Port) -> list[Interface]:
-        """Live interfaces that claim the port under names that are neither ours nor Kuryr's."""
-        names = _Names.of(port.id)
-        claiming = (i for i in self._switch.interfaces.values() if i.port_id == port.id and not i.failed)
-        return [interface for interface in claiming if interface.name not in (names.tap, names.switch_end)]
-
-    def _parent(self, port_id: str, parked: Link) -> Parent:
-        return Parent(str(self._folder / port_id), parked.index)
-
-    def _parked(self, port_id: str) -> Link | None:
-        if netns.identify(self._folder / port_id) is None:
-            return None
-        with netns.entered(self._folder / port_id), Netlink() as netlink:
-            return links.find(netlink, _PARKED)
+    def _veth(self, port_id: str) -> Veth:
+        return Veth.of(port_id, self._folder)
 
     def _park(self, netlink: Netlink, port: Port) -> Link:
-        path, name = self._folder / port.id, _Names.of(port.id).tap
+        path, name = self._folder / port.id, self._veth(port.id).tap
         netns.create(path)
         with netns.opened(path) as namespace:
             mtu = mtu_of(port, self._configured_mtu)
-            netlink.change(links.create_veth(name, _PARKED, mtu, address=port.mac, net_ns_fd=namespace))
+            netlink.change(links.create_veth(name, PARKED, mtu, address=port.mac, net_ns_fd=namespace))
         with netns.entered(path), Netlink() as inside:
-            _deafen(_PARKED)
+            _deafen(PARKED)
             if _how(port).netdev:
-                links.disable_checksum_offload(_PARKED)
-            parked = links.require(inside, _PARKED)
+                links.disable_checksum_offload(PARKED)
+            parked = links.require(inside, PARKED)
             inside.change(links.bring_up(parked.index))
         _deafen(name)
-        netlink.change(links.bring_up(links.require(netlink, name).index, ifalias=_FINISHED))
+        netlink.change(links.bring_up(links.require(netlink, name).index, ifalias=OUR_ALIAS))
         return parked
 
     def _add_filtering_bridge(self, netlink: Netlink, port: Port, mtu: int) -> None:
         """Put a Linux bridge between the tap and the switch, for the agent's iptables rules to act on."""
-        names = _Names.of(port.id)
+        names = self._veth(port.id)
         if links.find(netlink, names.bridge) is None:
             netlink.change(links.create_bridge(names.bridge, mtu))
         if links.find(netlink, names.switch_end) is None:
-            self._switch.remove(names.switch_end)
+            veths.remove_row(self._switch, names.switch_end, port.id)
             netlink.change(links.create_veth(names.switch_end, names.bridge_end, mtu))
         bridge = links.require(netlink, names.bridge).index
         masters = {names.bridge: None, names.tap: bridge, names.bridge_end: bridge, names.switch_end: None}

@@ -156,8 +156,7 @@ class Switch:
         return interface is not None and interface.ours and interface.port_id == port.id
 
     def add(self, bridge: str, name: str, port: Port, **columns: object) -> None:
-        """Put a link on a bridge. An old row of that name goes, so its readiness cannot pass for the new one's."""
-        self.remove(name)
+        """Put a link on a bridge. Remove an old row of that name first: its readiness is not the new link's."""
         # Were ovs-vswitchd to see a removal and this at once, it would go on listening to the old link.
         self._await(self._replica.is_applied)
         with self._transaction() as transaction:
@@ -172,30 +171,34 @@ class Switch:
             row.name, row.interfaces = name, [interface]
             owner.addvalue("ports", row)
 
-    def remove(self, name: str) -> None:
-        if name not in self.interfaces:
-            return
+    def remove(self, interface: Interface) -> None:
+        """Remove the port that consists of just this interface. A later one of the same name stays."""
         with self._transaction():
-            port = self._replica.named("Port", name)
-            for bridge in self._replica.tables["Bridge"].rows.values():
-                if port in bridge.ports:
-                    bridge.delvalue("ports", port)
-            self._replica.root().increment("next_cfg")
+            port = self._replica.named("Port", interface.name)
+            if port and [row.uuid for row in port.interfaces] == [interface.row]:
+                for bridge in self._replica.tables["Bridge"].rows.values():
+                    if port in bridge.ports:
+                        bridge.delvalue("ports", port)
+                self._replica.root().increment("next_cfg")
 
     def await_link(self, name: str) -> None:
         """Wait for ovs-vswitchd to act on an interface that was added."""
         self._await(lambda: name in self.interfaces and self.interfaces[name].seen)
 
-    def flush_connections(self, bridge: str, port_id: str) -> None:
-        """Empty the zone that OVN keeps for a port. Other back ends track connections in the kernel."""
+    def zone(self, bridge: str, port_id: str) -> int | None:
+        """The tracker's zone that OVN keeps for a port. Other back ends track connections in the kernel."""
         with self._progress:
             owner = self._replica.named("Bridge", bridge)
-            zone = owner and owner.external_ids.get(f"ct-zone-{port_id}")
-        if zone:
-            try:
-                openflow.flush_zone(self._management(bridge), int(zone))
-            except OSError as error:
-                raise SwitchDownError(f"cannot flush connections on {bridge}: {error}") from error
+            if owner is None:
+                raise SwitchDownError(f"Open vSwitch has no bridge {bridge}")
+            zone = owner.external_ids.get(f"ct-zone-{port_id}")
+        return int(zone) if zone else None
+
+    def flush_zone(self, bridge: str, zone: int) -> None:
+        try:
+            openflow.flush_zone(self._management(bridge), zone)
+        except OSError as error:
+            raise SwitchDownError(f"cannot flush connections on {bridge}: {error}") from error
 
     def answers(self, bridge: str) -> bool:
         """Whether both of the switch's programs run. One probe serves all who ask within a second."""

@@ -78,6 +78,8 @@ def test_portmap_is_chained_only_if_the_node_has_one_that_is_new_enough(settings
 @pytest.mark.parametrize(("start", "line_end"), [("", "\n"), ("\ufeff\r\n", "\r\n")])
 def test_an_operators_template_takes_the_place_of_our_list(settings, tmp_path, start, line_end):
     plugins = [{"type": "kuryr-cni"}, {"type": "tuning"}]
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/tuning").symlink_to("/only/on/the/node")
     text = json.dumps({"name": "kuryr", "cniVersion": "0.3.1", "plugins": plugins}, indent=2)
     (tmp_path / "net.d/kuryr.conflist.template").write_bytes((start + text.replace("\n", line_end)).encode())
 
@@ -86,6 +88,10 @@ def test_an_operators_template_takes_the_place_of_our_list(settings, tmp_path, s
 
 def template(**changes):
     return json.dumps({"name": "kuryr", "cniVersion": "1.0.0", "plugins": [{"type": "kuryr-cni"}]} | changes)
+
+
+def with_plugin(**plugin):
+    return template(plugins=[{"type": "kuryr-cni"}, plugin])
 
 
 @pytest.mark.parametrize(
@@ -99,10 +105,22 @@ def template(**changes):
         (template(cniVersion=None), "cniVersion must be 0.3.1"),
         (template(name=None), "needs a name"),
         (template(name=" kuryr "), "needs a name"),
+        (with_plugin(type="absent"), "it names the plugin absent, but it is not in"),
+        (with_plugin(type="../net.d"), "cannot be a plugin's type"),
+        (with_plugin(type="kuryr-cni"), "exactly once"),
+        (with_plugin(type=["tuning"]), "'type' must be of type str"),
+        (with_plugin(type="usable", ipam={"type": "absent"}), "it names the plugin absent"),
+        (with_plugin(type="usable", capabilities={"mac": "true"}), "'capabilities' must be of type bool"),
+        (with_plugin(type="usable", mtu=float("inf")), "not JSON compliant"),
+        (with_plugin(type="plain"), "it is not executable"),
+        (template()[:-1] + ', "name": "other"}', "'name' is given twice"),
+        pytest.param("[" * 100_000, "recursion", id="nested"),
     ],
 )
 def test_a_broken_template_is_named_and_the_installed_list_stays(settings, tmp_path, text, cause):
     installed_plugins(settings)
+    (tmp_path / "bin/usable").touch(0o755)
+    (tmp_path / "bin/plain").touch(0o644)
     before = (tmp_path / "net.d/10-kuryr.conflist").read_text()
     (tmp_path / "net.d/kuryr.conflist.template").write_text(text)
 

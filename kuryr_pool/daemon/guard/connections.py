@@ -1,0 +1,24 @@
+"""What connection trackers know of a port's last holder. Call only for a port on which the kernel shows no link."""
+
+from collections.abc import Container
+from ipaddress import ip_address
+
+from kuryr_pool.daemon.kernel import addressing, conntrack
+from kuryr_pool.daemon.kernel.netlink import Netlink
+from kuryr_pool.daemon.switch.database import Switch, SwitchDownError
+from kuryr_pool.model.port import Port
+
+
+def forget_in_kernel(port: Port, of_pods: Container[str]) -> None:
+    """Spare an address that a wired pod or the node has too: Neutron gives a deleted port's to another."""
+    with Netlink() as netlink:
+        of_node = {address.ip for _, address in addressing.addresses(netlink)}
+    conntrack.forget({ip_address(address.ip) for address in port.addresses if address.ip not in of_pods} - of_node)
+
+
+def forget_in_switch(switch: Switch, bridge: str, port: Port) -> None:
+    """While the database is away, the zone that our copy gives may have passed to another port."""
+    if zone := switch.zone(bridge, port.id):
+        if not switch.answers(bridge):
+            raise SwitchDownError(f"cannot flush connections on {bridge}: Open vSwitch does not answer")
+        switch.flush_zone(bridge, zone)

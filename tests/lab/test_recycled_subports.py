@@ -1,0 +1,51 @@
+"""In a VM, the hypervisor's tracker would give a port's next holder the traffic of its last."""
+
+import json
+import socket
+
+from kuryr_pool.daemon.kernel import netns
+from tests.support.pools import BRISK, pooled_ports, wait_until_settled
+from tests.support.waiting import eventually
+
+PORT = 7000
+
+
+def record_of(lab, pod):
+    lines = lab.host(pod.node).run("sh", "-c", "for file in /run/kuryr/attachments/*; do cat $file; echo; done").stdout
+    return next(one for one in map(json.loads, lines.splitlines()) if one["pod"] == f"{pod.namespace}/{pod.name}")
+
+
+def connect(lab, pod, protocol, address):
+    """Send a line, from a process that keeps its socket until it ends with the pod. busybox has no UDP client."""
+    vm, sandbox = lab.host(pod.node), record_of(lab, pod)["containerID"]
+    tasks = vm.run("ctr", "-n", "k8s.io", "tasks", "ls").stdout.splitlines()
+    pid = next(line.split()[1] for line in tasks if line.startswith(sandbox))
+    client = f"exec 3<>/dev/{protocol}/{address}/{PORT}; echo >&3; sleep infinity"
+    vm.run("sh", "-c", f"nsenter --target {pid} --net --pid bash -c '{client}' >/dev/null 2>&1 </dev/null &")
+
+
+def test_a_subport_that_is_left_with_open_connections_is_replaced_and_an_ordinary_one_is_not(lab, namespace):
+    lab.configure({**BRISK, "vif_pool.ports_pool_max": 0})  # so that no port goes for lack of room
+    pods = {name: namespace.pod(name, "vm1", wait=False) for name in ("tcp", "udp", "ordinary")}
+    peer = namespace.pod("peer", "node2")
+    ports = {name: pod.wait_until_ready().vifs[0].port_id for name, pod in pods.items()}
+    path = record_of(lab, peer)["netns"].removeprefix("/var")
+    with netns.entered(f"/proc/{lab.host('node2').pid}/root{path}"):
+        listener, udp = socket.create_server(("", PORT)), socket.socket(type=socket.SOCK_DGRAM)
+    with listener, udp:
+        udp.bind(("", PORT))
+        for server in (listener, udp):
+            server.settimeout(30)
+        connect(lab, pods["udp"], "udp", peer.ip)
+        connect(lab, pods["tcp"], "tcp", peer.ip)
+        udp.recv(1)
+        assert pods["ordinary"].fetch(peer.ip) == "peer"
+        pods["ordinary"].run("nslookup", "kubernetes.default.svc.cluster.local", check=False)
+
+        with listener.accept()[0]:
+            for pod in pods.values():
+                pod.delete()
+
+    eventually(lambda: not {ports["tcp"], ports["udp"]} & {port["id"] for port in lab.ports()}, interval=0.5)
+    wait_until_settled(lab)
+    assert ports["ordinary"] in pooled_ports(lab, "vm1")
