@@ -15,11 +15,20 @@ class NodeHandler:
         self._shop = shop
         self._choice = choice
         self._on_known = on_known
+        self._left_alone: dict[str, tuple[str, ...]] = {}  # by node, as last told
         self.queue = shop.queue("node", self._reconcile)
 
     def plan(self, book: Book) -> None:
+        self._tell_left_alone(book)
         if not book.gone and self._shop.nodes.get(book.node) is None:
             self.queue.add(book.node)
+
+    def _tell_left_alone(self, book: Book) -> None:
+        left = book.status.left_alone
+        if left != self._left_alone.get(book.node, ()) and (node := self._shop.nodes.get(book.node)):
+            self._left_alone[book.node] = left
+            if left:
+                self._shop.events.warn(node, TroubleError("LeftAloneOnNode", "; ".join(left)))
 
     def enter(self, node: Node) -> None:
         driver, trouble = None, None

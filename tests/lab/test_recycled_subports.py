@@ -1,4 +1,4 @@
-"""In a VM, the hypervisor's tracker would give a port's next holder the traffic of its last."""
+"""A subport passes to no pod while its last holder's connections, or somebody else's link, are on it."""
 
 import json
 import socket
@@ -6,6 +6,7 @@ import socket
 from kuryr_pool.daemon.kernel import netns
 from tests.support.pools import BRISK, pooled_ports, wait_until_settled
 from tests.support.waiting import eventually
+from tests.support.workloads import events
 
 PORT = 7000
 
@@ -49,3 +50,22 @@ def test_a_subport_that_is_left_with_open_connections_is_replaced_and_an_ordinar
     eventually(lambda: not {ports["tcp"], ports["udp"]} & {port["id"] for port in lab.ports()}, interval=0.5)
     wait_until_settled(lab)
     assert ports["ordinary"] in pooled_ports(lab, "vm1")
+
+
+def test_a_strangers_link_on_an_idle_subport_is_left_alone_and_named(lab, namespace):
+    lab.configure({**BRISK, "vif_pool.ports_pool_max": 0})
+    pod, vm = namespace.pod("pod", "vm1"), lab.host("vm1")
+    spec = lab.inventories()["vm1"].spec
+    idle = next(entry.port for entry in spec.ports.values() if entry.port.id != pod.vifs[0].port_id)
+    trunk = json.loads(vm.run("ip", "-json", "link", "show", "kuryr-gw").stdout)[0]["link"]
+
+    vm.run("ip", "link", "add", "link", trunk, "name", "db-vip", "type", "vlan", "id", str(idle.plug.vlan))
+    try:
+        eventually(lambda: [one for one in events(lab, "Node", "vm1") if idle.id in one["message"]], interval=0.5)
+        eventually(lambda: lab.inventories()["vm1"].spec.ports[idle.id].release)
+        status = lab.inventories()["vm1"].status
+        assert (status.other_vlans, status.broken.keys()) == ((idle.plug.vlan,), {idle.id})
+    finally:
+        vm.run("ip", "link", "delete", "db-vip")  # fails if it is gone
+
+    eventually(lambda: idle.id not in pooled_ports(lab, "vm1") and not lab.inventories()["vm1"].status.other_vlans)

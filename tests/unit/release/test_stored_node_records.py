@@ -34,10 +34,12 @@ def test_an_attachment_is_written_back_with_all_that_it_held(stored, tmp_path):
 
     opened(tmp_path / "again").save(attachment)
 
-    assert json.loads(text).items() <= json.loads((tmp_path / "again/attachments" / name).read_text()).items()
+    written = json.loads((tmp_path / "again/attachments" / name).read_text())
+    assert [link.pop("index") for link in written["links"]] == [1_000_000]  # which that release gave every main link
+    assert json.loads(text).items() <= written.items()
 
 
 def test_each_ports_last_pod_and_announcement_are_remembered(stored, tmp_path):
     records = opened(tmp_path)
-    assert records.last_pods() == in_folder(stored, "last-pods") != {}
-    assert set(records.announced()) == set(in_folder(stored, "announced")) != set()
+    assert records.last_pods.read() == in_folder(stored, "last-pods") != {}
+    assert set(records.announced.read()) == set(in_folder(stored, "announced")) != set()
