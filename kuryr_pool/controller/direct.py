@@ -17,6 +17,7 @@ from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.direct import dump_line, parse_line
 from kuryr_pool.model.reading import check_version, read
 from kuryr_pool.runtime.loop import LoopThread
+from kuryr_pool.runtime.server import descriptor_share
 
 LOG = logging.getLogger(__name__)
 
@@ -71,6 +72,7 @@ class Switchboard:
         self._sessions: dict[str, _Session] = {}  # by node
         self._written: dict[str, Pod] = {}  # by UID, oldest first: our own watch lags as the daemon's does
         self._strangers = 0
+        self._max_sessions = descriptor_share(4)
         self._loop = LoopThread("direct-call", self._listen)
 
     def start(self) -> None:
@@ -142,6 +144,8 @@ class Switchboard:
         finally:
             self._strangers -= 1
         refusal = f"the token must be kuryr-cni's, for the audience {direct.AUDIENCE}, and bound to a pod or a Node"
+        if node and node not in self._sessions and len(self._sessions) >= self._max_sessions:
+            node, refusal = None, f"the controller takes {self._max_sessions} nodes: raise its limit on open files"
         writer.write(dump_line(node=node) if node else dump_line(refused=refusal))
         return node
 

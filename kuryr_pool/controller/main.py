@@ -112,7 +112,7 @@ class Controller:
         term = self.term
         if not (self._leader.is_alive() and self._election.alive) or (term and term.stuck):
             return "a thread has died or hangs"
-        return None
+        return "a listener has died" if self._server and not self._server.alive else None
 
 
 def main() -> int:

@@ -109,8 +109,8 @@ class Daemon:
         self._reporter.saw(new)
 
     def _failure(self) -> str | None:
-        parts = (self._node, self._pods, self._inventories, self._reporter.queue)
-        return None if all(part.alive for part in parts) else "a thread has died or is stuck"
+        parts = (self._node, self._pods, self._inventories, self._reporter.queue, self._server)
+        return None if all(part.alive for part in parts) else "a thread or a listener has died, or is stuck"
 
 
 def _own_options(settings: Settings) -> object:

@@ -4,15 +4,18 @@ Nothing is monkey-patched: that breaks netlink and network namespaces, which bel
 """
 
 import contextlib
+import errno
 import io
 import logging
 import os
+import resource
 import socket
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from kuryr_pool.config.declaring import ConfigError
@@ -28,6 +31,8 @@ with warnings.catch_warnings(action="ignore"):
 LOG = logging.getLogger(__name__)
 
 _CLIENT_TIMEOUT = 30.0
+_ACCEPT_PAUSE = 0.1
+_LISTENER_GONE = (errno.EBADF, errno.EINVAL, errno.ENOTSOCK)
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,16 @@ class Site:
     application: WSGIApplication
     blocking: bool = True
     max_body: int = 1 << 20
+
+    @property
+    def max_connections(self) -> int:
+        """Each site has its own, so that a crowd at one keeps nobody from another."""
+        return min(1024, descriptor_share(8)) if self.blocking else min(64, descriptor_share(16))
+
+
+def descriptor_share(parts: int) -> int:
+    """Return one of so many equal parts of the descriptors that the process may open."""
+    return max(2, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // parts)
 
 
 def listen_tcp(port: int, option: str) -> socket.socket:
@@ -75,14 +90,15 @@ class Server:
     """All of a process's sites, on one thread. There is one at a time, since eventlet has one thread pool."""
 
     def __init__(self, sites: Iterable[Site], threads: int) -> None:
-        self._sites = list(sites)
         self._threads = threads
         self._stop_reader, self._stop_writer = socket.socketpair()
         self._thread = threading.Thread(target=self._run, name="server", daemon=True)
+        self._listeners = [_Listener(site) for site in sites]
 
     @property
     def alive(self) -> bool:
-        return self._thread.is_alive()
+        """Whether every site still accepts connections."""
+        return self._thread.is_alive() and not any(listener.failed for listener in self._listeners)
 
     def start(self) -> None:
         self._thread.start()
@@ -95,7 +111,7 @@ class Server:
     def _run(self) -> None:
         eventlet.tpool.set_num_threads(self._threads)
         eventlet.tpool.setup()  # or the first request would wait for every thread to start
-        servers = [eventlet.spawn(_serve, site) for site in self._sites]
+        servers = [eventlet.spawn(listener.serve) for listener in self._listeners]
         eventlet.sleep(0)  # lets them start: one that is stopped first would never close its socket
         with self._stop_reader:
             eventlet.hubs.trampoline(self._stop_reader, read=True)
@@ -107,17 +123,66 @@ class Server:
         eventlet.tpool.killall()
 
 
-def _serve(site: Site) -> None:
-    eventlet.wsgi.server(
-        eventlet.greenio.GreenSocket(site.listener),
-        _on_thread_pool(site) if site.blocking else site.application,
-        log=_Quiet(),
-        log_output=False,
-        debug=False,
-        keepalive=False,
-        socket_timeout=_CLIENT_TIMEOUT,
-        minimum_chunk_size=0,
-    )
+class _Listener:
+    """A site's socket as eventlet.wsgi sees it, which would close it for good at the first failed accept."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._limit = site.max_connections
+        self._clients: list[Any] = []  # oldest first
+        self.failed = False
+        self.family, self.getsockname = site.listener.family, site.listener.getsockname
+
+    def serve(self) -> None:
+        site = self._site
+        try:
+            self._socket = eventlet.greenio.GreenSocket(site.listener)
+            eventlet.wsgi.server(
+                self,
+                _on_thread_pool(site) if site.blocking else site.application,
+                log=_Quiet(),
+                max_size=self._limit,
+                log_output=False,
+                debug=False,
+                keepalive=False,
+                socket_timeout=_CLIENT_TIMEOUT,
+                minimum_chunk_size=0,
+            )
+        except Exception:
+            self.failed = True
+            LOG.exception("A listener has died")
+
+    def accept(self) -> tuple[Any, object]:
+        client, address = self._next_client()
+        if not self._site.blocking:
+            self._make_room()
+            self._clients.append(client)
+        return client, address
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def _next_client(self) -> Any:
+        complained = False
+        while True:
+            try:
+                return self._socket.accept()
+            except OSError as error:
+                if error.errno in _LISTENER_GONE:
+                    self.failed = True  # now: eventlet first waits for the open requests
+                    raise
+                if not complained:
+                    LOG.warning("Cannot accept connections on %s for now: %s", self.getsockname(), error)
+                    complained = True
+            eventlet.sleep(_ACCEPT_PAUSE)
+
+    def _make_room(self) -> None:
+        """This application answers at once, so whoever stays is idle or slow, and must not keep a probe out."""
+        eventlet.sleep(0)  # answers those who have asked
+        self._clients = [client for client in self._clients if client.fileno() >= 0]
+        if len(self._clients) >= self._limit:
+            with contextlib.suppress(OSError):
+                self._clients.pop(0).shutdown(socket.SHUT_RDWR)
 
 
 class _Quiet:

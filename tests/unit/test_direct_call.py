@@ -258,3 +258,11 @@ def test_a_controller_with_wrong_options_does_not_start(rig, changes, message):
 def test_a_daemon_with_wrong_options_does_not_start(rig, changes):
     with pytest.raises(ConfigError, match=next(iter(changes))):
         rig.daemon(**changes)
+
+
+def test_nodes_beyond_a_share_of_the_descriptors_are_left_to_the_watch(rig, monkeypatch):
+    monkeypatch.setattr("kuryr_pool.controller.direct.descriptor_share", lambda parts: 1)
+    rig.lead()
+    rig.caller("of-node1")
+    assert "limit on open files" in rig.caller().greet("of-node2")["refused"]
+    rig.assert_nothing_is_answered(rig.caller("of-node1"))
