@@ -5,6 +5,7 @@ import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
+from typing import Any, Protocol
 from urllib.parse import urlencode
 
 import urllib3
@@ -42,12 +43,17 @@ class KubeError(Exception):
         return TroubleError("KubernetesRefused", f"A request of the controller failed: {self}")
 
 
+class Pool(Protocol):
+    def urlopen(self, method: str, url: str, *, headers: dict[str, str], **options: Any) -> urllib3.BaseHTTPResponse:
+        """As urllib3's PoolManager has it."""
+
+
 class KubeClient:
     """Safe to share between threads. It repeats no request: callers know which are safe to repeat."""
 
     def __init__(
         self,
-        pool: urllib3.PoolManager,
+        pool: Pool,
         root: str,
         headers: Callable[[], dict[str, str]],
         connect_timeout: float,

@@ -1,87 +1,150 @@
-"""Find the API server and the credentials for it."""
+"""Requests to the API server, with the credentials that the files hold at the time."""
 
-import os
-from pathlib import Path
+import dataclasses
+import logging
+import re
+import ssl
+import threading
+import time
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any
 
-import kubernetes.config
-import yaml
-from kubernetes.client import Configuration
-from kubernetes.client.rest import RESTClientObject
+import urllib3
 
 from kuryr_pool.config.declaring import ConfigError
-from kuryr_pool.config.shared import SERVICE_ACCOUNT_DIR, Kubernetes
-from kuryr_pool.kube.client import KubeClient
+from kuryr_pool.config.shared import Kubernetes
+from kuryr_pool.kube import plugins
+from kuryr_pool.kube.access import Access
+from kuryr_pool.kube.client import KubeClient, KubeError
+from kuryr_pool.kube.dialing import connection_pool
+from kuryr_pool.kube.kubeconfig import Kubeconfig
+from kuryr_pool.kube.locating import locate
+from kuryr_pool.runtime.files import Content, stamps
 
-_MAX_CONNECTIONS = 32
-
-
-def connect(settings: Kubernetes, user_agent: str) -> KubeClient:
-    """Return a client. Makes no request; raises ConfigError."""
-    configuration = Configuration()
-    configuration.connection_pool_maxsize = _MAX_CONNECTIONS
-    api_root = settings.api_root or os.environ.get("K8S_API") or _address_in_pod()
-    if api_root and not settings.kubeconfig:
-        _use_options(configuration, api_root, settings)
-    else:
-        _use_kubeconfig(configuration, settings.kubeconfig)
-
-    def headers() -> dict[str, str]:
-        credentials = {auth["key"]: auth["value"] for auth in configuration.auth_settings().values()}
-        return {"User-Agent": user_agent, **credentials}
-
-    pool = RESTClientObject(configuration).pool_manager
-    return KubeClient(pool, configuration.host.rstrip("/"), headers, settings.watch_connection_timeout)
+LOG = logging.getLogger(__name__)
 
 
-def _address_in_pod() -> str | None:
-    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-    if not host:
-        return None
-    return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+def connect(settings: Kubernetes, user_agent: str, access: Access | None = None) -> KubeClient:
+    """Return a client, for `access` or else for what the settings name. Makes no request; raises ConfigError."""
+    access = access or locate(settings)
+    headers = {"User-Agent": user_agent}
+    return KubeClient(Connection(access), access.server, lambda: headers, settings.watch_connection_timeout)
 
 
-def _use_kubeconfig(configuration: Configuration, path: str) -> None:
-    try:
-        kubernetes.config.load_kube_config(
-            path or os.environ.get("KUBECONFIG"), client_configuration=configuration, persist_config=False
-        )
-    except (kubernetes.config.ConfigException, OSError, yaml.YAMLError) as error:
-        # A YAML error quotes the file, which holds secrets.
-        cause = "it is not YAML" if isinstance(error, yaml.YAMLError) else error
-        raise ConfigError(
-            f"[kubernetes] kubeconfig cannot be used ({cause}): set it, [kubernetes] api_root or $KUBECONFIG"
-        ) from None
+@dataclass(frozen=True)
+class _Login:
+    pool: urllib3.PoolManager
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
+
+    def send(self, method: str, url: str, headers: dict[str, str], options: dict[str, Any]) -> urllib3.BaseHTTPResponse:
+        merged = urllib3.HTTPHeaderDict([*headers.items(), *self.headers])
+        return self.pool.urlopen(method, url, headers=merged, **options)
 
 
-def _use_options(configuration: Configuration, api_root: str, settings: Kubernetes) -> None:
-    if not api_root.startswith(("https://", "http://")):
-        raise ConfigError(f"[kubernetes] api_root = {api_root}: write it as https://HOST:PORT")
-    configuration.host = api_root
-    configuration.verify_ssl = settings.ssl_verify_server_crt
-    beside_token = Path(settings.token_file).with_name("ca.crt") if settings.token_file else None
-    if settings.ssl_verify_server_crt and settings.ssl_ca_crt_file:
-        configuration.ssl_ca_cert = _existing("ssl_ca_crt_file", settings.ssl_ca_crt_file)
-    elif settings.ssl_verify_server_crt and beside_token and beside_token.exists():
-        configuration.ssl_ca_cert = str(beside_token)
+class Connection:
+    """New credentials replace those that last worked only once the server has accepted them."""
 
-    if settings.ssl_client_crt_file:
-        configuration.cert_file = _existing("ssl_client_crt_file", settings.ssl_client_crt_file)
-        if settings.ssl_client_key_file:
-            configuration.key_file = _existing("ssl_client_key_file", settings.ssl_client_key_file)
-        if settings.token_file.startswith(SERVICE_ACCOUNT_DIR):
+    def __init__(self, access: Access) -> None:
+        self._lock = threading.Lock()
+        self._access = access
+        self._kubeconfig_stamps = stamps(access.kubeconfigs)
+        self._tls_stamps = stamps(access.tls_files)
+        self._pool = connection_pool(access)
+        self._issued: tuple[_Login, float] | None = None  # by the plugin, and until when
+        self._latest = _Login(self._pool, (*access.headers, *_bearer(access.token)))
+        self._working: _Login | None = None  # the last that the server accepted
+        self._complaints: set[str] = set()
+
+    def urlopen(self, method: str, url: str, *, headers: dict[str, str], **options: Any) -> urllib3.BaseHTTPResponse:
+        """A request is sent again only if it was turned away before the server acted on it."""
+        login, working = self._current(), self._working
+        fallback = working if working != login else None
+        try:
+            response = login.send(method, url, headers, options)
+        except urllib3.exceptions.HTTPError as error:
+            if not (fallback and _before_sending(error)):
+                raise
+            cause = f"the new ones do not reach the API server: {error}"
+        else:
+            if response.status != HTTPStatus.UNAUTHORIZED:
+                if login != working:
+                    self._working = login
+                    self._complaints.clear()
+                return response
+            self._issued = None
+            if not fallback:
+                return response
+            response.drain_conn()
+            cause = "the API server refuses the new ones"
+        self._complain(cause)
+        return fallback.send(method, url, headers, options)
+
+    def _current(self) -> _Login:
+        with self._lock:
+            for reread in (self._reread_kubeconfig, self._reread_certificates, self._reread_token):
+                try:
+                    reread()
+                except (ConfigError, OSError) as error:
+                    self._complain(str(error))
+            return self._from_plugin() or self._latest
+
+    def _reread_kubeconfig(self) -> None:
+        old = self._access
+        if (now := stamps(old.kubeconfigs)) == self._kubeconfig_stamps:
             return
-    if settings.token_file:
-        token_file = Path(_existing("token_file", settings.token_file))
+        access = Kubeconfig(old.kubeconfigs, "the kubeconfig", old.context).access()
+        if access.server != old.server:
+            raise ConfigError(f"the context {old.context!r} now has another server, which needs a restart")
+        if access != old:
+            _bearer(access.token)
+            self._use(access)
+        self._kubeconfig_stamps = now
 
-        def reread_token(target: Configuration) -> None:
-            # Releases of the client differ in which of these they read.
-            target.api_key = dict.fromkeys(("authorization", "BearerToken"), f"Bearer {token_file.read_text().strip()}")
+    def _reread_certificates(self) -> None:
+        if stamps(self._tls_stamps) != self._tls_stamps:
+            self._use(self._access)
 
-        reread_token(configuration)
-        configuration.refresh_api_key_hook = reread_token
+    def _reread_token(self) -> None:
+        self._latest = _Login(self._pool, (*self._access.headers, *_bearer(self._access.token)))
+
+    def _use(self, access: Access) -> None:
+        now = stamps(access.tls_files)
+        self._pool = connection_pool(access)
+        self._access, self._tls_stamps, self._issued = access, now, None
+        self._latest = dataclasses.replace(self._latest, pool=self._pool)
+
+    def _from_plugin(self) -> _Login | None:
+        access, known = self._access, self._issued
+        if not access.plugin:
+            return None
+        if known and time.time() < known[1]:
+            return known[0]
+        try:
+            issued, pool = plugins.run(access.plugin), self._pool
+            if issued.certificate:
+                pool = connection_pool(dataclasses.replace(access, certificate=issued.certificate, key=issued.key))
+            login = _Login(pool, (*access.headers, *_bearer(issued.token)))
+        except ConfigError as error:
+            raise KubeError(f"No credentials for the Kubernetes API: {error}", HTTPStatus.UNAUTHORIZED) from None
+        self._issued = login, issued.expires
+        return login
+
+    def _complain(self, cause: str) -> None:
+        if cause not in self._complaints:
+            self._complaints.add(cause)
+            LOG.error("Keeping the old Kubernetes credentials: %s", cause)
 
 
-def _existing(option: str, path: str) -> str:
-    if not os.access(path, os.R_OK):
-        raise ConfigError(f"[kubernetes] {option} = {path} cannot be read: correct the path, or leave it empty")
-    return path
+def _before_sending(error: urllib3.exceptions.HTTPError) -> bool:
+    unverified = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in error.args)
+    return unverified or isinstance(error, urllib3.exceptions.ProxyError)
+
+
+def _bearer(token: Content | None) -> tuple[tuple[str, str], ...]:
+    if not token:
+        return ()
+    # Checked here, since http.client would quote the header that it refuses.
+    if not re.fullmatch(rb"[ -~]+", text := token.read().strip()):
+        raise ConfigError(f"{token.key} {'is not one line of ASCII, as a token must be' if text else 'is empty'}")
+    return (("Authorization", f"Bearer {text.decode()}"),)
