@@ -1,39 +1,27 @@
-"""One authenticated request to Neutron, on openstacksdk's raw proxy: resource objects cost far more."""
+"""One authenticated request to Neutron, with the newest credentials that work."""
 
-import contextlib
 import logging
-import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
-from typing import Any, Protocol
+from typing import Protocol
 from urllib.parse import quote
-
-import keystoneauth1.exceptions
-import openstack.config
-import openstack.connection
-import openstack.exceptions
-import yaml
-from keystoneauth1.session import TCPKeepAliveAdapter
 
 from kuryr_pool.config.controller import Neutron
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.model.reading import Json
+from kuryr_pool.neutron.credentials import Credentials
 from kuryr_pool.neutron.errors import NeutronError, NoAnswerError
+from kuryr_pool.neutron.login import Login, LoginError, Query, Reply
+from kuryr_pool.runtime.files import Stamp, stamps
+
+__all__ = ["Query", "Reply", "SdkTransport", "Transport"]
 
 LOG = logging.getLogger(__name__)
 
-Query = Mapping[str, str | Sequence[str]]
-_HOSTS = 4  # Neutron and Keystone, which may each have a second address
-_SDK_ERRORS = (keystoneauth1.exceptions.ClientException, openstack.exceptions.SDKException, OSError)
-
-
-@dataclass(frozen=True)
-class Reply:
-    status: int
-    document: Json  # empty when the body is no JSON object
-    request_id: str = ""
+# Between tries of new credentials. Keystone may lock a user out for many wrong passwords.
+_FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 600.0
 
 
 class Transport(Protocol):
@@ -41,97 +29,83 @@ class Transport(Protocol):
         """Send a request once, to a path such as /ports. Raises NeutronError when there is no reply."""
 
     def project_exists(self, project: str) -> bool:
-        """False only if Keystone says so. Neutron takes any text for a project's id."""
+        """True if it does, or if we may not ask. Raises NeutronError when there is no clear answer.
+
+        Neutron takes any text for a project's id.
+        """
 
 
 class SdkTransport:
-    def __init__(self, settings: Neutron) -> None:
+    def __init__(self, settings: Neutron, clock: Callable[[], float] = time.monotonic) -> None:
         """Reads the credentials but makes no request. Raises ConfigError."""
         self._settings = settings
-        self._lock = threading.Lock()
-        self._connection, self._file = _connect(settings)
-        self._file_stamp = _stamp(self._file)
+        self._clock = clock
+        self._rotating = threading.Lock()
+        self._seen: dict[str, Stamp] = {}
+        self._login = self._read()
+        self._next_try: float | None = None  # while the files hold other credentials than those in use
+        self._pause = _FIRST_PAUSE
 
     def send(self, method: str, path: str, query: Query, body: Json | None, headers: Mapping[str, str]) -> Reply:
-        with _translating_errors(f"{method} {path}"):
-            response = self._current().network.request(
-                path, method, params=dict(query), json=body, headers=dict(headers), connect_retries=0
-            )
-        document: Any = None
-        with contextlib.suppress(ValueError):
-            document = response.json()
-        request_id = response.headers.get("X-Openstack-Request-Id", "")
-        return Reply(response.status_code, document if isinstance(document, dict) else {}, request_id)
+        return self._with_login(lambda login: login.neutron(method, path, query, body, headers))
 
     def project_exists(self, project: str) -> bool:
-        with _translating_errors("GET /projects"):
-            response = self._current().identity.get(f"/projects/{quote(project, safe='')}")
-        return bool(response.status_code != HTTPStatus.NOT_FOUND)
+        if not self._login.has_keystone:
+            return True
+        path = f"/projects/{quote(project, safe='')}"
+        reply = self._ask_keystone(path)
+        if reply.status == HTTPStatus.OK and isinstance(found := reply.document.get("project"), dict):
+            return found.get("id") == project  # Keystone's database may ignore case, and Neutron does not
+        if reply.keystone_error == HTTPStatus.NOT_FOUND:
+            return False
+        if reply.keystone_error == HTTPStatus.FORBIDDEN and self._forbidden_by_policy(path):
+            return True
+        raise NoAnswerError(f"GET {path}: no clear answer from Keystone ({reply.status})")
 
-    def _current(self) -> Any:
-        with self._lock:
-            if (stamp := _stamp(self._file)) != self._file_stamp:
-                self._file_stamp = stamp
-                try:
-                    self._connection, _ = _connect(self._settings)
-                    LOG.info("Using the new credentials in %s", self._file)
-                except ConfigError as error:
-                    LOG.error("Keeping the old credentials: %s", error)
-            return self._connection
+    def _forbidden_by_policy(self, path: str) -> bool:
+        """A 403 is believed only if it comes again, after Keystone has answered what any user may ask."""
+        working = "projects" in self._ask_keystone("/auth/projects").document
+        return working and self._ask_keystone(path).keystone_error == HTTPStatus.FORBIDDEN
 
+    def _ask_keystone(self, path: str, query: Query | None = None) -> Reply:
+        return self._with_login(lambda login: login.keystone(path, query))
 
-def _stamp(path: str | None) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path or "")
-    except OSError:
-        return None
-    return status.st_ino, status.st_mtime_ns
+    def _with_login(self, request: Callable[[Login], Reply]) -> Reply:
+        self._rotate()
+        login = self._login
+        try:
+            return request(login)
+        except LoginError:
+            self._rotate(at_once=True)
+            if self._login is login:
+                raise
+        return request(self._login)
 
+    def _rotate(self, at_once: bool = False) -> None:
+        """While one thread tries new credentials, the others go on with the old ones, if those still work."""
+        if not self._rotating.acquire(blocking=at_once):
+            return
+        try:
+            if stamps(self._seen) != self._seen:
+                self._next_try, self._pause = self._clock(), _FIRST_PAUSE
+            if self._next_try is not None and (at_once or self._clock() >= self._next_try):
+                self._try_new_credentials()
+        finally:
+            self._rotating.release()
 
-def _connect(settings: Neutron) -> tuple[openstack.connection.Connection, str | None]:
-    """Return a connection, and the clouds.yaml that it was read from."""
-    given = {
-        "api_timeout": settings.timeout,
-        "region_name": settings.region_name,
-        "interface": settings.endpoint_type,
-        "network_endpoint_override": settings.endpoint_override,
-    }
-    overrides: dict[str, Any] = {name: value for name, value in given.items() if value}
-    from_options = "auth_type" in settings.credentials and not settings.cloud
-    if settings.clouds_file and not from_options and not os.access(settings.clouds_file, os.R_OK):
-        raise ConfigError(f"[neutron] clouds_file = {settings.clouds_file} cannot be read: correct the path")
-    try:
-        clouds = openstack.config.OpenStackConfig(
-            config_files=[settings.clouds_file] if settings.clouds_file else None,
-            load_yaml_config=not from_options,
-            # Else $OS_CLIENT_CONFIG_FILE would win over the file that was named.
-            load_envvars=not (from_options or settings.clouds_file),
-        )
-        tls = {name: value for name, value in settings.credentials.items() if not name.startswith("auth")}
-        name = None if from_options else settings.cloud or os.environ.get("OS_CLOUD") or None
-        region = clouds.get_one(name, **(settings.credentials if from_options else tls), **overrides)
-        adapters = region.get_session().session.adapters
-    except yaml.YAMLError:
-        # Its message quotes the file, which holds secrets.
-        raise ConfigError("[neutron] clouds_file is not valid YAML: correct it") from None
-    except (*_SDK_ERRORS, TypeError, ValueError, AttributeError) as error:
-        raise ConfigError(
-            f"[neutron] has no usable credentials ({error}): set cloud to a name in clouds.yaml, or set auth_type, "
-            "auth_url and a login"
-        ) from None
-    # Past the default of 10, each further call would open a connection, drop it and log a warning.
-    for adapter in adapters.values():
-        if isinstance(adapter, TCPKeepAliveAdapter):
-            adapter.init_poolmanager(_HOSTS, settings.max_concurrent_requests)
-    return openstack.connection.Connection(config=region), None if from_options else clouds.config_filename
+    def _try_new_credentials(self) -> None:
+        try:
+            login = self._read()
+            reply = login.neutron("GET", "/networks", {"limit": "1", "fields": "id"}, None, {})
+            if "networks" not in reply.document:
+                raise NoAnswerError(f"with those in {login.origin}, Neutron's address answered {reply.status}")
+        except (ConfigError, NeutronError) as error:
+            LOG.error("Keeping the old credentials: %s", error)
+            self._next_try, self._pause = self._clock() + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+        else:
+            LOG.info("Using the new credentials in %s", login.origin)
+            self._login, self._next_try = login, None
 
-
-@contextlib.contextmanager
-def _translating_errors(call: str) -> Iterator[None]:
-    try:
-        yield
-    except keystoneauth1.exceptions.Unauthorized as error:
-        message = "Keystone refused the login: check the credentials that [neutron] names"
-        raise NeutronError(message, HTTPStatus.UNAUTHORIZED, request_id=error.request_id or "") from None
-    except _SDK_ERRORS as error:
-        raise NoAnswerError(f"{call}: no answer from Neutron: {error}") from None
+    def _read(self) -> Login:
+        self._seen = {}
+        return Login(Credentials(self._settings, self._seen), self._settings.max_concurrent_requests)

@@ -121,7 +121,7 @@ def test_before_installing_it_needs_only_clouds_yaml_and_flags(cli, world):
     assert "the pools need 55 now" in preflight(cli, "--nodes", "5")["quota"]
     assert list(preflight(cli, "--node-subnet", world.neutron.vm_subnet)) == ["trunks"]
     assert "SecurityGroupNotFound" in preflight(cli, "--security-group", world.neutron.subnet)["security groups"]
-    assert "no usable credentials" in preflight(cli, "--os-cloud", "tset")["configuration"]
+    assert "clouds has no 'tset'" in preflight(cli, "--os-cloud", "tset")["configuration"]
 
 
 def test_a_clouds_file_that_is_named_wins_over_the_environments(cli, monkeypatch, tmp_path):

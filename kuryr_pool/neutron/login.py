@@ -1,0 +1,137 @@
+"""Requests under one set of credentials, on keystoneauth's session: the SDK's proxy caches, and its objects are slow.
+
+Nothing is discovered: Neutron's API has one version, and Keystone's too.
+"""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+import keystoneauth1.exceptions
+import requests
+from keystoneauth1.session import TCPKeepAliveAdapter
+from openstack.config.cloud_region import CloudRegion
+
+from kuryr_pool.model.reading import Json
+from kuryr_pool.neutron.credentials import Credentials
+from kuryr_pool.neutron.errors import NeutronError, NoAnswerError
+
+Query = Mapping[str, str | Sequence[str]]
+
+_HOSTS = 4  # Neutron and Keystone, which may each have a second address
+_CLIENT_ERRORS = (keystoneauth1.exceptions.ClientException, OSError)
+# Keystone answers 404 for an application credential that has been deleted.
+_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    document: Json  # empty when the body is no JSON object
+    request_id: str = ""
+
+    @property
+    def keystone_error(self) -> int | None:
+        """The status, if Keystone itself gave it and not a web server in front of it."""
+        error = self.document.get("error")
+        return self.status if isinstance(error, dict) and error.get("code") == self.status else None
+
+
+class LoginError(NeutronError):
+    """Keystone refused the credentials, so the request was not carried out."""
+
+
+class Login:
+    """Every method raises NeutronError when there is no reply."""
+
+    def __init__(self, credentials: Credentials, connections: int) -> None:
+        self.origin = credentials.origin.rstrip(":")
+        self._credentials = credentials
+        self._connections = connections
+        self._region = self._new_region()
+
+    @property
+    def has_keystone(self) -> bool:
+        return bool(self._region.config["auth"].get("auth_url"))
+
+    def neutron(self, method: str, path: str, query: Query, body: Json | None, headers: Mapping[str, str]) -> Reply:
+        return self._request("Neutron", _neutron_url, method, path, params=dict(query), json=body, headers=headers)
+
+    def keystone(self, path: str, query: Query | None = None) -> Reply:
+        return self._request("Keystone", _keystone_url, "GET", path, params=dict(query or {}), headers={})
+
+    def _request(
+        self, service: str, root: Callable[[CloudRegion], str], method: str, path: str, **options: Any
+    ) -> Reply:
+        call, headers = f"{method} {path}", {"Accept": "application/json", **options.pop("headers")}
+        for last in (False, True):
+            region = self._region
+            url, session = self._log_in(call, region, root) + path, region.get_session()
+            try:
+                response = session.request(
+                    url, method, headers=dict(headers), raise_exc=False, allow_reauth=False, **options
+                )
+            except _CLIENT_ERRORS as error:
+                raise NoAnswerError(f"{call}: no answer from {service}: {error}") from None
+            if last or response.status_code != HTTPStatus.UNAUTHORIZED or not session.invalidate():
+                break
+        return _reply(response)
+
+    def _log_in(self, call: str, region: CloudRegion, root: Callable[[CloudRegion], str]) -> str:
+        """Get a token unless there is one, and return the service's URL."""
+        try:
+            region.get_session().get_auth_headers()
+            return root(region)
+        # keystoneauth takes an answer's shape on trust.
+        except (*_CLIENT_ERRORS, LookupError, TypeError, ValueError, AttributeError) as error:
+            self._region = self._new_region()  # the old one may have kept the answer
+            raise self._explain(call, error) from None
+
+    def _explain(self, call: str, error: Exception) -> NeutronError:
+        if isinstance(error, keystoneauth1.exceptions.HttpError):
+            # Its text is left out, since a complaint about a field quotes the value.
+            status, own = error.http_status, error.response is not None and _reply(error.response).keystone_error
+            if status == HTTPStatus.UNAUTHORIZED or own in _REFUSALS:
+                message = f"Keystone refused the login ({status}): check the credentials in {self.origin}"
+                return LoginError(message, HTTPStatus.UNAUTHORIZED, request_id=error.request_id or "")
+            return NoAnswerError(f"{call}: no login, as Keystone's address answered {status}")
+        if isinstance(error, keystoneauth1.exceptions.CatalogException):
+            return NoAnswerError(f"{call}: {error} Check the project, region and interface in {self.origin}")
+        cause = error if isinstance(error, _CLIENT_ERRORS) else "the answer is not Keystone's"
+        return NoAnswerError(f"{call}: no answer from Keystone: {cause}")
+
+    def _new_region(self) -> CloudRegion:
+        region = self._credentials.region()
+        # Past the default of 10, each further call would open a connection, drop it and log a warning.
+        for adapter in region.get_session().session.adapters.values():
+            if isinstance(adapter, TCPKeepAliveAdapter):
+                adapter.init_poolmanager(_HOSTS, self._connections)
+        return region
+
+
+def _neutron_url(region: CloudRegion) -> str:
+    url = region.get_endpoint("network") or region.get_session().get_endpoint(
+        service_type=region.get_service_type("network"),
+        service_name=region.get_service_name("network"),
+        interface=region.get_interface("network"),
+        region_name=region.get_region_name("network") or None,
+        skip_discovery=True,
+    )
+    if not url:
+        raise keystoneauth1.exceptions.EndpointNotFound("Neutron has no endpoint.")
+    return f"{url.rstrip('/').removesuffix('/v2.0')}/v2.0"
+
+
+def _keystone_url(region: CloudRegion) -> str:
+    url = region.get_endpoint("identity") or region.config["auth"]["auth_url"]
+    return f"{url.rstrip('/').removesuffix('/v3')}/v3"
+
+
+def _reply(response: requests.Response) -> Reply:
+    document: Any = None
+    with contextlib.suppress(ValueError):
+        document = response.json()
+    request_id = response.headers.get("X-Openstack-Request-Id", "")
+    return Reply(response.status_code, document if isinstance(document, dict) else {}, request_id)
