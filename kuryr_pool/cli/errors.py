@@ -17,3 +17,9 @@ class UnreachableError(CommandError):
     """No leading controller took the request, so nothing was done."""
 
     exit_status = UNREACHABLE
+
+
+class UnusableOptionsError(UnreachableError):
+    """The [kubernetes] options cannot work from here. They may be meant for a pod, so `doctor` goes on without."""
+
+    exit_status = BAD_USAGE

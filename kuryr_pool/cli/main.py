@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kuryr_pool.cli import audit, doctor, explain, migrate, pools, purge, status
-from kuryr_pool.cli.errors import FAILED, CommandError
+from kuryr_pool.cli.errors import BAD_USAGE, FAILED, CommandError
 from kuryr_pool.cli.output import complain
 from kuryr_pool.cli.session import DEFAULT_CONFIG_FILE, Session
 
@@ -30,7 +30,7 @@ class _Parser(argparse.ArgumentParser):
             metavar="FILE",
             help=f"default: $KURYR_CONFIG_FILE, then {DEFAULT_CONFIG_FILE} if it exists",
         )
-        common.add_argument("--kubeconfig", metavar="FILE", help="ask through this cluster's API, not the local socket")
+        common.add_argument("--kubeconfig", metavar="FILE", help="as for kubectl; the local socket is then not used")
         common.add_argument(
             "-t", "--timeout", type=_seconds, metavar="SECONDS", help="give up after so long without progress (180)"
         )
@@ -56,19 +56,27 @@ def main(words: Sequence[str] | None = None) -> int:
     except CommandError as error:
         complain(str(error))
         return error.exit_status
+    except _config_error() as error:
+        complain(str(error))
+        return BAD_USAGE
     except _expected_errors() as error:
         complain(str(error))
         return FAILED
     return exit_status
 
 
-def _expected_errors() -> tuple[type[Exception], ...]:
+def _config_error() -> type[Exception]:
     from kuryr_pool.config.declaring import ConfigError
+
+    return ConfigError
+
+
+def _expected_errors() -> tuple[type[Exception], ...]:
     from kuryr_pool.controller.management.protocol import OperationError
     from kuryr_pool.kube.client import KubeError
     from kuryr_pool.model.trouble import TroubleError
 
-    return ConfigError, KubeError, OperationError, TroubleError
+    return KubeError, OperationError, TroubleError
 
 
 def _seconds(word: str) -> float:

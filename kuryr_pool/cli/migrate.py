@@ -56,6 +56,7 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
 
 def _adopt(session: Session, dry_run: bool) -> Json:
     try:
+        session.name_cluster(changes_objects=not dry_run)
         return session.call("migrate", {"dry_run": dry_run})
     except UnreachableError as error:
         if not dry_run:

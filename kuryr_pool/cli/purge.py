@@ -37,12 +37,14 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
     elif arguments.dry_run:
         raise UsageError("--cancel has no dry run: kuryr-pool status tells whether a purge has begun")
     else:
+        session.name_cluster()
         result = session.call("purge.cancel")
         _report(arguments, result, "Pods get ports again." if result["cancelled"] else "No purge had begun.")
     return OK
 
 
 def _purge_cluster(arguments: argparse.Namespace, session: Session) -> None:
+    session.name_cluster(changes_objects=arguments.evict)
     plan = session.call("purge.plan")
     if not _show(arguments, plan):
         return
@@ -100,7 +102,7 @@ def _purge_neutron(arguments: argparse.Namespace, session: Session) -> None:
         return
     if not _show(arguments, plan):
         return
-    if _leading_cluster(session) == cluster_id:
+    if cluster_id in session.leading_clusters(_LEADER_ANSWERS_WITHIN):
         raise CommandError("That cluster's controller is running, and would make it all again: leave out --cluster-id")
     _ask(arguments, plan)
     with contextlib.closing(Progress()) as progress:
@@ -109,13 +111,6 @@ def _purge_neutron(arguments: argparse.Namespace, session: Session) -> None:
     if left := find_leftovers(cloud).items():
         raise CommandError(f"{counted(len(left), 'resource')} appeared meanwhile: a controller is still running")
     _report(arguments, {**plan, "purged": True}, "Nothing is left in Neutron.")
-
-
-def _leading_cluster(session: Session) -> str | None:
-    try:
-        return str(session.call("status", patience=_LEADER_ANSWERS_WITHIN)["cluster_id"])
-    except CommandError:
-        return None
 
 
 def _show(arguments: argparse.Namespace, plan: Json) -> bool:

@@ -1,20 +1,20 @@
 """What a command has to work with. Nothing is read or connected until it is needed."""
 
 import contextlib
-import dataclasses
 import os
 import time
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from kuryr_pool.cli.errors import CommandError, UnreachableError
-from kuryr_pool.cli.output import Progress
+from kuryr_pool.cli.errors import CommandError, UnreachableError, UnusableOptionsError
+from kuryr_pool.cli.output import Progress, complain
 from kuryr_pool.cli.transports import Replies, over_kubernetes, over_socket
 from kuryr_pool.model.reading import Json
 
 if TYPE_CHECKING:
     from kuryr_pool.config.settings import Settings
     from kuryr_pool.kube.client import KubeClient
+    from kuryr_pool.kube.kubeconfig import Kubeconfig
     from kuryr_pool.neutron.cloud import Cloud
 
 DEFAULT_CONFIG_FILE = "/etc/kuryr/kuryr.conf"
@@ -34,6 +34,7 @@ class Session:
         self.timeout = timeout
         self.config_warnings: tuple[str, ...] = ()  # once `settings` has been read
         self._kubeconfig = kubeconfig
+        self._answered_on_socket = False
 
     @cached_property
     def settings(self) -> "Settings":
@@ -51,17 +52,45 @@ class Session:
     @cached_property
     def kube(self) -> "KubeClient":
         """The operator's own kubeconfig comes first: the account in kuryr.conf has only the controller's rights."""
-        options, home = self.settings.kubernetes, os.path.expanduser("~/.kube/config")
-        own = self._kubeconfig or os.environ.get("KUBECONFIG") or (home if os.path.exists(home) else "")
-        if not (own or options.kubeconfig or options.api_root or "KUBERNETES_SERVICE_HOST" in os.environ):
-            raise UnreachableError("there is no kubeconfig: set --kubeconfig or $KUBECONFIG")
         from kuryr_pool.config.declaring import ConfigError
         from kuryr_pool.kube.connection import connect
 
+        options = self.settings.kubernetes
+        if self._own_kubeconfig:
+            return connect(options, "kuryr-pool", self._own_kubeconfig.access())
+        if not (options.kubeconfig or options.api_root or "KUBERNETES_SERVICE_HOST" in os.environ):
+            raise UnreachableError("there is no kubeconfig: set --kubeconfig or $KUBECONFIG")
         try:
-            return connect(dataclasses.replace(options, kubeconfig=own or options.kubeconfig), "kuryr-pool")
+            return connect(options, "kuryr-pool")
         except ConfigError as error:
-            raise UnreachableError(f"{own}: {error}" if own else str(error)) from None
+            raise UnusableOptionsError(str(error)) from None
+
+    def name_cluster(self, changes_objects: bool = False) -> None:
+        """Say on standard error which cluster the controller serves, and by which way it answers.
+
+        `changes_objects` is for a command that writes through `kube` too, which must then be the same cluster.
+        """
+        cluster_id = self.call("status")["cluster_id"]
+        socket = f"the socket {self.settings.pool_manager.sock_file}"
+        complain(f"Cluster {cluster_id}, through {socket if self._answered_on_socket else self._way_to_api()}")
+        if not (changes_objects and self._answered_on_socket):
+            return
+        with contextlib.suppress(UnreachableError):  # With no way to the API, nothing is written there.
+            if (other := self._cluster_id_by_api()) != cluster_id:
+                raise CommandError(
+                    f"Nothing was changed, since {socket} serves another cluster than {self._way_to_api()}, which is "
+                    f"{other}: choose one with --kubeconfig"
+                )
+
+    def leading_clusters(self, patience: float) -> set[str]:
+        """Return the ids of the clusters whose controller answers: kubectl's, and the one on this machine."""
+        found, status = set(), {"operation": "status", "arguments": {}}
+        with contextlib.suppress(CommandError):
+            replies = over_socket(self.settings.pool_manager.sock_file, status, self.timeout)
+            found |= {reply["result"]["cluster_id"] for reply in replies if "result" in reply}
+        with contextlib.suppress(CommandError):
+            found.add(self.call("status", patience=patience)["cluster_id"])
+        return found
 
     def cloud(self, cluster_id: str, name: str | None = None, clouds_file: str | None = None) -> "Cloud":
         """Neutron, with the credentials of kuryr.conf unless a cloud or a clouds.yaml is named. Raises ConfigError."""
@@ -93,13 +122,56 @@ class Session:
         raise CommandError("The controller stopped before it had finished")
 
     def _ask(self, request: Json, patience: float) -> Replies:
-        causes = []
-        try:
-            if not self._kubeconfig:
-                return (yield from over_socket(self.settings.pool_manager.sock_file, request, self.timeout))
-        except UnreachableError as error:
-            causes.append(str(error))
+        causes, socket = [], self.settings.pool_manager.sock_file
+        if self._socket_is_meant:
+            try:
+                self._answered_on_socket = True
+                return (yield from over_socket(socket, request, self.timeout))
+            except UnreachableError as error:
+                causes.append(str(error))
+        elif not self._kubeconfig and os.path.exists(socket):
+            causes.append(f"the socket {socket} may be another cluster's than kubectl's (KUBECONFIG=/dev/null asks it)")
+        self._answered_on_socket = False
         try:
             yield from over_kubernetes(self.kube, request, patience)
         except UnreachableError as error:
-            raise UnreachableError(f"Cannot reach the controller: {'; and '.join([*causes, str(error)])}") from None
+            raise type(error)(f"Cannot reach the controller: {'; and '.join([*causes, str(error)])}") from None
+
+    @cached_property
+    def _own_kubeconfig(self) -> "Kubeconfig | None":
+        """What kubectl would read. Raises ConfigError."""
+        if not (self._kubeconfig or os.environ.get("KUBECONFIG") or os.path.exists(os.path.expanduser("~/.kube"))):
+            return None  # and spares the imports
+        from kuryr_pool.kube.kubeconfig import Kubeconfig
+
+        if self._kubeconfig:
+            return Kubeconfig([os.path.expanduser(self._kubeconfig)], "--kubeconfig")
+        return Kubeconfig.of_user()
+
+    @cached_property
+    def _socket_is_meant(self) -> bool:
+        """Not if kubectl would ask another server than the controller on this machine does."""
+        if self._kubeconfig or not self._own_kubeconfig:
+            return not self._kubeconfig
+        return self._own_kubeconfig.server == self._configured_server()
+
+    def _configured_server(self) -> str | None:
+        from kuryr_pool.config.declaring import ConfigError
+        from kuryr_pool.kube.locating import configured_server
+
+        try:
+            return configured_server(self.settings.kubernetes)
+        except ConfigError:  # The controller's kubeconfig need not be ours to read.
+            return None
+
+    def _way_to_api(self) -> str:
+        if own := self._own_kubeconfig:
+            return f"the context {own.context} at {own.server}"
+        return f"the API server that [kubernetes] names, {self._configured_server()}"
+
+    def _cluster_id_by_api(self) -> str:
+        from kuryr_pool.kube import paths
+
+        if configured := self.settings.kubernetes.cluster_id:
+            return configured
+        return str(self.kube.request("GET", paths.named(paths.NAMESPACES, "kube-system"))["metadata"]["uid"])

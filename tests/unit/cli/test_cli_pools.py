@@ -116,7 +116,7 @@ def test_a_node_may_be_typed_loosely(cli, spelling):
         (["pools", "create", "-n", "0"], 2, "from 1 to 1000"),
         (["pools", "create", "-n", "1001"], 2, "from 1 to 1000"),
         (["pools", "list", "--timeout", "nan"], 2, "not a number of seconds"),
-        (["pools", "list", "--config-file", "missing.conf"], 1, "missing.conf"),
+        (["pools", "list", "--config-file", "missing.conf"], 2, "missing.conf"),
         (["explain", "default/../nodes"], 1, "is not NAMESPACE/POD"),
         (["explain", "default/nobody"], 1, "There is no pod default/nobody"),
         (["explain", "192.0.2.1"], 1, "No pool has 192.0.2.1"),
