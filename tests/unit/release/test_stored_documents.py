@@ -1,4 +1,4 @@
-"""What the release 593a0ab stored on the lab, with dual stack, opens whole. The files are never edited."""
+"""What the release 593a0ab stored on the lab opens whole. The files are never edited."""
 
 import json
 from pathlib import Path
