@@ -156,9 +156,12 @@ class _Clouds(loader.OpenStackConfig):
             if not isinstance(clouds, dict):
                 raise ConfigError(f"{path}: {key} must be a mapping of names to clouds")
             for name, cloud in clouds.items():
+                cloud = clouds[name] = {} if cloud is None else cloud
                 if not isinstance(cloud, dict):
                     raise ConfigError(f"{path}: {key}.{name} must be a mapping: check the indentation")
-                if not isinstance(cloud.get("auth", {}), dict):
+                if cloud.get("auth") is None:
+                    cloud.pop("auth", None)
+                elif not isinstance(cloud["auth"], dict):
                     raise ConfigError(f"{path}: {key}.{name}.auth must be a mapping: check the indentation")
         self.lists_clouds |= "clouds" in sections
         return sections
@@ -171,11 +174,12 @@ class _Clouds(loader.OpenStackConfig):
         known = {name.replace("-", "_") for one in options for name in (one.name, *(o.name for o in one.deprecated))}
         known |= {option.dest for option in options}
         _refuse_unknown_keys(config, known)
-        login = {key: value for source in (config, config["auth"]) for key, value in source.items() if key in known}
+        login = config["auth"]
+        login |= {key: config[key] for key in known if config.get(key)}  # for the client, one outside auth wins
         required = [option.dest for option in options if option.required]
         if config["auth_type"] in _WITH_PASSWORD:
             required += ["password", "user_id" if "user_id" in login else "username"]
-            _default_domains(config, login)
+            _fill_in(login, config.get("default_domain") or "default")
         interface = config.get("network_interface") or config.get("interface")
         if not set(interface if isinstance(interface, list) else [interface]) <= _INTERFACES:
             raise _EntryError("interface must be public, internal or admin")
@@ -214,8 +218,10 @@ def _check_values(login: Json, required: list[str]) -> None:
             raise _EntryError(str(error)) from None
 
 
-def _default_domains(config: Json, login: Json) -> None:
+def _fill_in(login: Json, domain: str) -> None:
     """The openstack client does this, and the SDK does not."""
+    if login.get("password") in (None, ""):
+        login["password"] = os.environ.get("OS_PASSWORD")
     for owner in ("user", "project"):
         if not any(login.get(f"{whose}_domain_{by}") for whose in (owner, "default") for by in ("id", "name")):
-            config["auth"][f"{owner}_domain_id"] = config.get("default_domain") or "default"
+            login[f"{owner}_domain_id"] = domain

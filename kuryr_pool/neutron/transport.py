@@ -56,16 +56,14 @@ class SdkTransport:
         reply = self._ask_keystone(path)
         if reply.status == HTTPStatus.OK and isinstance(found := reply.document.get("project"), dict):
             return found.get("id") == project  # Keystone's database may ignore case, and Neutron does not
-        if reply.keystone_error == HTTPStatus.NOT_FOUND:
-            return False
-        if reply.keystone_error == HTTPStatus.FORBIDDEN and self._forbidden_by_policy(path):
-            return True
+        if reply.keystone_error in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN) and self._confirmed(path, reply):
+            return reply.status == HTTPStatus.FORBIDDEN
         raise NoAnswerError(f"GET {path}: no clear answer from Keystone ({reply.status})")
 
-    def _forbidden_by_policy(self, path: str) -> bool:
-        """A 403 is believed only if it comes again, after Keystone has answered what any user may ask."""
+    def _confirmed(self, path: str, denial: Reply) -> bool:
+        """A denial is believed only if it comes again, after Keystone has answered what any user may ask."""
         working = "projects" in self._ask_keystone("/auth/projects").document
-        return working and self._ask_keystone(path).keystone_error == HTTPStatus.FORBIDDEN
+        return working and self._ask_keystone(path).keystone_error == denial.status
 
     def _ask_keystone(self, path: str, query: Query | None = None) -> Reply:
         return self._with_login(lambda login: login.keystone(path, query))

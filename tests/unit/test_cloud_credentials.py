@@ -65,6 +65,15 @@ def test_the_domains_are_the_default_one_unless_named(rig):
     assert login["identity"]["password"]["user"]["domain"] == login["scope"]["project"]["domain"] == {"id": "default"}
 
 
+def test_a_missing_password_is_taken_from_the_variable(rig, monkeypatch):
+    monkeypatch.setenv("OS_PASSWORD", "old-secret")
+    assert ports(rig.transport(USER))
+
+
+def test_a_key_outside_auth_wins_and_unfinished_entries_of_other_clouds_do_no_harm(rig):
+    assert ports(rig.transport(NEW, "    password: old-secret\n  empty:\n  begun:\n    auth:"))
+
+
 def test_a_file_in_utf_16_works(rig):
     rig.write()
     rig.path.write_text(rig.path.read_text(), "utf-16", newline="\r\n")
@@ -134,6 +143,13 @@ def test_a_wrong_answer_about_a_project_decides_nothing(rig, answer, project, ex
     with pytest.raises(NeutronError):
         transport.project_exists(project)
     assert transport.project_exists(project) == exists
+
+
+def test_one_denial_of_a_project_is_not_believed(rig):
+    transport = rig.transport()
+    rig.spoilt["/v3/projects/shop"] = [keystone_error(404)]
+    with pytest.raises(NeutronError):
+        transport.project_exists("shop")
 
 
 def test_a_project_is_trusted_unseen_only_if_a_working_keystone_forbids_the_question(rig):
