@@ -1,13 +1,15 @@
 """Servers on loopback that show what a client sends: an API server over TLS, a proxy, and Keystone with Neutron."""
 
 import contextlib
-import http.server
 import json
 import select
 import socket
 import ssl
 import subprocess
 import threading
+
+# Not `import http.server`: importing eventlet leaves a green copy under that attribute.
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
 def make_certificate(folder, name, names="IP:127.0.0.1"):
@@ -22,7 +24,7 @@ def make_certificate(folder, name, names="IP:127.0.0.1"):
 def serving(answer, certificate=None, clients=()):
     """Yield the URL. `answer` takes the request's handler, and returns a status, a document and headers."""
 
-    class Handler(http.server.BaseHTTPRequestHandler):
+    class Handler(BaseHTTPRequestHandler):
         def handle(self):
             with contextlib.suppress(ssl.SSLError, ConnectionError):  # a client that does not trust us
                 super().handle()
@@ -50,7 +52,7 @@ def serving(answer, certificate=None, clients=()):
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*certificate)
