@@ -31,7 +31,7 @@ _PLUGIN_EXTENSION = "client.authentication.k8s.io/exec"
 
 @dataclass(frozen=True)
 class _Entry:
-    """A mapping in a file. `place` is the way to it, such as `users[ann].`."""
+    """A mapping in a file. `place` is the way to it, such as `users.ann.`."""
 
     file: str
     place: str
@@ -72,7 +72,7 @@ class _Entry:
         return _Entry(self.file, f"{self.place}{key}.", self.get(key, dict))
 
     def children(self, key: str) -> list["_Entry"]:
-        return [_Entry(self.file, f"{self.place}{key}[{n}].", item) for n, item in enumerate(self.each(key, dict))]
+        return [_Entry(self.file, f"{self.place}{key}.{n}.", item) for n, item in enumerate(self.each(key, dict))]
 
     def path(self, key: str) -> str:
         """A relative one starts at the file that holds it."""
@@ -151,7 +151,7 @@ class Kubeconfig:
                 name = item.text("name")
                 if name in own:
                     raise file.error(f"{kind}s", f"has the name {name!r} twice: keep one")
-                own[name] = _Entry(file.file, f"{kind}s[{name}].", item.get(kind, dict))
+                own[name] = _Entry(file.file, f"{kind}s.{name}.", item.get(kind, dict))
                 merged.setdefault(name, own[name])
 
     def _context(self) -> _Entry:

@@ -240,7 +240,7 @@ def test_a_plugin_may_give_a_certificate(rig):
     [("sys.exit(3)", "failed with status 3"), (f"{{'tokn': '{SECRET}'}}", "printed no ExecCredential")],
 )
 def test_no_request_is_sent_when_a_plugin_fails(rig, status, cause):
-    with pytest.raises(KubeError, match=rf"config: users\[one\].exec.command {cause}") as refusal:
+    with pytest.raises(KubeError, match=f"config: users.one.exec.command {cause}") as refusal:
         rig.connect(rig.plugin(status)).request("GET", "/")
     assert SECRET not in str(refusal.value)
 
