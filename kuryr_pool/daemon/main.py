@@ -3,55 +3,28 @@
 import logging
 import os
 import socket
-from collections.abc import Callable
 
 from prometheus_client import CollectorRegistry
 
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.daemon.cni.request import PodName
-from kuryr_pool.daemon.direct import LeaderLine
+from kuryr_pool.daemon.agent import Agent
+from kuryr_pool.daemon.cluster.direct import LeaderLine
+from kuryr_pool.daemon.cluster.lookup import ApiPods
+from kuryr_pool.daemon.cluster.reporter import Reporter
 from kuryr_pool.daemon.kernel import netns
-from kuryr_pool.daemon.node import Node
-from kuryr_pool.daemon.pods import parse_pod
-from kuryr_pool.daemon.reporter import Reporter
+from kuryr_pool.daemon.state.pods import parse_pod
 from kuryr_pool.kube import paths
-from kuryr_pool.kube.client import KubeClient, KubeError
+from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.connection import connect
 from kuryr_pool.kube.informer import Informer
-from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.inventory import Inventory, Status
 from kuryr_pool.model.inventory_format import parse_inventory
-from kuryr_pool.runtime import process
+from kuryr_pool.runtime import process, threads
 from kuryr_pool.runtime.health import health_sites, metrics_sites
 from kuryr_pool.runtime.server import Server
 
 LOG = logging.getLogger(__name__)
-
-_LOOKUP_TIMEOUT = 3.0
-
-
-class ApiPods:
-    """Looks pods up in the Kubernetes API."""
-
-    def __init__(self, client: KubeClient, node_name: str, leader: LeaderLine | None = None) -> None:
-        self._client = client
-        self._leader = leader
-        self._node_name = node_name
-
-    def fetch(self, namespace: str, name: str) -> Pod | None:
-        try:
-            pod = parse_pod(self._client.request("GET", paths.pod(namespace, name), timeout=_LOOKUP_TIMEOUT))
-        except KubeError as error:
-            if error.not_found:
-                return None
-            raise
-        return pod if pod.node == self._node_name else None
-
-    def solicit(self, name: PodName, offer: Callable[[Pod], None]) -> None:
-        """Without the direct call, the watch brings the VIFs unasked."""
-        if self._leader:
-            self._leader.ask(name, offer)
 
 
 class Daemon:
@@ -60,12 +33,12 @@ class Daemon:
         self._node_name = node_name
         self._reporter = Reporter(client, node_name, self._status)
         self._leader = LeaderLine(settings, client, node_name) if settings.direct_call.enabled else None
-        self._node = Node(settings, ApiPods(client, node_name, self._leader), self._pods_known, self._reporter.review)
+        self._agent = Agent(settings, ApiPods(client, node_name, self._leader), self._pods_known, self._reporter.review)
         on_node, named = (
             {"fieldSelector": f"spec.nodeName={node_name}"},
             {"fieldSelector": f"metadata.name={node_name}"},
         )
-        self._pods = Informer(client, settings.kubernetes, paths.PODS, parse_pod, self._node.pod_changed, on_node)
+        self._pods = Informer(client, settings.kubernetes, paths.PODS, parse_pod, self._agent.pod_changed, on_node)
         self._inventories = Informer(
             client, settings.kubernetes, paths.INVENTORIES, parse_inventory, self._inventory_changed, named
         )
@@ -74,12 +47,12 @@ class Daemon:
         settings, metrics = self._settings, CollectorRegistry()
         health_port, metrics_port = settings.cni_health_server.port, settings.prometheus_exporter.cni_exporter_port
         sites = [
-            self._node.listen(metrics),
-            *health_sites(health_port, "[cni_health_server] port", ready=self._node.obstacle, alive=self._failure),
+            self._agent.listen(metrics),
+            *health_sites(health_port, "[cni_health_server] port", ready=self._agent.obstacle, alive=self._failure),
             *metrics_sites(metrics_port, "[prometheus_exporter] cni_exporter_port", metrics),
         ]
         self._server = Server(sites, settings.cni_daemon.worker_num)
-        self._node.start()
+        self._agent.start()
         for part in (self._pods, self._inventories, self._reporter.queue, self._server):
             part.start()
         if self._leader:
@@ -91,8 +64,8 @@ class Daemon:
             LOG.warning("The daemon's options take effect at its next start, which disturbs no pod")
 
     def stop(self) -> None:
-        self._node.refuse_requests()
-        for part in (self._server, self._pods, self._inventories, self._reporter.queue, self._node):
+        self._agent.refuse_requests()
+        for part in (self._server, self._pods, self._inventories, self._reporter.queue, self._agent):
             part.stop()
         if self._leader:
             self._leader.stop()
@@ -101,15 +74,15 @@ class Daemon:
         return self._pods.synced.is_set()
 
     def _status(self, switch_reported: bool) -> Status | None:
-        return self._node.status(switch_reported) if self._pods_known() else None
+        return self._agent.status(switch_reported) if self._pods_known() else None
 
     def _inventory_changed(self, old: Inventory | None, new: Inventory | None) -> None:
         if new is not None:  # Without an inventory, every port stays as it is.
-            self._node.inventory_changed(new.spec)
+            self._agent.inventory_changed(new.spec)
         self._reporter.saw(new)
 
     def _failure(self) -> str | None:
-        parts = (self._node, self._pods, self._inventories, self._reporter.queue, self._server)
+        parts = (self._agent, self._pods, self._inventories, self._reporter.queue, self._server)
         return None if all(part.alive for part in parts) else "a thread or a listener has died, or is stuck"
 
 
@@ -127,4 +100,5 @@ def _build(settings: Settings) -> Daemon:
 
 
 def main() -> int:
+    threads.exit_when_one_dies()
     return process.run("kuryr-daemon", _build)

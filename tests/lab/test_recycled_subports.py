@@ -61,7 +61,7 @@ def test_a_strangers_link_on_an_idle_subport_is_left_alone_and_named(lab, namesp
 
     vm.run("ip", "link", "add", "link", trunk, "name", "db-vip", "type", "vlan", "id", str(idle.plug.vlan))
     try:
-        eventually(lambda: [one for one in events(lab, "Node", "vm1") if idle.id in one["message"]], interval=0.5)
+        eventually(lambda: any(idle.id in one.get("message", "") for one in events(lab, "Node", "vm1")), interval=0.5)
         eventually(lambda: lab.inventories()["vm1"].spec.ports[idle.id].release)
         status = lab.inventories()["vm1"].status
         assert (status.other_vlans, status.broken.keys()) == ((idle.plug.vlan,), {idle.id})

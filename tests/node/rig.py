@@ -13,8 +13,8 @@ from prometheus_client import CollectorRegistry
 
 from kuryr_pool.config.daemon import CniDaemon
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.daemon.installer import socket_path
-from kuryr_pool.daemon.node import Node
+from kuryr_pool.daemon.agent import Agent
+from kuryr_pool.daemon.setup.installer import socket_path
 from kuryr_pool.model.annotation import Vif
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.inventory import Entry, Spec
@@ -105,7 +105,7 @@ class Rig:
     def start(self, **options):
         self.settings = replace(self.settings, cni_daemon=replace(self.settings.cni_daemon, **options))
         self.metrics = CollectorRegistry()
-        self.node = Node(self.settings, self, lambda: True, lambda: None)
+        self.node = Agent(self.settings, self, lambda: True, lambda: None)
         self._server = Server([self.node.listen(self.metrics)], self.settings.cni_daemon.worker_num)
         self.node.start()
         self._server.start()
@@ -132,7 +132,7 @@ class Rig:
         self.offers[name.name] = offer
 
     def waiting_adds(self):
-        return [waiter for waiter in list(self.node._registry._waiters) if waiter.topics]
+        return [waiter for waiter in list(self.node._state._waiters) if waiter.topics]
 
     def write(self, **changes):
         self.spec = replace(self.spec or Spec(), **changes)

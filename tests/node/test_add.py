@@ -5,8 +5,8 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from kuryr_pool.daemon.cni.request import VERSIONS
-from kuryr_pool.daemon.pods import DeletedPod
+from kuryr_pool.daemon.names import VERSIONS
+from kuryr_pool.daemon.state.pods import DeletedPod
 from kuryr_pool.model.port import Route
 from tests.node.machine import run, until
 from tests.node.rig import SUBNET, SUBNET6, PluginError, ip, new_port, with_ports

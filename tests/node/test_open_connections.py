@@ -2,17 +2,27 @@
 
 import socket
 from contextlib import ExitStack
+from ipaddress import ip_interface
 
 import pytest
 
-from kuryr_pool.daemon.cni.request import Sandbox
-from kuryr_pool.daemon.connections import ConnectionWatch
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.daemon.kernel.children import Parent
-from kuryr_pool.daemon.records import Attachment, Wire
+from kuryr_pool.daemon.links.kinds import LinkKinds
+from kuryr_pool.daemon.links.layout import Layout, route_from
+from kuryr_pool.daemon.links.plan import PodLink
+from kuryr_pool.daemon.names import Sandbox
+from kuryr_pool.daemon.sandboxes.connections import ConnectionWatch
+from kuryr_pool.daemon.state.records import Attachment
+from kuryr_pool.daemon.switch.database import Switch
 
 POD, PEER, SERVICE = "10.10.0.2", "10.10.0.3", "10.96.0.1"
 POD6, PEER6 = "fd10::2", "fd10::3"
+
+
+@pytest.fixture
+def watch(folder):
+    return ConnectionWatch(LinkKinds(Switch(folder / "db.sock", print), folder, "", 0))
 
 
 @pytest.fixture
@@ -25,9 +35,11 @@ def pod(host, namespaces):
         where.ip(f"address add {addresses[1]}/64 dev {link} nodad")
     for words in ("link set lo up", "link set eth0 up", f"route add default via {PEER}"):
         inside.ip(words)
-    wire = Wire("eth0", "port", Parent(None, 1, 7), 1, (f"{POD}/24", f"{POD6}/64"), ("10.96.0.0/16",))
+    addresses = ip_interface(f"{POD}/24"), ip_interface(f"{POD6}/64")
+    layout = Layout("eth0", 1, addresses, (route_from(addresses, "10.96.0.0/16", PEER),))
+    link = PodLink("port", Parent(None, 1, 7), layout)
     path = str(inside.path)
-    return Attachment(Sandbox("id", "eth0"), "kuryr", "key", "default/pod", path, netns.identify(path), (wire,))
+    return Attachment(Sandbox("id", "eth0"), "kuryr", "key", "default/pod", path, netns.identify(path), (link,))
 
 
 @pytest.mark.parametrize(
@@ -45,8 +57,7 @@ def pod(host, namespaces):
         (None, (POD, 7000), 2, False),
     ],
 )
-def test_a_udp_socket_counts_after_it_is_closed_unless_no_peer_can_use_it(pod, bound, connected, looks, counts):
-    watch = ConnectionWatch()
+def test_a_udp_socket_counts_after_it_is_closed_unless_no_peer_can_use_it(watch, pod, bound, connected, looks, counts):
     watch.service_ranges = ("10.96.0.0/16",)
     with ExitStack() as stack:
         with netns.entered(pod.netns):
@@ -61,8 +72,7 @@ def test_a_udp_socket_counts_after_it_is_closed_unless_no_peer_can_use_it(pod, b
 
 
 @pytest.mark.parametrize(("looks", "counts"), [(1, False), (2, True)])
-def test_a_peer_that_keeps_sending_to_a_closed_socket_counts_and_one_late_answer_does_not(pod, looks, counts):
-    watch = ConnectionWatch()
+def test_a_peer_that_keeps_sending_to_a_closed_socket_counts_and_one_late_answer_does_not(watch, pod, looks, counts):
     for _ in range(looks):
         with socket.socket(type=socket.SOCK_DGRAM) as peer:
             peer.connect((POD, 7000))
@@ -74,7 +84,7 @@ def test_a_peer_that_keeps_sending_to_a_closed_socket_counts_and_one_late_answer
     assert watch.left_open(pod) == ["port"] * counts
 
 
-def test_a_sandbox_that_is_out_of_sight_counts(pod, namespaces):
+def test_a_sandbox_that_is_out_of_sight_counts(watch, pod, namespaces):
     namespaces.delete_all()
 
-    assert ConnectionWatch().left_open(pod) == ["port"]
+    assert watch.left_open(pod) == ["port"]

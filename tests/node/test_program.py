@@ -58,3 +58,13 @@ def test_without_its_capabilities_it_says_what_it_needs(command):
 
     assert done.returncode == 2
     assert done.stderr.startswith("kuryr-daemon: it needs CAP_NET_ADMIN and CAP_SYS_ADMIN")
+
+
+def test_a_thread_that_dies_ends_it(command):
+    fault = "from kuryr_pool.kube.informer import Informer; Informer.refresh = lambda self: 1 / 0; "
+
+    done = run(*DAEMON[:2], fault + DAEMON[2], *command[len(DAEMON) :], check=False)
+
+    assert done.returncode == 1
+    assert "Exiting, as the thread watch-" in done.stderr
+    assert "ZeroDivisionError" in done.stderr

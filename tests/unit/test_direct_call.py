@@ -15,8 +15,8 @@ from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.direct import DirectCall
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.direct import Switchboard, lease_annotations
-from kuryr_pool.daemon.cni.request import PodName
-from kuryr_pool.daemon.direct import LeaderLine
+from kuryr_pool.daemon.cluster.direct import LeaderLine
+from kuryr_pool.daemon.names import PodName
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.tokens import NodeTokens
 from kuryr_pool.model.annotation import Vif, dump_vifs

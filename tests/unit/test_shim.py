@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from kuryr_pool.config.daemon import CniDaemon
-from kuryr_pool.daemon.cni.request import VERSIONS, Request
-from kuryr_pool.daemon.installer import socket_path
+from kuryr_pool.daemon.cni.request import Request
+from kuryr_pool.daemon.names import VERSIONS
+from kuryr_pool.daemon.setup.installer import socket_path
 
 SHIM = Path(__file__).parents[2] / "cni" / "kuryr-cni"
 

@@ -10,9 +10,10 @@ import flask
 from prometheus_client import CollectorRegistry, Histogram
 from werkzeug.exceptions import HTTPException
 
-from kuryr_pool.daemon.cni.request import MAX_BODY, VERSIONS, Request
+from kuryr_pool.daemon.cni.request import MAX_BODY, Request
 from kuryr_pool.daemon.cni.verbs import Verbs
 from kuryr_pool.daemon.errors import CniError, Code
+from kuryr_pool.daemon.names import VERSIONS
 from kuryr_pool.model.reading import Json
 
 LOG = logging.getLogger(__name__)

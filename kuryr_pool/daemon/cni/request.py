@@ -3,35 +3,17 @@
 import json
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from kuryr_pool.daemon.errors import CniError, Code
+from kuryr_pool.daemon.names import NAME, VERSIONS, PodName, Sandbox
 from kuryr_pool.model.annotation import link_name
 from kuryr_pool.model.reading import FormatError, Json, read, read_each, table
 
 MAX_BODY = 1 << 20
-VERSIONS = ("0.3.1", "0.4.0", "1.0.0", "1.1.0")
 _FIRST_VERSION = {"CHECK": "0.4.0", "GC": "1.1.0", "STATUS": "1.1.0"}
 _VALID_ATTACHMENTS = "cni.dev/valid-attachments"
 _CONTAINER_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
 _PATH = re.compile(r"/[ -~]{1,1023}")
-
-
-class Sandbox(NamedTuple):
-    """What wiring belongs to. A pod has a new container id for each of its sandboxes."""
-
-    container_id: str
-    ifname: str
-
-
-class PodName(NamedTuple):
-    namespace: str
-    name: str
-    uid: str  # as the runtime knows it: a static pod's is the hash of its manifest. May be empty.
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from kuryr_pool.daemon.blueprint import Blueprint
+from kuryr_pool.daemon.links.plan import LinkPlan
 from kuryr_pool.model.reading import Json
 
 
-def describe(version: str, netns: str, blueprints: Sequence[Blueprint], previous: Json) -> Json:
+def describe(version: str, netns: str, plans: Sequence[LinkPlan], previous: Json) -> Json:
     """Return the earlier plugins' result with our interfaces added."""
     interfaces, ips, routes = (list(previous[key]) for key in ("interfaces", "ips", "routes"))
-    for blueprint in blueprints:
-        ours = blueprint.interface
+    for plan in plans:
+        ours = plan.interface
         for address in ours.port.addresses:
             ip: Json = {"address": address.with_prefix, "interface": len(interfaces)}
             if address.subnet.gateway:
@@ -18,12 +18,12 @@ def describe(version: str, netns: str, blueprints: Sequence[Blueprint], previous
             if version.startswith("0."):
                 ip["version"] = "6" if ":" in address.ip else "4"
             ips.append(ip)
-        routes += blueprint.routes
+        routes += plan.link.layout.listed_routes
         interface: Json = {"name": ours.name, "mac": ours.port.mac, "sandbox": netns}
         if version == "1.1.0":
-            interface["mtu"] = ours.seat.mtu
+            interface["mtu"] = ours.lower.mtu
         interfaces.append(interface)
     result = previous | {"cniVersion": version, "interfaces": interfaces, "ips": ips, "routes": routes}
-    if servers := [server for address in blueprints[0].interface.port.addresses for server in address.subnet.dns]:
+    if servers := [server for address in plans[0].interface.port.addresses for server in address.subnet.dns]:
         result["dns"] = {"nameservers": servers}
     return result

@@ -5,13 +5,13 @@ import logging
 from collections.abc import Callable
 
 from kuryr_pool.config.daemon import CniDaemon
-from kuryr_pool.daemon import wiring
-from kuryr_pool.daemon.admission import Target
-from kuryr_pool.daemon.attaching import Attacher
 from kuryr_pool.daemon.cni.request import Request
 from kuryr_pool.daemon.cni.result import describe
 from kuryr_pool.daemon.errors import CniError, Code
 from kuryr_pool.daemon.kernel import netns
+from kuryr_pool.daemon.sandboxes import checking
+from kuryr_pool.daemon.sandboxes.attaching import Attacher
+from kuryr_pool.daemon.sandboxes.waiting import Target
 from kuryr_pool.model.reading import Json
 
 LOG = logging.getLogger(__name__)
@@ -27,9 +27,9 @@ class Verbs:
 
     def add(self, request: Request) -> Json:
         sandbox, pod, previous = request.sandbox, request.pod, request.previous_result
-        blueprints = self._attacher.attach(sandbox, pod, Target(request.network, *self._namespace(request)))
-        LOG.info("Pod %s is on port %s", pod, ", ".join(blueprint.interface.port.id for blueprint in blueprints))
-        return describe(request.version, request.netns, blueprints, previous)
+        plans = self._attacher.attach(sandbox, pod, Target(request.network, *self._namespace(request)))
+        LOG.info("Pod %s is on port %s", pod, ", ".join(plan.interface.port.id for plan in plans))
+        return describe(request.version, request.netns, plans, previous)
 
     def delete(self, request: Request) -> None:
         sandbox = request.sandbox
@@ -43,10 +43,10 @@ class Verbs:
         if attachment is None:
             # A runtime recreates a sandbox that fails, and Kuryr's have no record.
             with contextlib.suppress(CniError):
-                if wiring.is_as_listed(self._namespace(request)[0], sandbox.ifname, result):
+                if checking.is_as_listed(self._namespace(request)[0], sandbox.ifname, result):
                     return
             raise CniError(Code.UNKNOWN_CONTAINER, f"container {sandbox.container_id} has no {sandbox.ifname} of ours")
-        if differences := "; ".join(wiring.differences(attachment, result)):
+        if differences := "; ".join(checking.differences(attachment, result)):
             raise CniError(Code.CHECK_FAILED, f"pod {attachment.pod_name} is not as ADD left it: {differences}")
 
     def collect(self, request: Request) -> None:

@@ -6,7 +6,7 @@ from typing import Protocol
 from kuryr_pool.daemon.errors import UnprovenError
 from kuryr_pool.daemon.guard.veths import OUR_ALIAS
 from kuryr_pool.daemon.kernel import addressing, links, netns
-from kuryr_pool.daemon.kernel.addressing import Address, Route
+from kuryr_pool.daemon.kernel.addressing import Address, KernelRoute
 from kuryr_pool.daemon.kernel.links import Link
 from kuryr_pool.daemon.kernel.netlink import Netlink
 from kuryr_pool.daemon.switch.database import Switch
@@ -47,7 +47,7 @@ def remove_addresses(netlink: Netlink, link: Link, addresses: Collection[Address
     netlink.change(b"".join(addressing.remove_address(link.index, address) for address in addresses))
 
 
-def remove_routes(netlink: Netlink, link: Link, routes: Iterable[Route]) -> None:
+def remove_routes(netlink: Netlink, link: Link, routes: Iterable[KernelRoute]) -> None:
     """The kernel deletes a route only if it has our protocol number, which the request names."""
     netlink.change(b"".join(addressing.remove_route(link.index, route) for route in routes))
 

@@ -30,6 +30,7 @@ from pyroute2.netlink.rtnl.rtmsg import RTNH_F_ONLINK, rtmsg
 from kuryr_pool.daemon.kernel.netlink import Netlink, decode, encode
 
 Address = IPv4Interface | IPv6Interface
+Network = IPv4Network | IPv6Network
 
 _FAMILY = {4: socket.AF_INET, 6: socket.AF_INET6}
 _MAIN_TABLE, _UNICAST = 254, 1
@@ -38,8 +39,8 @@ _SCOPE_GLOBAL, _SCOPE_LINK = 0, 253
 
 
 @dataclass(frozen=True)
-class Route:
-    destination: IPv4Network | IPv6Network
+class KernelRoute:
+    destination: Network
     via: IPv4Address | IPv6Address | None
     onlink: bool = field(default=False, compare=False)  # `via` is on the link, though not in its subnet
 
@@ -69,7 +70,7 @@ def addresses(netlink: Netlink) -> list[tuple[int, Address]]:
     ]
 
 
-def _route(kind: int, flags: int, index: int, route: Route) -> bytes:
+def _route(kind: int, flags: int, index: int, route: KernelRoute) -> bytes:
     attributes: list[tuple[str, Any]] = [("RTA_DST", str(route.destination.network_address)), ("RTA_OIF", index)]
     fields = {
         "family": _FAMILY[route.destination.version],
@@ -84,15 +85,15 @@ def _route(kind: int, flags: int, index: int, route: Route) -> bytes:
     return encode(rtmsg, kind, flags, attributes, **fields, flags=RTNH_F_ONLINK * route.onlink)
 
 
-def add_route(index: int, route: Route) -> bytes:
+def add_route(index: int, route: KernelRoute) -> bytes:
     return _route(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_EXCL, index, route)
 
 
-def remove_route(index: int, route: Route) -> bytes:
+def remove_route(index: int, route: KernelRoute) -> bytes:
     return _route(RTM_DELROUTE, 0, index, route)
 
 
-def routes(netlink: Netlink, own_on: int | None = None) -> list[Route]:
+def routes(netlink: Netlink, own_on: int | None = None) -> list[KernelRoute]:
     """List all routes or, given a link's index, only those that `add_route` put on it."""
     found = []
     for data in netlink.query(encode(rtmsg, RTM_GETROUTE, NLM_F_DUMP, [])):
@@ -102,5 +103,5 @@ def routes(netlink: Netlink, own_on: int | None = None) -> list[Route]:
             anywhere = "0.0.0.0" if message["family"] == socket.AF_INET else "::"
             destination = ip_network((message.get_attr("RTA_DST", anywhere), message["dst_len"]))
             via = message.get_attr("RTA_GATEWAY")
-            found.append(Route(destination, via and ip_address(via)))
+            found.append(KernelRoute(destination, via and ip_address(via)))
     return found

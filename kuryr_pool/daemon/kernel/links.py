@@ -150,6 +150,10 @@ def bring_up(index: int, **values: Any) -> bytes:
     return encode(ifinfmsg, RTM_SETLINK, 0, _attributes(values), index=index, flags=IFF_UP, change=IFF_UP)
 
 
+def set_alias(index: int, alias: str) -> bytes:
+    return encode(ifinfmsg, RTM_SETLINK, 0, [("IFLA_IFALIAS", alias)], index=index)
+
+
 def delete(netlink: Netlink, link: Link, nsid: int | None = None) -> None:
     request = encode(ifinfmsg, RTM_DELLINK, 0, _attributes({"if_netnsid": nsid}), index=link.index)
     netlink.change(request, tolerate=(errno.ENODEV, errno.EINVAL))  # the link, or its namespace, went first

@@ -55,7 +55,7 @@ class SwitchDownError(NodeError):
 
 
 @dataclass(frozen=True)
-class Interface:
+class SwitchPort:
     row: UUID
     name: str
     port_id: str | None
@@ -88,9 +88,9 @@ class _Replica(idl.Idl):  # type: ignore[misc]
         return next((row for row in self.tables[table].rows.values() if row.name == name), None)
 
 
-def _interface(row: Any) -> Interface:
+def _interface(row: Any) -> SwitchPort:
     ids = row.external_ids
-    return Interface(
+    return SwitchPort(
         row=row.uuid,
         name=row.name,
         port_id=ids.get("iface-id"),
@@ -115,7 +115,7 @@ class Switch:
         self._probes: dict[str, tuple[float, bool]] = {}
         self.synced = False
         self.runs_ovn = False
-        self.interfaces: Mapping[str, Interface] = {}
+        self.interfaces: Mapping[str, SwitchPort] = {}
 
     def start(self) -> None:
         self._replica = _Replica(f"unix:{self._database}")
@@ -171,7 +171,7 @@ class Switch:
             row.name, row.interfaces = name, [interface]
             owner.addvalue("ports", row)
 
-    def remove(self, interface: Interface) -> None:
+    def remove(self, interface: SwitchPort) -> None:
         """Remove the port that consists of just this interface. A later one of the same name stays."""
         with self._transaction():
             port = self._replica.named("Port", interface.name)

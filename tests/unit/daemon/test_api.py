@@ -12,8 +12,8 @@ from prometheus_client import CollectorRegistry
 
 from kuryr_pool.config.daemon import CniDaemon
 from kuryr_pool.config.settings import Settings
+from kuryr_pool.daemon.agent import Agent
 from kuryr_pool.daemon.cni.request import MAX_BODY
-from kuryr_pool.daemon.node import Node
 from kuryr_pool.runtime.server import Server
 
 CONFIG = {"cniVersion": "1.1.0", "name": "kuryr", "prevResult": {}, "cni.dev/valid-attachments": []}
@@ -61,7 +61,7 @@ class Api:
 @pytest.fixture(scope="module")
 def api(tmp_path_factory):
     run_dir = tmp_path_factory.mktemp("run")
-    node = Node(Settings(cni_daemon=CniDaemon(run_dir=str(run_dir))), None, lambda: False, lambda: None)
+    node = Agent(Settings(cni_daemon=CniDaemon(run_dir=str(run_dir))), None, lambda: False, lambda: None)
     site = node.listen(CollectorRegistry())
     server = Server([site], threads=2)
     server.start()

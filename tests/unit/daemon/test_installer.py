@@ -8,7 +8,7 @@ import pytest
 
 from kuryr_pool.config.daemon import CniDaemon
 from kuryr_pool.daemon.errors import NodeError
-from kuryr_pool.daemon.installer import Installer
+from kuryr_pool.daemon.setup.installer import Installer
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-from kuryr_pool.daemon.pods import Pods, name_of
+from kuryr_pool.daemon.state.pods import Pods, name_of
 from kuryr_pool.model.cluster import Pod
 
 

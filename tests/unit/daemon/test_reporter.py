@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from kuryr_pool.daemon.reporter import Reporter
+from kuryr_pool.daemon.cluster.reporter import Reporter
 from kuryr_pool.kube import paths
 from kuryr_pool.model.inventory import Spec, Status
 from kuryr_pool.model.inventory_format import dump_inventory, parse_inventory

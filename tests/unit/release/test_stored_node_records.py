@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kuryr_pool.daemon.records import Records
+from kuryr_pool.daemon.state.records import Records
 
 
 @pytest.fixture(params=["node1", "vm1"])
@@ -35,11 +35,14 @@ def test_an_attachment_is_written_back_with_all_that_it_held(stored, tmp_path):
     opened(tmp_path / "again").save(attachment)
 
     written = json.loads((tmp_path / "again/attachments" / name).read_text())
-    assert [link.pop("index") for link in written["links"]] == [1_000_000]  # which that release gave every main link
+    # That release gave every main link one index, and recorded no next hops.
+    assert [(link.pop("index"), link.pop("routes")) for link in written["links"]] == [(1_000_000, [])]
     assert json.loads(text).items() <= written.items()
 
 
 def test_each_ports_last_pod_and_announcement_are_remembered(stored, tmp_path):
-    records = opened(tmp_path)
-    assert records.last_pods.read() == in_folder(stored, "last-pods") != {}
-    assert set(records.announced.read()) == set(in_folder(stored, "announced")) != set()
+    histories = opened(tmp_path).histories()
+    assert (
+        {port: one.last_pod for port, one in histories.items() if one.last_pod} == in_folder(stored, "last-pods") != {}
+    )
+    assert {port for port, one in histories.items() if one.announced} == set(in_folder(stored, "announced")) != set()

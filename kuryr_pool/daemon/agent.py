@@ -1,0 +1,178 @@
+"""All that the daemon does on a node, put together. Pods and inventories are fed to it, so it needs no API."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Gauge
+
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.daemon.cni.api import build_api
+from kuryr_pool.daemon.cni.request import MAX_BODY
+from kuryr_pool.daemon.cni.verbs import Verbs
+from kuryr_pool.daemon.guard import files
+from kuryr_pool.daemon.links.kinds import LinkKinds
+from kuryr_pool.daemon.parking.other_vlans import OtherVlans
+from kuryr_pool.daemon.parking.worker import ParkingWorker
+from kuryr_pool.daemon.sandboxes.attaching import Attacher
+from kuryr_pool.daemon.sandboxes.connections import ConnectionWatch
+from kuryr_pool.daemon.sandboxes.waiting import PodSource, PortWait
+from kuryr_pool.daemon.setup.gateway import GatewaySetup
+from kuryr_pool.daemon.setup.gateway_link import GatewayLink
+from kuryr_pool.daemon.setup.installer import Installer, socket_path
+from kuryr_pool.daemon.setup.worker import SetupWorker
+from kuryr_pool.daemon.state.pods import DeletedPod, name_of
+from kuryr_pool.daemon.state.port import PortState
+from kuryr_pool.daemon.state.records import Records
+from kuryr_pool.daemon.state.shared import LULL, NODE, SharedState
+from kuryr_pool.daemon.state.status import PortStatus
+from kuryr_pool.daemon.switch.database import Switch
+from kuryr_pool.model.cluster import Pod
+from kuryr_pool.model.inventory import Spec, Status
+from kuryr_pool.runtime.queue import WorkQueue
+from kuryr_pool.runtime.server import Site, listen_unix
+
+_PERIODS = {"sweep": 2.0, "connections": 2.0, "audit": 120.0}
+_MOST_NAMED = 50
+_FEATURES = ("signed-annotations", "other-vlans", "open-connections")
+
+
+class Agent:
+    def __init__(
+        self, settings: Settings, source: PodSource, pods_known: Callable[[], bool], on_change: Callable[[], None]
+    ) -> None:
+        """`on_change` is called, from any thread, when `status` may have changed. It must be quick."""
+        self._settings = own = settings.cni_daemon
+        self._pods_known = pods_known
+        self._on_change = on_change
+        run_dir, mtu = Path(own.run_dir), settings.neutron_defaults.network_device_mtu
+        self._state = state = SharedState()
+        self._port_status = PortStatus(state, settings.vif_pool.ports_pool_update_frequency)
+        self._records = records = Records(run_dir)
+        self._switch = Switch(Path(own.ovsdb_connection.removeprefix("unix:")), self._switch_changed)
+        self._kinds = kinds = LinkKinds(self._switch, run_dir / "netns", settings.binding.link_iface, mtu)
+        self._parking = ParkingWorker(state, records, kinds, pods_known, on_change)
+        self._other_vlans = OtherVlans(state, kinds.subports)
+        self._connections = ConnectionWatch(kinds)
+        gateway = GatewaySetup(GatewayLink(self._switch, kinds))
+        installer = Installer(own) if own.install_cni else None
+        self._setup = SetupWorker(state, records, kinds, gateway, installer, on_change)
+        wait = PortWait(own, state, kinds, self._parking, gateway, source, on_change)
+        self._attacher = Attacher(state, records, kinds, wait, self._parking, self._connections)
+        self._chores = WorkQueue("chore", self._do_chore, expected=(OSError,))
+        self._queues = (self._parking.queue, self._setup.queue, self._chores)
+        self._switch_seen = False
+
+    def listen(self, metrics: CollectorRegistry) -> Site:
+        """Take the socket. Do this first: it fails with ConfigError if another daemon runs."""
+        listener = listen_unix(socket_path(self._settings), "[cni_daemon] run_dir")
+        self._socket_inode = Path(socket_path(self._settings)).stat().st_ino
+        parked = Gauge("kuryr_parked_ports", "Ports that are plugged, clean and held by no pod.", registry=metrics)
+        parked.set_function(self._count_parked)
+        verbs = Verbs(self._settings, self._attacher, self.obstacle)
+        return Site(listener, build_api(verbs, metrics), max_body=MAX_BODY)
+
+    def start(self) -> None:
+        self._records.prepare()
+        self._state.ports.restore(self._records.histories(), self._records.used())
+        self._attacher.restore()
+        self._switch.start()
+        for queue in self._queues:
+            queue.start()
+        for chore in _PERIODS:
+            self._chores.add(chore)
+
+    def refuse_requests(self) -> None:
+        """End the ADDs that wait and turn new calls away, so that the server can stop."""
+        self._state.close()
+        files.remove_socket(Path(socket_path(self._settings)), self._socket_inode)
+
+    def stop(self) -> None:
+        """Every link stays as it is."""
+        for queue in self._queues:
+            queue.stop(patience=10)
+        self._switch.stop()
+
+    @property
+    def alive(self) -> bool:
+        return self._switch.alive and all(queue.alive for queue in self._queues)
+
+    def obstacle(self) -> str | None:
+        return self._setup.obstacle() if self._pods_known() else "waiting for the Kubernetes API"
+
+    def status(self, switch_reported: bool = False) -> Status:
+        """`switch_reported` stands until the switch has been heard from."""
+        spec, ports = self._state.ports.spec, self._port_status.current()
+        records = (f"the record {record.path}: {record.cause}" for record in self._records.unreadable())
+        return replace(
+            ports,
+            other_vlans=self._other_vlans.current(),
+            left_alone=(*ports.left_alone, *records, *self._setup.left_alone)[:_MOST_NAMED],
+            switch_reports=self._switch.runs_ovn if self._switch.synced else switch_reported,
+            cleaned=bool(spec and spec.draining and self._setup.cleaned),
+            features=_FEATURES,
+        )
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        state = self._state
+        with state.lock:
+            state.pods.update(old, new)
+            state.wake(name_of(pod) for pod in (old, new) if pod)
+            contested = any(state.is_contested(port_id) for pod in (old, new) if pod for port_id in pod.port_ids)
+        if isinstance(new, DeletedPod) and not isinstance(old, DeletedPod):  # Its sockets are about to go.
+            self._chores.add("connections")
+        if contested:
+            self._on_change()
+
+    def inventory_changed(self, spec: Spec) -> None:
+        state = self._state
+        before, self._kinds.subports.trunk = state.ports.spec, spec.trunk
+        self._connections.service_ranges = spec.gateway.service_ranges if spec.gateway else ()
+        with state.lock:
+            state.pods.require_signature(spec.signing_key)
+            changed = state.ports.apply(spec)
+            self._parking.review(changed)
+            state.wake(changed)
+            if before is None or _node_part(before) != _node_part(spec):
+                state.wake([NODE])
+                self._setup.review()
+                self._chores.add("audit")
+        self._on_change()
+
+    def _switch_changed(self, port_ids: set[str]) -> None:
+        state = self._state
+        with state.lock:
+            self._parking.switch_changed(port_ids)
+            state.wake(port_ids)
+            gateway = state.ports.spec and state.ports.spec.gateway
+            if not self._switch_seen or (gateway and gateway.port.id in port_ids):
+                state.wake([NODE])
+                self._setup.review()
+        if not self._switch_seen:
+            self._switch_seen = True
+            self._chores.add("audit")
+        self._on_change()
+
+    def _do_chore(self, chore: str) -> None:
+        if self._state.in_burst:
+            self._chores.add(chore, LULL)
+            return
+        if chore == "audit":
+            self._parking.review_all()
+        elif chore == "connections":
+            self._connections.look(self._attacher.attachments())
+        else:
+            self._attacher.sweep(self._pods_known())
+            self._other_vlans.survey()
+            self._parking.notice_changes()
+            self._parking.note_overdue(self._settings.port_ready_timeout)
+            self._on_change()
+        self._chores.add(chore, _PERIODS[chore])
+
+    def _count_parked(self) -> int:
+        with self._state.lock:
+            return sum(local.state is PortState.PARKED for local in self._state.ports.by_id.values())
+
+
+def _node_part(spec: Spec) -> object:
+    return spec.services, spec.gateway, spec.trunk, spec.draining, spec.signing_key

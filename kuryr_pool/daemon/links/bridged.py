@@ -1,0 +1,170 @@
+"""Parking on bare metal: a veth from the integration bridge into a namespace of the port's own."""
+
+from pathlib import Path
+
+from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.guard import connections, files, gateway, veths
+from kuryr_pool.daemon.guard.occupants import Evidence, Occupant, Origin
+from kuryr_pool.daemon.guard.veths import OUR_ALIAS, PARKED, Veth
+from kuryr_pool.daemon.kernel import links, netns
+from kuryr_pool.daemon.kernel.children import Parent
+from kuryr_pool.daemon.kernel.links import Link
+from kuryr_pool.daemon.kernel.netlink import Netlink
+from kuryr_pool.daemon.links.direct import DirectLinks
+from kuryr_pool.daemon.links.plan import LowerLink, mtu_of
+from kuryr_pool.daemon.switch.database import Switch
+from kuryr_pool.model.port import BridgePlug, Port
+from kuryr_pool.model.reading import ids_in
+
+
+def _how(port: Port) -> BridgePlug:
+    assert isinstance(port.plug, BridgePlug)
+    return port.plug
+
+
+def _name_on_switch(port: Port) -> str:
+    return ("qvo" if _how(port).hybrid else "tap") + port.id[:11]
+
+
+def _deafen(name: str) -> None:
+    """Keep the node's own stack off a link that carries a pod's frames: it would bypass the security groups."""
+    netns.set_sysctl(f"ipv4/conf/{name}/rp_filter", 1)
+    netns.set_sysctl(f"ipv6/conf/{name}/disable_ipv6", 1)
+
+
+class BridgedLinks(DirectLinks):
+    """A port's namespace is made first and removed last. The tap gets its alias once all else is in place."""
+
+    forgets_connections = True
+
+    def __init__(self, switch: Switch, folder: Path, configured_mtu: int) -> None:
+        self._switch = switch
+        self._folder = folder
+        self._configured_mtu = configured_mtu
+
+    def known_ports(self) -> set[str]:
+        on_switch = {i.port_id for i in self._switch.interfaces.values() if i.ours and i.name[:3] in ("tap", "qvo")}
+        mounted = {path.name for path in self._folder.glob("*") if ids_in(path.name) == (path.name,)}
+        return {port_id for port_id in on_switch if port_id} | mounted
+
+    def erase(self) -> None:
+        files.remove_folder(self._folder)
+
+    def occupant(self, port: Port) -> Occupant | None:
+        self._switch.require_copy()
+        veth = self._veth(port.id)
+        for row in self._switch.interfaces.values():
+            if row.port_id == port.id and not row.failed and row.name not in (veth.tap, veth.switch_end):
+                return Occupant(Origin.STRANGER, f"the switch port {row.name}")
+        return veths.occupant(self._switch, veth)
+
+    def has_changed(self, port: Port, *, occupied: bool) -> bool:
+        """The user-space switch does not report a link that vanishes."""
+        return not links.exists(self._veth(port.id).tap)
+
+    def evict(self, port: Port, evidence: Evidence) -> None:
+        veths.unplug(self._switch, self._veth(port.id), evidence)
+
+    def scrub(self, port: Port, *, used: bool, suspect: bool) -> None:
+        if used:
+            connections.forget_in_switch(self._switch, _how(port).bridge, port)
+        parked = self._veth(port.id).parked_end()
+        if parked is None:
+            return
+        # A pod's link passes some of its settings on to the parent, and not all can be taken back.
+        pristine = (port.mac, mtu_of(port, self._configured_mtu), True, False, None)
+        if suspect or (parked.mac, parked.mtu, parked.up, parked.unfiltered, parked.master) != pristine:
+            veths.unplug(self._switch, self._veth(port.id), Evidence())
+
+    def plug(self, port: Port) -> LowerLink:
+        self._switch.require_copy()
+        veth, name = self._veth(port.id), _name_on_switch(port)
+        with Netlink() as netlink:
+            tap, parked = links.find(netlink, veth.tap), veth.parked_end()
+            if tap and parked is None:
+                raise NodeError(f"{tap.name} is there, but its namespace is not mounted in {self._folder}")
+            if tap is None or parked is None or (tap.alias != OUR_ALIAS and not veths.occupant(self._switch, veth)):
+                veths.unplug(self._switch, veth, Evidence())
+                parked = self._park(netlink, port)
+            elif not tap.up:
+                netlink.change(links.bring_up(tap.index))
+            if _how(port).hybrid:
+                self._add_filtering_bridge(netlink, port, parked.mtu)
+        if not self._switch.has(name, port):
+            veths.remove_row(self._switch, name, port.id)
+            self._switch.add(_how(port).bridge, name, port)
+        return LowerLink(Parent(str(veth.namespace), parked.index), parked.mtu)
+
+    def unplug(self, port_id: str) -> Occupant | None:
+        occupant = veths.occupant(self._switch, self._veth(port_id))
+        if occupant is None:
+            veths.unplug(self._switch, self._veth(port_id), Evidence())
+        return occupant
+
+    def is_ready(self, port: Port) -> bool:
+        return self._switch.is_ready(_name_on_switch(port), port)
+
+    def is_attached(self, port: Port) -> bool:
+        interface = self._switch.interfaces.get(_name_on_switch(port))
+        return interface is not None and not interface.failed
+
+    def blame(self, port: Port) -> str | None:
+        if not self._switch.answers(_how(port).bridge):
+            return None
+        interface = self._switch.interfaces.get(_name_on_switch(port))
+        if interface and interface.error:
+            return f"Open vSwitch says: {interface.error}"
+        return "OVN has not installed it" if self._switch.runs_ovn else "Neutron has not reported it ACTIVE"
+
+    def plug_gateway(self, netlink: Netlink, port: Port) -> Link:
+        self._switch.require_copy()
+        name = gateway.NAME
+        link, row = links.find(netlink, name), self._switch.interfaces.get(name)
+        # ovs-vswitchd does not make a link again that someone has deleted.
+        if not self._switch.has(name, port) or (link is None and row and row.seen):
+            gateway.remove_link(self._switch)
+            mtu = mtu_of(port, self._configured_mtu)
+            self._switch.add(_how(port).bridge, name, port, type="internal", mac=[port.mac], mtu_request=[mtu])
+        self._switch.await_link(name)
+        link = links.find(netlink, name)
+        if link is None or link.mac != port.mac:
+            raise NodeError(f"Open vSwitch has not made the link {name}")
+        return link
+
+    def is_gateway_ready(self, port: Port) -> bool:
+        return self._switch.is_ready(gateway.NAME, port)
+
+    def _veth(self, port_id: str) -> Veth:
+        return Veth.of(port_id, self._folder)
+
+    def _park(self, netlink: Netlink, port: Port) -> Link:
+        path, name = self._folder / port.id, self._veth(port.id).tap
+        netns.create(path)
+        with netns.opened(path) as namespace:
+            mtu = mtu_of(port, self._configured_mtu)
+            netlink.change(links.create_veth(name, PARKED, mtu, address=port.mac, net_ns_fd=namespace))
+        with netns.entered(path), Netlink() as inside:
+            _deafen(PARKED)
+            if _how(port).netdev:
+                links.disable_checksum_offload(PARKED)
+            parked = links.require(inside, PARKED)
+            inside.change(links.bring_up(parked.index))
+        _deafen(name)
+        netlink.change(links.bring_up(links.require(netlink, name).index, ifalias=OUR_ALIAS))
+        return parked
+
+    def _add_filtering_bridge(self, netlink: Netlink, port: Port, mtu: int) -> None:
+        """Put a Linux bridge between the tap and the switch, for the agent's iptables rules to act on."""
+        names = self._veth(port.id)
+        if links.find(netlink, names.bridge) is None:
+            netlink.change(links.create_bridge(names.bridge, mtu))
+        if links.find(netlink, names.switch_end) is None:
+            veths.remove_row(self._switch, names.switch_end, port.id)
+            netlink.change(links.create_veth(names.switch_end, names.bridge_end, mtu))
+        bridge = links.require(netlink, names.bridge).index
+        masters = {names.bridge: None, names.tap: bridge, names.bridge_end: bridge, names.switch_end: None}
+        for name, master in masters.items():
+            link = links.require(netlink, name)
+            if not link.up or (master and link.master != master):
+                _deafen(name)
+                netlink.change(links.bring_up(link.index, master=master))

@@ -1,0 +1,87 @@
+"""What the rest of the daemon asks of a kind of link."""
+
+from abc import ABC, abstractmethod
+
+from kuryr_pool.daemon.guard.occupants import Evidence, Occupant
+from kuryr_pool.daemon.kernel.links import Link
+from kuryr_pool.daemon.kernel.netlink import Netlink
+from kuryr_pool.daemon.links.plan import LinkPlan, LowerLink, PodInterface, PodLink
+from kuryr_pool.model.port import Port
+
+
+class LinkKind(ABC):
+    """Every method can be repeated, from any point at which an earlier call was cut off.
+
+    They raise NodeError when the node is at fault, and OSError when the port is.
+    """
+
+    forgets_connections: bool  # whether `scrub` reaches the tracker that enforces the security groups
+
+    # The port's side, made before any pod exists
+
+    @abstractmethod
+    def plug(self, port: Port) -> LowerLink:
+        """Make what is missing. Never disturbs a pod that is on the port."""
+
+    @abstractmethod
+    def unplug(self, port_id: str) -> Occupant | None:
+        """Remove what `plug` made, or return the link for whose sake it stays."""
+
+    @abstractmethod
+    def scrub(self, port: Port, *, used: bool, suspect: bool) -> None:
+        """Undo whatever a holder could have changed. The port must be free, and may be left unplugged."""
+
+    @abstractmethod
+    def occupant(self, port: Port) -> Occupant | None:
+        """Return the link that uses the port. Ask only of a port that no record of ours accounts for."""
+
+    @abstractmethod
+    def evict(self, port: Port, evidence: Evidence) -> None:
+        """Delete the link that Kuryr, or a sandbox whose record is lost, has left on the port."""
+
+    @abstractmethod
+    def announce(self, port: Port, lower: LowerLink) -> None:
+        """Tell the port's network that its addresses are now its own."""
+
+    @abstractmethod
+    def has_changed(self, port: Port, *, occupied: bool) -> bool:
+        """Whether a link of a plugged or occupied port has come or gone unannounced. Must be cheap."""
+
+    @abstractmethod
+    def is_attached(self, port: Port) -> bool:
+        """Whether the switch still has the plugged port. Does no I/O."""
+
+    @abstractmethod
+    def is_ready(self, port: Port) -> bool:
+        """Whether the plugged port passes traffic. Does no I/O."""
+
+    @abstractmethod
+    def blame(self, port: Port) -> str | None:
+        """Say what is known of a port that is not ready, or return None if the node is at fault."""
+
+    # The pod's side
+
+    @abstractmethod
+    def plan(self, interface: PodInterface) -> LinkPlan:
+        """Prepare all that `connect` can do without the pod. Does no I/O."""
+
+    @abstractmethod
+    def connect(self, plan: LinkPlan, namespace: str) -> None:
+        """Give the pod its link. After any error but RefusedError, the caller must disconnect it."""
+
+    @abstractmethod
+    def disconnect(self, link: PodLink) -> bool:
+        """Delete the link, in whatever namespace it is. Return False if it cannot be found."""
+
+    @abstractmethod
+    def is_connected(self, link: PodLink) -> bool: ...
+
+    # The node's own port
+
+    @abstractmethod
+    def plug_gateway(self, netlink: Netlink, port: Port) -> Link:
+        """Return the gateway's link with the port's MAC address, made anew if need be."""
+
+    @abstractmethod
+    def is_gateway_ready(self, port: Port) -> bool:
+        """Does no I/O."""

@@ -1,0 +1,78 @@
+"""What a link should be. ADD applies this one description, CHECK compares with it, and repair adds what it lacks."""
+
+import errno
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from ipaddress import ip_address, ip_network
+
+from kuryr_pool.daemon.kernel import addressing, links, netns
+from kuryr_pool.daemon.kernel.addressing import Address, KernelRoute, Network
+from kuryr_pool.daemon.kernel.netlink import Netlink
+from kuryr_pool.model.reading import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """A part of a layout that the kernel lacks."""
+
+    what: str
+    request: bytes  # which closes it
+    destination: Network | None = None  # if it is a route
+
+
+@dataclass(frozen=True)
+class Layout:
+    name: str
+    index: int
+    addresses: tuple[Address, ...]
+    routes: tuple[KernelRoute, ...]
+    bare_routes: tuple[Network, ...] = ()  # the first release recorded no next hops: these can only be checked
+
+    @cached_property
+    def listed_routes(self) -> tuple[Json, ...]:
+        """As a CNI result lists them."""
+        return tuple({"dst": str(one.destination)} | ({"gw": str(one.via)} if one.via else {}) for one in self.routes)
+
+    def requests(self) -> bytes:
+        """Encode all that a link just made lacks."""
+        return b"".join(gap.request for gap in self._gaps(up=False, addresses=(), routes=()))
+
+    def gaps(self, netlink: Netlink) -> list[Gap]:
+        link = links.find(netlink, self.name)
+        if link is None or link.index != self.index:
+            return [Gap(f"{self.name} is missing", b"")]
+        addresses = [address for index, address in addressing.addresses(netlink) if index == self.index]
+        return list(self._gaps(link.up, addresses, addressing.routes(netlink, own_on=self.index)))
+
+    def apply(self, netlink: Netlink, requests: bytes) -> None:
+        """Run what `requests` gave, or those of some gaps, in the link's namespace."""
+        # Neutron gives every address and route, so the link neither probes for duplicates nor heeds routers.
+        has_ipv6 = any(address.version == 6 for address in self.addresses)
+        if has_ipv6:
+            netns.set_sysctl(f"ipv6/conf/{self.name}/accept_dad", 0)
+            netns.set_sysctl(f"ipv6/conf/{self.name}/accept_ra", 0)
+        netns.set_sysctl(f"ipv6/conf/{self.name}/disable_ipv6", int(not has_ipv6))
+        # Somebody else's route to the same place stays, such as another plugin's default.
+        netlink.change(requests, tolerate=(errno.EEXIST,))
+
+    def repair(self, netlink: Netlink) -> None:
+        self.apply(netlink, b"".join(gap.request for gap in self.gaps(netlink)))
+
+    def _gaps(self, up: bool, addresses: Collection[Address], routes: Collection[KernelRoute]) -> Iterator[Gap]:
+        if not up:
+            yield Gap(f"{self.name} is down", links.bring_up(self.index))
+        for address in self.addresses:
+            if address not in addresses:
+                yield Gap(f"{self.name} lacks the address {address}", addressing.add_address(self.index, address))
+        missing = {one.destination: addressing.add_route(self.index, one) for one in self.routes if one not in routes}
+        missing |= {place: b"" for place in self.bare_routes if all(one.destination != place for one in routes)}
+        for destination, request in missing.items():
+            yield Gap(f"the route to {destination} is missing", request, destination)
+
+
+def route_from(addresses: Iterable[Address], destination: str, next_hop: str | None) -> KernelRoute:
+    via = ip_address(next_hop) if next_hop else None
+    if via is None or via.is_unspecified:  # Neutron's way to say that the destination is on the link
+        return KernelRoute(ip_network(destination), None)
+    return KernelRoute(ip_network(destination), via, onlink=not any(via in own.network for own in addresses))

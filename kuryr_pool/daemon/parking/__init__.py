@@ -1,0 +1,1 @@
+"""The background work that keeps each port plugged, clean and ready for ADD."""

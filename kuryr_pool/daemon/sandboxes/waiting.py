@@ -1,0 +1,221 @@
+"""The wait of an ADD: for its pod's annotation, for the ports it names, and for them to be ready."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from kuryr_pool.config.daemon import CniDaemon
+from kuryr_pool.daemon.errors import CniError, Code
+from kuryr_pool.daemon.links.kinds import LinkKinds
+from kuryr_pool.daemon.links.plan import LinkPlan, PodInterface
+from kuryr_pool.daemon.names import PodName
+from kuryr_pool.daemon.parking.worker import ParkingWorker
+from kuryr_pool.daemon.setup.gateway import GatewaySetup
+from kuryr_pool.daemon.state.pods import DeletedPod, may_be_static, name_of
+from kuryr_pool.daemon.state.records import Attachment
+from kuryr_pool.daemon.state.shared import NODE, SharedState, Waiter
+from kuryr_pool.kube.client import KubeError
+from kuryr_pool.model.cluster import Pod
+
+LOG = logging.getLogger(__name__)
+
+_WATCH_LAG = 1.0  # after which a pod that the watch has not shown is looked up
+_LONGEST_WAIT = 220.0  # the kubelet gives up after four minutes, and the cause would be lost
+
+
+class PodSource(Protocol):
+    """Ways to learn of a pod besides the watch."""
+
+    def fetch(self, namespace: str, name: str) -> Pod | None:
+        """Return the pod as it is now, or None if there is none. Raises KubeError."""
+
+    def solicit(self, name: PodName, offer: Callable[[Pod], None]) -> None:
+        """An ADD is about to wait for this pod's VIFs. Return at once; `offer` may be called from any thread."""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    network: str
+    netns: str
+    inode: int
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    """The table now shows these ports as held by the attachment."""
+
+    attachment: Attachment
+    plans: list[LinkPlan]
+
+
+@dataclass(frozen=True, slots=True)
+class _Awaiting:
+    what: str
+    has_vifs: bool = True
+
+
+class PortWait:
+    def __init__(
+        self,
+        settings: CniDaemon,
+        state: SharedState,
+        kinds: LinkKinds,
+        parking: ParkingWorker,
+        gateway: GatewaySetup,
+        source: PodSource,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._settings = settings
+        self._state = state
+        self._kinds = kinds
+        self._parking = parking
+        self._gateway = gateway
+        self._source = source
+        self._on_change = on_change
+
+    def identify(self, name: PodName) -> PodName:
+        """Fill in the UID if the runtime sent none. The cache could still show an earlier pod of that name."""
+        if name.uid:
+            return name
+        try:
+            pod = self._source.fetch(name.namespace, name.name)
+        except KubeError as error:
+            raise CniError(Code.TRY_AGAIN, f"cannot learn the UID of pod {name}: {error}") from None
+        if pod is None:
+            raise CniError(Code.UNKNOWN_CONTAINER, f"there is no pod {name} on this node")
+        return name_of(pod)
+
+    def admit(self, waiter: Waiter, target: Target) -> Grant | Attachment:
+        """Wait until the sandbox can have its ports, or return an earlier sandbox of the pod that must go first."""
+        began = time.monotonic()
+        timeout = self._settings.vif_annotation_timeout
+        deadline, lookup, solicited, had_vifs = began + min(timeout, _LONGEST_WAIT), began + _WATCH_LAG, False, False
+        self._doubt_end(waiter)
+        while True:
+            with self._state.lock:
+                waiter.woken.clear()
+                outcome = self._attempt(waiter, target)
+            if not isinstance(outcome, _Awaiting):
+                return outcome
+            now = time.monotonic()
+            if outcome.has_vifs:
+                self._on_change()  # The controller may need to hear that someone else holds the port.
+                if not had_vifs:  # The ports get a period of their own.
+                    had_vifs, deadline = True, min(now + timeout, began + _LONGEST_WAIT)
+            elif not solicited:
+                solicited = True
+                self._source.solicit(waiter.pod_name, lambda pod: self._offer(waiter, pod))
+            if now >= deadline:
+                message = f"pod {waiter.pod_name} has waited {now - began:.0f} s for {outcome.what}"
+                raise CniError(Code.TRY_AGAIN, message)
+            if not outcome.has_vifs and now >= lookup:
+                lookup = deadline
+                self._look_up(waiter)
+            waiter.woken.wait((deadline if outcome.has_vifs else min(deadline, lookup)) - now)
+
+    def confirms_end(self, attachment: Attachment) -> bool:
+        """Whether a look-up agrees with the watch that the attachment's pod has ended."""
+        namespace, _, name = attachment.pod_name.partition("/")
+        try:
+            pod = self._source.fetch(namespace, name)
+        except KubeError:
+            return False
+        return pod is None or pod.key != attachment.pod_key or not pod.needs_ports
+
+    def _doubt_end(self, waiter: Waiter) -> None:
+        """One wrongly empty list would otherwise keep a pod from starting until the next."""
+        name, pods = waiter.pod_name, self._state.pods
+        with self._state.lock:
+            if pods.get(name) or not pods.has_ended(name):
+                return
+        with contextlib.suppress(KubeError):
+            pod = self._source.fetch(name.namespace, name.name)
+            if pod and name_of(pod) == name and pod.needs_ports and not isinstance(pod, DeletedPod):
+                with self._state.lock:
+                    pods.revive(name)
+                self._offer(waiter, pod)
+
+    def _offer(self, waiter: Waiter, pod: Pod) -> None:
+        if name_of(pod) == waiter.pod_name:
+            self._state.offer(waiter, pod)
+
+    def _look_up(self, waiter: Waiter) -> None:
+        """A pod that came and went while the watch was broken would never be announced."""
+        name = waiter.pod_name
+        with self._state.lock:
+            if self._state.pods.get(name) or may_be_static(name):
+                return
+        try:
+            pod = self._source.fetch(name.namespace, name.name)
+        except KubeError as error:
+            LOG.warning("Cannot look up pod %s: %s", name, error)
+            return
+        if pod is None or name_of(pod) != name or not pod.needs_ports:
+            raise CniError(Code.UNKNOWN_CONTAINER, f"there is no pod {name} with the UID {name.uid} on this node")
+        self._offer(waiter, pod)
+
+    def _attempt(self, waiter: Waiter, target: Target) -> Grant | Attachment | _Awaiting:
+        state, ports = self._state, self._state.ports
+        if waiter.cancelled:
+            raise CniError(Code.TRY_AGAIN, waiter.cancelled)
+        if state.pods.has_ended(waiter.pod_name):
+            raise CniError(Code.UNKNOWN_CONTAINER, f"pod {waiter.pod_name} is deleted or finished")
+        if ports.spec and ports.spec.draining:
+            raise CniError(Code.TRY_AGAIN, "kuryr-pool is being removed from this node")
+        known = [pod for pod in (state.pods.get(waiter.pod_name), waiter.offered) if pod]
+        pod = next(filter(state.pods.is_trusted, known), None)
+        waiter.topics = {waiter.pod_name, NODE, *(pod.port_ids if pod else ())}
+        if pod is None:
+            return _Awaiting(_why_no_ports(known), has_vifs=False)
+        if earlier := ports.attachment_of(pod.key):
+            return earlier
+        if what := self._missing(pod):
+            return _Awaiting(what)
+        plans = [
+            self._plan(vif.port_id, vif.name if position else waiter.sandbox.ifname, position)
+            for position, vif in enumerate(pod.vifs)
+        ]
+        links = tuple(plan.link for plan in plans)
+        attachment = Attachment(waiter.sandbox, target.network, pod.key, str(pod), target.netns, target.inode, links)
+        ports.hold(attachment)
+        waiter.topics = set()
+        if any(map(state.is_contested, pod.port_ids)):
+            self._on_change()
+        return Grant(attachment, plans)
+
+    def _missing(self, pod: Pod) -> str | None:
+        ports, wait_for = self._state.ports, self._settings.wait_for
+        if obstacles := {port_id: what for port_id in pod.port_ids if (what := ports.obstacle(port_id, pod.key))}:
+            self._parking.hasten(obstacles)
+            return "port {} {}".format(*next(iter(obstacles.items())))
+        for port_id in {"all": pod.port_ids, "main": pod.port_ids[:1], "none": ()}[wait_for]:
+            local = ports.by_id[port_id]
+            if local.port and not (local.history.announced and self._kinds.of(local.port).is_ready(local.port)):
+                self._parking.hasten([port_id])
+                overdue = local.health.overdue
+                return f"port {port_id} to become ready" + (f", which is {overdue}" if overdue else "")
+        # In every mode the gateway's address is needed, for the pod's routes.
+        if ports.spec and ports.spec.services and (wait_for != "none" or ports.spec.gateway is None):
+            return self._gateway.awaited(ports.spec)
+        return None
+
+    def _plan(self, port_id: str, name: str, position: int) -> LinkPlan:
+        ports = self._state.ports
+        local = ports.by_id[port_id]
+        assert local.port is not None
+        assert local.lower is not None
+        interface = PodInterface(local.port, local.lower, name, position, ports.spec.gateway if ports.spec else None)
+        if local.plan and local.plan.interface == interface:
+            return local.plan
+        return self._kinds.of(local.port).plan(interface)
+
+
+def _why_no_ports(known: list[Pod]) -> str:
+    if not known:
+        return "the Kubernetes API to show it"
+    if any(pod.vifs for pod in known):
+        return "the controller to assign its ports: its annotation is not signed with the key in this node's inventory"
+    return "the controller to assign its ports; the pod's events may say why"

@@ -1,0 +1,54 @@
+"""Puts the shim and its configuration list where the container runtime looks for them."""
+
+import os
+from importlib.resources import files
+from pathlib import Path
+
+from kuryr_pool.config.daemon import CniDaemon
+from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.guard import files as guard
+from kuryr_pool.daemon.guard.files import SHIM
+from kuryr_pool.daemon.setup import conflist
+
+_TEMPLATE = "kuryr.conflist.template"
+_PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3", "/opt/bin/python3", "/usr/libexec/platform-python")
+
+
+def socket_path(settings: CniDaemon) -> str:
+    return str(Path(settings.run_dir, "kuryr-daemon.sock"))
+
+
+class Installer:
+    """Raises NodeError or OSError. The files stay when the daemon stops: a runtime needs them to delete pods."""
+
+    def __init__(self, settings: CniDaemon) -> None:
+        self._settings = settings
+        self._shim = Path(settings.cni_bin_dir, SHIM)
+        self._conflist = Path(settings.cni_conf_dir, conflist.CONFLIST)
+
+    def install_shim(self) -> None:
+        source = files("kuryr_pool.shim").joinpath(SHIM).read_text().partition("\n")[2]
+        guard.install_shim(self._shim, f"#!{self._node_python()} -IS\n{source}")
+
+    def install_conflist(self) -> None:
+        socket = socket_path(self._settings)
+        content = conflist.render(
+            self._conflist.with_name(_TEMPLATE),
+            self._shim.parent,
+            self._settings.chained_plugins,
+            socket if socket != socket_path(CniDaemon()) else None,
+        )
+        guard.install_conflist(self._conflist, content)
+
+    def remove(self) -> None:
+        guard.uninstall(self._shim, self._conflist)
+
+    def _node_python(self) -> str:
+        for path in _PYTHONS:
+            # Not followed: an absolute link would lead into the daemon's own container.
+            if os.path.lexists(Path(self._settings.host_root, path.lstrip("/"))):
+                return path
+        raise NodeError(
+            f"the node has no python3, which {SHIM} needs: install Python 3.6 or later as {_PYTHONS[0]} "
+            f"(looked under [cni_daemon] host_root = {self._settings.host_root})"
+        )

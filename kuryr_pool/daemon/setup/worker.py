@@ -1,0 +1,121 @@
+"""Keeps the gateway and the plugin's files as the inventory asks."""
+
+import logging
+from collections.abc import Callable
+
+from kuryr_pool.daemon.errors import NodeError, UnprovenError
+from kuryr_pool.daemon.links.kinds import LinkKinds
+from kuryr_pool.daemon.setup.gateway import GatewaySetup
+from kuryr_pool.daemon.setup.installer import Installer
+from kuryr_pool.daemon.state.records import Records
+from kuryr_pool.daemon.state.shared import LULL, NODE, SharedState
+from kuryr_pool.model.inventory import Spec
+from kuryr_pool.runtime.queue import WorkQueue
+
+LOG = logging.getLogger(__name__)
+
+_REPAIR_PERIOD = 10.0
+
+
+class SetupWorker:
+    """Sets these up in the order that lets pods in last, repairs the gateway, and removes all when draining."""
+
+    def __init__(
+        self,
+        state: SharedState,
+        records: Records,
+        kinds: LinkKinds,
+        gateway: GatewaySetup,
+        installer: Installer | None,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._state = state
+        self._records = records
+        self._kinds = kinds
+        self._gateway = gateway
+        self._installer = installer
+        self._on_change = on_change
+        self._installed = False
+        self._install_trouble: str | None = None
+        self.cleaned = False
+        self.left_alone: tuple[str, ...] = ()
+        self.queue = WorkQueue("node", self._reconcile, expected=(NodeError, OSError), backoff=(0.1, 3.0))
+
+    def review(self) -> None:
+        self.queue.retry_now("set-up")
+
+    def obstacle(self) -> str | None:
+        """Say why the node should take no pods, or return None."""
+        spec = self._state.ports.spec
+        if spec is None:
+            return "waiting for the controller to write this node's PortInventory"
+        if spec.draining:
+            return "kuryr-pool is being removed from this node"
+        if self._install_trouble:
+            return self._install_trouble
+        if spec.services and (awaited := self._gateway.awaited(spec)):
+            return f"waiting for {awaited}"
+        return None if self._installed else "the CNI plugin is not installed yet"
+
+    def _reconcile(self, key: str) -> None:
+        spec = self._state.ports.spec
+        if spec is None:
+            return
+        if self.obstacle() is None and self._state.in_burst:
+            self.queue.add(key, LULL)
+        elif spec.draining:
+            self._drain(key)
+        else:
+            self._set_up(spec)
+            self.queue.add(key, _REPAIR_PERIOD)
+
+    def _set_up(self, spec: Spec) -> None:
+        self.cleaned = False
+        self._records.prepare()  # draining may have been called off
+        try:
+            if spec.gateway:
+                self.left_alone = ()
+                self._gateway.ensure(spec.gateway)
+            elif not spec.services:
+                self._remove(self._gateway.remove)
+        finally:
+            with self._state.lock:
+                self._state.wake([NODE])
+        if not self._installed:
+            self._install(can_serve=not (spec.services and self._gateway.awaited(spec)))
+
+    def _install(self, *, can_serve: bool) -> None:
+        try:
+            if self._installer:
+                self._installer.install_shim()
+                if can_serve:
+                    self._installer.install_conflist()
+        except (NodeError, OSError) as error:
+            self._install_trouble = f"cannot install the CNI plugin: {error}"
+            raise
+        self._installed, self._install_trouble = can_serve, None
+
+    def _drain(self, key: str) -> None:
+        with self._state.lock:
+            held = bool(self._state.ports.attachments)
+        # The pods that remain still need the gateway, and their deletion needs the shim.
+        if held or self._kinds.known_ports() or any(record.ids for record in self._records.unreadable()):
+            self.queue.add(key, LULL)
+            return
+        self._installed = False
+        uninstall = [self._installer.remove] if self._installer else []
+        self._remove(*uninstall, self._gateway.remove, self._records.erase, self._kinds.erase)
+        self.cleaned = True
+        self._on_change()
+
+    def _remove(self, *steps: Callable[[], None]) -> None:
+        """What is not ours is named, and holds up nothing else."""
+        left = []
+        for step in steps:
+            try:
+                step()
+            except UnprovenError as error:
+                left.append(str(error))
+        for reason in set(left).difference(self.left_alone):
+            LOG.warning("%s", reason)
+        self.left_alone = tuple(left)
