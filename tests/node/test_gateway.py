@@ -146,6 +146,15 @@ def test_link_routes_and_rules_are_repaired_and_others_are_left_alone(firewall, 
     until(lambda: host.routes() == {("192.0.2.0/24", None, "kuryr-gw")})
 
 
+def test_a_route_to_an_ipv6_range_goes_with_the_range(rig, host):
+    gateway = serve(rig, replace(new_gateway(), pod_ranges=("fd12::/48",)))
+    assert host.routes(6) == {("fd12::/48", "fd10:10::1", "kuryr-gw")}
+
+    rig.write(gateway=replace(gateway, pod_ranges=()))
+
+    until(lambda: not host.routes(6))
+
+
 def test_a_new_gateway_port_takes_over_the_link_and_turning_services_off_removes_it(rig, host):
     serve(rig, new_gateway())
 

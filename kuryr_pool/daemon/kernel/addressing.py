@@ -13,6 +13,7 @@ from ipaddress import (
     ip_interface,
     ip_network,
 )
+from itertools import chain
 from typing import Any
 
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL
@@ -96,7 +97,9 @@ def remove_route(index: int, route: KernelRoute) -> bytes:
 def routes(netlink: Netlink, own_on: int | None = None) -> list[KernelRoute]:
     """List all routes or, given a link's index, only those that `add_route` put on it."""
     found = []
-    for data in netlink.query(encode(rtmsg, RTM_GETROUTE, NLM_F_DUMP, [])):
+    # pyroute2 encodes a request for no family as one for IPv4.
+    dumps = (encode(rtmsg, RTM_GETROUTE, NLM_F_DUMP, [], family=family) for family in _FAMILY.values())
+    for data in chain.from_iterable(map(netlink.query, dumps)):
         message = decode(rtmsg, data)
         wanted = own_on is None or (message["proto"], message.get_attr("RTA_OIF")) == (_OUR_PROTOCOL, own_on)
         if wanted and message["family"] in _FAMILY.values():
