@@ -7,10 +7,9 @@ from typing import Any
 
 from kuryr_pool.cli.errors import FAILED, OK, UnreachableError
 from kuryr_pool.cli.output import print_json, say
-from kuryr_pool.cli.pools import comma_separated
 from kuryr_pool.cli.session import Session, add_cloud_options
 from kuryr_pool.controller.management.protocol import counted
-from kuryr_pool.model.reading import FormatError, Json, neutron_id
+from kuryr_pool.model.reading import Json
 
 _PREFLIGHT_OPTIONS = ("preflight", "os_cloud", "clouds_file", "project", "subnets", "groups", "node_subnets", "nodes")
 
@@ -22,20 +21,20 @@ def add_parser(subparsers: Any) -> None:
     )
     before.add_argument("--preflight", action="store_true", help="ask no controller")
     add_cloud_options(before)
-    ids: dict[str, Any] = {"action": "extend", "type": _ids, "metavar": "ID"}
+    ids: dict[str, Any] = {"action": "extend", "type": _list, "metavar": "NAME_OR_ID"}
     before.add_argument("--subnet", dest="subnets", help="the pods' subnet", **ids)
     before.add_argument("--security-group", dest="groups", help="the pods' security groups", **ids)
-    before.add_argument("--project", metavar="ID", type=str.strip, help="default: the subnet's")
+    before.add_argument("--project", metavar="NAME_OR_ID", type=str.strip, help="default: the subnet's")
     before.add_argument("--node-subnet", dest="node_subnets", help="the nodes are VMs on trunks, on this subnet", **ids)
     before.add_argument("--nodes", type=_positive, metavar="N", help="plan for so many; default: the cluster's, or 1")
     parser.set_defaults(run=_run)
 
 
-def _ids(word: str) -> list[str]:
-    try:
-        return [neutron_id(one) for one in comma_separated(word.lower())]
-    except FormatError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+def _list(word: str) -> list[str]:
+    words = [one.strip() for one in word.split(",") if one.strip()]
+    if not words:
+        raise argparse.ArgumentTypeError("it is empty")
+    return words
 
 
 def _positive(word: str) -> int:

@@ -1,12 +1,14 @@
 """The doctor's checks without a controller: before one is installed, or when none leads."""
 
 import argparse
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 
 from kuryr_pool.cli.errors import UnreachableError, UsageError
 from kuryr_pool.cli.session import Session
-from kuryr_pool.config.declaring import ConfigError
+from kuryr_pool.config.controller import NeutronDefaults
+from kuryr_pool.config.declaring import ConfigError, is_id, resource
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller import startup
 from kuryr_pool.controller.management.doctor import needs
@@ -69,10 +71,14 @@ def _cloud_findings(arguments: argparse.Namespace, session: Session, nodes: list
     cloud = session.cloud("", arguments.os_cloud, arguments.clouds_file)
     settings = _with_flags(session.settings, arguments, cloud)
     startup.check_options(settings)
+    settings = startup.resolve_names(settings, cloud)
     for warning in session.config_warnings:
         yield Finding("configuration", WARNING, warning, "see docs/configuration.md")
     try:
-        if nodes is not None:
+        if nodes is None:
+            with contextlib.suppress(NeutronError):  # the cloud's checks report it
+                startup.check_cloud(settings, cloud)
+        else:
             startup.check_surroundings(settings, session.kube, cloud)
         yield Finding("configuration", OK, "The options are valid")
     except ConfigError as error:
@@ -81,17 +87,26 @@ def _cloud_findings(arguments: argparse.Namespace, session: Session, nodes: list
     yield from CloudChecks(settings, cloud, nodes or (), needs.of_new_nodes(settings, count)).run()
 
 
+def _resources(words: list[str] | None) -> tuple[str, ...]:
+    """Spaces divide ids, but not a name."""
+    found: list[str] = []
+    for word in map(resource, words or ()):
+        found += word.split() if all(map(is_id, word.split())) else [word]
+    return tuple(found)
+
+
 def _with_flags(settings: Settings, arguments: argparse.Namespace, cloud: Cloud) -> Settings:
     defaults = settings.neutron_defaults
-    subnets = tuple(arguments.subnets or defaults.subnets)
-    project = arguments.project or defaults.project
+    subnets = _resources(arguments.subnets) or defaults.subnets
+    project = resource(arguments.project or defaults.project)
     if arguments.subnets and not project:
-        cloud.subnets.get(subnets)
-        project = cloud.api.call("GET", f"/subnets/{subnets[0]}")["subnet"]["project_id"]
-    groups = tuple(arguments.groups or defaults.pod_security_groups)
+        alone = startup.resolve_names(Settings(neutron_defaults=NeutronDefaults(pod_subnets=subnets)), cloud)
+        subnet = cloud.subnets.get(alone.neutron_defaults.subnets)[0]
+        project = cloud.api.call("GET", f"/subnets/{subnet.id}")["subnet"]["project_id"]
+    groups = _resources(arguments.groups) or defaults.pod_security_groups
     changes = {"neutron_defaults": {"project": project, "pod_subnets": subnets, "pod_security_groups": groups}}
     if arguments.node_subnets:
         changes["kubernetes"] = {"pod_vif_driver": NESTED, "vif_pool_driver": ""}
-        changes["pod_vif_nested"] = {"worker_nodes_subnets": tuple(arguments.node_subnets)}
+        changes["pod_vif_nested"] = {"worker_nodes_subnets": _resources(arguments.node_subnets)}
     sections = {name: dataclasses.replace(getattr(settings, name), **options) for name, options in changes.items()}
     return dataclasses.replace(settings, **sections)

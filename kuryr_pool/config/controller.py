@@ -9,12 +9,13 @@ from oslo_config import cfg
 from kuryr_pool.config.declaring import (
     COUNT,
     FLAG,
-    ID,
     NAME,
     PAIRS,
     PORT,
     POSITIVE,
     RANGE,
+    RESOURCE,
+    RESOURCE_PAIRS,
     TEXT,
     many,
     one_of,
@@ -48,16 +49,16 @@ class Neutron:
 
 @dataclass(frozen=True)
 class NeutronDefaults:
-    project: str = option(TEXT, "", "Id of the project that owns pods' ports. Required.")
+    project: str = option(RESOURCE, "", "The project that owns pods' ports. Required.")
     pod_subnet: str = option(
-        ID,
+        RESOURCE,
         "",
-        "Id of the pods' subnet. It also holds the nodes' gateway ports. This or pod_subnets is required.",
+        "The pods' subnet. It also holds the nodes' gateway ports. This or pod_subnets is required.",
     )
     pod_subnets: tuple[str, ...] = option(
-        many(ID), (), "For dual stack: an IPv4 and an IPv6 subnet of one network. Wins over pod_subnet."
+        many(RESOURCE), (), "For dual stack: an IPv4 and an IPv6 subnet of one network. Wins over pod_subnet."
     )
-    pod_security_groups: tuple[str, ...] = option(many(ID), (), "Ids of pods' security groups. Required.")
+    pod_security_groups: tuple[str, ...] = option(many(RESOURCE), (), "The pods' security groups. Required.")
     ovs_bridge: str = option(TEXT, "br-int", "The integration bridge, for ports whose binding names none.")
     network_device_mtu: int = option(
         COUNT, 0, "Upper bound on pods' MTU, and the MTU of namespaces' networks. 0 leaves it to Neutron."
@@ -66,7 +67,7 @@ class NeutronDefaults:
         many(TEXT), (), "Tags put on all that is created in Neutron. A pre-created port must carry them all."
     )
     subnet_mapping: Mapping[str, str] = option(
-        PAIRS, {}, "driver:subnet pairs, for a NetworkAttachmentDefinition that names a driver but no subnet."
+        RESOURCE_PAIRS, {}, "driver:subnet pairs, for a NetworkAttachmentDefinition that names a driver but no subnet."
     )
 
     @property
@@ -112,9 +113,9 @@ class VifPool:
 @dataclass(frozen=True)
 class PodVifNested:
     worker_nodes_subnets: tuple[str, ...] = option(
-        many(ID),
+        many(RESOURCE),
         (),
-        "Ids of the subnets that hold the VMs' own addresses. Required by nested-vlan.",
+        "The subnets that hold the VMs' own addresses. Required by nested-vlan.",
         deprecated_opts=[
             cfg.DeprecatedOpt("worker_nodes_subnet"),
             cfg.DeprecatedOpt("worker_nodes_subnet", "neutron_defaults"),
@@ -124,10 +125,10 @@ class PodVifNested:
 
 @dataclass(frozen=True)
 class NamespaceSubnet:
-    pod_router: str = option(ID, "", "Id of the router that namespaces' subnets join.")
-    pod_subnet_pool: str = option(ID, "", "Id of the subnet pool that namespaces' subnets come from.")
+    pod_router: str = option(RESOURCE, "", "The router that namespaces' subnets join.")
+    pod_subnet_pool: str = option(RESOURCE, "", "The subnet pool that namespaces' subnets come from.")
     pod_subnet_pools: tuple[str, ...] = option(
-        many(ID), (), "For dual stack: an IPv4 and an IPv6 subnet pool. Wins over pod_subnet_pool."
+        many(RESOURCE), (), "For dual stack: an IPv4 and an IPv6 subnet pool. Wins over pod_subnet_pool."
     )
 
     @property
@@ -138,10 +139,10 @@ class NamespaceSubnet:
 @dataclass(frozen=True)
 class NamespaceAnnotations:
     allowed_projects: tuple[str, ...] = option(
-        many(TEXT), (), "The projects that a namespace's annotation may name besides the default one. * allows any."
+        many(RESOURCE), (), "The projects that a namespace's annotation may name besides the default one. * allows any."
     )
     allowed_security_groups: tuple[str, ...] = option(
-        many(ID),
+        many(RESOURCE),
         (),
         "The security groups that a namespace's annotation may name. Empty allows the default project's own, and "
         "pod_security_groups. * allows any.",

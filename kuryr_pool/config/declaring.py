@@ -2,15 +2,18 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
 from oslo_config import cfg, types
 
-from kuryr_pool.model.reading import ip_range, neutron_id
+from kuryr_pool.model.reading import ip_range
 
 T = TypeVar("T")
 Converter: TypeAlias = "types.ConfigType[Any]"
+
+_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32}|[0-9a-f]{64}")  # Neutron's, or Keystone's
 
 
 class ConfigError(Exception):
@@ -29,6 +32,16 @@ class _Checked(types.String):
         return self._check(word) if word else ""
 
 
+class _Resource(types.String):
+    """Something in the cloud, by its name or by its id."""
+
+    def __init__(self) -> None:
+        super().__init__(quotes=True, type_name="name or id")
+
+    def __call__(self, value: object) -> str:
+        return resource(super().__call__(str(value).strip()))
+
+
 class _Many(types.List):
     """A list in which a stray comma is no item."""
 
@@ -37,10 +50,19 @@ class _Many(types.List):
 
 
 class _Pairs(types.Dict):
-    """name:name pairs, in any letter case."""
+    """key:value pairs, whose keys may be in any letter case."""
 
     def __call__(self, value: Any) -> dict[str, Any]:
         return {name.lower(): item for name, item in super().__call__(value).items()}
+
+
+def is_id(word: str) -> bool:
+    return bool(_ID.fullmatch(word))
+
+
+def resource(word: str) -> str:
+    """Put an id in lower case, and leave a name as it is."""
+    return word.lower() if all(map(is_id, word.lower().split())) else word
 
 
 def one_of(*choices: str) -> Converter:
@@ -58,13 +80,14 @@ def many(item: Converter) -> Converter:
 
 TEXT = types.String(quotes=True)
 NAME = _Checked(str, "name")
-ID = _Checked(neutron_id, "Neutron id")
+RESOURCE = _Resource()
 RANGE = _Checked(ip_range, "address range")
 FLAG = types.Boolean()
 COUNT = types.Integer(min=0)
 POSITIVE = types.Integer(min=1)
 PORT = types.Port()
 PAIRS = _Pairs(NAME)
+RESOURCE_PAIRS = _Pairs(RESOURCE)
 
 
 def option(kind: Converter, default: T, meaning: str, **oslo_arguments: Any) -> T:

@@ -140,6 +140,7 @@ class Gateways:
         shop, default = self._shop, self._default
         with self._profile_lock:
             if self._profile is None:
+                shop.cloud.check_project(default.project)
                 groups = default.security_groups
                 self._ranges.read_pod_ranges()
                 for book in shop.ledger.books():

@@ -15,8 +15,10 @@ from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.connection import connect
 from kuryr_pool.kube.lease import Election, Tenure
+from kuryr_pool.model.trouble import NotYetError
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.cloud import Cloud
+from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.transport import SdkTransport
 from kuryr_pool.runtime import process
@@ -34,7 +36,8 @@ class Controller:
     def __init__(self, settings: Settings) -> None:
         """Raises ConfigError."""
         startup.check_options(settings)
-        self._settings = settings
+        self._written = self._settings = settings  # `start` puts ids for the names in the latter
+        self._started = False
         self._kube = connect(settings.kubernetes, NAME)
         self._neutron = SdkTransport(settings.neutron)
         self._metrics = Metrics()
@@ -47,21 +50,23 @@ class Controller:
         self.term: Term | None = None
 
     def start(self) -> None:
-        settings = self._settings
-        impatient = SdkTransport(dataclasses.replace(settings.neutron, timeout=_CHECK_TIMEOUT))
-        startup.check_surroundings(settings, self._kube, Cloud(Api(impatient), Mark("")))
-        exporter = settings.prometheus_exporter.controller_exporter_port
-        sites = [
-            *health_sites(settings.health_server.port, "[health_server] port", ready=self._unready, alive=self._stuck),
-            *metrics_sites(exporter, "[prometheus_exporter] controller_exporter_port", self._metrics.registry),
-            *management_sites(settings, lambda: self.term),
-        ]
+        """Until it knows what its names mean, it is alive but not ready, and leaves the lead to others."""
+        impatient = SdkTransport(dataclasses.replace(self._settings.neutron, timeout=_CHECK_TIMEOUT))
+        try:
+            # Once the probes are answered, a slow cloud may take its time.
+            cloud = Cloud(Api(self._neutron if self._server else impatient), Mark(""))
+            self._settings = startup.resolve_names(self._settings, cloud)
+        except NeutronError as error:
+            self._serve()
+            raise NotYetError(f"the names in the configuration cannot be looked up: {error}") from None
+        startup.check_surroundings(self._settings, self._kube, cloud)
+        self._serve()
         self._leader.start()
         self._election.start()
-        self._server = Server(sites, _SERVER_THREADS)
-        self._server.start()
+        self._started = True
 
     def reload(self, settings: Settings) -> None:
+        startup.check_options(settings)  # a file that is cut short must not put the sizes back to their defaults
         # Which driver a node has cannot change under its pods.
         mappings = {name: getattr(self._settings.vif_pool, name) for name in ("vif_pool_mapping", "pools_vif_drivers")}
         resized = dataclasses.replace(self._settings, vif_pool=dataclasses.replace(settings.vif_pool, **mappings))
@@ -69,14 +74,29 @@ class Controller:
         self._settings = resized
         if term := self.term:
             term.resize(resized.vif_pool)
-        LOG.info("Applied [vif_pool]%s", "" if resized == settings else "; the other changes need a restart")
+        whole = settings in (resized, dataclasses.replace(self._written, vif_pool=resized.vif_pool))
+        LOG.info("Applied [vif_pool]%s", "" if whole else "; the other changes need a restart")
 
     def stop(self) -> None:
-        self._election.stop()
-        self._tenures.put(None)
-        self._leader.join(timeout=5)
+        if self._started:
+            self._election.stop()
+            self._tenures.put(None)
+            self._leader.join(timeout=5)
         if self._server:
             self._server.stop(patience=1)
+
+    def _serve(self) -> None:
+        if self._server:
+            return
+        settings = self._settings
+        exporter = settings.prometheus_exporter.controller_exporter_port
+        sites = [
+            *health_sites(settings.health_server.port, "[health_server] port", ready=self._unready, alive=self._stuck),
+            *metrics_sites(exporter, "[prometheus_exporter] controller_exporter_port", self._metrics.registry),
+            *management_sites(settings, lambda: self.term),
+        ]
+        self._server = Server(sites, _SERVER_THREADS)
+        self._server.start()
 
     def _lead(self) -> None:
         while tenure := self._tenures.get():
@@ -104,13 +124,15 @@ class Controller:
 
     def _unready(self) -> str | None:
         """A standby is ready too, or a rolling update could never finish."""
+        if not self._started:
+            return "the names in the configuration are being looked up"
         term = self.term
         return None if (term and term.serving) or self._election.another_leads else "the pools are being recovered"
 
     def _stuck(self) -> str | None:
         """Only what a restart would cure: never Neutron, never the API server."""
         term = self.term
-        if not (self._leader.is_alive() and self._election.alive) or (term and term.stuck):
+        if (self._started and not (self._leader.is_alive() and self._election.alive)) or (term and term.stuck):
             return "a thread has died or hangs"
         return "a listener has died" if self._server and not self._server.alive else None
 

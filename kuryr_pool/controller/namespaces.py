@@ -104,8 +104,7 @@ class NamespaceNetworks:
     def _make(self, namespace: Namespace) -> None:
         """Each step looks before it acts, so this can be repeated from any point."""
         cloud, project = self._shop.cloud, self._projects.project(namespace)
-        if project != self._shop.settings.neutron_defaults.project:
-            cloud.check_project(project)
+        cloud.check_project(project)
         pools = cloud.networks.subnet_pools(self._options.pools)
         routed = cloud.routers.joined_subnets(self._options.pod_router)
         # In this order, a network that is being taken over shows in one list or the other.

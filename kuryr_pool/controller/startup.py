@@ -1,14 +1,19 @@
 """What is checked before the controller starts. A wrong option stops it; an outage does not."""
 
+import contextlib
 import itertools
 import logging
 import re
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from kuryr_pool.config import kuryr
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.ranges import first_overlap, namespace_ranges, service_ranges
+from kuryr_pool.controller.resolving import resolve
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient, KubeError
@@ -21,8 +26,13 @@ from kuryr_pool.neutron.errors import NeutronError
 
 LOG = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 ANNOTATION_POLICY = "kuryr-pool-pod-annotation"
 _MAX_CLUSTER_ID = 200  # the mark must fit a description of 255 characters
+_FIX = "set it to a name or an id that OpenStack shows"
+_ATTEMPTS = 3  # the right answer twice, and one wrong one
+_RETRY_WITHIN = 4.0  # a call that hung is not tried again: warm pools are waiting to be served
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,7 @@ def check_options(settings: Settings) -> None:
     }
     for option, value in required.items():
         if not value:
-            raise ConfigError(f"{option} is missing: set it to the id that OpenStack shows")
+            raise ConfigError(f"{option} is missing: {_FIX}")
     for option, size in (("ports_pool_min", pools.ports_pool_min), ("ports_pool_batch", pools.ports_pool_batch)):
         if 0 < pools.ports_pool_max < size:
             raise ConfigError(
@@ -79,47 +89,112 @@ def check_options(settings: Settings) -> None:
         raise ConfigError("[kubernetes] additional_ifname_prefix is not valid: use at most 13 letters") from None
 
 
+def resolve_names(settings: Settings, cloud: Cloud) -> Settings:
+    """Return the settings with an id for each name. Raises ConfigError, or NeutronError: a name is never guessed."""
+    return _confirmed(lambda: resolve(settings, cloud.api))
+
+
 def check_surroundings(settings: Settings, kube: KubeClient, cloud: Cloud) -> None:
-    """Raises ConfigError if Neutron or Kubernetes shows an option to be wrong."""
+    """Raises ConfigError if the cloud or Kubernetes shows an option to be wrong. The settings hold only ids."""
     ranges: dict[str, tuple[str, ...]] = {"node range ([services] node_cidrs)": settings.services.node_cidrs}
-    try:
-        services = ranges["Service range ([services] service_cidrs)"] = service_ranges(settings, kube)
-        if not settings.services.node_cidrs:
-            nodes = map(Node.from_json, next(kube.pages(paths.NODES))["items"] or ())
-            ranges["node address"] = tuple(address for node in nodes for address in node.addresses)
+    with _unless_down("the cloud"):
+        ranges["pod range ([neutron_defaults] pod_subnet, [namespace_subnet])"] = check_cloud(settings, cloud)
+    with _unless_down("the Service ranges"):
+        # One denial does not show that the cluster has none.
+        services = _confirmed(lambda: service_ranges(settings, kube) or service_ranges(settings, kube))
+        ranges["Service range ([services] service_cidrs)"] = services
         _announce(settings, services)
+    with _unless_down("the admission policy"):
         _warn_if_annotation_is_unguarded(kube)
-    except KubeError as error:
-        LOG.warning("Starting without checking the cluster: %s", error)
-    try:
-        ranges["pod range ([neutron_defaults] pod_subnet, [namespace_subnet])"] = _pod_ranges(settings, cloud)
-    except NeutronError as error:
-        LOG.warning("Starting without checking the subnets: %s", error)
+    if not settings.services.enabled:
+        return
     for (kind, some), (other_kind, others) in itertools.combinations(ranges.items(), 2):
-        if settings.services.enabled and (clash := first_overlap(some, others)):
+        if clash := first_overlap(some, others):
             raise ConfigError(f"The {kind} {clash[0]} overlaps the {other_kind} {clash[1]}: change one of them")
+    if not settings.services.node_cidrs:
+        with _unless_down("the nodes' addresses"):
+            _confirmed(lambda: _check_nodes(kube, ranges))
 
 
-def _pod_ranges(settings: Settings, cloud: Cloud) -> tuple[str, ...]:
-    defaults = settings.neutron_defaults
-    option = f"[neutron_defaults] {'pod_subnets' if defaults.pod_subnets else 'pod_subnet'}"
+def check_cloud(settings: Settings, cloud: Cloud) -> tuple[str, ...]:
+    """Return the pods' ranges. Raises ConfigError or NeutronError."""
+    return _confirmed(lambda: _check_cloud(settings, cloud))
+
+
+def _confirmed(check: Callable[[], T]) -> T:
+    """A server that is starting gives wrong answers, so a refusal counts only when it comes a second time."""
+    refusals: list[str] = []
+    deadline = time.monotonic() + _RETRY_WITHIN
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            return check()
+        except ConfigError as error:
+            if str(error) in refusals:
+                raise
+            refusals.append(str(error))
+        except (NeutronError, KubeError):
+            if attempt == _ATTEMPTS or time.monotonic() > deadline:
+                raise
+    raise NeutronError(f"The answers keep changing; the last was: {refusals[-1]}")
+
+
+@contextlib.contextmanager
+def _unless_down(subject: str) -> Iterator[None]:
     try:
-        subnets = cloud.subnets.get(defaults.subnets)
-        if len({one.network_id for one in subnets}) > 1 or len({":" in one.cidr for one in subnets}) < len(subnets):
-            raise ConfigError(f"{option} is not valid: list one IPv4 and one IPv6 subnet of the same network")
-        if subnets and (unasked := cloud.subnets.automatic(subnets[0].network_id) - set(defaults.subnets)):
-            raise ConfigError(
-                f"{option} leaves out subnet {min(unasked)}, on which Neutron gives each port of that network an "
-                "address by SLAAC: list both in pod_subnets, or use another network"
-            )
-        option = "[pod_vif_nested] worker_nodes_subnets"
-        cloud.subnets.get(settings.pod_vif_nested.worker_nodes_subnets)
-        option = "[namespace_subnet] pod_subnet_pool"
-        return (*(subnet.cidr for subnet in subnets), *namespace_ranges(settings, cloud))
+        yield
+    except (NeutronError, KubeError) as error:
+        LOG.warning("Starting without checking %s: %s", subject, error)
+
+
+@contextlib.contextmanager
+def _blaming(option: str) -> Iterator[None]:
+    try:
+        yield
     except NeutronError:
         raise
     except TroubleError as error:
-        raise ConfigError(f"{option}: {error}; set it to the id that OpenStack shows") from None
+        raise ConfigError(f"{option}: {error}; {_FIX}") from None
+
+
+def _check_cloud(settings: Settings, cloud: Cloud) -> tuple[str, ...]:
+    defaults, per_namespace = settings.neutron_defaults, settings.namespace_subnet
+    option = f"[neutron_defaults] {'pod_subnets' if defaults.pod_subnets else 'pod_subnet'}"
+    with _blaming(option):
+        subnets = cloud.subnets.get(defaults.subnets)
+    if len({one.network_id for one in subnets}) > 1 or len({":" in one.cidr for one in subnets}) < len(subnets):
+        raise ConfigError(f"{option} is not valid: list one IPv4 and one IPv6 subnet of the same network")
+    if subnets and (unasked := cloud.subnets.automatic(subnets[0].network_id) - set(defaults.subnets)):
+        raise ConfigError(
+            f"{option} leaves out subnet {min(unasked)}, on which Neutron gives each port of that network an "
+            "address by SLAAC: list both in pod_subnets, or use another network"
+        )
+    with _blaming("[pod_vif_nested] worker_nodes_subnets"):
+        cloud.subnets.get(settings.pod_vif_nested.worker_nodes_subnets)
+    _require(cloud, "[neutron_defaults] pod_security_groups", "security-groups", defaults.pod_security_groups)
+    if settings.kubernetes.pod_subnets_driver == "namespace":
+        _require(cloud, "[namespace_subnet] pod_router", "routers", (per_namespace.pod_router,))
+    with _blaming(f"[namespace_subnet] {'pod_subnet_pools' if per_namespace.pod_subnet_pools else 'pod_subnet_pool'}"):
+        of_namespaces = namespace_ranges(settings, cloud)
+    with _blaming("[neutron_defaults] project"):
+        cloud.check_project(defaults.project)
+    return (*(subnet.cidr for subnet in subnets), *of_namespaces)
+
+
+def _require(cloud: Cloud, option: str, collection: str, ids: Sequence[str]) -> None:
+    if missing := set(ids) - {one["id"] for one in cloud.api.list_by(collection, ("id",), "id", ids)}:
+        raise ConfigError(f"{option}: {min(missing)} does not exist, or we may not see it; {_FIX}")
+
+
+def _check_nodes(kube: KubeClient, ranges: Mapping[str, Sequence[str]]) -> None:
+    """Only what all nodes show stops the start: one Node may be wrong, and may list its pods' addresses too."""
+    nodes = [node for node in map(Node.from_json, next(kube.pages(paths.NODES))["items"] or ()) if node.own_addresses]
+    for kind, cidrs in ranges.items():
+        clashes = {node.name: clash for node in nodes if (clash := first_overlap(node.own_addresses, cidrs))}
+        for name, (address, cidr) in itertools.islice(clashes.items(), 1):
+            message = f"The address {address} of node {name} overlaps the {kind} {cidr}: change one of them"
+            if len(clashes) == len(nodes) > 1:
+                raise ConfigError(message)
+            LOG.warning("%s", message)
 
 
 def _announce(settings: Settings, services: tuple[str, ...]) -> None:

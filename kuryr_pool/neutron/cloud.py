@@ -46,5 +46,5 @@ class Cloud:
     def check_project(self, project: str) -> None:
         """Raises TroubleError if there is no such project."""
         if project not in self._real_projects and not self.api.transport.project_exists(project):
-            raise TroubleError("ProjectNotFound", f"Project {project} does not exist")
+            raise TroubleError("ProjectNotFound", f"Project {project} does not exist, or the user has no role in it")
         self._real_projects.add(project)

@@ -3,10 +3,8 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
-from http import HTTPStatus
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
-from urllib.parse import quote
 
 from kuryr_pool.config.controller import Neutron
 from kuryr_pool.config.declaring import ConfigError
@@ -14,6 +12,7 @@ from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.credentials import Credentials
 from kuryr_pool.neutron.errors import NeutronError, NoAnswerError
 from kuryr_pool.neutron.login import Login, LoginError, Query, Reply
+from kuryr_pool.neutron.projects import Projects
 from kuryr_pool.runtime.files import Stamp, stamps
 
 __all__ = ["Query", "Reply", "SdkTransport", "Transport"]
@@ -29,10 +28,10 @@ class Transport(Protocol):
         """Send a request once, to a path such as /ports. Raises NeutronError when there is no reply."""
 
     def project_exists(self, project: str) -> bool:
-        """True if it does, or if we may not ask. Raises NeutronError when there is no clear answer.
+        """True only if Keystone shows it to this user. Raises NeutronError when there is no clear answer."""
 
-        Neutron takes any text for a project's id.
-        """
+    def projects_named(self, name: str) -> Sequence[str]:
+        """Return the ids of the projects that this user sees under the name. Raises NeutronError likewise."""
 
 
 class SdkTransport:
@@ -50,20 +49,11 @@ class SdkTransport:
         return self._with_login(lambda login: login.neutron(method, path, query, body, headers))
 
     def project_exists(self, project: str) -> bool:
-        if not self._login.has_keystone:
-            return True
-        path = f"/projects/{quote(project, safe='')}"
-        reply = self._ask_keystone(path)
-        if reply.status == HTTPStatus.OK and isinstance(found := reply.document.get("project"), dict):
-            return found.get("id") == project  # Keystone's database may ignore case, and Neutron does not
-        if reply.keystone_error in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN) and self._confirmed(path, reply):
-            return reply.status == HTTPStatus.FORBIDDEN
-        raise NoAnswerError(f"GET {path}: no clear answer from Keystone ({reply.status})")
+        # In a cloud without Keystone, a project is only a label.
+        return not self._login.has_keystone or Projects(self._ask_keystone).exists(project)
 
-    def _confirmed(self, path: str, denial: Reply) -> bool:
-        """A denial is believed only if it comes again, after Keystone has answered what any user may ask."""
-        working = "projects" in self._ask_keystone("/auth/projects").document
-        return working and self._ask_keystone(path).keystone_error == denial.status
+    def projects_named(self, name: str) -> Sequence[str]:
+        return Projects(self._ask_keystone).named(name) if self._login.has_keystone else [name]
 
     def _ask_keystone(self, path: str, query: Query | None = None) -> Reply:
         return self._with_login(lambda login: login.keystone(path, query))

@@ -92,8 +92,7 @@ class Refiller:
 
     def _fill(self, key: PoolKey, count: int) -> None:
         shop, driver = self._shop, self._shop.vifs[key.driver]
-        if key.profile.project != shop.settings.neutron_defaults.project:
-            shop.cloud.check_project(key.profile.project)
+        shop.cloud.check_project(key.profile.project)
         trunk = shop.trunk_of(key.node, key.driver)
         count = driver.room(trunk, count)
         network_id = shop.cloud.subnets.get(key.profile.subnets)[0].network_id

@@ -63,10 +63,15 @@ def _refuse(name: str, cause: str) -> int:
 
 def _start(name: str, program: Program) -> bool:
     """Return False if it is told to stop before it could start."""
+    obstacle = None
     while True:
         try:
             program.start()
             return True
+        except ConfigError:
+            if obstacle is not None:  # it has been running
+                program.stop()
+            raise
         except NotYetError as error:
             obstacle = str(error)
         LOG.warning("Waiting to start: %s", obstacle)

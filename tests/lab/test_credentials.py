@@ -110,7 +110,7 @@ def test_a_cloud_with_secure_yaml_and_no_domains_sees_what_the_openstack_client_
     admin = SdkTransport(Neutron("admin", lab.info["clouds_yaml"]))
     assert admin.project_exists(lab.info["project_id"])
     assert not admin.project_exists("0" * 32)
-    assert member.project_exists("0" * 32)  # it may not ask
+    assert not member.project_exists("0" * 32)
 
 
 def test_an_application_credential_that_is_gone_is_a_failed_login_and_replaces_no_working_one(lab, client, tmp_path):

@@ -53,6 +53,9 @@ def test_a_dual_stack_pod_with_two_interfaces_passes_traffic_on_both(lab, namesp
     config = {"openstack.org/kuryr-config": json.dumps({"subnetId": make_subnet(lab, "10.40.0.0/24")})}
     definition = {"apiVersion": f"{GROUP}/v1", "kind": "NetworkAttachmentDefinition"}
     lab.kube.post(definitions(namespace), {**definition, "metadata": {"name": "storage", "annotations": config}})
+    config = {"openstack.org/kuryr-config": json.dumps({"subnetId": lab.info["vm_subnet_id"]})}
+    lab.kube.post(definitions(namespace), {**definition, "metadata": {"name": "nodes", "annotations": config}})
+    forbidden = namespace.pod("forbidden", "node1", wait=False, annotations={NETWORKS: "nodes"})
     malformed = namespace.pod("malformed", "node1", wait=False, annotations={NETWORKS: "[{"})
     missing = namespace.pod("missing", "node1", wait=False, annotations={NETWORKS: "nowhere"})
     server = namespace.pod("server", "node2", annotations={NETWORKS: " storage@data0 "})
@@ -71,7 +74,8 @@ def test_a_dual_stack_pod_with_two_interfaces_passes_traffic_on_both(lab, namesp
         assert eventually(lambda address=address: client.fetch(address, 80)) == "server"
     assert "not valid JSON" in wait_for_event(malformed, "InvalidNetworks")
     assert "nowhere" in wait_for_event(missing, "NetworkNotFound")
-    assert malformed.vifs == missing.vifs == ()
+    assert "nodes' network" in wait_for_event(forbidden, "SubnetNotAllowed")
+    assert malformed.vifs == missing.vifs == forbidden.vifs == ()
 
 
 def test_other_nodes_learn_the_mac_of_a_new_port(lab):

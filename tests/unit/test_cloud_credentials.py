@@ -152,12 +152,12 @@ def test_one_denial_of_a_project_is_not_believed(rig):
         transport.project_exists("shop")
 
 
-def test_a_project_is_trusted_unseen_only_if_a_working_keystone_forbids_the_question(rig):
+def test_a_project_that_a_member_may_not_ask_about_is_never_taken_on_trust(rig):
     transport, rig.may_see_projects = rig.transport(), False
     rig.spoilt["/v3/auth/projects"] = [keystone_error(403)]
     with pytest.raises(NeutronError):
         transport.project_exists("any")
-    assert transport.project_exists("any")
+    assert not transport.project_exists("any")
 
 
 @pytest.mark.parametrize(

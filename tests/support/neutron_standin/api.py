@@ -81,7 +81,7 @@ class NeutronStandIn:
         return self.faults.run(call, work)
 
     def send(self, method, path, query, body, headers):
-        """With `project_exists`, this makes the stand-in a Transport."""
+        """With the next two, this makes the stand-in a Transport."""
         try:
             answer = self.call(method, path, query, body, headers)
         except ReplyLostError:
@@ -91,6 +91,9 @@ class NeutronStandIn:
 
     def project_exists(self, project):
         return project in self.store.projects
+
+    def projects_named(self, name):
+        return [project for project, its in self.store.project_names.items() if its.casefold() == name.casefold()]
 
     def admin(self, method, path, body=None):
         """Return the answer's document, which must not be changed. Raises RefusalError."""

@@ -82,6 +82,7 @@ class Store:
         self.quotas = defaultdict(dict)
         # How this cloud is set up.
         self.projects = set()  # those that Keystone knows
+        self.project_names = {}  # by id
         self.hosts = set()  # those with a live agent, on which a port can be bound
         self.vif_details = {"port_filter": True, "bridge_name": "br-int", "datapath_type": "system"}
         self.tags_at_creation = False  # the tag_ports_during_bulk_creation driver is loaded

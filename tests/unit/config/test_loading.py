@@ -121,7 +121,6 @@ def test_a_misspelt_option_is_ignored_with_advice(read, text, advice):
         ("vif_pool", "vif_pool_mapping = nested-vlan", "pairs"),
         ("vif_pool", "ports_pool_min = 1\n  2", "1 2"),
         ("vif_pool", "ports_pool_min = 1\n  ports_pool_max = 2", "first column"),
-        ("neutron_defaults", "pod_subnet = k8s-pod-subnet", "not a Neutron id"),
         ("neutron_defaults", "project = abc  # production", "its own line"),
         ("neutron_defaults", "resource_tags = cost$centre", "$$"),
         ("services", "service_cidrs = 10.96.0.1/16", "not an address range"),

@@ -189,4 +189,5 @@ class CloudChecks:
 
     def _rights(self) -> Iterator[Finding]:
         hosts = [node.name for node in self._nodes[BARE_METAL]] if BARE_METAL in self._nodes else None
+        self._cloud.check_project(self._defaults.project)
         yield try_rights(self._settings, self._cloud, self._trunk_ids, hosts)
