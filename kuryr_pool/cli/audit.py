@@ -6,6 +6,7 @@ from typing import Any
 
 from kuryr_pool.cli.errors import FAILED, OK
 from kuryr_pool.cli.output import print_json, say, table
+from kuryr_pool.cli.pools import comma_separated
 from kuryr_pool.cli.session import Session
 from kuryr_pool.controller.management.protocol import counted
 from kuryr_pool.model.reading import Json
@@ -16,11 +17,20 @@ def add_parser(subparsers: Any) -> None:
         "audit", help="compare Neutron, Kubernetes and the pools; exit with 1 if they differ"
     )
     parser.add_argument("--fix", action="store_true", help="also mend what can be mended; without it, nothing changes")
+    add_dead_hosts(parser)
     parser.set_defaults(run=_run)
 
 
+def add_dead_hosts(parser: Any) -> None:
+    meaning = "your word that this machine is off for good, so that its ports may be deleted although they are ACTIVE"
+    several: dict[str, Any] = {"action": "extend", "type": lambda word: comma_separated(word.lower()), "default": []}
+    parser.add_argument("--dead-host", dest="dead_hosts", metavar="NAME", help=meaning, **several)
+
+
 def _run(arguments: argparse.Namespace, session: Session) -> int:
-    result = session.call("audit", {"fix": arguments.fix})
+    result = session.call(
+        "audit", {"fix": arguments.fix} | ({"dead_hosts": arguments.dead_hosts} if arguments.dead_hosts else {})
+    )
     if arguments.output == "json":
         print_json(result)
     else:
@@ -36,6 +46,8 @@ def _render(result: Json) -> Iterator[str]:
     ]
     if rows:
         yield from table(("FINDING", "SUBJECT", "NODE", "DETAIL", "FIX"), rows)
+    for one in result.get("left_alone", ()):
+        yield f"Port {one['port']} on {one['node']} is not ours, and was not adopted: {one['reason']}."
     verdict = counted(len(findings), "finding") if findings else "Neutron, Kubernetes and the pools agree"
     yield f"{counted(result['ports'], 'port')} compared: {verdict}" + (f"; {len(fixed)} fixed." if fixed else ".")
     if findings and result["halt_deletes"]:

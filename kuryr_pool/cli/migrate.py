@@ -63,11 +63,12 @@ def _adopt(session: Session, dry_run: bool) -> Json:
             raise
         if session.config_file is None:
             raise UnreachableError(f"{error}. To plan without one, give Kuryr's kuryr.conf as --config-file") from None
-    from kuryr_pool.controller.startup import check_options, identify, resolve_names
+    from kuryr_pool.controller.identity import cluster_id
+    from kuryr_pool.controller.startup import check_options, resolve_names
     from kuryr_pool.controller.takeover.planning import make_plan
 
     check_options(session.settings)
-    cloud = session.cloud(identify(session.settings, session.kube).cluster_id)
+    cloud = session.cloud(cluster_id(session.settings, session.kube))
     plan = make_plan(resolve_names(session.settings, cloud), session.kube, cloud)
     return {"steps": plan.steps(), "left": plan.left()}
 

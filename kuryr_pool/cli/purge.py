@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from typing import Any
 
+from kuryr_pool.cli.audit import add_dead_hosts
 from kuryr_pool.cli.errors import OK, CommandError, UsageError
 from kuryr_pool.cli.output import Progress, complain, print_json, say, table
 from kuryr_pool.cli.session import Session, add_cloud_options
@@ -24,6 +25,7 @@ def add_parser(subparsers: Any) -> None:
     how.add_argument("--cancel", action="store_true", help="give pods ports again, after a purge or a part of one")
     how.add_argument("--cluster-id", metavar="ID", type=str.strip, help="of a cluster that is gone: ask only Neutron")
     add_cloud_options(parser)
+    add_dead_hosts(parser)
     parser.set_defaults(run=_run)
 
 
@@ -32,6 +34,8 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
         _purge_neutron(arguments, session)
     elif arguments.os_cloud or arguments.clouds_file:
         raise UsageError("--os-cloud and --clouds-file go with --cluster-id; a controller uses its own credentials")
+    elif arguments.dead_hosts:
+        raise UsageError("--dead-host goes with --cluster-id; with a controller, give it to kuryr-pool audit --fix")
     elif not arguments.cancel:
         _purge_cluster(arguments, session)
     elif arguments.dry_run:
@@ -73,12 +77,13 @@ def _evict(session: Session, pods: list[Json], dry_run: bool) -> None:
     """Not through the Eviction API: no replacement can start, so a disruption budget would never give way."""
     from kuryr_pool.kube import paths
     from kuryr_pool.kube.client import KubeError
+    from kuryr_pool.kube.writer import Unchanged, Writer
+    from kuryr_pool.model.proof import Gate
 
     for pod in pods:
         path = paths.pod(pod["namespace"], pod["name"])
-        options = {"preconditions": {"uid": pod["uid"]}, **({"dryRun": ["All"]} if dry_run else {})}
         try:
-            session.kube.request("DELETE", path, options)
+            Writer(session.kube, Gate()).delete(path, Unchanged(pod["uid"]), dry_run)
         except KubeError as error:
             if not error.outdated:
                 raise CommandError(f"Cannot evict {pod['namespace']}/{pod['name']}: {error}") from None
@@ -87,6 +92,7 @@ def _evict(session: Session, pods: list[Json], dry_run: bool) -> None:
 def _purge_neutron(arguments: argparse.Namespace, session: Session) -> None:
     from kuryr_pool.controller.management.leftovers import find_leftovers, remove
     from kuryr_pool.neutron.mark import Mark
+    from kuryr_pool.neutron.proofs import Unused
 
     # The whole description, as it is copied from a port, will do too.
     cluster_id = arguments.cluster_id.removeprefix(Mark("").description)
@@ -104,9 +110,14 @@ def _purge_neutron(arguments: argparse.Namespace, session: Session) -> None:
         return
     if cluster_id in session.leading_clusters(_LEADER_ANSWERS_WITHIN):
         raise CommandError("That cluster's controller is running, and would make it all again: leave out --cluster-id")
+    if objection := Unused(cloud.mark, leftovers.ports.values(), arguments.dead_hosts).objection():
+        raise CommandError(
+            f"Nothing was removed, since that cluster may be running. {objection}. Purge through its controller; or "
+            "stop its VMs, and name each bare-metal machine that is off for good with --dead-host"
+        )
     _ask(arguments, plan)
     with contextlib.closing(Progress()) as progress:
-        for message in remove(cloud, leftovers):
+        for message in remove(cloud, leftovers, arguments.dead_hosts):
             progress.show(message)
     if left := find_leftovers(cloud).items():
         raise CommandError(f"{counted(len(left), 'resource')} appeared meanwhile: a controller is still running")

@@ -12,7 +12,9 @@ from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import GATEWAY_OWNER, GATEWAY_PREFIX, NeutronPort
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.proofs import LeftBehind, Recorded
 from kuryr_pool.pools.scarcity import Scarcity, is_shortage
+from kuryr_pool.pools.survey import locate
 from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
@@ -33,7 +35,10 @@ class Gateways:
         if self._profile and self._ranges.learn(book.status.node_ranges):
             self._shop.ledger.replan_all()
         if not policy.services or book.gone or (policy.draining and not book.claims):
-            if book.gateway and not policy.settings.halt_deletes:
+            if book.gateway and book.gone and not book.removed:
+                if not (book.claims or book.records):
+                    book.lose(book.gateway.port.id)  # the audit deletes it once Neutron shows it unused
+            elif book.gateway and not policy.settings.halt_deletes:
                 book.retire(book.gateway.port.id)
         elif self._wanted(book) and not (book.gateway and self._fits(book.gateway, book.driver)):
             self.queue.add(book.node)
@@ -42,6 +47,8 @@ class Gateways:
         """Queue each node whose gateway someone has changed."""
         if not any(port.is_gateway for port in ports.values()) or not self._shop.ledger.policy.services:
             return
+        if self._profile:
+            self._read_service_ranges()
         profile = self._gateway_profile()
         for book in self._shop.ledger.books():
             port = ports.get(book.gateway.port.id) if book.gateway else None
@@ -54,9 +61,14 @@ class Gateways:
 
     def _wanted(self, book: Book) -> bool:
         # Only a node with a daemon has a use for one.
-        answered = book.stored is not None and book.stored.status is not None
         policy = book.policy
-        return answered and policy.services and not policy.draining and bool(book.driver) and self._shop.ledger.surveyed
+        return (
+            book.answered
+            and policy.services
+            and not policy.draining
+            and bool(book.driver)
+            and self._shop.ledger.surveyed
+        )
 
     def _fits(self, gateway: Gateway, driver: str | None) -> bool:
         port = gateway.port
@@ -95,7 +107,7 @@ class Gateways:
         trunk = shop.trunk_of(node, driver_name)
         # Looking first finds the one that a crash or a lost answer left behind.
         found = shop.cloud.ports.find(known.id) if known else self._left_behind(node)
-        if known and found is None:
+        if known and (found is None or shop.cloud.ports.is_anothers(found)):
             with shop.ledger.open(node) as book:
                 book.lose(known.id)
             return None
@@ -108,7 +120,10 @@ class Gateways:
             self._retire(node, found)
             return None
         if repairs := self._repairs(found, node, profile):
-            found = shop.cloud.ports.update(found.id, repairs)
+            proof = (
+                Recorded(shop, node, found.id, found) if known else LeftBehind(shop, node, found, self._node_of(found))
+            )
+            found = shop.cloud.ports.update(found.id, repairs, proof)
         if unasked := set(found.profile.subnets) - set(profile.subnets):
             raise TroubleError("PortBindingFailed", f"Neutron keeps port {found.id} on subnet {min(unasked)} too")
         plug = driver.attach(node, trunk, [found]).get(found.id)
@@ -121,7 +136,18 @@ class Gateways:
     def _left_behind(self, node: str) -> NeutronPort | None:
         ports = self._shop.cloud.ports.ours({"name": _name(node)})
         with self._shop.ledger.open(node, replan=False) as book:
-            return next((port for port in ports if not book.knows(port.id)), None)
+            unknown = [port for port in ports if not book.knows(port.id)]
+        return next(
+            (one for one in unknown if not LeftBehind(self._shop, node, one, self._node_of(one)).objection()), None
+        )
+
+    def _node_of(self, port: NeutronPort) -> str | None:
+        _, placement = locate(self._shop, [port]).get(port.id, (None, None))
+        return placement.node if placement else None
+
+    def _read_service_ranges(self) -> None:
+        gateways = [book.gateway for book in self._shop.ledger.books() if book.gateway]
+        self._ranges.read_service_ranges(cidr for gateway in gateways for cidr in gateway.service_ranges)
 
     def _retire(self, node: str, port: NeutronPort) -> None:
         with self._shop.ledger.open(node) as book:
@@ -142,6 +168,7 @@ class Gateways:
             if self._profile is None:
                 shop.cloud.check_project(default.project)
                 groups = default.security_groups
+                self._read_service_ranges()
                 self._ranges.read_pod_ranges()
                 for book in shop.ledger.books():
                     self._ranges.learn(book.status.node_ranges)

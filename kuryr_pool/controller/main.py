@@ -6,7 +6,7 @@ import queue
 import threading
 
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller import startup
+from kuryr_pool.controller import identity, startup
 from kuryr_pool.controller.direct import lease_annotations
 from kuryr_pool.controller.management.desk import KINDS, Desk
 from kuryr_pool.controller.management.socket_api import management_sites
@@ -60,6 +60,7 @@ class Controller:
             self._serve()
             raise NotYetError(f"the names in the configuration cannot be looked up: {error}") from None
         startup.check_surroundings(self._settings, self._kube, cloud)
+        identity.refuse_a_changed_id(self._settings, self._kube)
         self._serve()
         self._leader.start()
         self._election.start()
@@ -100,9 +101,9 @@ class Controller:
 
     def _lead(self) -> None:
         while tenure := self._tenures.get():
-            if identity := self._identify(tenure):
+            if cluster_id := self._identify(tenure):
                 term = self.term = Term(
-                    self._settings, identity, self._kube, self._neutron, tenure.check, self._metrics
+                    self._settings, cluster_id, self._kube, self._neutron, tenure.check, self._metrics
                 )
                 self._metrics.leading = (term.ledger, term.auditor)
                 desks = [Desk(term, kind) for kind in KINDS]
@@ -113,10 +114,10 @@ class Controller:
                     desk.stop()
                 self.term = self._metrics.leading = None
 
-    def _identify(self, tenure: Tenure) -> startup.Identity | None:
+    def _identify(self, tenure: Tenure) -> str | None:
         while not tenure.ended.is_set():
             try:
-                return startup.identify(self._settings, self._kube)
+                return identity.cluster_id(self._settings, self._kube)
             except KubeError as error:
                 LOG.warning("%s", error)
                 tenure.ended.wait(1)

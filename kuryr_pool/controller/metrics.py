@@ -58,7 +58,7 @@ def _of_the_pools(ledger: Ledger) -> Iterator[Metric]:
         states["retiring"] += len(book.retired)
         pools += len(book.pools)
         waiting += len(book.waiting)
-        silent += book.driver is not None and (book.stored is None or book.stored.status is None)
+        silent += book.driver is not None and not book.answered
     ports = GaugeMetricFamily("kuryr_pool_ports", "Ports in all pools", labels=["state"])
     for state, count in states.items():
         ports.add_metric([state], count)
@@ -69,7 +69,11 @@ def _of_the_pools(ledger: Ledger) -> Iterator[Metric]:
 
 
 def _of_the_cloud(auditor: Auditor) -> Iterator[Metric]:
-    yield GaugeMetricFamily("kuryr_orphan_ports", "Ports of ours in no pool", len(auditor.orphanage.first_seen))
+    yield GaugeMetricFamily(
+        "kuryr_orphan_ports",
+        "Ports of ours in no pool",
+        len(auditor.orphanage.unused_since) + len(auditor.orphanage.in_use),
+    )
     quota = GaugeMetricFamily("kuryr_quota_free_count", "Free quota; -1 is unlimited", labels=["resource"])
     if auditor.free_quota is not None:
         quota.add_metric(["ports"], -1 if auditor.free_quota == math.inf else auditor.free_quota)

@@ -9,13 +9,15 @@ from kuryr_pool.kube import paths
 from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.networks import NamespaceNetwork, network_name
+from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.neutron.proofs import Unused, Vacant
 from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
 
 _SURVEY = ("", "")
 _SURVEY_EVERY = 300.0
-_DRAIN_CHECK = 3.0
+_DRAIN_CHECK, _IN_USE_CHECK = 3.0, 30.0
 
 _Ref = tuple[str, str]  # a namespace's UID and name
 
@@ -115,7 +117,7 @@ class NamespaceNetworks:
         network = found[0] if found else cloud.networks.create(namespace, project)
         for double in found[1:]:  # of a create that landed late
             if not (double.subnets or self._shop.ledger.policy.settings.halt_deletes):
-                cloud.networks.delete(double.id)
+                cloud.networks.delete(double.id, Vacant(cloud.ports.matching({"network_id": double.id})))
         subnets = dict(network.subnets)
         for pool in pools:
             if pool.ip_version not in subnets:
@@ -125,7 +127,7 @@ class NamespaceNetworks:
         LOG.info("Namespace %s has network %s", namespace.name, network.id)
         self._ready(namespace, tuple(subnets.values()))
         for subnet in () if self._shop.ledger.policy.settings.halt_deletes else set(network.doubles) - routed:
-            cloud.networks.delete_subnet(subnet)
+            cloud.networks.delete_subnet(subnet, Vacant(cloud.ports.matching({"fixed_ips": f"subnet_id={subnet}"})))
 
     def _ready(self, namespace: Namespace, subnets: tuple[str, ...]) -> None:
         self._subnets[namespace.uid] = subnets
@@ -146,20 +148,33 @@ class NamespaceNetworks:
             raise NotYetError(f"the watch has yet to show namespace {name}")
         self._subnets.pop(uid, None)
         for network in shop.cloud.networks.ours(network_name(Namespace(name, uid))):
-            if shop.ledger.policy.settings.halt_deletes or self._drain(network):
+            self._close_pools(network)
+            ports = shop.cloud.ports.matching({"network_id": network.id})
+            with shop.ledger.reserve(port.id for port in ports) as unbooked:
+                strangers = Vacant([port for port in ports if port.id in unbooked and not _unused_of_ours(shop, port)])
+            if objection := strangers.objection():
+                message = f"Network {network.id} of the deleted namespace {name} is left as it is. {objection}"
+                shop.events.warn(Namespace(name, uid), TroubleError("NetworkInUse", message))
+                self.queue.add((uid, name), _IN_USE_CHECK)
+                return
+            proof = Vacant(ports)
+            if shop.ledger.policy.settings.halt_deletes or proof.objection():
                 self.queue.add((uid, name), _DRAIN_CHECK)
                 return
             for subnet in (*network.subnets.values(), *network.doubles) if self._options.pod_router else ():
-                shop.cloud.routers.leave(self._options.pod_router, subnet)
-            shop.cloud.networks.delete(network.id)
+                shop.cloud.routers.leave(self._options.pod_router, subnet, proof)
+            shop.cloud.networks.delete(network.id, proof)
             shop.cloud.subnets.forget(network.subnets.values())
             LOG.info("Deleted network %s of namespace %s", network.id, name)
 
-    def _drain(self, network: NamespaceNetwork) -> bool:
-        """Close the network's pools, and return whether ports are left."""
+    def _close_pools(self, network: NamespaceNetwork) -> None:
         subnets = set(network.subnets.values())
         for book in self._shop.ledger.books():
             for key in [key for key in book.pools if not subnets.isdisjoint(key.profile.subnets)]:
                 book.close(key)
                 self._shop.ledger.replan(book.node)
-        return bool(self._shop.cloud.ports.ours({"network_id": network.id}))
+
+
+def _unused_of_ours(shop: Workshop, port: NeutronPort) -> bool:
+    """The audit deletes such an orphan."""
+    return not Unused(shop.cloud.mark, [port]).objection()

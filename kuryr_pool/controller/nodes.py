@@ -16,6 +16,7 @@ class NodeHandler:
         self._choice = choice
         self._on_known = on_known
         self._left_alone: dict[str, tuple[str, ...]] = {}  # by node, as last told
+        self._deleted: set[str] = set()  # while we watched, knowing this cluster to be the one that the nodes follow
         self.queue = shop.queue("node", self._reconcile)
 
     def plan(self, book: Book) -> None:
@@ -30,6 +31,12 @@ class NodeHandler:
             if left:
                 self._shop.events.warn(node, TroubleError("LeftAloneOnNode", "; ".join(left)))
 
+    def on_change(self, old: Node | None, new: Node | None) -> None:
+        if old and not new and self._shop.ledger.policy.cluster_id:
+            self._deleted.add(old.name)
+        if node := new or old:
+            self.queue.add(node.name)
+
     def enter(self, node: Node) -> None:
         driver, trouble = None, None
         try:
@@ -41,13 +48,14 @@ class NodeHandler:
             if driver != book.driver or trouble:
                 book.trouble = trouble
                 book.woken.update(book.waiting)
-            book.driver, book.gone = driver, False
+            book.driver, book.gone, book.removed = driver, False, False
             book.pooled = self._choice.pooled.get(driver or "", book.pooled)
         self._on_known()
 
     def _reconcile(self, name: str) -> None:
         shop = self._shop
         if node := shop.nodes.get(name):
+            self._deleted.discard(name)
             self.enter(node)
         # Its ports are about to be deleted, so a cache's word is not enough.
         elif shop.kube.find(paths.named(paths.NODES, name)) is not None:
@@ -55,4 +63,6 @@ class NodeHandler:
         elif shop.ledger.has(name):
             with shop.ledger.open(name) as book:
                 book.driver, book.gone = None, True
+                book.removed |= name in self._deleted
                 book.woken.update(book.waiting)
+            self._deleted.discard(name)

@@ -1,12 +1,14 @@
 """Give each pod its ports, and take them back."""
 
+import dataclasses
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 from kuryr_pool.drivers.dues import Dues
 from kuryr_pool.kube import paths
-from kuryr_pool.kube.client import JSON_PATCH, KubeError
+from kuryr_pool.kube.client import KubeError
+from kuryr_pool.kube.writer import Unchanged, Writer
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
 from kuryr_pool.model.attachments import Interface, dump_network_status
 from kuryr_pool.model.cluster import NETWORK_STATUS_ANNOTATION, Pod
@@ -14,11 +16,13 @@ from kuryr_pool.model.port import PoolKey, Port
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.pools.book import Wish
+from kuryr_pool.pools.record import Record
 from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
 
 _Ref = tuple[str, str]  # the node, and the pod's key: all that a release needs
+_NODE_ANSWERS_WITHIN = 10.0
 _DEPARTED_KEPT = 10_000
 _REMIND_AFTER = 600.0  # the API server keeps an Event for an hour
 
@@ -50,7 +54,7 @@ class PodHandler:
             self.departed[pod.key] = str(pod)
             if len(self.departed) > _DEPARTED_KEPT:
                 self.departed.popitem(last=False)
-        settled = old and new and new.vifs and (old.vifs, old.finished) == (new.vifs, new.finished)
+        settled = old and new and new.vifs and (old.vifs_text, old.finished) == (new.vifs_text, new.finished)
         if not settled or pod.key in self._written:
             self.queue.add((pod.node, pod.key))
 
@@ -71,7 +75,7 @@ class PodHandler:
         if int(pod.version) < self._written.get(key, 0):
             return
         self._written.pop(key, None)
-        if pod.vifs and self._keeps_its_ports(node, pod):
+        if pod.vifs and self._may_keep_its_ports(ref, pod):
             self._forget(ref)
         elif pod.vifs or not pod.wired_by_kuryr:
             self._provide(ref, pod)
@@ -80,7 +84,44 @@ class PodHandler:
         self.refused.pop(ref, None)
         self._first_seen.pop(ref, None)
 
-    def _keeps_its_ports(self, node: str, pod: Pod) -> bool:
+    def _may_keep_its_ports(self, ref: _Ref, pod: Pod) -> bool:
+        """An unsigned annotation is an earlier release's, or the work of whoever may edit the pod."""
+        node, key = ref
+        with self._shop.ledger.open(node, replan=False) as book:
+            signed, booked = pod.is_signed_with(book.signing_key), book.claims.get(key, pod.port_ids)
+        if signed or booked != pod.port_ids:
+            return signed and self._keep(node, pod)
+        if not self._keep(node, pod):
+            return False
+        with self._shop.ledger.open(node, replan=False) as book:
+            records = [book.records[one] for one in pod.port_ids if one in book.records]
+        if len(records) < len(pod.vifs):
+            return True  # until the audit has found them, or has not. No daemon wires them meanwhile.
+        if records[0].port.addresses[0].ip not in pod.addresses:
+            return False
+        # Only its main port shows in its status. It is not cut off from the others, but we vouch only for what is due.
+        if len(records) == 1 or self._extras_are_due(ref, pod, records):
+            vifs = tuple(Vif.on(record.port, vif.name) for record, vif in zip(records, pod.vifs, strict=True))
+            self._write(pod, vifs, {})
+        return True
+
+    def _extras_are_due(self, ref: _Ref, pod: Pod, records: Sequence[Record]) -> bool:
+        try:
+            _, interfaces = self._due_to(ref[0], pod)
+        except NotYetError:
+            self.queue.add(ref, 1.0)
+            return False
+        except TroubleError:
+            interfaces = []
+        main = records[0].pool.profile
+        due = [dataclasses.replace(main, subnets=interface.profile.subnets) for interface in interfaces[1:]]
+        if due != [record.pool.profile for record in records[1:]]:
+            message = "Its extra interfaces are not those that are due to it now: it keeps them until its sandbox ends"
+            self._shop.events.warn(pod, TroubleError("InterfacesNotDue", f"{message}, and must then be recreated"))
+            return False
+        return True
+
+    def _keep(self, node: str, pod: Pod) -> bool:
         with self._shop.ledger.open(node) as book:
             complaint = book.complaint(pod.key, pod.port_ids)
             kept = book.keep(pod.key, pod.port_ids)
@@ -108,7 +149,12 @@ class PodHandler:
             missed_before = key in book.waiting
             ports = book.acquire(key, wish)
             troubles = [] if ports else [book.pool(pool).trouble for pool in wish.pools]
-            troubles += [book.trouble, None if ports else shop.ledger.trouble]
+            troubles += [book.trouble] if ports else [book.trouble, shop.ledger.trouble]
+            silence = None if ports else book.silence
+        if silence and shop.ledger.clock() < began + _NODE_ANSWERS_WITHIN:
+            self.queue.add(ref, _NODE_ANSWERS_WITHIN)
+        elif silence:
+            troubles.append(silence)
         for trouble in filter(None, troubles):
             shop.events.warn(pod, trouble)
         if ports is None:
@@ -133,15 +179,16 @@ class PodHandler:
         return driver, self._dues.interfaces(pod, namespace, driver)
 
     def _annotate(self, pod: Pod, interfaces: Sequence[Interface], ports: Sequence[Port]) -> bool:
-        """On any failure the ports stay booked for the pod: the write may have landed, and is tried again."""
         vifs = tuple(Vif.on(port, interface.name) for interface, port in zip(interfaces, ports, strict=True))
-        annotations = {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs)}
-        if len(interfaces) > 1:
-            annotations[NETWORK_STATUS_ANNOTATION] = dump_network_status(interfaces, ports)
-        self._shop.check_leading()
+        status = {NETWORK_STATUS_ANNOTATION: dump_network_status(interfaces, ports)} if len(interfaces) > 1 else {}
+        return self._write(pod, vifs, status)
+
+    def _write(self, pod: Pod, vifs: tuple[Vif, ...], more: dict[str, str]) -> bool:
+        """On any failure the ports stay booked for the pod: the write may have landed, and is tried again."""
+        with self._shop.ledger.open(str(pod.node), replan=False) as book:
+            signing_key = book.signing_key
         try:
-            path, patch = paths.pod_status(pod.namespace, pod.name), annotation_patch(pod, annotations)
-            answer = self._shop.kube.request("PATCH", path, patch, content_type=JSON_PATCH)
+            answer = annotate(self._shop.writer, pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs, signing_key), **more})
         except KubeError as error:
             if error.not_found:
                 # The watch will show that it is gone, unless the 404 was a proxy's.
@@ -165,19 +212,14 @@ class PodHandler:
             self._shop.events.warn(pod, TroubleError("BandwidthIgnored", message))
 
 
-def annotation_patch(pod: Pod, annotations: dict[str, str]) -> list[Json]:
-    """Return a patch that fails unless the pod is the one that we saw, with the VIFs that we saw."""
-    same_pod = {"op": "test", "path": "/metadata/uid", "value": pod.uid}
+def annotate(writer: Writer, pod: Pod, annotations: dict[str, str]) -> Json:
+    """Raises KubeError unless the pod is the one that we saw, with the VIFs that we saw."""
     table = "/metadata/annotations"
-    if not pod.annotated:
-        return [
-            same_pod,
-            {"op": "test", "path": table, "value": None},
-            {"op": "add", "path": table, "value": annotations},
-        ]
     pointers = {name: f"{table}/{name.replace('/', '~1')}" for name in annotations}
-    return [
-        same_pod,
-        {"op": "test", "path": pointers[VIFS_ANNOTATION], "value": pod.vifs_text},
-        *({"op": "add", "path": pointers[name], "value": value} for name, value in annotations.items()),
-    ]
+    operations: list[Json]
+    if pod.annotated:
+        operations = [{"op": "test", "path": pointers[VIFS_ANNOTATION], "value": pod.vifs_text}]
+        operations += [{"op": "add", "path": pointers[name], "value": value} for name, value in annotations.items()]
+    else:
+        operations = [{"op": "test", "path": table, "value": None}, {"op": "add", "path": table, "value": annotations}]
+    return writer.patch(paths.pod_status(pod.namespace, pod.name), operations, Unchanged(pod.uid))

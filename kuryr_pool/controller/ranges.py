@@ -3,7 +3,7 @@
 import ipaddress
 import itertools
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from http import HTTPStatus
 
 from kuryr_pool.config.settings import Settings
@@ -22,12 +22,13 @@ def service_ranges(settings: Settings, kube: KubeClient) -> tuple[str, ...]:
     """Raises KubeError. Empty if neither the options nor the cluster tell."""
     if settings.services.service_cidrs or not settings.services.enabled:
         return settings.services.service_cidrs
-    try:
-        return tuple(sorted({cidr for one in kube.items(paths.SERVICE_RANGES) for cidr in one["spec"]["cidrs"]}))
-    except KubeError as error:
-        if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
-            raise
-        return ()
+    for _ in range(2):  # an API server that is starting gives these answers too
+        try:
+            return tuple(sorted({cidr for one in kube.items(paths.SERVICE_RANGES) for cidr in one["spec"]["cidrs"]}))
+        except KubeError as error:
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+                raise
+    return ()
 
 
 def namespace_ranges(settings: Settings, cloud: Cloud) -> tuple[str, ...]:
@@ -46,10 +47,12 @@ def first_overlap(some: Iterable[str], others: Iterable[str]) -> tuple[str, str]
 
 
 class Ranges:
-    def __init__(self, settings: Settings, cloud: Cloud, services: Sequence[str]) -> None:
+    def __init__(self, settings: Settings, cloud: Cloud, kube: KubeClient) -> None:
         self._settings = settings
         self._cloud = cloud
-        self._services = tuple(services)
+        self._kube = kube
+        self._services: tuple[str, ...] = ()
+        self._told: tuple[str, ...] = ()
         self._nodes = settings.services.node_cidrs
         self._reported: set[str] = set()
         self._of_gateways: tuple[str, ...] = ()
@@ -62,6 +65,18 @@ class Ranges:
     @property
     def through_gateway(self) -> tuple[str, ...]:
         return self._usable(self._services + self._nodes)
+
+    def read_service_ranges(self, stored: Iterable[str]) -> None:
+        """Raises KubeError. Until the cluster tells, it is asked again, and those of the stored gateways stand."""
+        if self._told:
+            return
+        known = self._services = self._services or tuple(sorted(set(stored)))
+        try:
+            self._told = service_ranges(self._settings, self._kube)
+        except KubeError:
+            if not known:
+                raise
+        self._services = self._told or known
 
     def read_pod_ranges(self) -> None:
         """Call this before all else. Raises TroubleError."""

@@ -4,6 +4,7 @@ import ipaddress
 
 from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import Route
+from kuryr_pool.neutron.proofs import LeadsNowhereElse
 from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.workshop import CLUSTER, Workshop
 
@@ -14,7 +15,7 @@ _GATHER = 0.2
 
 
 class ServiceRoutes:
-    """A route is ours if it leads a Service range to an address on the gateways' subnets."""
+    """A route is ours if it leads a Service range to one of our gateways, or to where one of them was."""
 
     def __init__(self, shop: Workshop) -> None:
         self._shop = shop
@@ -23,9 +24,12 @@ class ServiceRoutes:
         self._seen: dict[str, tuple[Gateway, bool]] = {}  # by node, with whether it is Ready
         self._destinations: set[str] = set()
         self._subnets: set[str] = set()
+        self._gateway_ids: set[str] = set()  # all that our inventories have listed
         self.queue = shop.queue("service-routes", self._reconcile)
 
     def plan(self, book: Book) -> None:
+        if self._enabled and book.stored and book.stored.spec.gateway:
+            self._gateway_ids.add(book.stored.spec.gateway.port.id)
         if not (self._enabled and self._shop.ledger.surveyed):
             return
         node = self._shop.nodes.get(book.node)
@@ -53,9 +57,24 @@ class ServiceRoutes:
             # Every change moves some connections to another node, so the present ones are preferred.
             routes = sorted((Route(cidr, hop) for hop in hops), key=lambda route: route not in current)
             wanted.update(routes[: max(1, min(_MAX_NEXT_HOPS, _MAX_ROUTES // len(self._destinations)))])
-        routers.remove_routes(self._router, current - wanted)
+        ours_or_free = self._ours_or_free({route.next_hop for route in current - wanted})
+        stale = {route for route in current - wanted if route.next_hop in ours_or_free}
+        routers.remove_routes(self._router, stale, LeadsNowhereElse(stale, ours_or_free))
         routers.add_routes(self._router, wanted - current)
         self.queue.add(CLUSTER, _CHECK_EVERY)
+
+    def _ours_or_free(self, next_hops: set[str]) -> set[str]:
+        shop = self._shop
+        gateways = {one.ip for gateway, _ in list(self._seen.values()) for one in gateway.port.addresses}
+        ours, homes = next_hops & gateways, set(shop.settings.neutron_defaults.subnets)
+        retired = {port_id for book in shop.ledger.books() for port_id in book.retired}
+        for next_hop in next_hops - gateways:
+            ports = shop.cloud.ports.matching({"fixed_ips": f"ip_address={next_hop}"})
+            if all(
+                port.id in self._gateway_ids | retired for port in ports if homes.intersection(port.profile.subnets)
+            ):
+                ours.add(next_hop)
+        return ours
 
     def _is_ours(self, route: Route) -> bool:
         hop = ipaddress.ip_address(route.next_hop)

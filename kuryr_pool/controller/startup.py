@@ -6,7 +6,6 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 from kuryr_pool.config import kuryr
@@ -33,20 +32,6 @@ _MAX_CLUSTER_ID = 200  # the mark must fit a description of 255 characters
 _FIX = "set it to a name or an id that OpenStack shows"
 _ATTEMPTS = 3  # the right answer twice, and one wrong one
 _RETRY_WITHIN = 4.0  # a call that hung is not tried again: warm pools are waiting to be served
-
-
-@dataclass(frozen=True)
-class Identity:
-    cluster_id: str
-    service_ranges: tuple[str, ...] = ()
-
-
-def identify(settings: Settings, kube: KubeClient) -> Identity:
-    """Raises KubeError."""
-    cluster_id = settings.kubernetes.cluster_id
-    if not cluster_id:
-        cluster_id = kube.request("GET", paths.named(paths.NAMESPACES, "kube-system"))["metadata"]["uid"]
-    return Identity(cluster_id, service_ranges(settings, kube))
 
 
 def check_options(settings: Settings) -> None:

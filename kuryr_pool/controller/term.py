@@ -18,7 +18,6 @@ from kuryr_pool.controller.pods import PodHandler
 from kuryr_pool.controller.prefill import Prefiller
 from kuryr_pool.controller.ranges import Ranges
 from kuryr_pool.controller.service_routes import ServiceRoutes
-from kuryr_pool.controller.startup import Identity
 from kuryr_pool.drivers.contracts import Context
 from kuryr_pool.drivers.dues import Dues
 from kuryr_pool.drivers.owners import Owners
@@ -27,11 +26,14 @@ from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient, Query
 from kuryr_pool.kube.events import Events
 from kuryr_pool.kube.informer import Informer, Keyed
+from kuryr_pool.kube.writer import Writer
 from kuryr_pool.model.attachments import AttachmentDefinition
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.inventory import Inventory
 from kuryr_pool.model.inventory_format import parse_inventory
+from kuryr_pool.model.proof import Gate
 from kuryr_pool.model.reading import Json
+from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.mark import Mark
@@ -66,14 +68,15 @@ class Term:
     def __init__(
         self,
         settings: Settings,
-        identity: Identity,
+        cluster_id: str,
         kube: KubeClient,
         neutron: Transport,
         check_leading: Callable[[], None],
         metrics: Metrics,
         clock: Clock = time.monotonic,
+        wall_clock: Clock = time.time,
     ) -> None:
-        self._settings, self._kube = settings, kube
+        self._settings, self._kube, self._check_leading = settings, kube, check_leading
         self._recovery = threading.Lock()
         self.recovered = self.serving = False
         self.informers: list[Informer[Any]] = []
@@ -87,12 +90,15 @@ class Term:
             definitions = self._informer(path, parse, lambda *_: self.pods.reconsider_waiting(), optional=True)
 
         defaults, choice = settings.neutron_defaults, choose(settings)
-        api = Api(neutron, settings.neutron.max_concurrent_requests, check_leading, metrics.observe_neutron)
-        cloud = Cloud(api, Mark(identity.cluster_id, defaults.resource_tags), defaults.network_device_mtu)
+        gate = Gate(self._check_may_write_to_neutron, self._check_may_delete)
+        api = Api(neutron, settings.neutron.max_concurrent_requests, gate, metrics.observe_neutron)
+        cloud = Cloud(api, Mark(cluster_id, defaults.resource_tags), defaults.network_device_mtu)
         self._namespace_subnets: dict[str, tuple[str, ...]] = {}
         owners = self._owners = Owners(cloud, clock, self._on_owners)
         attachments = definitions.values if definitions else tuple
-        context = Context(settings, cloud, self._namespace_subnets, attachments, owners, nodes.values)
+        context = Context(
+            settings, cloud, self._namespace_subnets, attachments, owners, nodes.values, self._vlans_in_use
+        )
         policy = Policy(settings.vif_pool, settings.services.enabled, tally=metrics.tally, approved=owners.approved)
         self.ledger = Ledger(
             policy,
@@ -100,9 +106,10 @@ class Term:
             wake_pod=lambda node, pod: self.pods.queue.add((node, pod)),
             replan=lambda node: self._plans.add(node, _PLAN_DELAY),
         )
-        events = Events(kube, settings.kubernetes.use_events, check_leading, clock)
+        writer = Writer(kube, Gate(check_leading))
+        events = Events(writer, settings.kubernetes.use_events, clock)
         vifs = {name: driver(context) for name, driver in choice.vifs.items()}
-        shop = Workshop(settings, self.ledger, cloud, vifs, kube, check_leading, events, pods, nodes, namespaces)
+        shop = Workshop(settings, self.ledger, cloud, vifs, kube, writer, events, pods, nodes, namespaces, wall_clock)
         self.shop, self.dues = shop, Dues(choice, context)
 
         self._switchboard = Switchboard(settings, kube, pods.get) if settings.direct_call.enabled else None
@@ -114,20 +121,25 @@ class Term:
             shop, choice.namespace_project(context), self._namespace_subnets, self._usable
         )
         scarcity = Scarcity(self.ledger)
-        gateways = Gateways(shop, scarcity, self.dues.default, Ranges(settings, cloud, identity.service_ranges))
+        gateways = Gateways(shop, scarcity, self.dues.default, Ranges(settings, cloud, kube))
         self._gateways = gateways
         refiller = Refiller(shop, scarcity, audit_soon=lambda: self.auditor.soon())
         retirer = Retirer(shop, on_deleted=refiller.room_was_made)
         self.auditor: Auditor = Auditor(
-            shop, self.dues, retirer, self.networks.learn_subnets, lambda survey: gateways.inspect(survey.ports)
+            shop,
+            self.dues,
+            refiller.room_was_made,
+            self.networks.learn_subnets,
+            lambda survey: gateways.inspect(survey.ports),
         )
         # The publisher comes last: the others may change the book.
         self._planners = (
             *(self._nodes, gateways, ServiceRoutes(shop), refiller, retirer),
-            *(Recycler(shop), ReadinessPoller(shop), Namer(shop), Publisher(shop)),
+            *(self.auditor, self.auditor.handouts, Recycler(shop, lambda: self.auditor.handouts.last_check)),
+            *(ReadinessPoller(shop), Namer(shop), Publisher(shop)),
         )
         self._plans: WorkQueue[str] = shop.queue("plan", self._plan)
-        workers = (self.pods, self.auditor, self.networks, self._prefiller, owners, events, *self._planners)
+        workers = (self.pods, self.networks, self._prefiller, owners, events, *self._planners)
         self.queues: list[WorkQueue[Any]] = [self._plans, *(worker.queue for worker in workers)]
 
     def recover(self) -> None:
@@ -204,6 +216,20 @@ class Term:
     def _parts(self) -> list[Informer[Any] | WorkQueue[Any]]:
         return [*self.informers, *self.queues]
 
+    def _check_may_write_to_neutron(self) -> None:
+        self._check_leading()
+        if not self.ledger.policy.cluster_id:
+            trouble = self.ledger.trouble
+            raise TroubleError(trouble.reason, str(trouble)) if trouble else NotYetError("Neutron has yet to be read")
+
+    def _check_may_delete(self) -> None:
+        if self.ledger.policy.settings.halt_deletes:
+            raise NotYetError("[vif_pool] halt_deletes is on")
+
+    def _vlans_in_use(self, node: str) -> set[int]:
+        with self.ledger.open(node, replan=False) as book:
+            return book.vlans_in_use()
+
     def _informer(
         self,
         path: str,
@@ -240,8 +266,7 @@ class Term:
         self.pods.on_change(old, new)
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
-        if node := new or old:
-            self._nodes.queue.add(node.name)
+        self._nodes.on_change(old, new)
 
     def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
         self.networks.on_change(old, new)

@@ -110,6 +110,7 @@ class Agent:
             left_alone=(*ports.left_alone, *records, *self._setup.left_alone)[:_MOST_NAMED],
             switch_reports=self._switch.runs_ovn if self._switch.synced else switch_reported,
             cleaned=bool(spec and spec.draining and self._setup.cleaned),
+            challenge=spec.challenge if spec else None,
             features=_FEATURES,
         )
 

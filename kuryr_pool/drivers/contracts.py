@@ -13,6 +13,7 @@ from kuryr_pool.drivers.owners import Owners
 from kuryr_pool.model.attachments import AttachmentDefinition, Interface
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import Plug, Port, Profile, Trunk
+from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.ports import NeutronPort
@@ -26,6 +27,7 @@ class Context:
     attachment_definitions: Callable[[], Iterable[AttachmentDefinition]]
     owners: Owners
     nodes: Callable[[], Iterable[Node]] = tuple
+    vlans_in_use: Callable[[str], Collection[int]] = lambda node: ()  # by a link in the VM, whatever its trunk says
 
 
 class Driver:
@@ -94,7 +96,7 @@ class VifDriver(Driver, ABC):
         """Make new ports the node's, and return how to plug each. One that cannot be used is left out."""
 
     @abstractmethod
-    def restore(self, node: str, trunk: Trunk | None, port: Port) -> bool:
+    def restore(self, node: str, trunk: Trunk | None, port: Port, proof: Proof) -> bool:
         """Put back a port that someone took off its node. Return whether it can be plugged as before."""
 
     @abstractmethod

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from kuryr_pool.drivers.contracts import Placement, VifDriver
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import Plug, Port, Trunk, VlanPlug
+from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.neutron.trunks import trunk_full
@@ -35,10 +36,11 @@ class NestedVlan(VifDriver):
         return min(wanted, free)
 
     def attach(self, node: str, trunk: Trunk | None, ports: Sequence[NeutronPort]) -> Mapping[str, Plug]:
-        vlans = self.context.cloud.trunks.attach(_id_of(trunk), {port.id: None for port in ports})
+        wanted = dict.fromkeys(port.id for port in ports)
+        vlans = self.context.cloud.trunks.attach(_id_of(trunk), wanted, avoid=self.context.vlans_in_use(node))
         return {port_id: VlanPlug(vlan) for port_id, vlan in vlans.items()}
 
-    def restore(self, node: str, trunk: Trunk | None, port: Port) -> bool:
+    def restore(self, node: str, trunk: Trunk | None, port: Port, proof: Proof) -> bool:
         trunks = self.context.cloud.trunks
         found = trunks.find(trunk.id) if trunk else None
         if found is None or not isinstance(port.plug, VlanPlug):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from kuryr_pool.drivers.contracts import Placement, VifDriver
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import BridgePlug, Plug, Port, Trunk
+from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.ports import NeutronPort
 
@@ -17,8 +18,8 @@ class NeutronVif(VifDriver):
         placed = self.placements(ports, (), {})
         return {port_id: placement.plug for port_id, placement in placed.items() if placement.node == node}
 
-    def restore(self, node: str, trunk: Trunk | None, port: Port) -> bool:
-        rebound = self.context.cloud.ports.update(port.id, self.create_fields(node))
+    def restore(self, node: str, trunk: Trunk | None, port: Port, proof: Proof) -> bool:
+        rebound = self.context.cloud.ports.update(port.id, self.create_fields(node), proof)
         return port.id in self.attach(node, trunk, [rebound])
 
     def placements(

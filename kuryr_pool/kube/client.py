@@ -15,8 +15,9 @@ from kuryr_pool.model.trouble import TroubleError
 
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
-_READ_TIMEOUT = 15.0
+_READ_TIMEOUT, _LIST_TIMEOUT = 15.0, 60.0
 _PAGE_SIZE = 500
+_DENIALS = 2  # a server that is starting may deny what it has, so one 404 or empty list is not believed
 
 Query = Mapping[str, str]
 
@@ -49,7 +50,7 @@ class Pool(Protocol):
 
 
 class KubeClient:
-    """Safe to share between threads. It repeats no request: callers know which are safe to repeat."""
+    """Safe to share between threads. It repeats no write: callers know which are safe to repeat."""
 
     def __init__(
         self,
@@ -80,34 +81,39 @@ class KubeClient:
 
     def find(self, path: str) -> Json | None:
         """Return an object as it is now, or None if there is none."""
-        try:
-            return self.request("GET", path)
-        except KubeError as error:
-            if error.not_found:
-                return None
-            raise
+        for _ in range(_DENIALS):
+            try:
+                return self.request("GET", path)
+            except KubeError as error:
+                if not error.not_found:
+                    raise
+        return None
 
     def pages(self, path: str, query: Query | None = None) -> Iterator[Json]:
         """Yield the pages of one consistent list."""
-        paging = {"limit": str(_PAGE_SIZE)}
-        while True:
-            page = self.request("GET", path, query={**(query or {}), **paging}, timeout=4 * _READ_TIMEOUT)
+        query = {"limit": str(_PAGE_SIZE), **(query or {})}
+        for _ in range(_DENIALS):
+            page = self.request("GET", path, query=query, timeout=_LIST_TIMEOUT)
+            if page["items"]:
+                break
+        yield page
+        while following := page["metadata"].get("continue"):
+            page = self.request("GET", path, query={**query, "continue": following}, timeout=_LIST_TIMEOUT)
             yield page
-            if not page["metadata"].get("continue"):
-                return
-            paging["continue"] = page["metadata"]["continue"]
 
     def items(self, path: str, query: Query | None = None) -> Iterator[Json]:
         for page in self.pages(path, query):
             yield from page["items"] or ()
 
-    def items_if_served(self, path: str, query: Query | None = None) -> Iterator[Json]:
+    def items_if_served(self, path: str, query: Query | None = None) -> list[Json]:
         """A kind whose CRD is not installed has none."""
-        try:
-            yield from self.items(path, query)
-        except KubeError as error:
-            if not error.not_found:
-                raise
+        for _ in range(_DENIALS):
+            try:
+                return list(self.items(path, query))
+            except KubeError as error:
+                if not error.not_found:
+                    raise
+        return []
 
     def watch(self, path: str, query: Query, version: str, seconds: int) -> "Watch":
         """Open a watch that the server ends after `seconds`; a longer silence is a dead connection."""

@@ -2,11 +2,11 @@
 
 import logging
 import threading
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 from kuryr_pool.kube import paths
-from kuryr_pool.kube.client import KubeClient, KubeError
+from kuryr_pool.kube.client import KubeError
+from kuryr_pool.kube.writer import Writer
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.runtime.queue import Clock, WorkQueue
@@ -15,20 +15,21 @@ LOG = logging.getLogger(__name__)
 
 _REPEAT_AFTER = 300.0
 _MAX_MESSAGE = 1024
+_CLUSTER = Namespace("kube-system", uid="")  # stands for the cluster as a whole
 
 Subject = Pod | Node | Namespace
 _Key = tuple[str, str]  # the subject's UID, and the reason
 
 
 class Events:
-    def __init__(self, client: KubeClient, enabled: bool, check_leading: Callable[[], None], clock: Clock) -> None:
-        self._client = client
+    def __init__(self, writer: Writer, enabled: bool, clock: Clock) -> None:
+        self._writer = writer
         self._enabled = enabled
-        self._check_leading = check_leading
         self._clock = clock
         self._lock = threading.Lock()
         self._told: dict[_Key, float] = {}  # oldest first
         self._unsent: dict[_Key, tuple[Subject, str]] = {}
+        self._refused: set[_Key] = set()
         self.queue = WorkQueue("event", self._send, expected=(KubeError, NotYetError), clock=clock)
 
     def warn(self, subject: Subject, trouble: TroubleError) -> None:
@@ -47,8 +48,12 @@ class Events:
         name = subject if isinstance(subject, Pod) else subject.name
         LOG.warning("%s %s: %s: %s", type(subject).__name__, name, trouble.reason, trouble)
 
+    def warn_cluster(self, trouble: TroubleError) -> None:
+        self.warn(_CLUSTER, trouble)
+
     def _send(self, key: _Key) -> None:
         if not (unsent := self._unsent.get(key)):
+            self._refused.discard(key)
             return
         subject, message = unsent
         involved = {"apiVersion": "v1", "kind": type(subject).__name__, "name": subject.name, "uid": subject.uid}
@@ -66,12 +71,13 @@ class Events:
             "lastTimestamp": now,
             "count": 1,
         }
-        self._check_leading()
         try:
-            self._client.request("POST", paths.events(involved.get("namespace", "default")), event)
+            self._writer.create(paths.events(involved.get("namespace", "default")), event)
         except KubeError as error:
-            # A namespace that is being deleted takes no more Events.
-            if error.status not in (403, 404, 422):
+            # A namespace that is being deleted takes no more Events, but a server that is starting says the same.
+            if error.status not in (403, 404, 422) or key not in self._refused:
+                self._refused.add(key)
                 raise
             LOG.info("Dropped an Event: %s", error)
         self._unsent.pop(key, None)
+        self._refused.discard(key)

@@ -36,6 +36,7 @@ class Pod:
     limits_bandwidth: bool = False
     wired_by_kuryr: bool = False
     kuryr_ids: tuple[str, ...] = ()  # the Neutron ids in Kuryr's annotation
+    created: float = 0.0  # seconds since the epoch
 
     @property
     def key(self) -> str:
@@ -74,6 +75,7 @@ class Pod:
             name=metadata["name"],
             uid=metadata["uid"],
             version=metadata["resourceVersion"],
+            created=_created(metadata),
             node=sys.intern(spec.get("nodeName", "")) or None,
             host_network=spec.get("hostNetwork", False),
             finished=status.get("phase") in ("Succeeded", "Failed"),
@@ -156,6 +158,11 @@ class Namespace:
             uid=metadata["uid"],
             version=metadata["resourceVersion"],
             annotations=metadata.get("annotations", {}),
-            created=datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
+            created=_created(metadata),
             terminating="deletionTimestamp" in metadata,
         )
+
+
+def _created(metadata: Json) -> float:
+    stamp = metadata.get("creationTimestamp")
+    return datetime.fromisoformat(stamp).timestamp() if stamp else 0.0

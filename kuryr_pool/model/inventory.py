@@ -33,6 +33,7 @@ class Spec:
     gateway: Gateway | None = None
     draining: bool = False  # the product is being removed from the cluster
     signing_key: str | None = field(default=None, repr=False)  # if set, an annotation counts only when signed with it
+    challenge: str | None = None  # the daemon repeats it, which shows that it follows this cluster now
     # The rest is the controller's note to its successor.
     cluster_id: str | None = None  # in the mark of these ports
     retired: frozenset[str] = frozenset()  # a delete may be on its way to Neutron: never use these again
@@ -50,6 +51,7 @@ class Status:
     switch_reports: bool = False  # the switch says when a port is ready, so Neutron need not be asked
     node_ranges: tuple[str, ...] = ()  # the networks of the node's own addresses
     cleaned: bool = False  # the answer to `draining`
+    challenge: str | None = None
     # In a VM: the VLAN ids on which it has a link that no listed port accounts for, sorted.
     other_vlans: tuple[int, ...] = ()
     # Free ports whose last holder left connections that the node cannot end. The next holder would get their traffic.

@@ -5,10 +5,12 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from http import HTTPStatus
+from typing import Literal
 from urllib.parse import parse_qs, urlsplit
 
 from retrying import Retrying
 
+from kuryr_pool.model.proof import Gate, Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.errors import NeutronError, NoAnswerError
 from kuryr_pool.neutron.transport import Query, Reply, Transport
@@ -18,32 +20,107 @@ LOG = logging.getLogger(__name__)
 _PAGE_SIZE = 1000
 _VALUES_PER_QUERY = 100  # 4.5 KB of the 8 KB that web servers allow a URL
 _LIST_ATTEMPTS = 3
+_DENIALS = 2  # a Neutron that is starting may deny what it has, so one 404 or empty list is not believed
 
 # Told of each call: its kind, its result, and the seconds that it was queued and under way.
 Observer = Callable[[str, str, float, float], None]
 
 
 class Api:
-    """Every method raises NeutronError. No write is ever sent twice."""
+    """Every method raises NeutronError, and a write what the gate raises. No write that may have landed is repeated."""
 
     def __init__(
         self,
         transport: Transport,
         max_concurrent: int = 8,
-        before_write: Callable[[], None] = lambda: None,
+        gate: Gate | None = None,
         observe: Observer = lambda *call: None,
     ) -> None:
-        """`before_write` runs at the last moment before each write, and raises to stop it."""
         self.transport = transport
         self._slots = threading.Semaphore(max_concurrent)
-        self._before_write = before_write
+        self._gate = gate or Gate()
         self._observe = observe
 
-    def call(
-        self, method: str, path: str, body: Json | None = None, *, query: Query | None = None, revision: int = 0
+    def call(self, method: Literal["GET"], path: str, *, query: Query | None = None) -> Json:
+        return self._exchange(method, path, query=query)
+
+    def find(self, path: str) -> Json | None:
+        """Return one resource, without its envelope, or None if there is none."""
+        for _ in range(_DENIALS):
+            try:
+                resource: Json = next(iter(self._exchange("GET", path).values()))
+            except NeutronError as error:
+                if not error.not_found:
+                    raise
+            else:
+                return resource
+        return None
+
+    def list(
+        self, collection: str, fields: Sequence[str], filters: Query | None = None, *, doubt_empty: bool = True
+    ) -> Sequence[Json]:
+        """Return every match, or raise: never a part. A page fails if the resource before it has been deleted.
+
+        Turn `doubt_empty` off only where a wrong empty list does no harm.
+        """
+        again = Retrying(
+            stop_max_attempt_number=_LIST_ATTEMPTS,
+            retry_on_exception=lambda error: isinstance(error, NeutronError) and error.not_found,
+        )
+        found: Sequence[Json] = ()
+        for _ in range(_DENIALS if doubt_empty else 1):
+            if found := again.call(self._read_pages, collection, {**(filters or {}), "fields": fields}):
+                break
+        return found
+
+    def list_by(
+        self, collection: str, fields: Sequence[str], key: str, values: Collection[str], *, doubt_empty: bool = True
+    ) -> Sequence[Json]:
+        """Return the resources whose `key` is one of the values."""
+        wanted = sorted(values)
+        parts = (wanted[start : start + _VALUES_PER_QUERY] for start in range(0, len(wanted), _VALUES_PER_QUERY))
+        return [one for part in parts for one in self.list(collection, fields, {key: part}, doubt_empty=doubt_empty)]
+
+    def create(self, collection: str, body: Json) -> Json:
+        return self._exchange("POST", f"/{collection}", body, self._gate.admit_addition)
+
+    def add_to(self, path: str, body: Json) -> Json:
+        """An action that takes nothing away from a resource."""
+        return self._exchange("PUT", path, body, self._gate.admit_addition)
+
+    def change(self, path: str, body: Json, proof: Proof, revision: int = 0) -> Json:
+        """Given a revision, fail with status 412 if the resource has changed since."""
+        return self._exchange("PUT", path, body, lambda: self._gate.admit_change(proof), revision=revision)
+
+    def remove_from(self, path: str, body: Json, proof: Proof) -> None:
+        self._exchange("PUT", path, body, lambda: self._gate.admit_removal(proof))
+
+    def delete(self, path: str, proof: Proof) -> None:
+        """Safe to repeat."""
+        for _ in range(_DENIALS):
+            try:
+                self._exchange("DELETE", path, None, lambda: self._gate.admit_removal(proof))
+            except NeutronError as error:
+                if not error.not_found:
+                    raise
+            else:
+                return
+
+    def _exchange(
+        self,
+        method: str,
+        path: str,
+        body: Json | None = None,
+        admit: Callable[[], None] = lambda: None,
+        *,
+        query: Query | None = None,
+        revision: int = 0,
     ) -> Json:
         headers = {"If-Match": f"revision_number={revision}"} if revision else {}
-        reply = self._send(method, path, query or {}, body, headers)
+        queued = time.monotonic()
+        with self._slots:
+            admit()
+            reply = self._send(method, path, query or {}, body, headers, queued)
         if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
             fault = reply.document.get("NeutronError")
             kind, cause = (fault.get("type", ""), fault.get("message", "")) if isinstance(fault, dict) else ("", "")
@@ -52,42 +129,6 @@ class Api:
         if not reply.document and method != "DELETE":
             raise NoAnswerError(f"{method} {path}: the answer is not Neutron's")
         return reply.document
-
-    def find(self, path: str) -> Json | None:
-        """Return one resource, without its envelope, or None if there is none."""
-        try:
-            resource: Json = next(iter(self.call("GET", path).values()))
-        except NeutronError as error:
-            if error.not_found:
-                return None
-            raise
-        return resource
-
-    def delete(self, path: str) -> None:
-        """Safe to repeat."""
-        try:
-            self.call("DELETE", path)
-        except NeutronError as error:
-            if not error.not_found:
-                raise
-
-    def list(self, collection: str, fields: Sequence[str], filters: Query | None = None) -> Sequence[Json]:
-        """Return every match, or raise: never a part. A page fails if the resource before it has been deleted."""
-        again = Retrying(
-            stop_max_attempt_number=_LIST_ATTEMPTS,
-            retry_on_exception=lambda error: isinstance(error, NeutronError) and error.not_found,
-        )
-        found: Sequence[Json] = again.call(self._read_pages, collection, {**(filters or {}), "fields": fields})
-        return found
-
-    def list_by(self, collection: str, fields: Sequence[str], key: str, values: Collection[str]) -> Sequence[Json]:
-        """Return the resources whose `key` is one of the values."""
-        wanted = sorted(values)
-        return [
-            resource
-            for start in range(0, len(wanted), _VALUES_PER_QUERY)
-            for resource in self.list(collection, fields, {key: wanted[start : start + _VALUES_PER_QUERY]})
-        ]
 
     def _read_pages(self, collection: str, query: Query) -> Sequence[Json]:
         key = collection.replace("-", "_")
@@ -102,22 +143,20 @@ class Api:
             # Only the marker: behind a proxy, the link may name a host that we cannot reach.
             paging["marker"] = parse_qs(urlsplit(following[0]).query)["marker"][0]
 
-    def _send(self, method: str, path: str, query: Query, body: Json | None, headers: Mapping[str, str]) -> Reply:
-        queued = time.monotonic()
-        with self._slots:
-            if method != "GET":
-                self._before_write()
-            began, result = time.monotonic(), "error"
-            try:
-                reply = self.transport.send(method, path, query, body, headers)
-                result = _result(reply.status)
-            except NeutronError as error:
-                result = _result(error.status)
-                raise
-            finally:
-                # A path is /collection/id/action. Without the id, the kinds are few.
-                kind = f"{method} {'/'.join(path.split('/')[1::2])}"
-                self._observe(kind, result, began - queued, time.monotonic() - began)
+    def _send(
+        self, method: str, path: str, query: Query, body: Json | None, headers: Mapping[str, str], queued: float
+    ) -> Reply:
+        began, result = time.monotonic(), "error"
+        try:
+            reply = self.transport.send(method, path, query, body, headers)
+            result = _result(reply.status)
+        except NeutronError as error:
+            result = _result(error.status)
+            raise
+        finally:
+            # A path is /collection/id/action. Without the id, the kinds are few.
+            kind = f"{method} {'/'.join(path.split('/')[1::2])}"
+            self._observe(kind, result, began - queued, time.monotonic() - began)
         level = logging.DEBUG if method == "GET" else logging.INFO
         LOG.log(
             level, "%s %s: %d in %.2f s (%s)", method, path, reply.status, time.monotonic() - began, reply.request_id

@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.api import Api
-from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.neutron.floating_ips import FloatingIps
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.networks import Networks
 from kuryr_pool.neutron.ports import Ports
@@ -19,24 +19,13 @@ class Cloud:
         self.api = api
         self.mark = mark
         self.ports = Ports(api, mark)
+        self.floating_ips = FloatingIps(api)
         self.trunks = Trunks(api)
         self.subnets = Subnets(api, mark, mtu_limit)
         self.networks = Networks(api, mark, mtu_limit)
         self.routers = Routers(api)
         self.security_groups = SecurityGroups(api, mark)
         self._real_projects: set[str] = set()
-
-    def delete_port(self, port_id: str) -> None:
-        """Take it off whatever trunk it is on, if need be. Safe to repeat."""
-        try:
-            self.ports.delete(port_id)
-        except NeutronError as error:
-            if error.kind != "PortInUseAsSubPort":
-                raise
-            for trunk in self.trunks.all():
-                if port_id in trunk.vlans:
-                    self.trunks.detach(trunk.id, [port_id])
-            self.ports.delete(port_id)
 
     def free_ports(self, project: str) -> int | None:
         """Return what is left of a project's port quota, or None if it has no limit."""

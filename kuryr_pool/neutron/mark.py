@@ -26,8 +26,12 @@ class Mark:
     def is_another_clusters(self, description: str) -> bool:
         return description.startswith(_PREFIX) and description != self.description
 
+    @staticmethod
+    def cluster_in(description: str) -> str | None:
+        return description.split(":", 2)[-1] if description.startswith(_PREFIX) else None
+
     def tag(self, api: Api, collection: str, resource_id: str, present: tuple[str, ...]) -> None:
         """Add the operator's tags where they are missing. Safe to repeat."""
         if not set(self.tags) <= set(present):
             body: Json = {"tags": sorted({*self.tags, *present})}
-            api.call("PUT", f"/{collection}/{resource_id}/tags", body)
+            api.add_to(f"/{collection}/{resource_id}/tags", body)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from kuryr_pool.model.cluster import Namespace
+from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.api import Api
@@ -46,9 +47,9 @@ class Networks:
         self._mtu = mtu
 
     def ours(self, name: str | None = None, routed: Collection[str] = ()) -> list[NamespaceNetwork]:
-        """Of two subnets of one family, the one that is `routed` counts."""
+        """Of two subnets of one family, the one that is `routed` counts. Only a list by name proves an absence."""
         filters = {"description": self._mark.description, **({"name": name} if name else {})}
-        networks = self._api.list("networks", ("id", "name"), filters)
+        networks = self._api.list("networks", ("id", "name"), filters, doubt_empty=bool(name or routed))
         subnets: dict[str, list[Json]] = {network["id"]: [] for network in networks}
         for subnet in self._api.list("subnets", ("id", "network_id", "ip_version"), filters) if networks else ():
             subnets.get(subnet["network_id"], []).append(subnet)
@@ -69,15 +70,22 @@ class Networks:
         fields = {"network_id": network_id, "subnetpool_id": pool.id, "ip_version": pool.ip_version}
         return self._create("subnet", namespace, project, {**fields, "enable_dhcp": False})
 
-    def delete(self, network_id: str) -> None:
+    def delete(self, network_id: str, proof: Proof) -> None:
         """Its subnets go with it. Neutron refuses while a port is left on it."""
-        self._api.delete(f"/networks/{network_id}")
+        self._api.delete(f"/networks/{network_id}", proof)
 
-    def delete_subnet(self, subnet_id: str) -> None:
-        self._api.delete(f"/subnets/{subnet_id}")
+    def delete_subnet(self, subnet_id: str, proof: Proof) -> None:
+        self._api.delete(f"/subnets/{subnet_id}", proof)
+
+    def take_over(self, network_id: str, subnet_ids: Collection[str], namespace: Namespace, proof: Proof) -> None:
+        ours = {"name": network_name(namespace), "description": self._mark.description}
+        # The network comes last: if ours lacked a subnet, it would be given a new one.
+        for subnet_id in subnet_ids:
+            self._api.change(f"/subnets/{subnet_id}", {"subnet": ours}, proof)
+        self._api.change(f"/networks/{network_id}", {"network": ours}, proof)
 
     def _create(self, kind: str, namespace: Namespace, project: str, fields: Json) -> str:
         common = {"name": network_name(namespace), "description": self._mark.description, "project_id": project}
-        created = self._api.call("POST", f"/{kind}s", {kind: {**common, **fields}})[kind]
+        created = self._api.create(f"{kind}s", {kind: {**common, **fields}})[kind]
         self._mark.tag(self._api, f"{kind}s", created["id"], ())
         return str(created["id"])

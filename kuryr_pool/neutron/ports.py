@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from kuryr_pool.model.port import Profile
+from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.mark import Mark
+from kuryr_pool.neutron.timestamps import changed_since, updated_at
 from kuryr_pool.neutron.transport import Query
 
 POD_OWNER = "compute:kuryr"
@@ -21,7 +23,7 @@ _FIELDS = (
     *("id", "name", "description", "project_id", "network_id", "mac_address", "fixed_ips", "security_groups"),
     *("status", "admin_state_up", "device_owner", "device_id", "port_security_enabled", "allowed_address_pairs"),
     *("binding:host_id", "binding:vif_type", "binding:vif_details", "trunk_details", "qos_policy_id", "tags"),
-    "revision_number",
+    *("dns_name", "extra_dhcp_opts", "revision_number", "updated_at"),
 )
 
 
@@ -43,12 +45,15 @@ class NeutronPort:
     port_security: bool
     address_pairs: frozenset[str]
     qos_policy: str | None
+    dns_name: str
+    has_dhcp_options: bool
     host: str
     vif_type: str
     vif_details: Mapping[str, object]
     parent_of: str | None  # a trunk's id
     tags: tuple[str, ...]
     revision: int
+    updated: float  # seconds since the epoch, by Neutron's clock
 
     @property
     def is_gateway(self) -> bool:
@@ -58,6 +63,10 @@ class NeutronPort:
     def taken_by_nova(self) -> bool:
         """Someone attached it to a server. Whatever its mark, it is then no longer ours to touch."""
         return bool(self.device_id) and self.owner.startswith("compute:") and self.owner != POD_OWNER
+
+    @property
+    def is_subport(self) -> bool:
+        return self.owner == SUBPORT_OWNER
 
     @classmethod
     def from_json(cls, port: Json) -> "NeutronPort":
@@ -78,12 +87,15 @@ class NeutronPort:
             port_security=port.get("port_security_enabled", True),
             address_pairs=frozenset(pair["ip_address"] for pair in port.get("allowed_address_pairs", ())),
             qos_policy=port.get("qos_policy_id"),
+            dns_name=port.get("dns_name") or "",
+            has_dhcp_options=bool(port.get("extra_dhcp_opts")),
             host=port.get("binding:host_id") or "",
             vif_type=port.get("binding:vif_type") or "",
             vif_details=port.get("binding:vif_details") or {},
             parent_of=(port.get("trunk_details") or {}).get("trunk_id"),
             tags=tuple(port.get("tags", ())),
             revision=port.get("revision_number", 0),
+            updated=updated_at(port),
         )
 
 
@@ -105,19 +117,30 @@ class Ports:
             **({"tags": list(self._mark.tags)} if self._mark.tags else {}),
             **fields,
         }
-        created = self._api.call("POST", "/ports", {"ports": [port] * count})["ports"]
+        created = self._api.create("ports", {"ports": [port] * count})["ports"]
         return [NeutronPort.from_json(one) for one in created]
 
-    def matching(self, filters: Query) -> list[NeutronPort]:
+    def matching(self, filters: Query, *, doubt_empty: bool = True) -> list[NeutronPort]:
         """Return ports whoever's they are."""
-        return [NeutronPort.from_json(port) for port in self._api.list("ports", _FIELDS, filters)]
+        found = self._api.list("ports", _FIELDS, filters, doubt_empty=doubt_empty)
+        return [NeutronPort.from_json(port) for port in found]
 
-    def ours(self, filters: Query | None = None) -> list[NeutronPort]:
-        marked = self.matching({**(filters or {}), "description": self._mark.description})
+    def ours(self, filters: Query | None = None, *, doubt_empty: bool = True) -> list[NeutronPort]:
+        marked = self.matching({**(filters or {}), "description": self._mark.description}, doubt_empty=doubt_empty)
         return [port for port in marked if self.is_ours(port)]
+
+    def ours_changed(self, since: float) -> list[NeutronPort]:
+        return self.ours(changed_since(since), doubt_empty=False)
+
+    def named(self, names: Collection[str]) -> list[NeutronPort]:
+        return [NeutronPort.from_json(port) for port in self._api.list_by("ports", _FIELDS, "name", names)]
 
     def is_ours(self, port: NeutronPort) -> bool:
         return port.description == self._mark.description and not port.taken_by_nova
+
+    def is_anothers(self, port: NeutronPort) -> bool:
+        """A port that has merely lost its mark is not."""
+        return port.taken_by_nova or self._mark.is_another_clusters(port.description)
 
     def by_id(self, ids: Collection[str]) -> dict[str, NeutronPort]:
         return {port["id"]: NeutronPort.from_json(port) for port in self._api.list_by("ports", _FIELDS, "id", ids)}
@@ -130,35 +153,20 @@ class Ports:
         ports = self._api.list_by("ports", ("id", "status"), "id", ids)
         return {port["id"] for port in ports if port["status"] == "ACTIVE"}
 
-    def with_floating_ip(self, ids: Collection[str] | None = None) -> set[str]:
-        """Return those of these ports, or of all ports, that have one. It may be another project's."""
-        fields = ("id", "port_id")
-        try:
-            if ids is None:
-                found = self._api.list("floatingips", fields)
-            else:
-                found = self._api.list_by("floatingips", fields, "port_id", ids)
-        except NeutronError as error:
-            if error.kind != "HTTPNotFound":  # a cloud without routers has no floating IPs
-                raise
-            return set()
-        return {address["port_id"] for address in found if address["port_id"]}
-
-    def update(self, port_id: str, changes: Json, revision: int = 0) -> NeutronPort:
+    def update(self, port_id: str, changes: Json, proof: Proof, revision: int = 0) -> NeutronPort:
         """Given a revision, fail with status 412 if the port has changed since."""
-        reply = self._api.call("PUT", f"/ports/{port_id}", {"port": changes}, revision=revision)
-        return NeutronPort.from_json(reply["port"])
+        return NeutronPort.from_json(self._api.change(f"/ports/{port_id}", {"port": changes}, proof, revision)["port"])
 
     def tag(self, port: NeutronPort) -> None:
         self._mark.tag(self._api, "ports", port.id, port.tags)
 
-    def delete(self, port_id: str) -> None:
+    def delete(self, port_id: str, proof: Proof) -> None:
         """Recent Neutrons let no member delete a port with a compute: owner, so give up our own claim if need be."""
         try:
-            self._api.delete(f"/ports/{port_id}")
+            self._api.delete(f"/ports/{port_id}", proof)
         except NeutronError as error:
             port = self.find(port_id) if error.status == HTTPStatus.FORBIDDEN else None
             if port is None or port.owner != POD_OWNER:
                 raise
-            self.update(port_id, {"device_owner": ""}, port.revision)
-            self._api.delete(f"/ports/{port_id}")
+            self.update(port_id, {"device_owner": ""}, proof, port.revision)
+            self._api.delete(f"/ports/{port_id}", proof)

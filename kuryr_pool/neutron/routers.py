@@ -3,6 +3,8 @@
 from collections.abc import Collection
 
 from kuryr_pool.model.port import Route
+from kuryr_pool.model.proof import Proof
+from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.errors import NeutronError
 
@@ -18,11 +20,11 @@ class Routers:
         return {entry["subnet_id"] for port in ports for entry in port["fixed_ips"]}
 
     def join(self, router: str, subnet: str) -> None:
-        self._api.call("PUT", f"/routers/{router}/add_router_interface", {"subnet_id": subnet})
+        self._api.add_to(f"/routers/{router}/add_router_interface", {"subnet_id": subnet})
 
-    def leave(self, router: str, subnet: str) -> None:
+    def leave(self, router: str, subnet: str, proof: Proof) -> None:
         try:
-            self._api.call("PUT", f"/routers/{router}/remove_router_interface", {"subnet_id": subnet})
+            self._api.remove_from(f"/routers/{router}/remove_router_interface", {"subnet_id": subnet}, proof)
         except NeutronError as error:
             if not error.not_found and error.kind != "RouterInterfaceNotFoundForSubnet":
                 raise
@@ -31,14 +33,16 @@ class Routers:
         stored = self._api.call("GET", f"/routers/{router}")["router"]
         return {Route(route["destination"], route["nexthop"]) for route in stored["routes"]}
 
+    # These two leave everyone else's routes alone; an update of the router would not.
+
     def add_routes(self, router: str, routes: Collection[Route]) -> None:
-        self._change_routes(router, "add_extraroutes", routes)
-
-    def remove_routes(self, router: str, routes: Collection[Route]) -> None:
-        self._change_routes(router, "remove_extraroutes", routes)
-
-    def _change_routes(self, router: str, action: str, routes: Collection[Route]) -> None:
-        # These two calls leave everyone else's routes alone; an update of the router would not.
         if routes:
-            listed = [{"destination": route.destination, "nexthop": route.next_hop} for route in routes]
-            self._api.call("PUT", f"/routers/{router}/{action}", {"router": {"routes": listed}})
+            self._api.add_to(f"/routers/{router}/add_extraroutes", _body(routes))
+
+    def remove_routes(self, router: str, routes: Collection[Route], proof: Proof) -> None:
+        if routes:
+            self._api.change(f"/routers/{router}/remove_extraroutes", _body(routes), proof)
+
+
+def _body(routes: Collection[Route]) -> Json:
+    return {"router": {"routes": [{"destination": route.destination, "nexthop": route.next_hop} for route in routes]}}

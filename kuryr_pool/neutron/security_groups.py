@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from kuryr_pool.model.proof import Proof
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.mark import Mark
 
@@ -19,6 +20,11 @@ class SecurityGroups:
         groups = self._api.list("security-groups", ("id",), {"description": self._mark.description})
         return sorted(group["id"] for group in groups)
 
+    def defaults_among(self, ids: Collection[str]) -> set[str]:
+        """Return those that Neutron gives to a port for which nobody chose one."""
+        groups = self._api.list_by("security-groups", ("id", "name"), "id", ids)
+        return {group["id"] for group in groups if group["name"] == "default"}
+
     def admit_to_gateways(self, project: str, ranges: Collection[str]) -> str:
         """Return a group that lets in everything from these ranges."""
         group_id = next(iter(self.ours()), None) or self._create(project)
@@ -26,14 +32,14 @@ class SecurityGroups:
         rules = self._api.list("security-group-rules", ("id", "remote_ip_prefix"), filters)
         for cidr in sorted(set(ranges) - {rule["remote_ip_prefix"] for rule in rules}):
             rule = {**filters, "project_id": project, "ethertype": "IPv6" if ":" in cidr else "IPv4"}
-            self._api.call("POST", "/security-group-rules", {"security_group_rule": {**rule, "remote_ip_prefix": cidr}})
+            self._api.create("security-group-rules", {"security_group_rule": {**rule, "remote_ip_prefix": cidr}})
         return group_id
 
-    def delete(self, group_id: str) -> None:
-        self._api.delete(f"/security-groups/{group_id}")
+    def delete(self, group_id: str, proof: Proof) -> None:
+        self._api.delete(f"/security-groups/{group_id}", proof)
 
     def _create(self, project: str) -> str:
         group = {"name": _GATEWAY_GROUP, "description": self._mark.description, "project_id": project}
-        group_id: str = self._api.call("POST", "/security-groups", {"security_group": group})["security_group"]["id"]
+        group_id: str = self._api.create("security-groups", {"security_group": group})["security_group"]["id"]
         self._mark.tag(self._api, "security-groups", group_id, ())
         return group_id

@@ -7,6 +7,7 @@ from http import HTTPStatus
 
 from retrying import Retrying
 
+from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.api import Api
@@ -44,6 +45,15 @@ class Trunks:
         trunks = self._api.list("trunks", ("id", "port_id", "status", "sub_ports"))
         return [NeutronTrunk.from_json(trunk) for trunk in trunks]
 
+    def by_subport(self) -> dict[str, str]:
+        """Return the id of each subport's trunk."""
+        try:
+            return {port_id: trunk.id for trunk in self.all() for port_id in trunk.vlans}
+        except NeutronError as error:
+            if error.kind != "HTTPNotFound":  # a cloud without trunks
+                raise
+            return {}
+
     def find(self, trunk_id: str) -> NeutronTrunk | None:
         trunk = self._api.find(f"/trunks/{trunk_id}")
         return NeutronTrunk.from_json(trunk) if trunk else None
@@ -54,17 +64,17 @@ class Trunks:
             raise TroubleError("TrunkNotFound", f"Trunk {trunk_id} no longer exists")
         return trunk
 
-    def attach(self, trunk_id: str, wanted: Mapping[str, int | None]) -> dict[str, int]:
+    def attach(self, trunk_id: str, wanted: Mapping[str, int | None], avoid: Collection[int] = ()) -> dict[str, int]:
         """Make the ports subports, on the VLAN ids given or else on free ones, and return each one's."""
-        vlans: dict[str, int] = self._retrying.call(self._attach, trunk_id, wanted)
+        vlans: dict[str, int] = self._retrying.call(self._attach, trunk_id, wanted, avoid)
         return vlans
 
-    def detach(self, trunk_id: str, port_ids: Collection[str]) -> None:
-        self._retrying.call(self._detach, trunk_id, port_ids)
+    def detach(self, trunk_id: str, port_ids: Collection[str], proof: Proof) -> None:
+        self._retrying.call(self._detach, trunk_id, port_ids, proof)
 
-    def _attach(self, trunk_id: str, wanted: Mapping[str, int | None]) -> dict[str, int]:
+    def _attach(self, trunk_id: str, wanted: Mapping[str, int | None], avoid: Collection[int]) -> dict[str, int]:
         trunk = self.get(trunk_id)
-        missing, free = sorted(wanted.keys() - trunk.vlans.keys()), trunk.free_vlans
+        missing, free = sorted(wanted.keys() - trunk.vlans.keys()), sorted(set(trunk.free_vlans).difference(avoid))
         if len(free) < len(missing):
             raise trunk_full(trunk_id)
         vlans = dict(trunk.vlans)
@@ -73,14 +83,14 @@ class Trunks:
             drawn = random.Random(missing[0]).sample(free, len(missing))
             vlans |= {port_id: wanted[port_id] or vlan for port_id, vlan in zip(missing, drawn, strict=True)}
             subports = [{"port_id": one, "segmentation_type": "vlan", "segmentation_id": vlans[one]} for one in missing]
-            self._api.call("PUT", f"/trunks/{trunk_id}/add_subports", {"sub_ports": subports})
+            self._api.add_to(f"/trunks/{trunk_id}/add_subports", {"sub_ports": subports})
         return {port_id: vlans[port_id] for port_id in wanted}
 
-    def _detach(self, trunk_id: str, port_ids: Collection[str]) -> None:
+    def _detach(self, trunk_id: str, port_ids: Collection[str], proof: Proof) -> None:
         trunk = self.find(trunk_id)
         if trunk and (attached := sorted(trunk.vlans.keys() & set(port_ids))):
             subports = [{"port_id": port_id} for port_id in attached]
-            self._api.call("PUT", f"/trunks/{trunk_id}/remove_subports", {"sub_ports": subports})
+            self._api.remove_from(f"/trunks/{trunk_id}/remove_subports", {"sub_ports": subports}, proof)
 
 
 def trunk_full(trunk_id: str) -> TroubleError:

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from kuryr_pool.drivers.dues import Dues
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.handouts import HandoutCheck
+from kuryr_pool.pools.id_check import IdCheck
 from kuryr_pool.pools.mending import Mender
 from kuryr_pool.pools.orphans import GRACE, Orphanage
-from kuryr_pool.pools.precreated import mark_precreated
-from kuryr_pool.pools.retire import Retirer
+from kuryr_pool.pools.precreated import Adopter
 from kuryr_pool.pools.survey import Survey, take_survey
 from kuryr_pool.pools.workshop import CLUSTER, Workshop
 
@@ -27,7 +29,7 @@ class Auditor:
         self,
         shop: Workshop,
         dues: Dues,
-        retirer: Retirer,
+        on_deleted: Callable[[], None],
         learn_subnets: Callable[[], None],
         on_survey: Callable[[Survey], None],
     ) -> None:
@@ -36,15 +38,24 @@ class Auditor:
         self._learn_subnets = learn_subnets
         self._on_survey = on_survey
         self._mender = Mender(shop)
+        self._id_check = IdCheck(shop)
+        self.adopter = Adopter(shop)
+        self.handouts = HandoutCheck(shop, self._mender)
         self._follow_ups = list(_FOLLOW_UPS)
         self._until_thorough = 0
         self._impatient = False
-        self.orphanage = Orphanage(shop, retirer)
+        self.orphanage = Orphanage(shop, on_deleted)
         self.tried = threading.Event()  # the first audit has ended, well or not
         self.began = -math.inf  # of the last audit that ended well
         self.free_quota: float | None = None  # of the default project; infinite if it has no limit
         self.free_addresses: dict[str, int] = {}
         self.queue = shop.queue("audit", self._audit)
+
+    def plan(self, book: Book) -> None:
+        if book.status.challenge == self._id_check.challenge and not book.policy.cluster_id:
+            self.queue.retry_now(CLUSTER)
+        elif book.spares_unjudged and book.answered:
+            self.queue.add(CLUSTER)
 
     def soon(self) -> None:
         self._follow_ups = list(_FOLLOW_UPS[1:])
@@ -63,6 +74,7 @@ class Auditor:
         except (TroubleError, KubeError) as error:
             if not ledger.surveyed:
                 ledger.trouble = error.as_trouble() if isinstance(error, KubeError) else error
+                self._shop.events.warn_cluster(ledger.trouble)
                 for book in ledger.books():
                     book.woken.update(book.waiting)
             raise
@@ -74,7 +86,7 @@ class Auditor:
         self._drain_pools_that_no_pod_can_use()
         self._on_survey(survey)
         ledger.replan_all()
-        self.orphanage.delete_the_rest(survey)
+        self.orphanage.delete_the_unused(survey)
         if thorough:
             self._measure()
             self._until_thorough = _THOROUGH_EVERY
@@ -85,22 +97,31 @@ class Auditor:
         pause = max(ledger.policy.settings.audit_interval, (ledger.clock() - began) / _MOST_BUSY)
         if self._follow_ups:
             pause = min(pause, self._follow_ups.pop(0))
-        if self._mender.doubted or any(when >= began for when in self.orphanage.first_seen.values()):
+        if self._mender.doubted or any(when >= began for when in self.orphanage.unused_since.values()):
             pause = min(pause, GRACE)
         self.queue.add(CLUSTER, pause)
 
     def _compare(self, thorough: bool, impatient: bool) -> Survey:
-        shop = self._shop
-        if not (shop.ledger.surveyed or shop.ledger.policy.draining):
-            self._learn_subnets()  # else the ports on them would seem to be of no use
-            mark_precreated(shop, self._dues.verified_profiles(shop.namespaces.values()), self._dues.default)
+        shop, ledger = self._shop, self._shop.ledger
         survey = take_survey(shop)
-        exposed: set[str] = set()
+        if not ledger.policy.cluster_id:
+            self._id_check.confirm(survey)
+        heard = [book.node for book in ledger.books() if book.spares_unjudged and book.answered]
+        adopting = (heard or not ledger.surveyed) and not ledger.policy.draining
+        if adopting:
+            self._learn_subnets()  # else the ports on them would seem to be of no use
+            if self.adopter.adopt(self._dues.verified_profiles(shop.namespaces.values()), self._dues.default):
+                survey = take_survey(shop)
+        floating_ips = []
         if thorough and survey.ports:
             shop.cloud.subnets.refresh({subnet for port in survey.ports.values() for subnet in port.profile.subnets})
-            exposed = shop.cloud.ports.with_floating_ip()
+            floating_ips = shop.cloud.floating_ips.changed()
         self.orphanage.take_in(survey)
-        self._mender.mend(survey, exposed, impatient)
+        for book in ledger.books() if heard or adopting else ():
+            book.spares_unjudged = bool(adopting) and book.node in self.adopter.deferred
+        self._mender.mend(survey, impatient)
+        self._mender.mend_floating_ips(floating_ips)
+        self.handouts.audited(survey.ports.values(), floating_ips)
         return survey
 
     def _drain_pools_that_no_pod_can_use(self) -> None:

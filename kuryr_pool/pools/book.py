@@ -1,6 +1,7 @@
 """One node's ports, and which pod has which. A port never changes node, so each book stands alone."""
 
 import dataclasses
+import secrets
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import Record, State
 
 _PAUSE_AFTER_BROKEN_PORT = 10.0
+_MOST_UNANSWERED = 10  # releases; past that, the node gets no new ports
 
 
 @dataclass
@@ -22,6 +24,7 @@ class Policy:
     settings: VifPool
     services: bool = False
     draining: bool = False
+    cluster_id: str | None = None  # once it is shown to be this cluster's
     tally: Counter[str] = dataclasses.field(default_factory=Counter)  # of "hit", "miss" and "broken"
     approved: Mapping[str, str] = dataclasses.field(default_factory=dict)  # as in Spec; the drivers keep it
 
@@ -42,6 +45,7 @@ class Book:
         self.driver: str | None = None  # None while the Node is unknown, or asks for a driver that we lack
         self.pooled = True
         self.gone = False  # the API server has confirmed that the Node is deleted
+        self.removed = False  # and we saw that happen, so it is the operator's word that the machine is out of use
         self.trouble: TroubleError | None = None  # with the node's driver or gateway, which holds up all its pods
         self.trunk: Trunk | None = None
         self.gateway: Gateway | None = None
@@ -51,8 +55,14 @@ class Book:
         self.waiting: dict[str, Wish] = {}
         self.retired: set[str] = set()
         self.lost: dict[str, float] = {}  # ports that turned out not to be there, and when
+        self.lost_vlans: dict[str, int] = {}  # of those that a sandbox may still be wired to
+        self.signing_key = secrets.token_hex(16)
+        self.challenge: str | None = None
+        self.handouts_unchecked = False
+        self.spares_unjudged = False  # its trunk has subports that may be for us, but its daemon has yet to answer
         self.stored: Inventory | None = None
         self.status = Status()
+        self._releases_heard: set[str] = set()  # the tokens that were stored when the node last wrote
         self.woken: set[str] = set()  # pods for which something has changed; the ledger empties it
 
     # Pods
@@ -88,7 +98,7 @@ class Book:
                 record.holders.discard(pod)
                 if not record.holders:
                     record.move(State.RECYCLABLE, self.now)
-                    record.last_holder, record.unchecked = pod, False
+                    record.last_holder = pod
                     record.rests_until = self.now + self.policy.settings.ports_pool_update_frequency
                     self.pool(record.pool).last_used = self.now
 
@@ -120,6 +130,8 @@ class Book:
         self.claims[pod] = port_ids
         for port_id in port_ids:
             if record := self.records.get(port_id):
+                if record.state is State.AVAILABLE:
+                    record.handed_out, record.unchecked, self.handouts_unchecked = self.now, True, True
                 if not record.holders:
                     record.move(State.ASSIGNED, self.now)
                 record.holders.add(pod)
@@ -172,6 +184,7 @@ class Book:
         record = self.records[port.id] = Record(port, key, State.ARRIVING, self.now, name=name)
         for pod in self.claimants(port.id):
             self._assign(pod, self.claims[pod])
+            self.woken.add(pod)
         return record
 
     def recall(self, record: Record) -> None:
@@ -206,11 +219,38 @@ class Book:
 
     def is_free(self, record: Record) -> bool:
         """Whether it is certain that no sandbox holds a recyclable port, nor can get it."""
-        return record.release is not None and (self.gone or self.status.free.get(record.port.id) == record.release)
+        return record.release is not None and (self.removed or self.status.free.get(record.port.id) == record.release)
+
+    @property
+    def answered(self) -> bool:
+        return self.stored is not None and self.stored.status is not None
+
+    @property
+    def silence(self) -> TroubleError | None:
+        """Ports that a silent node is given never come back, so it must not use up what other nodes need."""
+        if self.stored is None or self.stored.status is None:
+            cause = "has never answered"
+        else:
+            stored = {entry.release for entry in self.stored.spec.ports.values() if entry.release}
+            if len(stored - self._releases_heard) < _MOST_UNANSWERED:
+                return None
+            cause = "has stopped confirming that released ports are free"
+        return TroubleError("NodeNotAnswering", f"No port is made for node {self.node}, as its kuryr-daemon {cause}")
+
+    def vlans_in_use(self) -> set[int]:
+        """A link may outlast its subport, and would get the traffic of a new one with its VLAN id."""
+        listed = (record.port.plug for record in self.records.values())
+        return {
+            *self.status.other_vlans,
+            *self.lost_vlans.values(),
+            *(p.vlan for p in listed if isinstance(p, VlanPlug)),
+        }
 
     def lose(self, port_id: str) -> None:
         """Strike out a port that is not there. Its pods get another."""
-        self.records.pop(port_id, None)
+        record = self.records.pop(port_id, None)
+        if record and isinstance(record.port.plug, VlanPlug) and not self.is_free(record):
+            self.lost_vlans[port_id] = record.port.plug.vlan
         self.lost[port_id] = self.now
         self.woken.update(self.claimants(port_id))
         if self.gateway and self.gateway.port.id == port_id:
@@ -244,9 +284,9 @@ class Book:
         """Start from what the last leader stored. Book the pods' annotations first."""
         spec = inventory.spec
         self.trunk, self.gateway, self.retired = spec.trunk, spec.gateway, set(spec.retired)
+        self.challenge = spec.challenge
         for entry in spec.ports.values():
             record = self.admit(entry.port, entry.pool, None)
-            record.unchecked = bool(entry.release) or not record.holders
             if entry.release and not record.holders:
                 self.recall(record)
                 record.release = entry.release
@@ -258,8 +298,17 @@ class Book:
     def observe(self, inventory: Inventory) -> None:
         """Take note of the stored inventory, from a watch or from the reply to a write, whichever is first."""
         if self.stored is None or int(inventory.version) > int(self.stored.version):
-            held_before = self.status.held
+            held_before, before = self.status.held, self.stored
             self.stored, self.status = inventory, inventory.status or Status()
+            if inventory.status != (before and before.status):
+                answered = (before or inventory).spec.ports.values()
+                self._releases_heard = {
+                    *self.status.free.values(),
+                    *(one.release for one in answered if before and one.release),
+                }
+            if inventory.spec.signing_key not in (None, self.signing_key):
+                self.signing_key = str(inventory.spec.signing_key)
+                self.woken.update(self.claims)
             for port_id in self.status.broken.keys() & self.records.keys():
                 if not self.records[port_id].fault:
                     self.condemn(self.records[port_id], self.status.broken[port_id])
@@ -279,6 +328,9 @@ class Book:
             services=self.policy.services,
             gateway=self.gateway,
             draining=self.policy.draining,
+            signing_key=self.signing_key,
+            challenge=self.challenge,
+            cluster_id=self.policy.cluster_id or (self.stored.spec.cluster_id if self.stored else None),
             retired=frozenset(self.retired),
             prefilled=frozenset(key for key, pool in self.pools.items() if pool.prefilled),
             approved={one: project for one in named if (project := self.policy.approved.get(one))},

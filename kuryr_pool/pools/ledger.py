@@ -23,6 +23,7 @@ class Ledger:
         self._reserved: set[str] = set()
         self.surveyed = False  # until the books have been compared with Neutron, nothing is created or deleted
         self.trouble: TroubleError | None = None  # what keeps that from happening
+        self.dead_hosts: frozenset[str] = frozenset()  # on an operator's word, while their request runs
 
     @contextlib.contextmanager
     def open(self, node: str, *, replan: bool = True) -> Iterator[Book]:

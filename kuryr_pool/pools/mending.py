@@ -1,15 +1,20 @@
 """Mend the booked ports that someone deleted or changed behind our back."""
 
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from kuryr_pool.model.port import Port, Trunk, VlanPlug
+from kuryr_pool.model.proof import UnprovenError
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.neutron.floating_ips import FloatingIp
 from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.neutron.proofs import Predates
 from kuryr_pool.pools import inspection
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.proofs import Recorded
 from kuryr_pool.pools.record import Record, State
 from kuryr_pool.pools.survey import Survey
 from kuryr_pool.pools.workshop import Workshop
@@ -18,31 +23,67 @@ LOG = logging.getLogger(__name__)
 
 
 class Mender:
+    """Its methods raise TroubleError if Neutron stops answering."""
+
     def __init__(self, shop: Workshop) -> None:
         self._shop = shop
         self._altered_since: dict[str, float] = {}  # held ports whose filters are not their pool's
         self.doubted: set[str] = set()  # ports in use that the last audit did not find
 
-    def mend(self, survey: Survey, exposed: Collection[str], impatient: bool = False) -> None:
-        """`exposed` ports have a floating IP. Raises TroubleError if Neutron stops answering."""
-        self._altered_since = {one: when for one, when in self._altered_since.items() if one in survey.booked}
+    def mend(self, survey: Survey, impatient: bool = False) -> None:
+        self._altered_since = {one: when for one, when in list(self._altered_since.items()) if one in survey.booked}
         doubted, self.doubted = self.doubted, set()
         for port_id, node in survey.booked.items():
-            try:
+            with _each_on_its_own(port_id):
                 if port_id not in survey.ports:
                     self._missing(node, port_id, certain=impatient or port_id in doubted)
                 elif self._in_place(survey, node, port_id):
-                    self._compare(node, survey.ports[port_id], port_id in exposed, impatient)
-            except NeutronError as error:
-                if error.outage:
-                    raise
-                LOG.warning("Cannot mend port %s: %s", port_id, error)
+                    self._compare(node, survey.ports[port_id], survey.began, impatient)
         self._check_claims(survey)
+
+    def mend_changed(self, ports: Collection[NeutronPort], read_at: float) -> None:
+        nodes = self._nodes_of({port.id for port in ports})
+        for port in ports:
+            if port.id in nodes:
+                with _each_on_its_own(port.id):
+                    self._compare(nodes[port.id], port, read_at, impatient=False)
+
+    def mend_floating_ips(self, floating_ips: Collection[FloatingIp]) -> None:
+        nodes = self._nodes_of({one.port_id for one in floating_ips if one.port_id})
+        for floating_ip in floating_ips:
+            if (port_id := floating_ip.port_id) and port_id in nodes:
+                with _each_on_its_own(port_id):
+                    self._exposed(nodes[port_id], port_id, floating_ip)
+
+    def _nodes_of(self, port_ids: set[str]) -> dict[str, str]:
+        books = self._shop.ledger.books() if port_ids else ()
+        return {port_id: book.node for book in books for port_id in book.records.keys() & port_ids}
+
+    def _exposed(self, node: str, port_id: str, floating_ip: FloatingIp) -> None:
+        """An idle port leaves its pool. A pod keeps only a floating IP that it was given itself."""
+        shop = self._shop
+        with shop.ledger.open(node) as book:
+            if (record := book.records.get(port_id)) is None:
+                return
+            record.exposed = True
+            book.recall(record)
+            pods = [pod for pod in map(shop.pods.get, record.holders) if pod]
+            # A static pod is older than its mirror.
+            starts = [pod.created - 1 for pod in pods if not pod.config_hash]
+            starts += [] if record.handed_out is None else [shop.wall_clock() - (book.now - record.handed_out)]
+        proof = Predates(floating_ip, max(starts, default=0.0))
+        if pods and not proof.objection():
+            message = (
+                f"Port {port_id} had floating IP {floating_ip.address} before the pod had the port; it is taken off"
+            )
+            for pod in pods:
+                shop.events.warn(pod, TroubleError("FloatingIPRemoved", message))
+            shop.cloud.floating_ips.disassociate(floating_ip, proof)
 
     def _missing(self, node: str, port_id: str, certain: bool) -> None:
         cloud = self._shop.cloud
         port = cloud.ports.find(port_id)
-        if port is None or port.taken_by_nova or cloud.mark.is_another_clusters(port.description):
+        if port is None or cloud.ports.is_anothers(port):
             with self._shop.ledger.open(node) as book:
                 idle = port_id in book.records and not book.records[port_id].holders
                 # A Neutron that is starting can deny a port that it has. An idle one would just be taken in again.
@@ -53,7 +94,9 @@ class Mender:
                     book.lose(port_id)
         elif not cloud.ports.is_ours(port):
             LOG.warning("Port %s of node %s has lost its mark; putting it back", port_id, node)
-            cloud.ports.update(port_id, {"description": cloud.mark.description})
+            cloud.ports.update(
+                port_id, {"description": cloud.mark.description}, Recorded(self._shop, node, port_id, port)
+            )
 
     def _in_place(self, survey: Survey, node: str, port_id: str) -> bool:
         shop = self._shop
@@ -65,7 +108,9 @@ class Mender:
             return True
         LOG.warning("Port %s is no longer on node %s; putting it back", port_id, node)
         try:
-            restored = shop.vifs[driver].restore(node, trunk, port)
+            restored = shop.vifs[driver].restore(
+                node, trunk, port, Recorded(shop, node, port_id, survey.ports[port_id])
+            )
         except NeutronError as error:
             if not error.refused_for_good:
                 raise
@@ -79,7 +124,7 @@ class Mender:
                     book.condemn(book.records[port_id], f"Neutron cannot bind it to {node}")
         return False
 
-    def _compare(self, node: str, port: NeutronPort, exposed: bool, impatient: bool) -> None:
+    def _compare(self, node: str, port: NeutronPort, read_at: float, impatient: bool) -> None:
         shop = self._shop
         with shop.ledger.open(node, replan=False) as book:
             record = book.records.get(port.id)
@@ -91,16 +136,14 @@ class Mender:
         with shop.ledger.open(node, replan=False) as book:
             record.port = dataclasses.replace(record.port, addresses=current.addresses)
             record.name = port.name
-            # Inherited unseen, what is wrong with it may be a former holder's doing.
-            inherited = record.unchecked
             if record.state is not State.ASSIGNED:
-                if spoilt or exposed or inspection.repairs(port, record.pool.profile, shop.pooled_name):
+                if spoilt or inspection.repairs(port, record.pool.profile, shop.pooled_name):
                     book.recall(record)
-            elif (spoilt or (exposed and inherited)) and not record.fault:
-                book.condemn(record, "its addresses were changed" if spoilt else "it has another pod's floating IP")
+            elif spoilt and not record.fault:
+                book.condemn(record, "its addresses were changed")
         if record.state is State.ASSIGNED:
-            self._restore_filters(record, port, at_once=inherited or impatient)
-        record.unchecked = False
+            self._restore_filters(record, port, at_once=record.unchecked or impatient)
+            record.unchecked &= record.since >= read_at
         shop.cloud.ports.tag(port)
 
     def _restore_filters(self, record: Record, port: NeutronPort, at_once: bool) -> None:
@@ -114,7 +157,7 @@ class Mender:
         for pod in filter(None, map(shop.pods.get, tuple(record.holders))):
             shop.events.warn(pod, TroubleError("PortChanged", message))
         if at_once or now - self._altered_since.setdefault(port.id, now) >= shop.ledger.policy.settings.audit_interval:
-            shop.cloud.ports.update(port.id, repairs)
+            shop.cloud.ports.update(port.id, repairs, Recorded(shop, record.pool.node, port.id, port))
 
     def _check_claims(self, survey: Survey) -> None:
         """A pod may name a port that no inventory lists."""
@@ -136,6 +179,17 @@ class Mender:
                 with shop.ledger.open(node) as book:
                     if not book.knows(port_id):
                         book.lose(port_id)
+
+
+@contextlib.contextmanager
+def _each_on_its_own(port_id: str) -> Iterator[None]:
+    """One port that cannot be mended holds up no other."""
+    try:
+        yield
+    except (NeutronError, UnprovenError) as error:
+        if isinstance(error, NeutronError) and error.outage:
+            raise
+        LOG.warning("Cannot mend port %s: %s", port_id, error)
 
 
 def _booked(book: Book, port_id: str) -> tuple[Port | None, str, Trunk | None]:

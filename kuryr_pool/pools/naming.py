@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.proofs import Recorded
 from kuryr_pool.pools.record import Record, State
 from kuryr_pool.pools.workshop import Workshop
 
@@ -33,7 +34,7 @@ class Namer:
             return
         record, name = due[0]
         try:
-            self._shop.cloud.ports.update(record.port.id, {"name": name})
+            self._shop.cloud.ports.update(record.port.id, {"name": name}, Recorded(self._shop, node, record.port.id))
         except NeutronError as error:
             if not error.refused_for_good:
                 raise

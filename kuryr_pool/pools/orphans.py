@@ -1,35 +1,45 @@
-"""Ports that carry our mark and are in no book: left by a crash, a late create, or a lost inventory."""
+"""Ports that carry our mark and are in no book: left by a crash, a late create or a lost inventory, or not ours at all.
+
+Another cluster may use the same mark. So a port on none of our nodes goes only if Neutron keeps showing it unused.
+"""
 
 import logging
 import math
+from collections.abc import Callable
 
 from kuryr_pool.model.port import PoolKey, Profile
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import GATEWAY_PREFIX, NeutronPort
-from kuryr_pool.pools.retire import Retirer
+from kuryr_pool.neutron.proofs import Unused, describe, is_in_use
 from kuryr_pool.pools.survey import Survey
 from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
 
-GRACE = 10.0  # a port that is on no node is deleted only if it still is this much later
+GRACE = 10.0  # for a port that is neither bound nor on a trunk
+_RESTART_TAKES = 300.0  # any other may be DOWN only while its machine or its switch restarts
 
 
 class Orphanage:
-    def __init__(self, shop: Workshop, retirer: Retirer) -> None:
+    def __init__(self, shop: Workshop, on_deleted: Callable[[], None]) -> None:
         self._shop = shop
-        self._retirer = retirer
-        self.first_seen: dict[str, float] = {}  # the orphans that are left
+        self._on_deleted = on_deleted
+        self.unused_since: dict[str, float] = {}
+        self.in_use: list[NeutronPort] = []
 
     def take_in(self, survey: Survey) -> None:
-        """Book each orphan that is on a node."""
+        """Book each orphan that is on one of our nodes."""
         ledger = self._shop.ledger
         unbooked = survey.ports.keys() - survey.booked.keys() - survey.retired
         with ledger.reserve(unbooked) as orphans:
-            left = {port_id for port_id in sorted(orphans) if not self._book(survey, survey.ports[port_id])}
-        self.first_seen = {port_id: self.first_seen.get(port_id, ledger.clock()) for port_id in left}
+            left = [survey.ports[one] for one in sorted(orphans) if not self._book(survey, survey.ports[one])]
+        self.in_use = [port for port in left if is_in_use(port, ledger.dead_hosts)]
+        unused = {port.id for port in left}.difference(port.id for port in self.in_use)
+        self.unused_since = {port_id: self.unused_since.get(port_id, ledger.clock()) for port_id in unused}
 
-    def delete_the_rest(self, survey: Survey) -> None:
-        ledger = self._shop.ledger
+    def delete_the_unused(self, survey: Survey) -> None:
+        shop, ledger = self._shop, self._shop.ledger
         spared: set[str] = set()
         refills: dict[Profile, float] = {}  # when the oldest one under way began; it may have made any later orphan
         for book in ledger.books():
@@ -37,25 +47,59 @@ class Orphanage:
             for key, pool in book.pools.items():
                 if pool.creating:
                     refills[key.profile] = min(pool.creating_since, refills.get(key.profile, math.inf))
+        if strangers := [port for port in self.in_use if port.id not in spared and port.profile not in refills]:
+            message = (
+                f"Left alone, as in use on no node of this cluster: port {describe(strangers)}; see kuryr-pool audit"
+            )
+            shop.events.warn_cluster(TroubleError("UnknownPortsInUse", message))
         overdue = [
             port_id
-            for port_id, when in self.first_seen.items()
-            if ledger.clock() - when >= GRACE and port_id not in spared
+            for port_id, when in self.unused_since.items()
+            if survey.began - when >= GRACE and port_id not in spared
             if when < refills.get(survey.ports[port_id].profile, math.inf)
         ]
-        with ledger.reserve(overdue) as strays:
-            for port_id in self._retirer.delete(strays):
-                LOG.info("Deleted port %s, which was in no pool", port_id)
-                del self.first_seen[port_id]
+        if overdue and not ledger.policy.settings.halt_deletes:
+            trunks = shop.cloud.trunks.by_subport()
+            with ledger.reserve(overdue) as port_ids:
+                for port_id in sorted(port_ids):
+                    self._delete(survey.ports[port_id], trunks.get(port_id))
+
+    def _delete(self, listed: NeutronPort, trunk_id: str | None) -> None:
+        cloud, ledger = self._shop.cloud, self._shop.ledger
+        placed = trunk_id or (listed.host and listed.vif_type != "binding_failed")
+        waited = ledger.clock() - self.unused_since[listed.id]
+        if placed and listed.host.lower() not in ledger.dead_hosts and waited < _RESTART_TAKES:
+            return
+        port = cloud.ports.find(listed.id)
+        if port is None or (proof := Unused(cloud.mark, [port], ledger.dead_hosts)).objection():
+            return
+        try:
+            if trunk_id:
+                cloud.trunks.detach(trunk_id, [port.id], proof)
+            cloud.ports.delete(port.id, proof)
+        except NeutronError as error:
+            if error.outage:
+                raise
+            LOG.warning("Cannot delete port %s: %s", port.id, error)
+            return
+        LOG.info("Deleted port %s, which was unused and in no pool", port.id)
+        del self.unused_since[port.id]
+        self._on_deleted()
 
     def _book(self, survey: Survey, port: NeutronPort) -> bool:
         """Return whether the port is taken care of."""
         shop = self._shop
+        driver, placement = survey.placements.get(port.id, ("", None))
+        if placement is None or shop.nodes.get(placement.node) is None or not port.fixed_ips:
+            return port.is_gateway and not port.active and self._is_awaited_gateway(port)
         if port.is_gateway:
-            return self._is_awaited_gateway(port)
-        if port.id not in survey.placements or not port.fixed_ips:
-            return False
-        driver, placement = survey.placements[port.id]
+            if port.name != f"{GATEWAY_PREFIX}{placement.node}"[:255] or not self._is_awaited_gateway(port):
+                # A node uses only the gateway that its inventory lists.
+                with shop.ledger.open(placement.node) as book:
+                    if not book.knows(port.id):
+                        book.trunk = book.trunk or placement.trunk
+                        book.retire(port.id)
+            return True
         described = shop.cloud.subnets.describe(port, placement.plug)
         with shop.ledger.open(placement.node) as book:
             # A refill books its own ports, and no pod has one of those yet.

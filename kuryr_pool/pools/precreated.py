@@ -7,60 +7,82 @@ from kuryr_pool.drivers.contracts import Placement
 from kuryr_pool.kube import paths
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.reading import Json, ids_in
+from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import POD_OWNER, SUBPORT_OWNER, NeutronPort
+from kuryr_pool.pools.spares import Spare, Surroundings
 from kuryr_pool.pools.survey import locate
 from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
 
 
-def mark_precreated(shop: Workshop, profiles: Collection[Profile], default: Profile) -> None:
-    """`profiles` are those that pods can ask for. Raises TroubleError or KubeError, and is safe to repeat."""
-    cloud = shop.cloud
-    listed = cloud.ports.matching({"device_owner": [POD_OWNER, SUBPORT_OWNER]})
-    candidates = [port for port in listed if port.description != cloud.mark.description]
-    if not candidates:
-        return
-    placements = locate(shop, candidates)
-    on_trunks = any(placement.trunk for _, placement in placements.values())
-    active_trunks = {trunk.id for trunk in cloud.trunks.all() if trunk.active} if on_trunks else set()
-    in_use = _in_use_by_pods(shop)
-    for port in candidates:
-        _, placement = placements.get(port.id, (None, None))
-        profile = fitting_profile(port, profiles, default)
-        objection = _objection(shop, port, placement, in_use, active_trunks)
-        if objection or profile is None:
-            LOG.info("Not adopting port %s: %s", port.id, objection or "it is not on a pod subnet, in a pod project")
-            continue
+class Adopter:
+    def __init__(self, shop: Workshop) -> None:
+        self._shop = shop
+        self.left_alone: dict[str, tuple[str, str]] = {}  # ports that pods could have used: their node, and why not
+        self.deferred: set[str] = set()  # nodes to look at again, once their daemon has said which VLAN ids have a link
+        self._failed_once: set[str] = set()
+
+    def adopt(self, profiles: Collection[Profile], default: Profile) -> int:
+        """`profiles` are those that pods can ask for. Return how many. Raises TroubleError or KubeError."""
+        shop, cloud = self._shop, self._shop.cloud
+        listed = cloud.ports.matching({"device_owner": [POD_OWNER, SUBPORT_OWNER]})
+        unmarked = [port for port in listed if port.description != cloud.mark.description]
+        placements = locate(shop, unmarked)
+        candidates = []
+        for port in unmarked:
+            _, placement = placements.get(port.id, (None, None))
+            if placement is None or shop.nodes.get(placement.node) is None:
+                LOG.info("Not adopting port %s: it is neither bound to one of our nodes nor on its trunk", port.id)
+            elif profile := fitting_profile(port, profiles, default):
+                candidates.append((port, placement, profile))
+            else:
+                LOG.info("Not adopting port %s: it is not on a pod subnet, in a pod project", port.id)
+        self.deferred = set()
+        if not candidates:
+            return 0
+        groups = {group for profile in profiles for group in profile.security_groups}
+        around = Surroundings.read(cloud, [port for port, _, _ in candidates], _in_use_by_pods(shop), groups)
+        on_trunks = any(placement.trunk for _, placement, _ in candidates)
+        active_trunks = {trunk.id for trunk in cloud.trunks.all() if trunk.active} if on_trunks else set()
+        return sum(self._adopt(*candidate, around, active_trunks) for candidate in candidates)
+
+    def _adopt(
+        self, port: NeutronPort, placement: Placement, profile: Profile, around: Surroundings, active_trunks: set[str]
+    ) -> bool:
+        cloud = self._shop.cloud
+        with self._shop.ledger.open(placement.node, replan=False) as book:
+            answered, proof = book.answered, Spare(port, placement, around, book.status.other_vlans)
+        inactive = placement.trunk and placement.trunk.id not in active_trunks
+        if objection := proof.objection() or ("its trunk is not ACTIVE" if inactive else None):
+            self._leave(port, placement.node, objection, tell=port.id not in around.in_use)
+            return False
+        if placement.trunk and not answered:
+            self.deferred.add(placement.node)
+            return False
         try:
-            # The revision makes sure that what we judged is what we mark.
-            cloud.ports.update(port.id, {"description": cloud.mark.description} | fit(port, profile), port.revision)
-            LOG.info("Adopted pre-created port %s", port.id)
+            cloud.ports.update(
+                port.id, {"description": cloud.mark.description} | fit(port, profile), proof, port.revision
+            )
         except NeutronError as error:
             if error.outage:
                 raise
-            LOG.warning("Not adopting port %s: %s", port.id, error)
+            if port.id not in self._failed_once:  # one refusal is not believed
+                self._failed_once.add(port.id)
+                self.deferred.add(placement.node)
+                return False
+            self._leave(port, placement.node, str(error), tell=True)
+            return False
+        LOG.info("Adopted pre-created port %s", port.id)
+        return True
 
-
-def _objection(
-    shop: Workshop, port: NeutronPort, placement: Placement | None, in_use: set[str], active_trunks: set[str]
-) -> str | None:
-    if shop.cloud.mark.is_another_clusters(port.description):
-        return "it carries another cluster's mark"
-    if not set(shop.cloud.mark.tags) <= set(port.tags):
-        return "it lacks a tag of [neutron_defaults] resource_tags"
-    if placement is None or shop.nodes.get(placement.node) is None:
-        return "it is neither bound to one of our nodes nor on the trunk of one"
-    if placement.trunk and placement.trunk.id not in active_trunks:
-        return "its trunk is not ACTIVE"
-    if port.name.startswith("kubelet-"):
-        return "it is a node's own port"
-    if port.id in in_use or any(address in in_use for _, address in port.fixed_ips):
-        return "a pod holds it"
-    if port.active and not placement.trunk:
-        return "it is ACTIVE, so something has plugged it"
-    return None
+    def _leave(self, port: NeutronPort, node_name: str, reason: str, tell: bool) -> None:
+        message = f"Not adopting port {port.id}: {reason}"
+        LOG.info("%s", message)
+        if tell and (node := self._shop.nodes.get(node_name)):
+            self.left_alone[port.id] = (node_name, reason)
+            self._shop.events.warn(node, TroubleError("PortNotAdopted", f"{message}. kuryr-pool audit lists all"))
 
 
 def _in_use_by_pods(shop: Workshop) -> set[str]:

@@ -5,6 +5,7 @@ import math
 
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
+from kuryr_pool.kube.writer import Unchanged
 from kuryr_pool.model.inventory_format import dump_inventory, parse_inventory
 from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.record import State
@@ -32,15 +33,14 @@ class Publisher:
             if spec is None and stored is None:
                 shop.ledger.drop(node)
                 return
-        shop.check_leading()
         answer, failure = None, None
         try:
             if spec is None:
-                shop.kube.request("DELETE", path, {"preconditions": {"resourceVersion": stored and stored.version}})
+                shop.writer.delete(path, Unchanged(version=stored.version if stored else None))
             elif stored is None:
-                answer = shop.kube.request("POST", paths.INVENTORIES, dump_inventory(node, spec, None))
+                answer = shop.writer.create(paths.INVENTORIES, dump_inventory(node, spec, None))
             else:
-                answer = shop.kube.request("PUT", path, dump_inventory(node, spec, stored.version))
+                answer = shop.writer.replace(path, dump_inventory(node, spec, None), Unchanged(version=stored.version))
         except KubeError as error:
             if not error.outdated:
                 self._tell_waiting_pods(node, error)

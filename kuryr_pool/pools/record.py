@@ -37,7 +37,9 @@ class Record:
     surplus: bool = False  # to be deleted, not recycled, unless a pod turns out to hold it
     fault: str | None = None  # to be deleted, and of no use to any pod
     name: str | None = None  # in Neutron, if we know
-    unchecked: bool = False  # inherited, and a pod may have had it since it was last recycled
+    unchecked: bool = True  # not compared with Neutron since its pod got it, so no flaw is that pod's doing
+    handed_out: float | None = None  # when its pod got it from the pool, if this leader saw that
+    exposed: bool = False  # a floating IP has been seen on it
 
     @property
     def doomed(self) -> bool:

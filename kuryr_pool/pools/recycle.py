@@ -2,11 +2,13 @@
 
 import logging
 import math
+from collections.abc import Callable, Collection
 
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools import inspection
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.proofs import ConfirmedFree
 from kuryr_pool.pools.record import Record, State
 from kuryr_pool.pools.tidying import room
 from kuryr_pool.pools.workshop import CLUSTER, Workshop
@@ -18,8 +20,10 @@ _RETRY_ONE_PORT = 15.0
 
 
 class Recycler:
-    def __init__(self, shop: Workshop) -> None:
+    def __init__(self, shop: Workshop, last_check: Callable[[], float]) -> None:
+        """`last_check` tells when floating IPs were last read for another reason."""
         self._shop = shop
+        self._last_check = last_check
         self._last_batch = -math.inf
         self.queue = shop.queue("recycle", self._recycle)
 
@@ -47,7 +51,7 @@ class Recycler:
                 self.queue.add(CLUSTER, wait)
             return
         ports = shop.cloud.ports.by_id([record.port.id for record, _ in batch])
-        exposed = shop.cloud.ports.with_floating_ip(ports)
+        exposed = self._exposed([record for record, _ in batch])
         # A port that needs no update must not wait behind those that do.
         for record, release in sorted(batch, key=lambda entry: entry[0].name != shop.pooled_name):
             try:
@@ -64,12 +68,19 @@ class Recycler:
         self._last_batch = shop.ledger.clock()
         self.queue.add(CLUSTER, _LEAST_GAP)  # for the ports that are still resting
 
+    def _exposed(self, records: Collection[Record]) -> set[str]:
+        """It takes two answers, since a port's release, to say that it has no floating IP."""
+        floating_ips, checked = self._shop.cloud.floating_ips, self._last_check()
+        exposed = floating_ips.exposed_among([record.port.id for record in records])
+        doubted = {record.port.id for record in records if record.exposed or record.since >= checked}
+        return exposed or floating_ips.exposed_among(doubted)
+
     def _return(self, record: Record, release: str | None, port: NeutronPort | None, exposed: bool) -> None:
         shop, node = self._shop, record.pool.node
         with shop.ledger.open(node) as book:
             if not _still_waiting(book, record, release):
                 return
-            if port is None or port.taken_by_nova or shop.cloud.mark.is_another_clusters(port.description):
+            if port is None or shop.cloud.ports.is_anothers(port):
                 book.lose(record.port.id)
                 return
             if exposed or inspection.beyond_repair(port, record):
@@ -86,14 +97,14 @@ class Recycler:
         fault = None
         if repairs := inspection.repairs(port, record.pool.profile, shop.pooled_name):
             try:
-                shop.cloud.ports.update(port.id, repairs)
+                shop.cloud.ports.update(port.id, repairs, ConfirmedFree(shop, node, port))
             except NeutronError as error:
                 if not error.refused_for_good:
                     raise
                 fault = str(error)
         with shop.ledger.open(node) as book:
             if _still_waiting(book, record, release):
-                record.fault, record.name, record.owner, record.unchecked = fault, shop.pooled_name, None, False
+                record.fault, record.name, record.owner, record.exposed = fault, shop.pooled_name, None, False
                 if not fault:
                     record.move(State.ARRIVING, book.now)
 

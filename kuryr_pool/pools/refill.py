@@ -49,7 +49,7 @@ class Refiller:
         key, settings, now = pool.key, book.policy.settings, book.now
         if not self._shop.ledger.surveyed or book.driver != key.driver or book.gone or book.policy.draining:
             return 0, None
-        if _stillborn(book, key):
+        if _stillborn(book, key) or book.silence or book.spares_unjudged:
             return 0, None
         waiting = book.wanted(key)
         returning = _returning(book, key)

@@ -13,6 +13,7 @@ from kuryr_pool.pools.workshop import Workshop
 class Survey:
     """The lists may be stale or partial, so they only raise suspicions. A single read confirms each."""
 
+    began: float
     booked: Mapping[str, str]  # port id: node, for the ports in use or in pools. A later one may not be listed.
     retired: frozenset[str]
     ports: Mapping[str, NeutronPort]  # those that carry our mark
@@ -27,17 +28,19 @@ class Survey:
 
 
 def take_survey(shop: Workshop) -> Survey:
+    began = shop.ledger.clock()
     booked: dict[str, str] = {}
     retired: set[str] = set()
     for book in shop.ledger.books():
         booked |= dict.fromkeys([*book.records, *([book.gateway.port.id] if book.gateway else [])], book.node)
         retired |= book.retired
-    ports = shop.cloud.ports.ours()
-    return Survey(booked, frozenset(retired), {port.id: port for port in ports}, locate(shop, ports))
+    ports = shop.cloud.ports.ours(doubt_empty=not shop.ledger.surveyed)
+    return Survey(began, booked, frozenset(retired), {port.id: port for port in ports}, locate(shop, ports))
 
 
-def locate(shop: Workshop, ports: Collection[NeutronPort]) -> dict[str, tuple[str, Placement]]:
-    trunks = {book.node: book.trunk for book in shop.ledger.books() if book.trunk}
+def locate(shop: Workshop, ports: Collection[NeutronPort], *, afresh: bool = False) -> dict[str, tuple[str, Placement]]:
+    """`afresh` matches trunks with nodes by address alone, whatever the books say."""
+    trunks = {} if afresh else {book.node: book.trunk for book in shop.ledger.books() if book.trunk}
     found: dict[str, tuple[str, Placement]] = {}
     for name, driver in shop.vifs.items():
         for port_id, placement in driver.placements(ports, shop.nodes.values(), trunks).items():

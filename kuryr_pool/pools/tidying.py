@@ -7,18 +7,24 @@ from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import Record, State
 from kuryr_pool.pools.sizing import NO_POOL
 
+_LAST_ANSWER = 10.0  # for the daemon of a Node that vanished while nobody led
 _REMEMBER_LOST = 3600.0  # long enough for any pod that named the port to have been given another
 
 
 def tidy(book: Book) -> float:
     """Close idle pools, discard surplus ports and retire the doomed. Return when more will be due."""
     book.lost = {port_id: when for port_id, when in book.lost.items() if when + _REMEMBER_LOST > book.now}
+    book.lost_vlans = {port_id: vlan for port_id, vlan in book.lost_vlans.items() if port_id in book.lost}
     if book.policy.settings.halt_deletes:
         return math.inf
     due = min((_tidy_pool(book, pool) for pool in list(book.pools.values())), default=math.inf)
     for record in book.in_state(State.RECYCLABLE):
         if record.doomed and book.is_free(record):
             book.retire(record.port.id)
+        elif book.gone and book.now >= record.since + _LAST_ANSWER:
+            book.lose(record.port.id)  # the audit deletes it once Neutron shows it unused
+        elif book.gone:
+            due = min(due, record.since + _LAST_ANSWER)
     in_use = {record.pool for record in book.records.values()}
     for key, pool in list(book.pools.items()):
         if not (pool.open or pool.creating or key in in_use or book.wanted(key)):

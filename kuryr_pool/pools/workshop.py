@@ -9,6 +9,7 @@ from kuryr_pool.drivers.contracts import VifDriver
 from kuryr_pool.kube.client import KubeClient, KubeError
 from kuryr_pool.kube.events import Events
 from kuryr_pool.kube.informer import Informer
+from kuryr_pool.kube.writer import Writer
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import Trunk
 from kuryr_pool.model.reading import FormatError
@@ -16,7 +17,7 @@ from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.ports import POOLED_NAME
 from kuryr_pool.pools.ledger import Ledger
-from kuryr_pool.runtime.queue import WorkQueue
+from kuryr_pool.runtime.queue import Clock, WorkQueue
 
 K = TypeVar("K", bound=Hashable)
 
@@ -32,11 +33,12 @@ class Workshop:
     cloud: Cloud
     vifs: Mapping[str, VifDriver]
     kube: KubeClient
-    check_leading: Callable[[], None]  # call it just before a write to Kubernetes; `cloud` does so itself
+    writer: Writer
     events: Events
     pods: Informer[Pod]
     nodes: Informer[Node]
     namespaces: Informer[Namespace]
+    wall_clock: Clock
 
     @property
     def pooled_name(self) -> str:

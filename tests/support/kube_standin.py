@@ -4,6 +4,7 @@ It serves no watch. A Feed hands its changes to an Informer, when and as late as
 """
 
 import collections
+import functools
 import io
 import json
 import random
@@ -33,6 +34,7 @@ class KubeStandIn:
     def __init__(self, wall_clock=time.time):
         self.faults = Faults()
         self.client = KubeClient(self, "http://kubernetes.invalid", dict, connect_timeout=1)
+        self.flawless_client = KubeClient(_Flawless(self), "http://kubernetes.invalid", dict, connect_timeout=1)
         self.objects = collections.defaultdict(dict)  # resource: {(namespace, name): object}; never changed in place
         self.history = collections.defaultdict(list)  # resource: [(event, object)]
         self.absent = set()  # resources that this cluster does not serve
@@ -44,7 +46,7 @@ class KubeStandIn:
         """Return the answer's document, which must not be changed. Raises StatusError."""
         return self._route(Call(method, path, {}, body), content_type)
 
-    def urlopen(self, method, url, body, headers, **_):
+    def urlopen(self, method, url, body, headers, faults=None, **_):
         """The one method of urllib3's pool that KubeClient uses."""
         target = urlsplit(url)
         call = Call(method, target.path, parse_qs(target.query), json.loads(body or "null"))
@@ -56,7 +58,7 @@ class KubeStandIn:
                 return Answer(error.document["code"], error.document)
 
         try:
-            answer = self.faults.run(call, work)
+            answer = (faults or self.faults).run(call, work)
         except ReplyLostError:
             raise urllib3.exceptions.ProtocolError("Connection aborted.") from None
         return urllib3.HTTPResponse(io.BytesIO(answer.data), answer.headers, answer.status, preload_content=False)
@@ -150,6 +152,11 @@ class KubeStandIn:
 
     def _now(self):
         return datetime.fromtimestamp(self._wall_clock(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class _Flawless:
+    def __init__(self, server):
+        self.urlopen = functools.partial(server.urlopen, faults=Faults())
 
 
 class Feed:

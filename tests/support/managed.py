@@ -17,7 +17,6 @@ from kuryr_pool.controller.management.socket_api import SocketApi
 from kuryr_pool.kube import paths
 from kuryr_pool.runtime.server import Server, Site, listen_unix
 from tests.support.kube_standin import Feed
-from tests.support.simulation.leader import SERVICE_RANGE
 
 POLICIES = ("kuryr-pool-pod-annotation", "kuryr-pool-pod-status", "kuryr-pool-inventory-status", "kuryr-pool-net-admin")
 
@@ -43,7 +42,6 @@ class Managed:
         self.socket, self.config = str(folder / "manage.sock"), folder / "kuryr.conf"
         self.kubeconfig, self.clouds = folder / "kubeconfig", folder / "clouds.yaml"
         self._monkeypatch = monkeypatch
-        world.kube._wall_clock = world.clock
         # The simulated nodes' addresses are nobody's: nothing may be sent to them.
         world.settings = replace(world.settings, cni_health_server=CniHealthServer(port=0))
         self.write_config()
@@ -53,9 +51,6 @@ class Managed:
             monkeypatch.delenv(name)
         monkeypatch.setenv("HOME", str(folder))
         monkeypatch.setenv("KURYR_CONFIG_FILE", str(self.config))
-        world.kube.admin(
-            "POST", paths.SERVICE_RANGES, {"metadata": {"name": "one"}, "spec": {"cidrs": [SERVICE_RANGE]}}
-        )
         for collection in (paths.ADMISSION_POLICIES, paths.ADMISSION_BINDINGS):
             for name in POLICIES:
                 world.kube.admin("POST", collection, {"metadata": {"name": name}})

@@ -131,6 +131,12 @@ class NeutronContract:
         project.do("DELETE", path)
         assert project.refusal("DELETE", path) == project.refusal("GET", path) == (404, "PortNotFound")
 
+    def test_changed_since_takes_in_the_second_that_it_names(self, project, batch):
+        port = project.port(batch[2])
+        assert port["id"] in project.ids(changed_since=port["updated_at"])
+        for collection in ("ports", "floatingips"):
+            assert project.do("GET", f"/{collection}", changed_since="2999-01-01T00:00:00Z")[collection] == []
+
     def test_a_bad_request_creates_none_of_its_batch(self, project, subnet):
         good = project.request(subnet, description="doomed")
         for bad, refusal in (

@@ -80,6 +80,8 @@ class Server:
         exchange = self.accept()
         assert "watch" not in exchange.query
         exchange.reply({"metadata": {"resourceVersion": str(version), "continue": more}, "items": items})
+        if not (items or "continue" in exchange.query):  # an empty list is asked for twice
+            self.accept().reply({"metadata": {"resourceVersion": str(version), "continue": more}, "items": []})
         return exchange
 
     def watch(self, from_version):

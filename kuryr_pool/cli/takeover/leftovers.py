@@ -4,9 +4,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from kuryr_pool.kube import paths
-from kuryr_pool.kube.client import MERGE_PATCH, KubeClient, KubeError
+from kuryr_pool.kube.client import KubeClient, KubeError
+from kuryr_pool.kube.writer import Unchanged, Writer
 from kuryr_pool.model.cluster import KURYR_VIF_ANNOTATION
 from kuryr_pool.model.kuryr import NET_ANNOTATION
+from kuryr_pool.model.proof import Gate
 from kuryr_pool.model.reading import Json
 
 _FINALIZERS = ("kuryr.openstack.org/", "kuryrnetwork.finalizers.kuryr.openstack.org")
@@ -84,21 +86,19 @@ def find_leftovers(kube: KubeClient, spared: Collection[tuple[str, str]]) -> Ite
 
 def remove(kube: KubeClient, leftover: Leftover) -> None:
     """Safe to repeat. Raises KubeError."""
+    writer = Writer(kube, Gate())
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
-            metadata = kube.request("GET", leftover.path)["metadata"]
-            if metadata["uid"] != leftover.uid:
+            metadata = (kube.find(leftover.path) or {}).get("metadata", {})
+            if metadata.get("uid") != leftover.uid:
                 return
             if changes := _cleaning(metadata):
                 # A merge patch replaces a list whole, so the version guards other people's finalizers.
-                patch = {"metadata": {"resourceVersion": metadata["resourceVersion"], **changes}}
-                kube.request("PATCH", leftover.path, patch, content_type=MERGE_PATCH)
+                writer.merge_metadata(leftover.path, changes, Unchanged(version=metadata["resourceVersion"]))
             if leftover.kind.obsolete:
-                kube.request("DELETE", leftover.path, {"preconditions": {"uid": leftover.uid}})
+                writer.delete(leftover.path, Unchanged(leftover.uid))
             return
         except KubeError as error:
-            if error.not_found:
-                return
             if not (error.outdated and attempts_left):
                 raise
 

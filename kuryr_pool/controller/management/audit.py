@@ -10,6 +10,7 @@ from kuryr_pool.kube import paths
 from kuryr_pool.model.cluster import Namespace, Pod
 from kuryr_pool.model.inventory_format import parse_inventory
 from kuryr_pool.model.reading import FormatError
+from kuryr_pool.neutron.proofs import Vacant, is_in_use
 from kuryr_pool.pools import inspection
 from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.orphans import GRACE
@@ -32,7 +33,20 @@ class Finding:
     fix: str = _BY_AUDIT
 
 
-def audit(term: Term, fix: bool = False) -> Steps:
+def audit(term: Term, fix: bool = False, dead_hosts: tuple[str, ...] = ()) -> Steps:
+    """`dead_hosts` is the operator's word that nothing runs on those machines, whatever Neutron says."""
+    if dead_hosts and not fix:
+        raise OperationError("--dead-host goes with --fix")
+    if nodes := [node.name for node in term.shop.nodes.values() if node.name in dead_hosts]:
+        raise OperationError(f"{nodes[0]} is a Node of this cluster: if its machine is gone, delete the Node first")
+    term.ledger.dead_hosts |= set(dead_hosts)
+    try:
+        return (yield from _audit(term, fix))
+    finally:
+        term.ledger.dead_hosts -= set(dead_hosts)
+
+
+def _audit(term: Term, fix: bool) -> Steps:
     ledger = term.ledger
     survey, found = _compare(term)
     if found:
@@ -46,6 +60,8 @@ def audit(term: Term, fix: bool = False) -> Steps:
         term.auditor.now()
         term.networks.survey()
         while term.auditor.began < began:
+            if ledger.trouble and ledger.clock() > began + GRACE:
+                raise OperationError(f"Nothing can be mended. {ledger.trouble.reason}: {ledger.trouble}")
             if ledger.clock() > began + 10 * _FIX_WITHIN:
                 raise OperationError("The controller's audit does not end; its log says why")
             yield f"Mending {counted(len(found), 'finding')}"
@@ -58,6 +74,10 @@ def audit(term: Term, fix: bool = False) -> Steps:
         "ports": len(survey.ports),
         "halt_deletes": ledger.policy.settings.halt_deletes,
         "findings": [asdict(finding) for finding in sorted(left)],
+        "left_alone": [
+            {"port": port_id, "node": node, "reason": reason}
+            for port_id, (node, reason) in sorted(term.auditor.adopter.left_alone.items())
+        ],
         "fixed": [asdict(finding) for finding in sorted(found - left)],
     }
 
@@ -74,6 +94,8 @@ def _compare(term: Term) -> tuple[Survey, set[Finding]]:
     survey = take_survey(term.shop)
     pods = {pod.key: pod for pod in map(Pod.from_json, kube.items(paths.PODS)) if pod.needs_ports}
     found = {*_orphans(term, survey), *_of_pods(term, pods), *_of_inventories(term), *_of_networks(term)}
+    if (trouble := term.ledger.trouble) and not term.ledger.policy.cluster_id:
+        found.add(Finding(trouble.reason, term.shop.cloud.mark.cluster_id, "", str(trouble)))
     for book in term.ledger.books():
         found.update(_of_book(term, book, survey, pods))
     return survey, found
@@ -86,7 +108,13 @@ def _orphans(term: Term, survey: Survey) -> Iterator[Finding]:
         being_made = {key.profile for key, pool in book.pools.items() if pool.creating}
         unbooked = {one for one in unbooked if survey.ports[one].profile not in being_made and not book.knows(one)}
     for port_id in unbooked:
-        yield Finding("OrphanPort", port_id, "", "it carries this cluster's mark, but is in no pool")
+        port, (_, placement) = survey.ports[port_id], survey.placements.get(port_id, (None, None))
+        if is_in_use(port, term.ledger.dead_hosts) and not (placement and term.shop.nodes.get(placement.node)):
+            detail = "it carries this cluster's mark and is in use, but on no node of this cluster"
+            end_it = f"kuryr-pool audit --fix --dead-host {port.host}" if port.host else "detach it from its trunk"
+            yield Finding("UnknownPortInUse", port_id, port.host, detail, f"if no other cluster has it: {end_it}")
+        else:
+            yield Finding("OrphanPort", port_id, "", "it carries this cluster's mark, but is in no pool")
 
 
 def _of_book(term: Term, book: Book, survey: Survey, pods: dict[str, Pod]) -> Iterator[Finding]:
@@ -102,6 +130,8 @@ def _of_book(term: Term, book: Book, survey: Survey, pods: dict[str, Pod]) -> It
     for key in book.claims.keys() - pods.keys():
         detail = "the pod is gone, but its ports are booked to it"
         yield Finding("StaleHolder", pod_name(term, key), node, detail, "check the controller's watch in its log")
+    for sentence in book.status.left_alone:
+        yield Finding("LeftAloneOnNode", node, node, sentence, "remove it if nobody needs it")
     for port_id in book.retired if book.policy.settings.halt_deletes else ():
         yield Finding("UndeletedPort", port_id, node, "it is due to be deleted", "turn off [vif_pool] halt_deletes")
 
@@ -161,4 +191,11 @@ def _of_networks(term: Term) -> Iterator[Finding]:
     uids = {Namespace.from_json(one).uid for one in term.shop.kube.items(paths.NAMESPACES)} if networks else set()
     for network in networks:
         if network.namespace_uid not in uids:
-            yield Finding("OrphanNetwork", network.id, "", f"its namespace {network.namespace_name} is gone")
+            gone, cloud = f"its namespace {network.namespace_name} is gone", term.shop.cloud
+            others = [
+                port for port in cloud.ports.matching({"network_id": network.id}) if not cloud.ports.is_ours(port)
+            ]
+            if objection := Vacant(others).objection():
+                yield Finding("NetworkInUse", network.id, "", f"{gone}. {objection}", "move or delete what uses it")
+            else:
+                yield Finding("OrphanNetwork", network.id, "", gone)

@@ -11,8 +11,9 @@ from kuryr_pool.controller.management.operations import PAUSE, Request, Run, ref
 from kuryr_pool.controller.management.protocol import FAILED, RUNNING, SUCCEEDED, check_size, pack
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube import paths
-from kuryr_pool.kube.client import JSON_PATCH, KubeError
+from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.informer import Informer
+from kuryr_pool.kube.writer import Unchanged
 from kuryr_pool.model.reading import FormatError, Json
 
 START_WITHIN = 120.0  # its author has given up by then, and would not expect a purge tomorrow
@@ -147,14 +148,10 @@ class Desk:
         if "result" in reply and len((reply := {"result": pack(reply["result"])})["result"]) > _MAX_RESULT:
             reply = {"error": "The answer is too large for Kubernetes: name fewer nodes, or ask on the socket"}
         phase = RUNNING if "progress" in reply else FAILED if "error" in reply else SUCCEEDED
-        guard = ("/status/runner", self._runner) if claimed else ("/metadata/resourceVersion", stored.version)
-        patch = [
-            {"op": "test", "path": "/metadata/uid", "value": stored.key},
-            {"op": "test", "path": guard[0], "value": guard[1]},
-            {"op": "add", "path": "/status", "value": {"phase": phase, "runner": self._runner, **reply}},
-        ]
-        self._shop.check_leading()
-        self._shop.kube.request("PATCH", f"{self._path(stored)}/status", patch, content_type=JSON_PATCH)
+        patch = [{"op": "test", "path": "/status/runner", "value": self._runner}] if claimed else []
+        status: Json = {"op": "add", "path": "/status", "value": {"phase": phase, "runner": self._runner, **reply}}
+        proof = Unchanged(stored.key, None if claimed else stored.version)
+        self._shop.writer.patch(f"{self._path(stored)}/status", [*patch, status], proof)
 
     def _sweep(self, stored: StoredRequest) -> None:
         now = self._shop.ledger.clock()
@@ -162,8 +159,7 @@ class Desk:
         if now < due:
             self.queue.add(stored.key, due - now)
             return
-        self._shop.check_leading()
-        self._shop.kube.request("DELETE", self._path(stored), {"preconditions": {"uid": stored.key}})
+        self._shop.writer.delete(self._path(stored), Unchanged(stored.key))
 
     def _forget(self, uid: str) -> None:
         self._ended.pop(uid, None)

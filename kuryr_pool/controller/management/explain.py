@@ -69,7 +69,7 @@ def _explain_pod(term: Term, namespace: str, name: str) -> Json:
         pools = [book.pools[key] for key in keys_of_pools if key in book.pools]
         refusal = term.pods.refused.get((pod.node, pod.key))
         troubles = [refusal, book.complaint(pod.key, pod.port_ids), book.trouble]
-        troubles += [term.ledger.trouble, *(pool.trouble for pool in pools)] if wish else []
+        troubles += [term.ledger.trouble, book.silence, *(pool.trouble for pool in pools)] if wish else []
         return _answer(
             subject,
             f"It cannot be given a port yet: {refusal}." if refusal else _stage(book, pod, records),
@@ -92,7 +92,9 @@ def _stage(book: Book, pod: Pod, records: list[Record]) -> str:
     """Name the first step on a pod's way to its network that has yet to be taken."""
     if wish := book.waiting.get(pod.key):
         pools = [book.pools[key] for key in wish.pools if key in book.pools]
-        if any(pool.trouble for pool in pools):
+        if not book.answered:
+            return f"It is waiting for kuryr-daemon, which has never answered on {book.node}."
+        if book.silence or any(pool.trouble for pool in pools):
             return "It is waiting for a port: its pool is empty, and cannot be refilled."
         if any(book.in_state(State.ARRIVING, pool=key) for key in wish.pools):
             return "It is waiting for a port: its pool's new ports are not ready yet."
@@ -105,7 +107,7 @@ def _stage(book: Book, pod: Pod, records: list[Record]) -> str:
         return "Its annotation names a port that is in none of its node's pools."
     if pod.addresses:
         return "It has its port, and its network is set up."
-    if book.stored is None or book.stored.status is None:
+    if not book.answered:
         return f"It has its port, and is waiting for kuryr-daemon, which has never answered on {book.node}."
     if book.policy.services and book.gateway is None:
         return f"It has its port, and is waiting for the gateway port of {book.node}."

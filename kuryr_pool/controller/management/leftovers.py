@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import Collection, Generator, Iterator, Mapping
 from dataclasses import dataclass
 
-from kuryr_pool.controller.management.protocol import OperationError, counted, some_of
+from kuryr_pool.controller.management.protocol import OperationError, counted
 from kuryr_pool.model.port import Route
+from kuryr_pool.model.proof import UnprovenError
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.neutron.proofs import LeadsNowhereElse, Unreferenced, Unused, Vacant
 
 _ROUTER_OWNERS = ("network:router_interface", "network:ha_router_replicated_interface")
 _PORTS_A_STEP = 20
@@ -22,22 +24,22 @@ class Network:
     id: str
     name: str
     interfaces: frozenset[tuple[str, str]]  # (router, subnet)
-    strangers: tuple[str, ...]  # other people's ports on it
 
 
 @dataclass(frozen=True)
 class Leftovers:
     ports: Mapping[str, NeutronPort]
-    subports: Mapping[str, Collection[str]]  # by trunk
+    trunks: Mapping[str, str]  # by subport
     routes: Mapping[str, Collection[Route]]  # by router
     networks: Collection[Network]
     security_groups: Collection[str]
+    free_next_hops: Collection[str] = ()  # that no port has
 
     def items(self) -> list[Json]:
         return [{"kind": kind, "id": one, "detail": detail} for kind, one, detail in sorted(self._items())]
 
     def _items(self) -> Iterator[tuple[str, str, str]]:
-        trunk_of = {port_id: trunk for trunk, port_ids in self.subports.items() for port_id in port_ids}
+        trunk_of = self.trunks
         for port in self.ports.values():
             kind = "gateway port" if port.is_gateway else "subport" if port.id in trunk_of else "port"
             place = f"trunk {trunk_of[port.id]}" if port.id in trunk_of else port.host or "no node"
@@ -56,60 +58,57 @@ class Leftovers:
 def find_leftovers(cloud: Cloud) -> Leftovers:
     """Raises NeutronError."""
     ports = {port.id: port for port in cloud.ports.ours()}
-    subports = {trunk: ours for trunk, port_ids in _trunks(cloud).items() if (ours := port_ids & ports.keys())}
+    trunks = {port_id: trunk for port_id, trunk in cloud.trunks.by_subport().items() if port_id in ports}
     routes = _routes_through([port for port in ports.values() if port.is_gateway], cloud)
     marked = cloud.api.list("networks", ("id", "name"), {"description": cloud.mark.description})
     networks = [_network(cloud, network["id"], network["name"]) for network in marked]
-    return Leftovers(ports, subports, routes, networks, cloud.security_groups.ours())
+    return Leftovers(ports, trunks, routes, networks, cloud.security_groups.ours())
 
 
-def remove(cloud: Cloud, leftovers: Leftovers) -> Removal:
-    """Safe to repeat from any point. What Neutron refuses is skipped, and ends in an OperationError."""
+def remove(cloud: Cloud, leftovers: Leftovers, dead_hosts: Collection[str] = ()) -> Removal:
+    """Safe to repeat from any point. What is in use or refused is skipped, and ends in an OperationError."""
+    refusals = list(filter(None, [Unused(cloud.mark, leftovers.ports.values(), dead_hosts).objection()]))
+    ports = {
+        port.id: port for port in leftovers.ports.values() if not Unused(cloud.mark, [port], dead_hosts).objection()
+    }
     # Routes first: only the gateway ports show them to be ours.
+    next_hops = {address for port in ports.values() for _, address in port.fixed_ips}.union(leftovers.free_next_hops)
     for router, routes in leftovers.routes.items():
-        cloud.routers.remove_routes(router, routes)
-    for trunk, port_ids in leftovers.subports.items():
-        yield f"Detaching {counted(len(port_ids), 'subport')} from trunk {trunk}"
-        cloud.trunks.detach(trunk, port_ids)
-    refusals: list[str] = []
-    for position, port_id in enumerate(leftovers.ports):
-        if position % _PORTS_A_STEP == 0:
-            yield f"Deleted {position} of {counted(len(leftovers.ports), 'port')}"
-        with _noting(refusals):
-            cloud.ports.delete(port_id)
+        unused = [route for route in routes if route.next_hop in next_hops]
+        cloud.routers.remove_routes(router, unused, LeadsNowhereElse(unused, next_hops))
+    for trunk in sorted(set(leftovers.trunks.values())):
+        if subports := {one: port for one, port in ports.items() if leftovers.trunks.get(one) == trunk}:
+            yield f"Detaching {counted(len(subports), 'subport')} from trunk {trunk}"
+            cloud.trunks.detach(trunk, subports, Unused(cloud.mark, subports.values(), dead_hosts))
+    port_ids = sorted(ports)
+    for start in range(0, len(port_ids), _PORTS_A_STEP):
+        yield f"Deleted {start} of {counted(len(ports), 'port')}"
+        # Read anew: thousands take minutes.
+        for port in cloud.ports.by_id(port_ids[start : start + _PORTS_A_STEP]).values():
+            with _noting(refusals):
+                cloud.ports.delete(port.id, Unused(cloud.mark, [port], dead_hosts))
     for network in leftovers.networks:
         yield f"Deleting network {network.name}"
-        if network.strangers:  # they keep their router, too
-            refusals.append(f"network {network.id} has ports that are not ours: {some_of(list(network.strangers))}")
-            continue
-        with _noting(refusals):
+        proof = Vacant(cloud.ports.matching({"network_id": network.id}))
+        with _noting(refusals, f"Network {network.id}: "):
             for router, subnet in network.interfaces:
-                cloud.routers.leave(router, subnet)
-            cloud.networks.delete(network.id)
+                cloud.routers.leave(router, subnet, proof)
+            cloud.networks.delete(network.id, proof)
     for group in leftovers.security_groups:
         with _noting(refusals):
-            cloud.security_groups.delete(group)
+            cloud.security_groups.delete(group, Unreferenced(group, leftovers.security_groups))
     if refusals:
-        raise OperationError(f"All is removed but this; clear it and purge again: {'; '.join(refusals[:5])}")
+        raise OperationError(f"All is removed but this; clear it and purge again. {'; '.join(refusals[:5])}")
 
 
 @contextlib.contextmanager
-def _noting(refusals: list[str]) -> Iterator[None]:
+def _noting(refusals: list[str], subject: str = "") -> Iterator[None]:
     try:
         yield
-    except NeutronError as error:
-        if error.unclear:
+    except (NeutronError, UnprovenError) as error:
+        if isinstance(error, NeutronError) and error.unclear:
             raise
-        refusals.append(str(error))
-
-
-def _trunks(cloud: Cloud) -> dict[str, set[str]]:
-    try:
-        return {trunk.id: set(trunk.vlans) for trunk in cloud.trunks.all()}
-    except NeutronError as error:
-        if error.kind != "HTTPNotFound":  # a cloud without trunks
-            raise
-        return {}
+        refusals.append(f"{subject}{error}")
 
 
 def _routes_through(gateways: Collection[NeutronPort], cloud: Cloud) -> dict[str, list[Route]]:
@@ -139,5 +138,4 @@ def _network(cloud: Cloud, network_id: str, name: str) -> Network:
         if port.owner.startswith(_ROUTER_OWNERS)
         for subnet, _ in port.fixed_ips
     )
-    strangers = tuple(port.id for port in ports if not (port.owner.startswith("network:") or cloud.ports.is_ours(port)))
-    return Network(network_id, name, interfaces, strangers)
+    return Network(network_id, name, interfaces)

@@ -59,7 +59,7 @@ OPERATIONS = {
     "migrate": Operation(migrate, {"dry_run": _flag}),
     "status": Operation(pools.status),
     "explain": Operation(explain.explain, {"subject": _word}),
-    "audit": Operation(audit.audit, {"fix": _flag}),
+    "audit": Operation(audit.audit, {"fix": _flag, "dead_hosts": _words}),
     "doctor": Operation(doctor),
     "purge.plan": Operation(purge.plan),
     "purge.begin": Operation(purge.begin, {"cluster_id": _word, "evict": _flag}),

@@ -28,7 +28,7 @@ def status(term: Term) -> Json:
         {
             "node": book.node,
             "driver": book.driver,
-            "daemon_answered": bool(book.stored and book.stored.status),
+            "daemon_answered": book.answered,
             "gateway": book.gateway.port.addresses[0].ip if book.gateway else None,
             "waiting_pods": len(book.waiting),
             "trouble": trouble_view(book.trouble),
@@ -68,7 +68,9 @@ def create(term: Term, count: int = 1, **which: Any) -> Steps:
                         continue
                     missing[key] = min(missing[key], pool.ordered)
                     on_the_way = len(book.in_state(State.ARRIVING, pool=key))
-                    if (missing[key] or on_the_way) and (trouble := pool.trouble or term.ledger.trouble):
+                    if (missing[key] or on_the_way) and (
+                        trouble := pool.trouble or term.ledger.trouble or book.silence
+                    ):
                         obstacles.append(f"{trouble.reason}: {trouble}")
                     arriving += on_the_way
             made = total - sum(missing.values())

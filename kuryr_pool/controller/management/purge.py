@@ -33,6 +33,7 @@ def begin(term: Term, cluster_id: str = "", evict: bool = False) -> Steps:
     if (holders := _holders(term)) and not evict:
         raise OperationError(f"{counted(len(holders), 'pod')} took ports meanwhile: delete them, or use --evict")
     yield from _set_draining(term, True)
+    term.auditor.now()  # an orphan that is plugged goes only through its node's book
     return {"pods": _holders(term)}
 
 
@@ -86,7 +87,7 @@ def _holders(term: Term) -> list[Json]:
 
 
 def _has_daemon(book: Book) -> bool:
-    return not book.gone and book.stored is not None and book.stored.status is not None
+    return not book.gone and book.answered
 
 
 def _obstacle(term: Term) -> str | None:
@@ -118,4 +119,5 @@ def _leftovers(term: Term) -> Leftovers:
         if route.destination in services and any(ipaddress.ip_address(route.next_hop) in home for home in homes)
         if not cloud.ports.matching({"fixed_ips": f"ip_address={route.next_hop}"})
     ]
-    return dataclasses.replace(found, routes={**found.routes, router: [*found.routes.get(router, ()), *dead]})
+    routes = {**found.routes, router: [*found.routes.get(router, ()), *dead]}
+    return dataclasses.replace(found, routes=routes, free_next_hops={route.next_hop for route in dead})

@@ -6,17 +6,17 @@ from collections.abc import Callable, Collection, Iterator
 from http import HTTPStatus
 
 from kuryr_pool.controller.management.protocol import OperationError, Steps, some_of
-from kuryr_pool.controller.pods import annotation_patch
+from kuryr_pool.controller.pods import annotate
 from kuryr_pool.controller.takeover.planning import make_plan
+from kuryr_pool.controller.takeover.proofs import RunsOn
 from kuryr_pool.controller.takeover.steps import HeldPorts, IdlePort, KuryrNetwork, Plan
 from kuryr_pool.controller.term import Term
-from kuryr_pool.kube import paths
-from kuryr_pool.kube.client import JSON_PATCH, KubeError
+from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
 from kuryr_pool.model.port import Profile
+from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.errors import NeutronError
-from kuryr_pool.neutron.networks import network_name
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools.precreated import fit, fitting_profile
 from kuryr_pool.pools.workshop import CLUSTER
@@ -74,12 +74,8 @@ class _Round:
 
     def _adopt_network(self, network: KuryrNetwork) -> None:
         cloud = self._shop.cloud
-        ours = {"name": network_name(network.namespace), "description": cloud.mark.description}
-        # The network comes last: if ours lacked a subnet, it would be given a new one.
-        for subnet in network.subnets:
-            cloud.api.call("PUT", f"/subnets/{subnet}", {"subnet": ours})
+        cloud.networks.take_over(network.id, network.subnets, network.namespace, network.proof)
         cloud.subnets.forget(network.subnets)
-        cloud.api.call("PUT", f"/networks/{network.id}", {"network": ours})
         self._term.networks.adopt(network.namespace, network.subnets)
         LOG.info("Took over network %s of namespace %s", network.id, network.namespace.name)
 
@@ -100,28 +96,26 @@ class _Round:
             claimed = shop.pods.get(pod.key) is not None and book.keep(pod.key, held.ids)
         if claimed:
             for port in held.ports.values():
-                self._mark(port, {})
+                self._mark(port, {}, RunsOn(pod, held.ports[next(iter(held.ports))]))
             LOG.info("Took over port %s of pod %s", ", ".join(held.ids), pod)
 
     def _annotate(self, held: HeldPorts) -> None:
         shop, pod = self._shop, held.pod
         vifs = tuple(Vif(name, port.id, port.mac, self._addresses(port)) for name, port in held.ports.items())
-        patch = annotation_patch(pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs)})
-        shop.check_leading()
-        shop.kube.request("PATCH", paths.pod_status(pod.namespace, pod.name), patch, content_type=JSON_PATCH)
+        annotate(shop.writer, pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs)})  # signed once its ports are in the book
 
     def _addresses(self, port: NeutronPort) -> tuple[str, ...]:
         return tuple(address.with_prefix for address in self._shop.cloud.subnets.addresses(port))
 
     def _adopt_idle(self, idle: IdlePort, profiles: Callable[[], Collection[Profile]]) -> None:
         profile = fitting_profile(idle.port, profiles(), self._term.dues.default) if idle.node else None
-        self._mark(idle.port, fit(idle.port, profile) if profile else {})
+        self._mark(idle.port, fit(idle.port, profile) if profile else {}, idle.proof)
 
-    def _mark(self, port: NeutronPort, changes: Json) -> None:
+    def _mark(self, port: NeutronPort, changes: Json, proof: Proof) -> None:
         cloud = self._shop.cloud
         if not cloud.ports.is_ours(port):
             # The revision makes sure that what we judged is what we mark.
-            cloud.ports.update(port.id, {"description": cloud.mark.description} | changes, port.revision)
+            cloud.ports.update(port.id, {"description": cloud.mark.description} | changes, proof, port.revision)
 
 
 def _unless_outdated(step: Callable[[], None]) -> None:

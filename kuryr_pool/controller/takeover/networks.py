@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 
+from kuryr_pool.controller.takeover.proofs import KuryrsNetwork
 from kuryr_pool.controller.takeover.steps import KuryrNetwork
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.kuryr import NET_ANNOTATION
-from kuryr_pool.model.reading import Json, ids_in
+from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.networks import network_name
 
@@ -29,9 +30,10 @@ def kuryr_networks(kube: KubeClient, cloud: Cloud, namespaces: Collection[Namesp
     for namespace in namespaces:
         record = records.get(namespace.name, {})
         network = by_id.get(record.get("netId")) or by_name.get(network_name(namespace))
-        if network and _is_for(namespace, network, cloud):
+        proof = KuryrsNetwork(namespace, network["name"], network["description"] or "") if network else None
+        if network and proof and not proof.objection():
             subnets = [one for one in network["subnets"] if one == record.get("subnetId")] or network["subnets"]
-            found.append(KuryrNetwork(namespace, network["id"], tuple(subnets), tuple(network.get("tags", ()))))
+            found.append(KuryrNetwork(namespace, network["id"], tuple(subnets), tuple(network.get("tags", ())), proof))
     return found
 
 
@@ -47,10 +49,3 @@ def _records(kube: KubeClient, namespaces: Collection[Namespace]) -> dict[str, J
         if network["metadata"]["name"] == network["metadata"]["namespace"]:
             records[network["metadata"]["name"]] = network.get("status") or {}
     return records
-
-
-def _is_for(namespace: Namespace, network: Json, cloud: Cloud) -> bool:
-    """An object restored from a backup names the network of a namesake."""
-    description = network["description"] or ""
-    marked = description == cloud.mark.description or cloud.mark.is_another_clusters(description)
-    return not marked and set(ids_in(network["name"].partition("/")[0])) <= {namespace.uid}

@@ -1,12 +1,15 @@
 """Compare what Kuryr left with what is ours already. This only reads, and needs no running controller."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
+from kuryr_pool.config.controller import NeutronDefaults
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.takeover.holders import Holder, Holdings, read_holdings
 from kuryr_pool.controller.takeover.networks import kuryr_networks
+from kuryr_pool.controller.takeover.proofs import ReleasedByKuryr, RunsOn
 from kuryr_pool.controller.takeover.steps import HeldPorts, IdlePort, KuryrNetwork, Plan, Refusal
 from kuryr_pool.drivers.contracts import Context, Placement
 from kuryr_pool.drivers.owners import Owners
@@ -14,8 +17,12 @@ from kuryr_pool.drivers.selection import choose
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.model.cluster import Namespace, Node
+from kuryr_pool.model.inventory_format import parse_inventory
+from kuryr_pool.model.proof import Proof
+from kuryr_pool.model.reading import FormatError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.ports import POD_OWNER, SUBPORT_OWNER, NeutronPort
+from kuryr_pool.pools.spares import Spare, Surroundings
 
 _UNTAGGED = "lacks a tag of [neutron_defaults] resource_tags"
 
@@ -35,8 +42,17 @@ def make_plan(settings: Settings, kube: KubeClient, cloud: Cloud) -> Plan:
         planner.consider_network(network, has_ours=any(one.namespace_uid == network.namespace.uid for one in ours))
     planner.consider_pods()
     namespace_networks = {one.id for one in ours} | {one.id for one in planner.plan.networks}
-    planner.consider_idle_ports(namespace_networks, set(settings.neutron_defaults.subnets))
+    planner.consider_idle_ports(namespace_networks, settings.neutron_defaults, _other_vlans(kube))
     return planner.plan
+
+
+def _other_vlans(kube: KubeClient) -> dict[str, Collection[int]]:
+    found: dict[str, Collection[int]] = {}
+    for document in kube.items_if_served(paths.INVENTORIES):
+        with contextlib.suppress(FormatError):
+            inventory = parse_inventory(document)
+            found[inventory.node] = inventory.status.other_vlans if inventory.status else ()
+    return found
 
 
 def _on_our_nodes(
@@ -83,11 +99,16 @@ class _Planner:
             else:
                 self.plan.pods.append(HeldPorts(pod, {name: self.ports[one] for name, one in holder.ports.items()}))
 
-    def consider_idle_ports(self, namespace_networks: set[str], pod_subnets: set[str]) -> None:
+    def consider_idle_ports(
+        self, namespace_networks: set[str], defaults: NeutronDefaults, other_vlans: Mapping[str, Collection[int]]
+    ) -> None:
         # Extra interfaces are pooled on subnets that no option names.
         adopted = [*(held.ids for held in self.plan.pods), *(one.pod.port_ids for one in self.holdings.holders)]
         named = self.holdings.released.union(*adopted)
-        subnets = pod_subnets.union(*(self.ports[one].profile.subnets for one in named & self.placements.keys()))
+        used = [self.ports[one].profile for one in named & self.placements.keys()]
+        subnets = set(defaults.subnets).union(*(profile.subnets for profile in used))
+        groups = set(defaults.pod_security_groups).union(*(profile.security_groups for profile in used))
+        idle = []
         for port in self.ports.values():
             in_use = not self.holdings.in_use.isdisjoint([port.id, *(address for _, address in port.fixed_ips)])
             if in_use or self._is_ours(port.id):
@@ -98,19 +119,25 @@ class _Planner:
             else:
                 # On a shared network it could be any cluster's. Here it would keep the network from being deleted.
                 concerns_us = in_namespace and port.owner == POD_OWNER and not port.active
-            if not concerns_us:
-                continue
-            if reason := self._objection_to_port(port) or self._sign_of_use(port, place):
-                self.plan.refusals.append(Refusal("port", port.id, f"it {reason}"))
+            if concerns_us:
+                idle.append((port, place))
+        around = Surroundings.read(self.cloud, [port for port, _ in idle], self.holdings.in_use, groups)
+        for port, place in idle:
+            proof: Proof = ReleasedByKuryr(port, self.holdings.released)
+            if proof.objection():
+                proof = Spare(port, place, around, other_vlans.get(place.node, ()) if place else ())
+            marked = self._objection_to_port(port)
+            if reason := f"it {marked}" if marked else proof.objection():
+                self.plan.refusals.append(Refusal("port", port.id, reason))
             else:
-                self.plan.idle.append(IdlePort(port, place.node if place else None))
+                self.plan.idle.append(IdlePort(port, place.node if place else None, proof))
 
     def _is_ours(self, port_id: str) -> bool:
         return port_id in self.ports and self.cloud.ports.is_ours(self.ports[port_id])
 
     def _runs_on_them(self, holder: Holder) -> bool:
         main = self.ports.get(next(iter(holder.ports.values()), ""))
-        return main is not None and any(address in holder.pod.addresses for _, address in main.fixed_ips)
+        return main is not None and not RunsOn(holder.pod, main).objection()
 
     def _has_moved_on(self, holder: Holder) -> bool:
         """It runs on other ports, which we gave it: Kuryr never wired it, or its record is a copy."""
@@ -160,11 +187,3 @@ class _Planner:
         if self.cloud.mark.is_another_clusters(port.description):
             return "carries another cluster's mark"
         return None if set(self.cloud.mark.tags) <= set(port.tags) else _UNTAGGED
-
-    def _sign_of_use(self, port: NeutronPort, place: Placement | None) -> str | None:
-        if port.name.startswith("kubelet-"):
-            return "is a node's own port"
-        # A subport is ACTIVE whether or not a pod is on it.
-        if port.active and place and not place.trunk and port.id not in self.holdings.released:
-            return "is ACTIVE, so something has plugged it"
-        return None

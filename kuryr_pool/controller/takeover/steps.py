@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 
 from kuryr_pool.model.cluster import Namespace, Pod
+from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.ports import NeutronPort
 
@@ -13,6 +14,7 @@ class KuryrNetwork:
     id: str
     subnets: tuple[str, ...]
     tags: tuple[str, ...]
+    proof: Proof
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class HeldPorts:
 class IdlePort:
     port: NeutronPort
     node: str | None  # with none it is a leftover, which the audit deletes once it has our mark
+    proof: Proof
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ MARK = Mark(CLUSTER_ID).description
 
 
 class Cloud(NeutronStandIn):
-    def __init__(self):
-        super().__init__()
+    def __init__(self, wall_clock):
+        super().__init__(wall_clock)
         self.project = self.add_project()
         self.subnet = self.add_subnet("10.10.0.0/16")
         self.vm_subnet = self.add_subnet("10.20.0.0/24")

@@ -87,7 +87,7 @@ class Judge(logging.Handler):
         named = [port_id for pod in pods for port_id in pod.port_ids]
         if len(set(named)) < len(named):
             return f"named by two pods: {collections.Counter(named).most_common(1)}"
-        recycling = [one for one, entry in entries.items() if entry.release and not self._is_shadowed(entry)]
+        recycling = [one for one, entry in entries.items() if entry.release]
         if in_transit := recycling + [port_id for spec in specs for port_id in spec.retired]:
             return f"still being recycled or deleted: {in_transit}"
         for port_id in sorted(entries):
@@ -103,12 +103,6 @@ class Judge(logging.Handler):
                 if port.id not in self.sabotaged and port.id not in pod.port_ids:
                     return f"{pod} is wired to port {port.id}, but names {pod.port_ids}"
         return None
-
-    def _is_shadowed(self, entry):
-        """A subport must wait while its VLAN id is that of a running pod whose own port someone deleted."""
-        node = self._world.nodes.get(entry.pool.node)
-        wired = [port for sandbox in node.sandboxes.values() for port in sandbox.ports] if node and node.trunk else ()
-        return any(port.id in self.sabotaged - {entry.port.id} and port.plug == entry.port.plug for port in wired)
 
     def _flaw(self, pod, port, position):
         """Say how a port differs from what is due to a pod."""

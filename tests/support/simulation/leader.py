@@ -1,10 +1,12 @@
 """One controller process for the length of its lead: the real Term, with its threads replaced by turns."""
 
+import contextlib
 import json
 import math
 
+from kuryr_pool.controller.identity import cluster_id
 from kuryr_pool.controller.metrics import Metrics
-from kuryr_pool.controller.startup import Identity, check_options
+from kuryr_pool.controller.startup import check_options
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeClient, KubeError
 from kuryr_pool.model.trouble import NotYetError
@@ -29,9 +31,15 @@ class Leader:
         self.leading = True  # as far as it knows
         self.metrics = Metrics()
         kube = KubeClient(self, "http://kubernetes.invalid", dict, connect_timeout=1)
-        identity = Identity(CLUSTER_ID, (SERVICE_RANGE,))
-        self.term = Term(world.settings, identity, kube, self, self._check_leading, self.metrics, world.clock)
+        clocks = (world.clock, world.clock)
+        self.term = Term(world.settings, self._identify(kube), kube, self, self._check_leading, self.metrics, *clocks)
         self.feeds = {feed.resource: feed for feed in (Feed(world.kube, one) for one in self.term.informers)}
+
+    def _identify(self, kube):
+        """The program tries until the API server answers. An outage is left to the recovery."""
+        with contextlib.suppress(KubeError):
+            return cluster_id(self._world.settings, kube)
+        return cluster_id(self._world.settings, self._world.kube.flawless_client)
 
     def turns(self):
         """Return what its threads could do next. Each returns whether it did anything."""
@@ -82,6 +90,8 @@ class Leader:
         return self._world.neutron.project_exists(project)
 
     def urlopen(self, method, url, body, headers, **_):
+        if "/kube-node-lease/" in url:
+            self._world.renew_node_leases()
         if method == "PATCH" and "/pods/" in url:
             self._world.judge.offered(self, json.loads(body))
         return self._while_alive(self._world.kube.urlopen, method, url, body, headers)

@@ -1,7 +1,7 @@
 """A model of a node: its kubelet, and the daemon's side of the inventory."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import JSON_PATCH
@@ -27,13 +27,22 @@ def _place(port):
     return port.plug.vlan if isinstance(port.plug, VlanPlug) else port.id
 
 
+def _as_trusted(pod, spec):
+    return pod if _is_trusted(pod, spec) else replace(pod, vifs=())
+
+
+def _is_trusted(pod, spec):
+    return pod.is_signed_with(spec.signing_key) if spec.signing_key else bool(pod.vifs)
+
+
 class Node:
     def __init__(self, world, name, trunk=None):
         self._world = world
         self.name = name
         self.trunk = trunk  # a VM's id of it
         self.sandboxes = {}  # by pod key
-        self.daemon_up = True
+        self.daemon_up = self.kubelet_up = True
+        self.other_links = set()  # the VLAN ids of links that are no pod's
         self.switch_reports = trunk is None
         self.stuck = set()  # ports that never become ready
         self.forgotten = set()  # ports of whose last pod a reboot has left no trace
@@ -71,9 +80,9 @@ class Node:
         if self.daemon_up and (inventory := self.inventory):
             self._plug(inventory.spec)
             for pod in pods.values():
-                if pod.vifs and pod.key not in self.sandboxes:
+                if _is_trusted(pod, inventory.spec) and pod.key not in self.sandboxes:
                     self._add(pod, inventory.spec)
-            self._answer(inventory, pods)
+            self._answer(inventory, {key: _as_trusted(pod, inventory.spec) for key, pod in pods.items()})
         return world.kube.version != seen[0]
 
     def reboot(self):
@@ -130,6 +139,10 @@ class Node:
             if port_id in given_away or (key not in pods and (given_away or overdue <= self._world.now))
         }
 
+    def _other_vlans(self, spec):
+        unlisted = [port for box in self.sandboxes.values() for port in box.ports if port.id not in spec.ports]
+        return tuple(sorted(self.other_links.union(map(_place, unlisted)))) if self.trunk else ()
+
     def _answer(self, inventory, pods):
         now, patience = self._world.now, self._world.settings.cni_daemon.port_ready_timeout
         free, broken, held = {}, {}, self._unreleased(pods)
@@ -150,11 +163,8 @@ class Node:
             if holder and (port_id in broken or port_id in contested or lingering):
                 held[port_id] = holder
         cleaned = inventory.spec.draining and not self.sandboxes
-        status, stored = Status(free, broken, held, self.switch_reports, (NODE_RANGE,), cleaned), inventory.status
-        if not (
-            stored
-            and free.items() <= stored.free.items()
-            and (broken, held, cleaned) == (stored.broken, stored.held, stored.cleaned)
-        ):
+        status = Status(free, broken, held, self.switch_reports, (NODE_RANGE,), cleaned, inventory.spec.challenge)
+        status, stored = replace(status, other_vlans=self._other_vlans(inventory.spec)), inventory.status
+        if not (stored and free.items() <= stored.free.items() and replace(stored, free=free) == status):
             patch = [{"op": "add", "path": "/status", "value": dump_status(status)}]
             self._world.kube.admin("PATCH", paths.named(paths.INVENTORIES, self.name) + "/status", patch, JSON_PATCH)

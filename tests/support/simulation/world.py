@@ -5,6 +5,7 @@ import itertools
 import logging
 import math
 import random
+from datetime import UTC, datetime
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.kube import paths
@@ -14,7 +15,7 @@ from tests.support.fault_rules import Crash
 from tests.support.kube_standin import KubeStandIn
 from tests.support.simulation.cloud import MARK, Cloud
 from tests.support.simulation.judge import Judge
-from tests.support.simulation.leader import Leader
+from tests.support.simulation.leader import CLUSTER_ID, SERVICE_RANGE, Leader
 from tests.support.simulation.node import Node
 from tests.support.simulation.pods import PodHandle
 
@@ -32,7 +33,7 @@ class World:
 
     def __init__(self, seed=None):
         self.now = 1000.0
-        self.neutron, self.kube, self.judge = Cloud(), KubeStandIn(), Judge(self)
+        self.neutron, self.kube, self.judge = Cloud(self.clock), KubeStandIn(self.clock), Judge(self)
         self.leader = None
         self.nodes = {}
         self.settings = Settings()
@@ -40,6 +41,7 @@ class World:
         self._parsed = {}
         self._numbers = itertools.count(1)
         self.configure(
+            cluster_id=CLUSTER_ID,
             project=self.neutron.project,
             pod_subnet=self.neutron.subnet,
             pod_security_groups=(self.neutron.group,),
@@ -48,6 +50,7 @@ class World:
             pod_router=self.neutron.router,
             pod_subnet_pool=self.neutron.subnet_pool,
         )
+        self.kube.admin("POST", paths.SERVICE_RANGES, {"metadata": {"name": "one"}, "spec": {"cidrs": [SERVICE_RANGE]}})
         self.add_namespace("default")
         self.add_node("node1")
         self.add_node("node2")
@@ -111,6 +114,19 @@ class World:
         """The machine goes, with its daemon and its sandboxes. Its pods stay in the API."""
         del self.nodes[name]
         self.kube.admin("DELETE", paths.named(paths.NODES, name))
+
+    def unplug_all(self, name):
+        """Neutron learns that nothing runs there. It never does of a bare-metal machine that loses power."""
+        for port in self.ports(name, gateways=True):
+            self.neutron.force(port["id"], status="DOWN")
+
+    def renew_node_leases(self):
+        """Only when they are read: every write gives each node a turn."""
+        now = datetime.fromtimestamp(self.now, UTC).isoformat()
+        for name, node in self.nodes.items():
+            if node.kubelet_up:
+                lease = {"metadata": {"namespace": "kube-node-lease", "name": name}, "spec": {"renewTime": now}}
+                self.kube.objects["leases"]["kube-node-lease", name] = lease
 
     def add_namespace(self, name, annotations=None):
         self.kube.admin("POST", paths.NAMESPACES, {"metadata": {"name": name, "annotations": annotations or {}}})
@@ -186,6 +202,9 @@ class World:
         """An object's Events, as reason: message."""
         events = self.kube.objects["events"].values()
         return {event["reason"]: event["message"] for event in events if event["involvedObject"]["uid"] == uid}
+
+    def cluster_events(self):
+        return self.events("")
 
     def node_events(self, name):
         return self.events(self.kube.objects["nodes"]["", name]["metadata"]["uid"])

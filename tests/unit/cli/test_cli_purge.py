@@ -128,6 +128,7 @@ def test_a_cluster_that_is_gone_needs_only_clouds_yaml(cli, world, before):
     assert "controller is running" in offline(cli, "--yes").err
     world.kill()
     for name in list(world.nodes):
+        world.unplug_all(name)
         world.delete_node(name)
     state = cloud_state(world)
     assert "Nothing that this user sees" in offline(cli, "--yes", cluster_id="this").out
@@ -141,6 +142,38 @@ def test_a_cluster_that_is_gone_needs_only_clouds_yaml(cli, world, before):
     assert offline(cli, "--yes", cluster_id=Mark(CLUSTER_ID).description).status == 0
 
     assert cloud_state(world) == before
+
+
+def test_a_cluster_whose_leader_is_only_out_of_reach_is_not_purged(cli, world, before):
+    world.kill()
+    state = cloud_state(world)
+
+    refused = offline(cli, "--yes")
+
+    assert (refused.status, cloud_state(world)) == (1, state)
+    assert "may be running" in refused.err
+
+
+def test_the_ports_of_a_host_that_died_are_purged_on_the_operators_word_alone(cli, world, before):
+    world.kill()
+    world.unplug_all("vm1")
+    world.nodes.clear()
+    state = cloud_state(world)
+    assert (offline(cli, "--yes", "--dead-host", "node1").status, cloud_state(world)) == (1, state)
+    assert (offline(cli, "--yes", "--dead-host", "node1,NODE2").status, cloud_state(world)) == (0, before)
+
+
+def test_a_purge_leaves_a_marked_port_that_is_in_use_on_no_node_of_the_cluster(cli, world):
+    cli.start()
+    world.neutron.store.hosts.add("elsewhere")
+    theirs = world.neutron.add_port(host="elsewhere", description=Mark(CLUSTER_ID).description)["id"]
+    world.neutron.force(theirs, status="ACTIVE")
+    world.foreign(theirs)
+
+    outcome = cli.run("purge", "--yes")
+
+    assert (outcome.status, world.ports(gateways=True)) == (1, [])
+    assert f"In use: port {theirs}" in outcome.err
 
 
 def test_a_static_pod_is_named_rather_than_waited_for(cli, world):

@@ -74,7 +74,7 @@ def test_a_port_that_is_deleted_just_before_we_delete_it_counts_as_deleted(world
     world.neutron.faults.on("DELETE /ports/.*", before(lambda: world.delete_port(port_id)))
     pod.delete()
     world.run(120)
-    assert [call.status for call in world.neutron_calls("DELETE .*")] == [404]
+    assert [call.status for call in world.neutron_calls("DELETE .*")] == [404, 404]
     world.settle()
 
 
@@ -173,7 +173,7 @@ def test_a_cloud_without_floating_ips_is_audited_and_its_ports_are_recycled(worl
 def test_an_orphan_is_deleted_although_later_refills_never_pause(world):
     world.start()
     orphan = world.neutron.add_port(description=Mark("this-cluster").description)["id"]
-    world.wait_until(lambda: world.leader.term.auditor.orphanage.first_seen)
+    world.wait_until(lambda: world.leader.term.auditor.orphanage.unused_since)
     swept = []
     world.neutron.faults.on(CREATE, before(lambda: swept.append(world.run(30, lambda: orphan not in world.port_ids()))))
     world.start_pod()

@@ -122,7 +122,11 @@ def test_steady_churn_of_short_pods_costs_few_calls_and_writes(world):
     misses = world.leader.metrics.tally["miss"]
     churn(120)
     assert world.leader.metrics.tally["miss"] == misses
-    assert len(world.neutron_calls()) / 120 <= 0.2
+    calls = world.neutron_calls()
+    checks = [one for one in calls if "changed_since" in one.query or one.path == "/floatingips"]
+    checks = [one for one in checks if "port_id" not in one.query]
+    assert len(checks) <= 2 * 12
+    assert (len(calls) - len(checks)) / 120 <= 0.15
     assert len(world.kube.faults.seen(WRITES)) / 120 <= 1.25
 
 
@@ -159,6 +163,7 @@ def test_a_port_with_a_floating_ip_is_replaced_and_not_recycled(world, node):
 def test_a_running_pods_changed_groups_are_reported_and_then_restored(world):
     world.start()
     pod = world.start_pod()
+    world.run(10)
     world.neutron.change_port(pod.port_id, security_groups=[])
     world.wait_until(lambda: "PortChanged" in pod.events, seconds=61)
     assert pod.port["security_groups"] == []

@@ -192,10 +192,10 @@ def test_a_subport_on_the_vlan_id_of_a_pod_that_lost_its_port_waits_for_that_pod
     world.neutron.attach(vm.trunk, heir := world.neutron.add_port(description=MARK)["id"], vlan)
     world.run(61)
     assert world.start_pod(vm.name).port_id != heir
-    world.settle()
     crippled.delete()
     world.run(25)
     assert heir in {pod.port_id for pod in world.start_pods(2, vm.name)}
+    world.settle()
 
 
 def test_a_vm_that_is_switched_off_gets_one_batch_of_subports_and_no_more(world, vm):

@@ -30,7 +30,7 @@ class Fleet:
         self._server, self._cloud = server, cloud
         self._writes: queue.Queue[tuple[str, str, object] | None] = queue.Queue()
         self._tasks: list[Future[None]] = []
-        self._answered: set[str] = set()
+        self._answered: set[tuple[str, str | None]] = set()  # node and challenge
         self._pods = 0
         self.with_gateway: set[str] = set()
         self.holders: dict[str, str] = {}  # port id: pod
@@ -103,9 +103,9 @@ class Fleet:
 
     def _on_inventory(self, inventory: Any) -> None:
         node, spec = inventory["metadata"]["name"], inventory["spec"]
-        if node not in self._answered:
-            self._answered.add(node)
-            status = dump_status(Status(switch_reports=True, node_ranges=(str(_NODE_RANGE),)))
+        if (node, challenge := spec.get("challenge")) not in self._answered:
+            self._answered.add((node, challenge))
+            status = dump_status(Status(switch_reports=True, node_ranges=(str(_NODE_RANGE),), challenge=challenge))
             self._writes.put(("PATCH", f"{paths.named(paths.INVENTORIES, node)}/status", {"status": status}))
         for port in filter(None, [*spec.get("ports", ()), spec.get("gateway")]):
             self._cloud.force(port["id"], status="ACTIVE")

@@ -1,10 +1,13 @@
 """Clouds change Neutron's policy and nothing reports it, so do to one port what the controller does."""
 
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.management.doctor.findings import ERROR, NOTE, OK, Finding
 from kuryr_pool.drivers.dues import default_profile
+from kuryr_pool.model.proof import Proof
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.mark import Mark
@@ -13,8 +16,25 @@ from kuryr_pool.pools.scarcity import is_shortage
 
 # To every controller, a port with this mark is another cluster's.
 _PROBE = Mark("doctor")
+_NAME = "doctor"
 _NO_HOST = "kuryr-pool-doctor"
 _BINDING_RULES = "create_port:binding:host_id, update_port:binding:host_id and get_port:binding:*"
+_TRIAL_TAKES = 600.0
+
+
+@dataclass(frozen=True)
+class Trial(Proof):
+    """The port is this doctor's own, or that of one which was killed long ago. Any cluster's may be running now."""
+
+    port: NeutronPort
+    made_here: bool
+
+    def objection(self) -> str | None:
+        port = self.port
+        plain = port.name == _NAME and not port.device_id and (port.is_subport or not port.active)
+        if self.made_here or (plain and port.updated < time.time() - _TRIAL_TAKES):
+            return None
+        return f"Port {port.id} may be in use by another doctor"
 
 
 def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts: Sequence[str] | None) -> Finding:
@@ -23,37 +43,44 @@ def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts
     if settings.vif_pool.halt_deletes or not profile.subnets:
         return Finding("rights", NOTE, "Not tried: that takes a pod_subnet, and halt_deletes off")
     network_id = cloud.subnets.get(profile.subnets)[0].network_id
-    for port in ports.ours({"network_id": network_id}):  # of a doctor that was killed
-        cloud.delete_port(port.id)
+    for port in ports.ours({"network_id": network_id}):
+        if not (proof := Trial(port, made_here=False)).objection():
+            _delete(cloud, port, proof)
     try:
-        (port,) = ports.create(profile, network_id, 1, {"name": "doctor", "device_owner": POD_OWNER})
+        (port,) = ports.create(profile, network_id, 1, {"name": _NAME, "device_owner": POD_OWNER})
     except NeutronError as error:
         if not is_shortage(error):
             raise
         return Finding("rights", NOTE, "Not tried: there is no room for one more port")
-    done = ["create"]
+    done, proof = ["create"], Trial(port, made_here=True)
     try:
         if settings.services.enabled:
             _, address = port.fixed_ips[0]
-            cloud.ports.update(port.id, {"allowed_address_pairs": [{"ip_address": address}]})
+            cloud.ports.update(port.id, {"allowed_address_pairs": [{"ip_address": address}]}, proof)
             done.append("give address pairs to")
         if trunk_ids:
             cloud.trunks.attach(trunk_ids[0], {port.id: None})
-            cloud.trunks.detach(trunk_ids[0], [port.id])
+            cloud.trunks.detach(trunk_ids[0], [port.id], proof)
             done.append("attach")
         if hosts is not None:
-            if finding := _try_binding(cloud, port, hosts[0] if hosts else _NO_HOST):
+            if finding := _try_binding(cloud, port, hosts[0] if hosts else _NO_HOST, proof):
                 return finding
             done.append("bind")
     finally:
-        cloud.delete_port(port.id)
+        _delete(cloud, port, proof)
     return Finding("rights", OK, f"The user may {', '.join(done)} and delete a port")
 
 
-def _try_binding(cloud: Cloud, port: NeutronPort, host: str) -> Finding | None:
+def _delete(cloud: Cloud, port: NeutronPort, proof: Trial) -> None:
+    if trunk_id := cloud.trunks.by_subport().get(port.id):
+        cloud.trunks.detach(trunk_id, [port.id], proof)
+    cloud.ports.delete(port.id, proof)
+
+
+def _try_binding(cloud: Cloud, port: NeutronPort, host: str, proof: Trial) -> Finding | None:
     fix = f"give it the role admin, or one that Neutron's policy allows {_BINDING_RULES}; for VMs, use nested-vlan"
     try:
-        bound = cloud.ports.update(port.id, {"binding:host_id": host, "device_owner": POD_OWNER})
+        bound = cloud.ports.update(port.id, {"binding:host_id": host, "device_owner": POD_OWNER}, proof)
     except NeutronError as error:
         if error.reason != "NeutronForbidden":
             raise

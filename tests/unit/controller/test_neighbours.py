@@ -1,0 +1,334 @@
+"""What other people have in the same cloud, and what they do to our ports."""
+
+import json
+
+import pytest
+
+from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import JSON_PATCH
+from kuryr_pool.model.annotation import VIFS_ANNOTATION
+from tests.support.fault_rules import Answer
+from tests.support.simulation.leader import SERVICE_RANGE
+
+SPARING = {"ports_pool_min": 0, "ports_pool_batch": 1}
+
+# Subports
+
+
+def subport(world, vm, vlan=7, **fields):
+    port_id = world.neutron.add_port(**fields)["id"]
+    world.neutron.attach(vm.trunk, port_id, vlan)
+    return port_id
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        *("name", "description", "groups", "address pairs", "no port security", "disabled", "two addresses"),
+        *("tags", "floating IP", "DNS name", "QoS policy", "link"),
+    ],
+)
+def test_a_subport_with_any_sign_of_another_use_is_left_alone(world, sign):
+    vm, neutron = world.add_vm(), world.neutron
+    fields = {
+        "name": {"name": "db-vip"},
+        "description": {"description": "The database's"},
+        "groups": {"security_groups": [neutron.add_group()]},
+        "address pairs": {"allowed_address_pairs": [{"ip_address": "10.10.9.9"}]},
+        "no port security": {"port_security_enabled": False, "security_groups": []},
+        "disabled": {"admin_state_up": False},
+        "two addresses": {"fixed_ips": [{"subnet_id": neutron.subnet}] * 2},
+    }
+    theirs = subport(world, vm, **fields.get(sign, {}))
+    extras = {"tags": {"tags": ["db"]}, "DNS name": {"dns_name": "db"}, "QoS policy": {"qos_policy_id": "gold"}}
+    neutron.force(theirs, **extras.get(sign, {}))
+    if sign == "floating IP":
+        neutron.create("floatingip", port_id=theirs)
+    if sign == "link":
+        vm.other_links.add(7)
+    world.foreign(theirs)
+
+    for _ in range(2):
+        world.start(ports_pool_idle_timeout=30, **SPARING)
+        world.start_pod(vm.name).delete()
+        world.run(400)
+
+    assert neutron.vlans(vm.trunk)[theirs] == 7
+    assert theirs in world.node_events(vm.name)["PortNotAdopted"]
+    world.settle()
+
+
+@pytest.mark.parametrize("name", ["", "available-port", "spare-3"])
+def test_a_plain_subport_is_adopted_once_its_vm_has_shown_that_no_link_is_on_it(world, name):
+    vm = world.add_vm()
+    vm.daemon_up = False
+    spare = subport(world, vm, name=name, security_groups=None)
+    world.start(**SPARING)
+    pod = world.create_pod(vm.name)
+    world.run(100)
+    assert world.ports(vm.name) == []
+    vm.daemon_up = True
+    world.wait_for(pod, seconds=5)
+    assert world.port_ids(vm.name) == {pod.port_id} == {spare}
+    world.settle()
+
+
+def test_a_port_that_someone_has_moved_to_their_own_trunk_is_not_taken_off_it(world):
+    vm = world.add_vm()
+    world.start()
+    world.start_pod(vm.name)
+    moved, (their_trunk, _) = world.idle_ports(vm.name)[0], world.neutron.add_trunk()
+    world.judge.sabotaged.add(moved)
+    world.neutron.detach(moved)
+    world.neutron.attach(their_trunk, moved, 9)
+    world.foreign(moved)
+    world.run(1000)
+    assert moved in world.cluster_events()["UnknownPortsInUse"]
+    world.settle()
+
+
+@pytest.mark.parametrize("known_from", ["the pool", "the audit", "the node"])
+def test_no_new_subport_draws_the_vlan_id_of_a_pod_whose_own_was_deleted(world, monkeypatch, known_from):
+    monkeypatch.setattr("kuryr_pool.neutron.trunks.VLAN_IDS", frozenset(range(1, 4)))
+    vm = world.add_vm()
+    world.start(**SPARING)
+    crippled = world.start_pod(vm.name)
+    world.start_pod(vm.name)
+    world.delete_port(crippled.port_id)
+    if known_from != "the pool":
+        vm.daemon_up = known_from == "the node"
+        world.wait_until(lambda: "PortLost" in crippled.events)
+    if known_from == "the node":
+        world.run(1)
+        world.start()
+    waiting = world.create_pod(vm.name)
+    world.run(5)
+    assert len(world.neutron.vlans(vm.trunk)) == 2  # the gateway's and the other pod's
+    assert "TrunkFull" in waiting.events
+
+
+# Networks and routes
+
+
+def test_a_deleted_namespaces_network_stays_whole_while_a_vm_is_on_it(world):
+    world.add_namespace("shop")
+    world.start(pod_subnets_driver="namespace")
+    port = world.start_pod(namespace="shop").port
+    subnet, uid = port["fixed_ips"][0]["subnet_id"], world.kube.objects["namespaces"]["", "shop"]["metadata"]["uid"]
+    vm = world.foreign(world.neutron.add_port(subnet, device_owner="compute:nova", device_id="vm")["id"])
+    world.delete_namespace("shop")
+    world.run(700)
+    on_it = world.neutron.store.ports.where("network_id", port["network_id"])
+    assert sorted(one["device_owner"] for one in on_it) == ["compute:nova", "network:router_interface"]
+    assert vm in world.events(uid)["NetworkInUse"]
+
+    del world.judge.foreign[vm]
+    world.neutron.admin("DELETE", f"/ports/{vm}")
+    world.wait_until(lambda: port["network_id"] not in world.neutron.store.networks.rows, seconds=31)
+
+
+def test_someone_elses_route_for_the_same_service_range_stays(world):
+    neutron = world.neutron
+    theirs = {"destination": SERVICE_RANGE, "nexthop": neutron.add_port()["fixed_ips"][0]["ip_address"]}
+    dead = {"destination": SERVICE_RANGE, "nexthop": "10.10.9.9"}
+    neutron.admin("PUT", f"/routers/{neutron.router}/add_extraroutes", {"router": {"routes": [theirs, dead]}})
+    world.start(pod_subnets_driver="namespace")
+    world.run(400)
+    routes = neutron.store.routers[neutron.router]["routes"]
+    assert (theirs in routes, dead in routes, len(routes)) == (True, False, 3)
+
+
+# Idle ports that someone has changed
+
+
+def tamper(world, port_id, how):
+    if how == "floating IP":
+        world.neutron.create("floatingip", port_id=port_id)
+    else:
+        world.neutron.change_port(port_id, port_security_enabled=False, security_groups=[])
+
+
+def is_clean(world, port_id):
+    row = world.neutron.store.ports.rows.get(port_id)
+    secure = row is None or (row["port_security_enabled"] and row["security_groups"] == [world.neutron.group])
+    return secure and not world.neutron.store.floatingips.count("port_id", port_id)
+
+
+@pytest.mark.parametrize("how", ["floating IP", "port security"])
+def test_the_audit_takes_a_changed_port_out_of_its_pool(world, node, how):
+    world.start()
+    world.start_pod(node)
+    world.run(30)
+    changed = world.idle_ports(node)[0]
+    tamper(world, changed, how)
+    world.wait_until(lambda: is_clean(world, changed), seconds=330)
+    world.start_pods(10, node)
+    world.settle()
+
+
+@pytest.mark.parametrize("crash", [False, True])
+@pytest.mark.parametrize(("how", "event"), [("floating IP", "FloatingIPRemoved"), ("port security", "PortChanged")])
+def test_a_changed_port_that_a_pod_got_first_is_mended_within_ten_seconds(world, node, how, event, crash):
+    world.start(ports_pool_min=1, ports_pool_batch=1)
+    world.start_pod(node)
+    world.run(3.5)  # just after a check
+    [changed] = world.idle_ports(node)
+    tamper(world, changed, how)
+    world.judge.sabotaged.add(changed)
+    world.run(1)
+    pod = world.start_pod(node)
+    assert pod.port_id == changed
+    if crash:
+        world.start()
+    world.wait_until(lambda: is_clean(world, changed) and event in pod.events, seconds=10)
+    world.settle()
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_a_floating_ip_that_a_running_pod_is_given_stays(world, static):
+    mirror = {"name": "web", "annotations": {"kubernetes.io/config.mirror": "abc"}} if static else {}
+    world.start()
+    pod = world.start_pod(**mirror)
+    world.run(2)
+    world.neutron.create("floatingip", port_id=(port_id := pod.port_id))
+    world.run(20)
+    if static:
+        pod.delete(lingers=100)
+        world.create_pod(**mirror)
+    world.run(400)
+    world.start()
+    world.run(400)
+    assert world.neutron.store.floatingips.count("port_id", port_id) == 1
+
+
+@pytest.mark.parametrize("others_start", [False, True])
+def test_one_empty_list_of_floating_ips_passes_none_to_the_next_pod(world, others_start):
+    world.start(ports_pool_min=0, ports_pool_batch=1)
+    pod = world.start_pod()
+    world.run(30)
+    world.neutron.create("floatingip", port_id=(port_id := pod.port_id))
+    pod.delete()
+    if others_start:
+        world.start_pod("node2")
+    empty = Answer(200, {"floatingips": []})
+    rule = world.neutron.faults.on("GET /floatingips", lambda work: empty, when=lambda call: "port_id" in call.query)
+    world.run(25)
+    assert (rule.hits, world.start_pod().port_id != port_id) == (1, True)
+
+
+def test_the_checks_cost_the_same_however_many_pods_start_and_nothing_while_none_does(world):
+    def checks():
+        reads = world.neutron_calls("GET /(ports|floatingips)")
+        return [one for one in reads if "changed_since" in one.query or one.path == "/floatingips"]
+
+    world.start(audit_interval=3600)
+    world.run(60)
+    checks()
+    for _ in range(60):
+        for node in ("node1", "node2"):
+            for _ in range(2):
+                world.create_pod(node)
+        world.run(1)
+    assert 0 < len(checks()) <= 12
+    world.run(15)
+    checks()
+    world.run(600)
+    assert checks() == []
+
+
+# Annotations that someone has edited, with no admission policy to stop them
+
+
+def forged(pod, port, **more):
+    vif = {"name": "eth0", "portID": port["id"], "mac": port["mac_address"], "addresses": []}
+    return {VIFS_ANNOTATION: json.dumps({"version": 1, "podUID": pod.uid, "interfaces": [vif], **more})}
+
+
+@pytest.fixture
+def theirs(world):
+    """An idle port on node1, in another namespace's group."""
+    world.add_namespace("bank", {GROUPS_ANNOTATION: (group := world.neutron.add_group())})
+    world.start(pod_security_groups_driver="annotation")
+    world.start_pod(namespace="bank")
+    return next(
+        row for row in map(world.neutron.store.ports.rows.get, world.idle_ports()) if row["security_groups"] == [group]
+    )
+
+
+@pytest.mark.parametrize("led", [True, False])
+@pytest.mark.parametrize("signature", [None, "0" * 32, "\N{SNOWMAN}", 7])
+def test_a_waiting_pod_gains_nothing_by_naming_another_namespaces_port(world, theirs, led, signature):
+    if not led:
+        world.kill()
+    pod = world.create_pod()
+    pod.annotate(forged(pod, theirs, signature=signature))
+    world.run(5)
+    if not led:
+        assert not pod.running
+        world.start()
+    world.wait_for(pod)
+    assert pod.port["security_groups"] == [world.neutron.group]
+    world.settle()
+
+
+@pytest.mark.parametrize("led", [True, False])
+def test_a_running_pods_edited_annotation_is_put_back_before_its_next_sandbox(world, theirs, led):
+    pod = world.start_pod()
+    own = pod.port_id
+    if not led:
+        world.kill()
+    pod.annotate(forged(pod, theirs))
+    world.nodes["node1"].lose_sandbox(pod.key)
+    if not led:
+        world.start()
+    world.wait_for(pod)
+    assert pod.port_id == own
+    world.settle()
+
+
+def test_pods_that_an_earlier_release_annotated_keep_their_ports_and_can_restart(world, node):
+    world.start()
+    running, pulling = world.start_pods(2, node)
+    ports = [running.port_id, pulling.port_id]
+    world.kill()
+    world.kube.admin("PATCH", f"{pulling.path}/status", {"status": {"podIPs": None}})
+    for pod in (running, pulling):
+        pod.annotate(forged(pod, pod.port))
+    path = paths.named(paths.INVENTORIES, node)
+    world.kube.admin("PATCH", path, [{"op": "remove", "path": "/spec/signingKey"}], JSON_PATCH)
+    world.start()
+    for pod in (running, pulling):
+        world.nodes[node].lose_sandbox(pod.key)
+    world.wait_for(running, pulling, seconds=1)
+    assert [running.port_id, pulling.port_id] == ports
+    assert running.events == pulling.events == {}
+
+
+# Nodes that do not answer
+
+
+def test_a_node_whose_daemon_never_ran_gets_no_port_and_its_pods_are_told(world):
+    world.add_node("node3").daemon_up = False
+    world.start()
+    pod = world.create_pod("node3")
+    world.run(11)
+    assert world.ports("node3", gateways=True) == []
+    assert "has never answered" in pod.events["NodeNotAnswering"]
+    world.nodes["node3"].daemon_up = True
+    world.wait_for(pod, seconds=1)
+
+
+def test_a_node_that_falls_silent_holds_a_bounded_number_of_ports_and_starves_no_other(world, node):
+    world.neutron.leave_quota(60)
+    world.start()
+    world.start_pod(node)
+    world.nodes[node].daemon_up = False
+    for _ in range(300):
+        pod = world.create_pod(node)
+        world.run(0.5)
+        pod.delete()
+    assert len(world.ports(node)) <= 30
+    world.start_pods(20, "node2")
+    world.nodes[node].daemon_up = True
+    world.settle(probe=node)
