@@ -66,9 +66,11 @@ def _adopt(session: Session, dry_run: bool) -> Json:
     from kuryr_pool.controller.identity import cluster_id
     from kuryr_pool.controller.startup import check_options, resolve_names
     from kuryr_pool.controller.takeover.planning import make_plan
+    from kuryr_pool.kube import paths
 
     check_options(session.settings)
-    cloud = session.cloud(cluster_id(session.settings, session.kube))
+    installed = session.kube.find(paths.INVENTORIES) is not None
+    cloud = session.cloud(cluster_id(session.settings, session.kube, installed))
     plan = make_plan(resolve_names(session.settings, cloud), session.kube, cloud)
     return {"steps": plan.steps(), "left": plan.left()}
 

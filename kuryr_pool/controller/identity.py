@@ -12,9 +12,9 @@ LOG = logging.getLogger(__name__)
 _FEW = {"limit": "20"}  # the first inventory nearly always tells
 
 
-def cluster_id(settings: Settings, kube: KubeClient) -> str:
-    """Raises KubeError."""
-    stored, configured = _stored_id(kube), settings.kubernetes.cluster_id
+def cluster_id(settings: Settings, kube: KubeClient, installed: bool = True) -> str:
+    """Raises KubeError. Until kuryr-pool is installed, the cluster does not know the inventories' kind."""
+    stored, configured = _stored_id(kube) if installed else None, settings.kubernetes.cluster_id
     if stored and configured not in ("", stored):
         LOG.error("Going on with the stored id. %s", _changed(configured, stored))
     return stored or configured or kube.request("GET", paths.named(paths.NAMESPACES, "kube-system"))["metadata"]["uid"]

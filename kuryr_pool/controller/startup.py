@@ -85,8 +85,7 @@ def check_surroundings(settings: Settings, kube: KubeClient, cloud: Cloud) -> No
     with _unless_down("the cloud"):
         ranges["pod range ([neutron_defaults] pod_subnet, [namespace_subnet])"] = check_cloud(settings, cloud)
     with _unless_down("the Service ranges"):
-        # One denial does not show that the cluster has none.
-        services = _confirmed(lambda: service_ranges(settings, kube) or service_ranges(settings, kube))
+        services = _confirmed(lambda: service_ranges(settings, kube))
         ranges["Service range ([services] service_cidrs)"] = services
         _announce(settings, services)
     with _unless_down("the admission policy"):

@@ -45,7 +45,6 @@ def by_id(world):
     name(world, "router", neutron.router, "edge")
     name(world, "subnetpool", neutron.subnet_pool, "namespaces")
     neutron.create("security_group", name="default")  # another project's
-    world.kube.admin("POST", paths.SERVICE_RANGES, {"metadata": {"name": "one"}, "spec": {"cidrs": ["10.96.0.0/16"]}})
     world.configure(
         pod_subnets_driver="namespace",
         subnet_mapping={"neutron-vif": neutron.subnet},
@@ -161,6 +160,11 @@ SPOILS = {
 }
 
 
+def with_a_subnet_that_is_left_out(world):
+    network = world.neutron.store.subnets[world.neutron.subnet]["network_id"]
+    world.neutron.create("subnet", network_id=network, cidr="fd00::/64", ipv6_address_mode="slaac")
+
+
 def with_a_namesake_in_another_project(world):
     world.neutron.create("router", name="edge")
     world.configure(**BY_NAME)
@@ -171,6 +175,7 @@ CONFIGURATIONS = {
     "names": with_a_namesake_in_another_project,
     "unknown name": lambda world: world.configure(**BY_NAME | {"pod_router": "absent"}),
     "unknown project": lambda world: world.configure(project="0" * 32),
+    "subnet left out": with_a_subnet_that_is_left_out,
     "overlap": lambda world: world.configure(node_cidrs=("10.96.0.0/24",)),
 }
 

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -22,7 +23,7 @@ class Rig:
     """Neutron is the stand-in, and is down at first. The API server answers nothing but 404."""
 
     def __init__(self, folder, port):
-        self.neutron = Cloud()
+        self.neutron = Cloud(time.time)
         self.neutron.admin("PUT", f"/subnets/{self.neutron.subnet}", {"subnet": {"name": "pods"}})
         self.outage = self.neutron.faults.on(".*", refuse(503), FOREVER)
         self.folder, self.url, self.process = folder, f"http://127.0.0.1:{port}", None
