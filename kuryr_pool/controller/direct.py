@@ -61,7 +61,7 @@ class _Session:
     questions: dict[str, None] = field(default_factory=dict)  # pods' UIDs, oldest first
 
 
-class Switchboard:
+class DirectCallServer:
     """Lives for one term. Its state belongs to the loop's thread."""
 
     def __init__(self, settings: Settings, kube: KubeClient, find_pod: Callable[[str], Pod | None]) -> None:

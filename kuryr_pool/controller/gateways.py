@@ -12,31 +12,31 @@ from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import GATEWAY_OWNER, GATEWAY_PREFIX, NeutronPort
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.proofs import LeftBehind, Recorded
 from kuryr_pool.pools.scarcity import Scarcity, is_shortage
 from kuryr_pool.pools.survey import locate
-from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
 
 
 class Gateways:
-    def __init__(self, shop: Workshop, scarcity: Scarcity, default: Profile, ranges: Ranges) -> None:
-        self._shop = shop
+    def __init__(self, deps: Dependencies, scarcity: Scarcity, default: Profile, ranges: Ranges) -> None:
+        self._deps = deps
         self._scarcity = scarcity
         self._default = default
         self._ranges = ranges
         self._profile: Profile | None = None
         self._profile_lock = threading.Lock()
-        self.queue = shop.queue("gateway", self._reconcile, shop.share_of_calls(1 / 4))
+        self.queue = deps.queue("gateway", self._reconcile, deps.share_of_calls(1 / 4))
 
     def plan(self, book: Book) -> None:
         policy = book.policy
         if self._profile and self._ranges.learn(book.status.node_ranges):
-            self._shop.ledger.replan_all()
-        if not policy.services or book.gone or (policy.draining and not book.claims):
+            self._deps.ledger.replan_all()
+        if not policy.services or book.gone or (policy.draining and not book.bookings):
             if book.gateway and book.gone and not book.removed:
-                if not (book.claims or book.records):
+                if not (book.bookings or book.records):
                     book.lose(book.gateway.port.id)  # the audit deletes it once Neutron shows it unused
             elif book.gateway and not policy.settings.halt_deletes:
                 book.retire(book.gateway.port.id)
@@ -45,12 +45,12 @@ class Gateways:
 
     def inspect(self, ports: Mapping[str, NeutronPort]) -> None:
         """Queue each node whose gateway someone has changed."""
-        if not any(port.is_gateway for port in ports.values()) or not self._shop.ledger.policy.services:
+        if not any(port.is_gateway for port in ports.values()) or not self._deps.ledger.policy.services:
             return
         if self._profile:
             self._read_service_ranges()
         profile = self._gateway_profile()
-        for book in self._shop.ledger.books():
+        for book in self._deps.ledger.books():
             port = ports.get(book.gateway.port.id) if book.gateway else None
             if port and self._wanted(book) and self._repairs(port, book.node, profile):
                 self.queue.add(book.node)
@@ -67,7 +67,7 @@ class Gateways:
             and policy.services
             and not policy.draining
             and bool(book.driver)
-            and self._shop.ledger.surveyed
+            and self._deps.ledger.surveyed
         )
 
     def _fits(self, gateway: Gateway, driver: str | None) -> bool:
@@ -79,8 +79,8 @@ class Gateways:
         )
 
     def _reconcile(self, node: str) -> None:
-        shop = self._shop
-        with shop.ledger.open(node, replan=False) as book:
+        deps = self._deps
+        with deps.ledger.open(node, replan=False) as book:
             if not (book.driver and self._wanted(book)):
                 return
             driver, known = book.driver, book.gateway.port if book.gateway else None
@@ -91,89 +91,89 @@ class Gateways:
             if known is None:
                 self._report(node, trouble)
             if error.reason == "TrunkNotFound":
-                shop.forget_trunk(node)
+                deps.forget_trunk(node)
             if isinstance(error, NeutronError) and is_shortage(error):
                 self._scarcity.relieve(self._default, error, 1)
             raise
-        with shop.ledger.open(node) as book:
+        with deps.ledger.open(node) as book:
             if port and port.id not in book.retired:
                 book.gateway = self._ranges.around(port)
                 book.trouble = None if book.driver else book.trouble
 
     def _provide(self, node: str, driver_name: str, known: Port | None) -> Port | None:
         """Return the node's gateway, or None after retiring one that cannot serve."""
-        shop, driver, profile = self._shop, self._shop.vifs[driver_name], self._gateway_profile()
-        network_id = shop.cloud.subnets.get(profile.subnets)[0].network_id
-        trunk = shop.trunk_of(node, driver_name)
+        deps, driver, profile = self._deps, self._deps.vifs[driver_name], self._gateway_profile()
+        network_id = deps.cloud.subnets.get(profile.subnets)[0].network_id
+        trunk = deps.trunk_of(node, driver_name)
         # Looking first finds the one that a crash or a lost answer left behind.
-        found = shop.cloud.ports.find(known.id) if known else self._left_behind(node)
-        if known and (found is None or shop.cloud.ports.is_anothers(found)):
-            with shop.ledger.open(node) as book:
+        found = deps.cloud.ports.find(known.id) if known else self._left_behind(node)
+        if known and (found is None or deps.cloud.ports.is_anothers(found)):
+            with deps.ledger.open(node) as book:
                 book.lose(known.id)
             return None
         if found is None:
             driver.room(trunk, 1)  # a port that cannot be attached would be left over
             fields = {**self._settings(node), "device_owner": GATEWAY_OWNER, **driver.create_fields(node)}
-            (found,) = shop.cloud.ports.create(profile, network_id, 1, fields)
+            (found,) = deps.cloud.ports.create(profile, network_id, 1, fields)
             LOG.info("Made gateway port %s for node %s", found.id, node)
         if found.network_id != network_id or (known and isinstance(known.plug, VlanPlug) != (trunk is not None)):
             self._retire(node, found)
             return None
         if repairs := self._repairs(found, node, profile):
             proof = (
-                Recorded(shop, node, found.id, found) if known else LeftBehind(shop, node, found, self._node_of(found))
+                Recorded(deps, node, found.id, found) if known else LeftBehind(deps, node, found, self._node_of(found))
             )
-            found = shop.cloud.ports.update(found.id, repairs, proof)
+            found = deps.cloud.ports.update(found.id, repairs, proof)
         if unasked := set(found.profile.subnets) - set(profile.subnets):
             raise TroubleError("PortBindingFailed", f"Neutron keeps port {found.id} on subnet {min(unasked)} too")
         plug = driver.attach(node, trunk, [found]).get(found.id)
         if plug is None:
             self._retire(node, found)
             raise TroubleError("PortBindingFailed", f"Neutron could not bind port {found.id} to the host name {node}")
-        shop.cloud.ports.tag(found)
-        return shop.cloud.subnets.describe(found, plug)
+        deps.cloud.ports.tag(found)
+        return deps.cloud.subnets.describe(found, plug)
 
     def _left_behind(self, node: str) -> NeutronPort | None:
-        ports = self._shop.cloud.ports.ours({"name": _name(node)})
-        with self._shop.ledger.open(node, replan=False) as book:
+        ports = self._deps.cloud.ports.ours({"name": _name(node)})
+        with self._deps.ledger.open(node, replan=False) as book:
             unknown = [port for port in ports if not book.knows(port.id)]
         return next(
-            (one for one in unknown if not LeftBehind(self._shop, node, one, self._node_of(one)).objection()), None
+            (one for one in unknown if not LeftBehind(self._deps, node, one, self._node_of(one)).objection()), None
         )
 
     def _node_of(self, port: NeutronPort) -> str | None:
-        _, placement = locate(self._shop, [port]).get(port.id, (None, None))
+        _, placement = locate(self._deps, [port]).get(port.id, (None, None))
         return placement.node if placement else None
 
     def _read_service_ranges(self) -> None:
-        gateways = [book.gateway for book in self._shop.ledger.books() if book.gateway]
+        gateways = [book.gateway for book in self._deps.ledger.books() if book.gateway]
         self._ranges.read_service_ranges(cidr for gateway in gateways for cidr in gateway.service_ranges)
 
     def _retire(self, node: str, port: NeutronPort) -> None:
-        with self._shop.ledger.open(node) as book:
+        with self._deps.ledger.open(node) as book:
             book.retire(port.id)
 
     def _report(self, name: str, trouble: TroubleError) -> None:
-        with self._shop.ledger.open(name, replan=False) as book:
+        with self._deps.ledger.open(name, replan=False) as book:
             book.trouble = trouble
-            pods = [*book.claims, *book.waiting]
-        starting = [pod for pod in map(self._shop.pods.get, pods) if pod and not pod.addresses]
-        for subject in filter(None, [self._shop.nodes.get(name), *starting]):
-            self._shop.events.warn(subject, trouble)
+            pods = [*book.bookings, *book.waiting]
+        starting = [pod for pod in map(self._deps.pods.get, pods) if pod and not pod.addresses]
+        for subject in filter(None, [self._deps.nodes.get(name), *starting]):
+            self._deps.events.warn(subject, trouble)
 
     def _gateway_profile(self) -> Profile:
         """A gateway is in the pods' default groups. Where pods can have others, it needs one that admits them."""
-        shop, default = self._shop, self._default
+        deps, default = self._deps, self._default
         with self._profile_lock:
             if self._profile is None:
-                shop.cloud.check_project(default.project)
+                deps.cloud.check_project(default.project)
                 groups = default.security_groups
                 self._read_service_ranges()
                 self._ranges.read_pod_ranges()
-                for book in shop.ledger.books():
+                for book in deps.ledger.books():
                     self._ranges.learn(book.status.node_ranges)
-                if shop.settings.kubernetes.pod_security_groups_driver != "default":
-                    groups += (shop.cloud.security_groups.admit_to_gateways(default.project, self._ranges.of_pods),)
+                if deps.settings.kubernetes.pod_security_groups_driver != "default":
+                    groups += (deps.cloud.security_groups.admit_to_gateways(default.project, self._ranges.of_pods),)
                 self._profile = Profile(default.project, groups, default.subnets)
             return self._profile
 

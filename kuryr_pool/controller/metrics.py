@@ -50,12 +50,12 @@ class Metrics(Collector):
 
 
 def _of_the_pools(ledger: Ledger) -> Iterator[Metric]:
-    states: Counter[str] = Counter(dict.fromkeys([*(state.value for state in State), "retiring"], 0))
+    states: Counter[str] = Counter(dict.fromkeys([*(state.value for state in State), "deleting"], 0))
     pools = waiting = silent = 0
     for book in ledger.books():
         states.update(record.state.value for record in book.records.values())
         states["creating"] += sum(pool.creating for pool in book.pools.values())
-        states["retiring"] += len(book.retired)
+        states["deleting"] += len(book.retired)
         pools += len(book.pools)
         waiting += len(book.waiting)
         silent += book.driver is not None and not book.answered
@@ -72,7 +72,7 @@ def _of_the_cloud(auditor: Auditor) -> Iterator[Metric]:
     yield GaugeMetricFamily(
         "kuryr_orphan_ports",
         "Ports of ours in no pool",
-        len(auditor.orphanage.unused_since) + len(auditor.orphanage.in_use),
+        len(auditor.orphans.unused_since) + len(auditor.orphans.in_use),
     )
     quota = GaugeMetricFamily("kuryr_quota_free_count", "Free quota; -1 is unlimited", labels=["resource"])
     if auditor.free_quota is not None:

@@ -11,7 +11,7 @@ from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.networks import NamespaceNetwork, network_name
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.neutron.proofs import Unused, Vacant
-from kuryr_pool.pools.workshop import Workshop
+from kuryr_pool.pools.dependencies import Dependencies
 
 LOG = logging.getLogger(__name__)
 
@@ -27,20 +27,20 @@ class NamespaceNetworks:
 
     def __init__(
         self,
-        shop: Workshop,
+        deps: Dependencies,
         projects: ProjectDriver,
         subnets: dict[str, tuple[str, ...]],
         on_ready: Callable[[Namespace], None],
     ) -> None:
         """Keeps `subnets`, which the driver reads, to the subnets that are made and routed, by namespace UID."""
-        self._shop = shop
+        self._deps = deps
         self._projects = projects
         self._subnets = subnets
         self._on_ready = on_ready
-        self._options = shop.settings.namespace_subnet
-        self._enabled = shop.settings.kubernetes.pod_subnets_driver == "namespace"
+        self._options = deps.settings.namespace_subnet
+        self._enabled = deps.settings.kubernetes.pod_subnets_driver == "namespace"
         self._surveyed = False
-        self.queue = shop.queue("namespace", self._reconcile, workers=2)
+        self.queue = deps.queue("namespace", self._reconcile, workers=2)
 
     def survey(self) -> None:
         self.queue.add(_SURVEY)
@@ -64,12 +64,12 @@ class NamespaceNetworks:
 
     def _reconcile(self, ref: _Ref) -> None:
         uid, name = ref
-        namespace = self._shop.namespaces.get(name)
+        namespace = self._deps.namespaces.get(name)
         if ref == _SURVEY:
             self._survey()
         elif namespace is None or namespace.uid != uid:
             self._remove(uid, name)
-        elif self._enabled and not (namespace.terminating or self._shop.ledger.policy.draining):
+        elif self._enabled and not (namespace.terminating or self._deps.ledger.policy.draining):
             try:
                 self._make(namespace)
             except TroubleError as error:
@@ -78,19 +78,19 @@ class NamespaceNetworks:
 
     def _survey(self) -> None:
         """Find the networks that are whole with a few calls, and queue the rest."""
-        shop = self._shop
+        deps = self._deps
         try:
-            routed = shop.cloud.routers.joined_subnets(self._options.pod_router) if self._enabled else set()
-            networks = shop.cloud.networks.ours(routed=routed)
+            routed = deps.cloud.routers.joined_subnets(self._options.pod_router) if self._enabled else set()
+            networks = deps.cloud.networks.ours(routed=routed)
         except TroubleError as error:
-            for namespace in shop.namespaces.values() if self._enabled else ():
+            for namespace in deps.namespaces.values() if self._enabled else ():
                 if namespace.uid not in self._subnets:
                     self._report(namespace, error)
             raise
         self._surveyed = True
         whole = set()
         for network in networks:
-            subnets, owner = set(network.subnets.values()), shop.namespaces.get(network.namespace_name)
+            subnets, owner = set(network.subnets.values()), deps.namespaces.get(network.namespace_name)
             complete = bool(subnets) and len(subnets) >= len(self._options.pools) and subnets <= routed
             if complete and owner and owner.uid == network.namespace_uid:
                 self._ready(owner, tuple(subnets))
@@ -98,25 +98,25 @@ class NamespaceNetworks:
                     whole.add(owner.uid)
             else:
                 self.queue.add((network.namespace_uid, network.namespace_name))
-        for namespace in shop.namespaces.values() if self._enabled else ():
+        for namespace in deps.namespaces.values() if self._enabled else ():
             if namespace.uid not in whole:
                 self.queue.add((namespace.uid, namespace.name))
         self.queue.add(_SURVEY, _SURVEY_EVERY)
 
     def _make(self, namespace: Namespace) -> None:
         """Each step looks before it acts, so this can be repeated from any point."""
-        cloud, project = self._shop.cloud, self._projects.project(namespace)
+        cloud, project = self._deps.cloud, self._projects.project(namespace)
         cloud.check_project(project)
         pools = cloud.networks.subnet_pools(self._options.pools)
         routed = cloud.routers.joined_subnets(self._options.pod_router)
         # In this order, a network that is being taken over shows in one list or the other.
-        kuryrs = kuryr_networks(self._shop.kube, cloud, [namespace])
+        kuryrs = kuryr_networks(self._deps.kube, cloud, [namespace])
         found = sorted(cloud.networks.ours(network_name(namespace), routed), key=lambda one: -len(one.subnets))
         if kuryrs and not found:
             raise TroubleError("AwaitingMigration", "Kuryr's has yet to be taken over; run kuryr-pool migrate")
         network = found[0] if found else cloud.networks.create(namespace, project)
         for double in found[1:]:  # of a create that landed late
-            if not (double.subnets or self._shop.ledger.policy.settings.halt_deletes):
+            if not (double.subnets or self._deps.ledger.policy.settings.halt_deletes):
                 cloud.networks.delete(double.id, Vacant(cloud.ports.matching({"network_id": double.id})))
         subnets = dict(network.subnets)
         for pool in pools:
@@ -126,7 +126,7 @@ class NamespaceNetworks:
             cloud.routers.join(self._options.pod_router, subnet)
         LOG.info("Namespace %s has network %s", namespace.name, network.id)
         self._ready(namespace, tuple(subnets.values()))
-        for subnet in () if self._shop.ledger.policy.settings.halt_deletes else set(network.doubles) - routed:
+        for subnet in () if self._deps.ledger.policy.settings.halt_deletes else set(network.doubles) - routed:
             cloud.networks.delete_subnet(subnet, Vacant(cloud.ports.matching({"fixed_ips": f"subnet_id={subnet}"})))
 
     def _ready(self, namespace: Namespace, subnets: tuple[str, ...]) -> None:
@@ -135,46 +135,46 @@ class NamespaceNetworks:
 
     def _report(self, namespace: Namespace, error: TroubleError) -> None:
         trouble = TroubleError(error.reason, f"Namespace {namespace.name} has no network: {error}")
-        self._shop.events.warn(namespace, trouble)
-        for pod in self._shop.pods.values():
+        self._deps.events.warn(namespace, trouble)
+        for pod in self._deps.pods.values():
             if pod.namespace == namespace.name and pod.needs_ports and not (pod.vifs or pod.wired_by_kuryr):
-                self._shop.events.warn(pod, trouble)
+                self._deps.events.warn(pod, trouble)
 
     def _remove(self, uid: str, name: str) -> None:
-        shop = self._shop
+        deps = self._deps
         # A cache's word is not enough for a deletion.
-        stored = shop.kube.find(paths.named(paths.NAMESPACES, name))
+        stored = deps.kube.find(paths.named(paths.NAMESPACES, name))
         if stored and stored["metadata"]["uid"] == uid:
             raise NotYetError(f"the watch has yet to show namespace {name}")
         self._subnets.pop(uid, None)
-        for network in shop.cloud.networks.ours(network_name(Namespace(name, uid))):
+        for network in deps.cloud.networks.ours(network_name(Namespace(name, uid))):
             self._close_pools(network)
-            ports = shop.cloud.ports.matching({"network_id": network.id})
-            with shop.ledger.reserve(port.id for port in ports) as unbooked:
-                strangers = Vacant([port for port in ports if port.id in unbooked and not _unused_of_ours(shop, port)])
+            ports = deps.cloud.ports.matching({"network_id": network.id})
+            with deps.ledger.reserve(port.id for port in ports) as unbooked:
+                strangers = Vacant([port for port in ports if port.id in unbooked and not _unused_of_ours(deps, port)])
             if objection := strangers.objection():
                 message = f"Network {network.id} of the deleted namespace {name} is left as it is. {objection}"
-                shop.events.warn(Namespace(name, uid), TroubleError("NetworkInUse", message))
+                deps.events.warn(Namespace(name, uid), TroubleError("NetworkInUse", message))
                 self.queue.add((uid, name), _IN_USE_CHECK)
                 return
             proof = Vacant(ports)
-            if shop.ledger.policy.settings.halt_deletes or proof.objection():
+            if deps.ledger.policy.settings.halt_deletes or proof.objection():
                 self.queue.add((uid, name), _DRAIN_CHECK)
                 return
             for subnet in (*network.subnets.values(), *network.doubles) if self._options.pod_router else ():
-                shop.cloud.routers.leave(self._options.pod_router, subnet, proof)
-            shop.cloud.networks.delete(network.id, proof)
-            shop.cloud.subnets.forget(network.subnets.values())
+                deps.cloud.routers.leave(self._options.pod_router, subnet, proof)
+            deps.cloud.networks.delete(network.id, proof)
+            deps.cloud.subnets.forget(network.subnets.values())
             LOG.info("Deleted network %s of namespace %s", network.id, name)
 
     def _close_pools(self, network: NamespaceNetwork) -> None:
         subnets = set(network.subnets.values())
-        for book in self._shop.ledger.books():
+        for book in self._deps.ledger.books():
             for key in [key for key in book.pools if not subnets.isdisjoint(key.profile.subnets)]:
                 book.close(key)
-                self._shop.ledger.replan(book.node)
+                self._deps.ledger.replan(book.node)
 
 
-def _unused_of_ours(shop: Workshop, port: NeutronPort) -> bool:
+def _unused_of_ours(deps: Dependencies, port: NeutronPort) -> bool:
     """The audit deletes such an orphan."""
-    return not Unused(shop.cloud.mark, [port]).objection()
+    return not Unused(deps.cloud.mark, [port]).objection()

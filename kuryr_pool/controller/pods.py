@@ -5,7 +5,7 @@ import logging
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
-from kuryr_pool.drivers.dues import Dues
+from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.writer import Unchanged, Writer
@@ -16,8 +16,8 @@ from kuryr_pool.model.port import PoolKey, Port
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.pools.book import Wish
+from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.record import Record
-from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
 
@@ -30,21 +30,21 @@ _REMIND_AFTER = 600.0  # the API server keeps an Event for an hour
 class PodHandler:
     def __init__(
         self,
-        shop: Workshop,
-        dues: Dues,
+        deps: Dependencies,
+        profiles: Profiles,
         observe_latency: Callable[[float], None],
         announce: Callable[[Pod], None] | None = None,
     ) -> None:
         """`announce` is given each pod as the API server has stored it with its ports."""
         self._announce = announce
-        self._shop = shop
-        self._dues = dues
+        self._deps = deps
+        self._profiles = profiles
         self._observe_latency = observe_latency
         self._first_seen: dict[_Ref, float] = {}  # of the pods that have no ports yet
         self._written: dict[str, int] = {}  # the version that our patch made, until the cache has it
         self.refused: dict[_Ref, TroubleError | NotYetError] = {}  # pods for which nothing can be ordered yet
         self.departed: OrderedDict[str, str] = OrderedDict()  # names by key, to tell who last had a port
-        self.queue = shop.queue("pod", self._reconcile, workers=8, first_pause=0.05)
+        self.queue = deps.queue("pod", self._reconcile, workers=8, first_pause=0.05)
 
     def on_change(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
@@ -64,12 +64,12 @@ class PodHandler:
             self.queue.add(ref)
 
     def _reconcile(self, ref: _Ref) -> None:
-        shop, (node, key) = self._shop, ref
-        pod = shop.pods.get(key)
+        deps, (node, key) = self._deps, ref
+        pod = deps.pods.get(key)
         if pod is None or not pod.needs_ports:
             self._forget(ref)
             self._written.pop(key, None)
-            with shop.ledger.open(node) as book:
+            with deps.ledger.open(node) as book:
                 book.release(key)
             return
         if int(pod.version) < self._written.get(key, 0):
@@ -87,13 +87,13 @@ class PodHandler:
     def _may_keep_its_ports(self, ref: _Ref, pod: Pod) -> bool:
         """An unsigned annotation is an earlier release's, or the work of whoever may edit the pod."""
         node, key = ref
-        with self._shop.ledger.open(node, replan=False) as book:
-            signed, booked = pod.is_signed_with(book.signing_key), book.claims.get(key, pod.port_ids)
+        with self._deps.ledger.open(node, replan=False) as book:
+            signed, booked = pod.is_signed_with(book.signing_key), book.bookings.get(key, pod.port_ids)
         if signed or booked != pod.port_ids:
             return signed and self._keep(node, pod)
         if not self._keep(node, pod):
             return False
-        with self._shop.ledger.open(node, replan=False) as book:
+        with self._deps.ledger.open(node, replan=False) as book:
             records = [book.records[one] for one in pod.port_ids if one in book.records]
         if len(records) < len(pod.vifs):
             return True  # until the audit has found them, or has not. No daemon wires them meanwhile.
@@ -117,66 +117,66 @@ class PodHandler:
         due = [dataclasses.replace(main, subnets=interface.profile.subnets) for interface in interfaces[1:]]
         if due != [record.pool.profile for record in records[1:]]:
             message = "Its extra interfaces are not those that are due to it now: it keeps them until its sandbox ends"
-            self._shop.events.warn(pod, TroubleError("InterfacesNotDue", f"{message}, and must then be recreated"))
+            self._deps.events.warn(pod, TroubleError("InterfacesNotDue", f"{message}, and must then be recreated"))
             return False
         return True
 
     def _keep(self, node: str, pod: Pod) -> bool:
-        with self._shop.ledger.open(node) as book:
+        with self._deps.ledger.open(node) as book:
             complaint = book.complaint(pod.key, pod.port_ids)
             kept = book.keep(pod.key, pod.port_ids)
         if complaint:
             outlook = "delete the pod to give it a working one" if kept or pod.addresses else "the pod gets another"
-            self._shop.events.warn(pod, TroubleError(complaint.reason, f"{complaint}; {outlook}"))
+            self._deps.events.warn(pod, TroubleError(complaint.reason, f"{complaint}; {outlook}"))
         return kept
 
     def _provide(self, ref: _Ref, pod: Pod) -> None:
-        shop, (node, key) = self._shop, ref
-        began = self._first_seen.setdefault(ref, shop.ledger.clock())
+        deps, (node, key) = self._deps, ref
+        began = self._first_seen.setdefault(ref, deps.ledger.clock())
         try:
             driver, interfaces = self._due_to(node, pod)
         except (TroubleError, NotYetError) as refusal:
             self.refused[ref] = refusal
-            with shop.ledger.open(node) as book:
+            with deps.ledger.open(node) as book:
                 book.waiting.pop(key, None)
             if isinstance(refusal, TroubleError):
-                shop.events.warn(pod, refusal)
+                deps.events.warn(pod, refusal)
                 self.queue.add(ref, _REMIND_AFTER)
             return
         self.refused.pop(ref, None)
         wish = Wish(tuple(PoolKey(node, driver, interface.profile) for interface in interfaces), pod.addresses)
-        with shop.ledger.open(node) as book:
+        with deps.ledger.open(node) as book:
             missed_before = key in book.waiting
             ports = book.acquire(key, wish)
             troubles = [] if ports else [book.pool(pool).trouble for pool in wish.pools]
-            troubles += [book.trouble] if ports else [book.trouble, shop.ledger.trouble]
+            troubles += [book.trouble] if ports else [book.trouble, deps.ledger.trouble]
             silence = None if ports else book.silence
-        if silence and shop.ledger.clock() < began + _NODE_ANSWERS_WITHIN:
+        if silence and deps.ledger.clock() < began + _NODE_ANSWERS_WITHIN:
             self.queue.add(ref, _NODE_ANSWERS_WITHIN)
         elif silence:
             troubles.append(silence)
         for trouble in filter(None, troubles):
-            shop.events.warn(pod, trouble)
+            deps.events.warn(pod, trouble)
         if ports is None:
             if not missed_before:
                 LOG.info("Pool %s has no available ports for pod %s", wish.pools[0], pod)
         elif self._annotate(pod, interfaces, ports):
-            self._observe_latency(shop.ledger.clock() - began)
+            self._observe_latency(deps.ledger.clock() - began)
             LOG.info("Pod %s has port %s", pod, ", ".join(port.id for port in ports))
             self._warn_of_what_will_not_work(pod)
 
     def _due_to(self, node: str, pod: Pod) -> tuple[str, list[Interface]]:
-        shop = self._shop
-        with shop.ledger.open(node, replan=False) as book:
+        deps = self._deps
+        with deps.ledger.open(node, replan=False) as book:
             driver, trouble = book.driver, book.trouble
-        if shop.ledger.policy.draining:
+        if deps.ledger.policy.draining:
             raise TroubleError("Draining", "kuryr-pool is being removed from this cluster, and gives out no ports")
         if driver is None:
             raise TroubleError(trouble.reason, str(trouble)) if trouble else NotYetError(f"node {node} is not known")
-        namespace = shop.namespaces.get(pod.namespace)
+        namespace = deps.namespaces.get(pod.namespace)
         if namespace is None:
             raise NotYetError(f"namespace {pod.namespace} is not known")
-        return driver, self._dues.interfaces(pod, namespace, driver)
+        return driver, self._profiles.interfaces(pod, namespace, driver)
 
     def _annotate(self, pod: Pod, interfaces: Sequence[Interface], ports: Sequence[Port]) -> bool:
         vifs = tuple(Vif.on(port, interface.name) for interface, port in zip(interfaces, ports, strict=True))
@@ -185,17 +185,17 @@ class PodHandler:
 
     def _write(self, pod: Pod, vifs: tuple[Vif, ...], more: dict[str, str]) -> bool:
         """On any failure the ports stay booked for the pod: the write may have landed, and is tried again."""
-        with self._shop.ledger.open(str(pod.node), replan=False) as book:
+        with self._deps.ledger.open(str(pod.node), replan=False) as book:
             signing_key = book.signing_key
         try:
-            answer = annotate(self._shop.writer, pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs, signing_key), **more})
+            answer = annotate(self._deps.writer, pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs, signing_key), **more})
         except KubeError as error:
             if error.not_found:
                 # The watch will show that it is gone, unless the 404 was a proxy's.
                 self.queue.add((str(pod.node), pod.key), 1.0)
                 return False
             if error.status and not error.outdated:
-                self._shop.events.warn(pod, error.as_trouble())
+                self._deps.events.warn(pod, error.as_trouble())
             raise
         self._written[pod.key] = int(answer["metadata"]["resourceVersion"])
         if self._announce:
@@ -203,13 +203,13 @@ class PodHandler:
         return True
 
     def _warn_of_what_will_not_work(self, pod: Pod) -> None:
-        settings = self._shop.settings
+        settings = self._deps.settings
         if pod.uses_host_port and not (settings.services.enabled and "portmap" in settings.cni_daemon.chained_plugins):
             message = "hostPort has no effect: it needs [services] enabled, and portmap in [cni_daemon] chained_plugins"
-            self._shop.events.warn(pod, TroubleError("HostPortIgnored", message))
+            self._deps.events.warn(pod, TroubleError("HostPortIgnored", message))
         if pod.limits_bandwidth:
             message = "Bandwidth annotations have no effect: put a Neutron QoS policy on the pod network"
-            self._shop.events.warn(pod, TroubleError("BandwidthIgnored", message))
+            self._deps.events.warn(pod, TroubleError("BandwidthIgnored", message))
 
 
 def annotate(writer: Writer, pod: Pod, annotations: dict[str, str]) -> Json:

@@ -5,11 +5,11 @@ import logging
 import time
 
 from kuryr_pool.config.kuryr import PREFILL_HANDLERS
-from kuryr_pool.drivers.dues import Dues
+from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.trouble import NotYetError, TroubleError
-from kuryr_pool.pools.workshop import Workshop
+from kuryr_pool.pools.dependencies import Dependencies
 
 LOG = logging.getLogger(__name__)
 
@@ -17,12 +17,12 @@ LOG = logging.getLogger(__name__)
 class Prefiller:
     """It only places orders. The refills serve them after any pool that has a pod waiting."""
 
-    def __init__(self, shop: Workshop, dues: Dues) -> None:
-        self._shop = shop
-        self._dues = dues
-        self._enabled = not PREFILL_HANDLERS.isdisjoint(shop.settings.kubernetes.enabled_handlers)
+    def __init__(self, deps: Dependencies, profiles: Profiles) -> None:
+        self._deps = deps
+        self._profiles = profiles
+        self._enabled = not PREFILL_HANDLERS.isdisjoint(deps.settings.kubernetes.enabled_handlers)
         self._done: set[str] = set()
-        self.queue = shop.queue("prefill", self._prefill)
+        self.queue = deps.queue("prefill", self._prefill)
 
     def consider(self, namespace: Namespace) -> None:
         if self._enabled and namespace.uid not in self._done:
@@ -32,19 +32,19 @@ class Prefiller:
         self._done.discard(namespace.uid)
 
     def _prefill(self, name: str) -> None:
-        shop, namespace = self._shop, self._shop.namespaces.get(name)
-        settings = shop.ledger.policy.settings
-        if namespace is None or namespace.terminating or namespace.uid in self._done or shop.ledger.policy.draining:
+        deps, namespace = self._deps, self._deps.namespaces.get(name)
+        settings = deps.ledger.policy.settings
+        if namespace is None or namespace.terminating or namespace.uid in self._done or deps.ledger.policy.draining:
             return
         # Its pools may have been filled and have idled away since; a restart must not fill them again.
         if 0 < settings.ports_pool_idle_timeout < time.time() - namespace.created:
             return
-        if not shop.ledger.surveyed:
+        if not deps.ledger.surveyed:
             self.queue.add(name, 0.5)
             return
         profile = None
         with contextlib.suppress(TroubleError, NotYetError):  # it is considered again when that changes
-            profile = self._dues.main_profile(namespace)
+            profile = self._profiles.main_profile(namespace)
         if profile is None:
             return
         keys = self._missing_pools(profile)
@@ -52,7 +52,7 @@ class Prefiller:
         for position, key in enumerate(keys):
             # Round up, so that a budget too small for all still warms some nodes.
             count = min(max(1, settings.ports_pool_min), -(-budget // (len(keys) - position)))
-            with shop.ledger.open(key.node) as book:
+            with deps.ledger.open(key.node) as book:
                 if count and key not in book.pools:
                     book.order(key, count)
                     budget -= count
@@ -60,8 +60,8 @@ class Prefiller:
 
     def _missing_pools(self, profile: Profile) -> list[PoolKey]:
         keys = []
-        for book in self._shop.ledger.books():
-            node = self._shop.nodes.get(book.node)
+        for book in self._deps.ledger.books():
+            node = self._deps.nodes.get(book.node)
             if node and node.schedulable and book.driver and book.pooled:
                 key = PoolKey(book.node, book.driver, profile)
                 keys += [] if key in book.pools else [key]
@@ -69,18 +69,18 @@ class Prefiller:
 
     def _budget(self, profile: Profile) -> int:
         """All pre-filling together takes at most half of the quota, and of the subnet, that would else be free."""
-        shop = self._shop
+        deps = self._deps
         # Counted before Neutron is asked, so that a port made in between can only make the budget smaller.
         pools = [
             (key.profile, sum(record.pool == key for record in book.records.values()), pool.ordered)
-            for book in shop.ledger.books()
+            for book in deps.ledger.books()
             for key, pool in book.pools.items()
             if pool.prefilled
         ]
         free = {
-            subnet.id: shop.cloud.subnets.free_addresses(subnet) for subnet in shop.cloud.subnets.get(profile.subnets)
+            subnet.id: deps.cloud.subnets.free_addresses(subnet) for subnet in deps.cloud.subnets.get(profile.subnets)
         }
-        if (quota := shop.cloud.free_ports(profile.project)) is not None:
+        if (quota := deps.cloud.free_ports(profile.project)) is not None:
             free[profile.project] = quota
         budgets = []
         for resource, left in free.items():

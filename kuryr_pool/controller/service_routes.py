@@ -6,7 +6,7 @@ from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import Route
 from kuryr_pool.neutron.proofs import LeadsNowhereElse
 from kuryr_pool.pools.book import Book
-from kuryr_pool.pools.workshop import CLUSTER, Workshop
+from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 
 _MAX_ROUTES = 24  # of the 30 that Neutron allows a router by default
 _MAX_NEXT_HOPS = 8
@@ -17,22 +17,22 @@ _GATHER = 0.2
 class ServiceRoutes:
     """A route is ours if it leads a Service range to one of our gateways, or to where one of them was."""
 
-    def __init__(self, shop: Workshop) -> None:
-        self._shop = shop
-        self._router = shop.settings.namespace_subnet.pod_router
-        self._enabled = shop.settings.kubernetes.pod_subnets_driver == "namespace"
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
+        self._router = deps.settings.namespace_subnet.pod_router
+        self._enabled = deps.settings.kubernetes.pod_subnets_driver == "namespace"
         self._seen: dict[str, tuple[Gateway, bool]] = {}  # by node, with whether it is Ready
         self._destinations: set[str] = set()
         self._subnets: set[str] = set()
         self._gateway_ids: set[str] = set()  # all that our inventories have listed
-        self.queue = shop.queue("service-routes", self._reconcile)
+        self.queue = deps.queue("service-routes", self._reconcile)
 
     def plan(self, book: Book) -> None:
         if self._enabled and book.stored and book.stored.spec.gateway:
             self._gateway_ids.add(book.stored.spec.gateway.port.id)
-        if not (self._enabled and self._shop.ledger.surveyed):
+        if not (self._enabled and self._deps.ledger.surveyed):
             return
-        node = self._shop.nodes.get(book.node)
+        node = self._deps.nodes.get(book.node)
         now = (book.gateway, node is not None and node.ready) if book.gateway else None
         if now == self._seen.get(book.node):
             return
@@ -43,7 +43,7 @@ class ServiceRoutes:
         self.queue.add(CLUSTER, _GATHER)
 
     def _reconcile(self, _: str) -> None:
-        routers, seen = self._shop.cloud.routers, list(self._seen.values())
+        routers, seen = self._deps.cloud.routers, list(self._seen.values())
         self._destinations.update(cidr for gateway, _ in seen for cidr in gateway.service_ranges)
         self._subnets.update(address.subnet.cidr for gateway, _ in seen for address in gateway.port.addresses)
         # When no node is Ready, it is more likely their heartbeats than their gateways that have failed.
@@ -64,12 +64,12 @@ class ServiceRoutes:
         self.queue.add(CLUSTER, _CHECK_EVERY)
 
     def _ours_or_free(self, next_hops: set[str]) -> set[str]:
-        shop = self._shop
+        deps = self._deps
         gateways = {one.ip for gateway, _ in list(self._seen.values()) for one in gateway.port.addresses}
-        ours, homes = next_hops & gateways, set(shop.settings.neutron_defaults.subnets)
-        retired = {port_id for book in shop.ledger.books() for port_id in book.retired}
+        ours, homes = next_hops & gateways, set(deps.settings.neutron_defaults.subnets)
+        retired = {port_id for book in deps.ledger.books() for port_id in book.retired}
         for next_hop in next_hops - gateways:
-            ports = shop.cloud.ports.matching({"fixed_ips": f"ip_address={next_hop}"})
+            ports = deps.cloud.ports.matching({"fixed_ips": f"ip_address={next_hop}"})
             if all(
                 port.id in self._gateway_ids | retired for port in ports if homes.intersection(port.profile.subnets)
             ):

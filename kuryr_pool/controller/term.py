@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from kuryr_pool.config.controller import VifPool
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller.direct import Switchboard
+from kuryr_pool.controller.direct import DirectCallServer
 from kuryr_pool.controller.gateways import Gateways
 from kuryr_pool.controller.metrics import Metrics
 from kuryr_pool.controller.namespaces import NamespaceNetworks
@@ -19,8 +19,8 @@ from kuryr_pool.controller.prefill import Prefiller
 from kuryr_pool.controller.ranges import Ranges
 from kuryr_pool.controller.service_routes import ServiceRoutes
 from kuryr_pool.drivers.contracts import Context
-from kuryr_pool.drivers.dues import Dues
 from kuryr_pool.drivers.owners import Owners
+from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient, Query
@@ -40,6 +40,7 @@ from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.transport import Transport
 from kuryr_pool.pools.audit import Auditor
 from kuryr_pool.pools.book import Policy
+from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.ledger import Ledger
 from kuryr_pool.pools.naming import Namer
 from kuryr_pool.pools.publish import Publisher
@@ -49,7 +50,6 @@ from kuryr_pool.pools.refill import Refiller
 from kuryr_pool.pools.retire import Retirer
 from kuryr_pool.pools.scarcity import Scarcity
 from kuryr_pool.pools.tidying import tidy
-from kuryr_pool.pools.workshop import CLUSTER, Workshop
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 
 LOG = logging.getLogger(__name__)
@@ -109,54 +109,56 @@ class Term:
         writer = Writer(kube, Gate(check_leading))
         events = Events(writer, settings.kubernetes.use_events, clock)
         vifs = {name: driver(context) for name, driver in choice.vifs.items()}
-        shop = Workshop(settings, self.ledger, cloud, vifs, kube, writer, events, pods, nodes, namespaces, wall_clock)
-        self.shop, self.dues = shop, Dues(choice, context)
+        deps = Dependencies(
+            settings, self.ledger, cloud, vifs, kube, writer, events, pods, nodes, namespaces, wall_clock
+        )
+        self.deps, self.profiles = deps, Profiles(choice, context)
 
-        self._switchboard = Switchboard(settings, kube, pods.get) if settings.direct_call.enabled else None
-        announce = self._switchboard.announce if self._switchboard else None
-        self.pods = PodHandler(shop, self.dues, metrics.time_to_vif.observe, announce)
-        self._nodes = NodeHandler(shop, choice, self.pods.reconsider_waiting)
-        self._prefiller = Prefiller(shop, self.dues)
+        self._direct_calls = DirectCallServer(settings, kube, pods.get) if settings.direct_call.enabled else None
+        announce = self._direct_calls.announce if self._direct_calls else None
+        self.pods = PodHandler(deps, self.profiles, metrics.time_to_vif.observe, announce)
+        self._nodes = NodeHandler(deps, choice, self.pods.reconsider_waiting)
+        self._prefiller = Prefiller(deps, self.profiles)
         self.networks = NamespaceNetworks(
-            shop, choice.namespace_project(context), self._namespace_subnets, self._usable
+            deps, choice.namespace_project(context), self._namespace_subnets, self._usable
         )
         scarcity = Scarcity(self.ledger)
-        gateways = Gateways(shop, scarcity, self.dues.default, Ranges(settings, cloud, kube))
+        gateways = Gateways(deps, scarcity, self.profiles.default, Ranges(settings, cloud, kube))
         self._gateways = gateways
-        refiller = Refiller(shop, scarcity, audit_soon=lambda: self.auditor.soon())
-        retirer = Retirer(shop, on_deleted=refiller.room_was_made)
+        refiller = Refiller(deps, scarcity, audit_soon=lambda: self.auditor.soon())
+        retirer = Retirer(deps, on_deleted=refiller.room_was_made)
         self.auditor: Auditor = Auditor(
-            shop,
-            self.dues,
+            deps,
+            self.profiles,
             refiller.room_was_made,
             self.networks.learn_subnets,
             lambda survey: gateways.inspect(survey.ports),
         )
         # The publisher comes last: the others may change the book.
         self._planners = (
-            *(self._nodes, gateways, ServiceRoutes(shop), refiller, retirer),
-            *(self.auditor, self.auditor.handouts, Recycler(shop, lambda: self.auditor.handouts.last_check)),
-            *(ReadinessPoller(shop), Namer(shop), Publisher(shop)),
+            *(self._nodes, gateways, ServiceRoutes(deps), refiller, retirer),
+            *(self.auditor, self.auditor.handouts, Recycler(deps, lambda: self.auditor.handouts.last_check)),
+            *(ReadinessPoller(deps), Namer(deps), Publisher(deps)),
         )
-        self._plans: WorkQueue[str] = shop.queue("plan", self._plan)
+        self._plans: WorkQueue[str] = deps.queue("plan", self._plan)
         workers = (self.pods, self.networks, self._prefiller, owners, events, *self._planners)
         self.queues: list[WorkQueue[Any]] = [self._plans, *(worker.queue for worker in workers)]
 
     def recover(self) -> None:
         """Rebuild the books from the pods and the inventories alone, so that pods are served with Neutron down."""
-        shop = self.shop
+        deps = self.deps
         with self._recovery:
-            for pod in shop.pods.values():
+            for pod in deps.pods.values():
                 if pod.node and pod.needs_ports and pod.vifs:
                     with self.ledger.open(pod.node) as book:
                         book.keep(pod.key, pod.port_ids)
             for inventory in self._inventories.values():
                 self._restore(inventory)
             self.recovered = True
-        for node in shop.nodes.values():
+        for node in deps.nodes.values():
             self._nodes.enter(node)
         # A running pod whose annotation was removed must find its port before a new pod takes it.
-        for pod in shop.pods.values():
+        for pod in deps.pods.values():
             if pod.node and pod.needs_ports and pod.addresses and not pod.vifs:
                 with self.ledger.open(pod.node) as book:
                     book.hold_back(pod.addresses)
@@ -165,8 +167,8 @@ class Term:
 
     def run(self, ended: threading.Event) -> None:
         """Work until the event is set."""
-        if self._switchboard:
-            self._switchboard.start()
+        if self._direct_calls:
+            self._direct_calls.start()
         try:
             for informer in self.informers:
                 informer.start()
@@ -191,8 +193,8 @@ class Term:
                 queue.stop(patience=0)
             for part in self._parts:
                 part.stop()
-            if self._switchboard:
-                self._switchboard.stop()
+            if self._direct_calls:
+                self._direct_calls.stop()
 
     @property
     def stuck(self) -> bool:
@@ -247,7 +249,7 @@ class Term:
         self._owners.remember(inventory.spec.approved)
         for entry in inventory.spec.ports.values():
             subnets = [address.subnet for address in entry.port.addresses]
-            self.shop.cloud.subnets.remember(subnets)
+            self.deps.cloud.subnets.remember(subnets)
             if uid := subnets[0].namespace_uid:
                 self._namespace_subnets[uid] = entry.pool.profile.subnets
         with self.ledger.open(inventory.node) as book:
@@ -281,7 +283,7 @@ class Term:
 
     def _on_owners(self) -> None:
         self.pods.reconsider_waiting()
-        for namespace in self.shop.namespaces.values():
+        for namespace in self.deps.namespaces.values():
             self._prefiller.consider(namespace)
 
     def _on_inventory(self, old: Inventory | None, new: Inventory | None) -> None:

@@ -42,6 +42,11 @@ class ProjectDriver(Driver, ABC):
 
 
 class SecurityGroupsDriver(Driver, ABC):
+    @classmethod
+    def is_same_for_all(cls) -> bool:
+        """Whether every pod gets just the default groups. If not, the gateways need a group that admits all pods."""
+        return False
+
     @abstractmethod
     def security_groups(self, namespace: Namespace) -> tuple[str, ...]:
         """Return the ids of one or more groups."""
@@ -52,12 +57,16 @@ class SecurityGroupsDriver(Driver, ABC):
 
 
 class SubnetsDriver(Driver, ABC):
+    per_namespace = False  # the controller is to make a network for each namespace
+
     @abstractmethod
     def subnets(self, namespace: Namespace) -> tuple[str, ...]:
         """Return the id of one subnet, or of an IPv4 and an IPv6 subnet of one network."""
 
 
 class MultiVifDriver(Driver, ABC):
+    reads_definitions = True  # the controller is to watch NetworkAttachmentDefinitions
+
     @abstractmethod
     def extra_interfaces(self, pod: Pod, main: Profile, vif_driver: str) -> Sequence[Interface]:
         """Return the pod's further interfaces. One without a name is given the next free one."""
@@ -78,6 +87,8 @@ class Placement:
 
 class VifDriver(Driver, ABC):
     """Ties ports to a node. These methods do call Neutron. All raise TroubleError and are safe to repeat."""
+
+    uses_trunk = False  # its ports are subports, and `trunk_of` finds their trunk
 
     def trunk_of(self, node: Node) -> Trunk | None:
         """Find the trunk that the node's ports go on, if they go on one."""

@@ -28,6 +28,8 @@ _OF_THE_NODES = "is on the nodes' network"
 
 
 class NoExtraInterfaces(MultiVifDriver):
+    reads_definitions = False
+
     def extra_interfaces(self, pod: Pod, main: Profile, vif_driver: str) -> Sequence[Interface]:
         return ()
 

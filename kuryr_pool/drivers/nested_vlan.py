@@ -12,6 +12,8 @@ from kuryr_pool.neutron.trunks import trunk_full
 
 
 class NestedVlan(VifDriver):
+    uses_trunk = True
+
     def trunk_of(self, node: Node) -> Trunk:
         # One address at a time: Neutron does not promise what several such filters mean together.
         parents = {

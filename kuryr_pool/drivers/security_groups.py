@@ -15,6 +15,10 @@ _MAX_GROUPS = 32
 
 
 class DefaultGroups(SecurityGroupsDriver):
+    @classmethod
+    def is_same_for_all(cls) -> bool:
+        return cls is DefaultGroups
+
     def security_groups(self, namespace: Namespace) -> tuple[str, ...]:
         return self.context.settings.neutron_defaults.pod_security_groups
 

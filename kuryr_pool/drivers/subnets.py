@@ -11,6 +11,8 @@ class DefaultSubnets(SubnetsDriver):
 
 
 class NamespaceSubnets(SubnetsDriver):
+    per_namespace = True
+
     def subnets(self, namespace: Namespace) -> tuple[str, ...]:
         subnets = self.context.namespace_subnets.get(namespace.uid)
         if subnets is None:

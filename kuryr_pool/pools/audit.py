@@ -5,17 +5,17 @@ import math
 import threading
 from collections.abc import Callable
 
-from kuryr_pool.drivers.dues import Dues
+from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.handouts import HandoutCheck
 from kuryr_pool.pools.id_check import IdCheck
 from kuryr_pool.pools.mending import Mender
-from kuryr_pool.pools.orphans import GRACE, Orphanage
+from kuryr_pool.pools.orphans import GRACE, Orphans
 from kuryr_pool.pools.precreated import Adopter
 from kuryr_pool.pools.survey import Survey, take_survey
-from kuryr_pool.pools.workshop import CLUSTER, Workshop
 
 LOG = logging.getLogger(__name__)
 
@@ -27,29 +27,29 @@ _FOLLOW_UPS = (GRACE, 2 * GRACE)  # a create that got no answer, ours or the las
 class Auditor:
     def __init__(
         self,
-        shop: Workshop,
-        dues: Dues,
+        deps: Dependencies,
+        profiles: Profiles,
         on_deleted: Callable[[], None],
         learn_subnets: Callable[[], None],
         on_survey: Callable[[Survey], None],
     ) -> None:
-        self._shop = shop
-        self._dues = dues
+        self._deps = deps
+        self._profiles = profiles
         self._learn_subnets = learn_subnets
         self._on_survey = on_survey
-        self._mender = Mender(shop)
-        self._id_check = IdCheck(shop)
-        self.adopter = Adopter(shop)
-        self.handouts = HandoutCheck(shop, self._mender)
+        self._mender = Mender(deps)
+        self._id_check = IdCheck(deps)
+        self.adopter = Adopter(deps)
+        self.handouts = HandoutCheck(deps, self._mender)
         self._follow_ups = list(_FOLLOW_UPS)
         self._until_thorough = 0
         self._impatient = False
-        self.orphanage = Orphanage(shop, on_deleted)
+        self.orphans = Orphans(deps, on_deleted)
         self.tried = threading.Event()  # the first audit has ended, well or not
         self.began = -math.inf  # of the last audit that ended well
         self.free_quota: float | None = None  # of the default project; infinite if it has no limit
         self.free_addresses: dict[str, int] = {}
-        self.queue = shop.queue("audit", self._audit)
+        self.queue = deps.queue("audit", self._audit)
 
     def plan(self, book: Book) -> None:
         if book.status.challenge == self._id_check.challenge and not book.policy.cluster_id:
@@ -67,14 +67,14 @@ class Auditor:
         self.queue.retry_now(CLUSTER)
 
     def _audit(self, _: str) -> None:
-        ledger = self._shop.ledger
+        ledger = self._deps.ledger
         began, thorough, impatient = ledger.clock(), self._until_thorough <= 0, self._impatient
         try:
             survey = self._compare(thorough, impatient)
         except (TroubleError, KubeError) as error:
             if not ledger.surveyed:
                 ledger.trouble = error.as_trouble() if isinstance(error, KubeError) else error
-                self._shop.events.warn_cluster(ledger.trouble)
+                self._deps.events.warn_cluster(ledger.trouble)
                 for book in ledger.books():
                     book.woken.update(book.waiting)
             raise
@@ -86,7 +86,7 @@ class Auditor:
         self._drain_pools_that_no_pod_can_use()
         self._on_survey(survey)
         ledger.replan_all()
-        self.orphanage.delete_the_unused(survey)
+        self.orphans.delete_the_unused(survey)
         if thorough:
             self._measure()
             self._until_thorough = _THOROUGH_EVERY
@@ -97,26 +97,26 @@ class Auditor:
         pause = max(ledger.policy.settings.audit_interval, (ledger.clock() - began) / _MOST_BUSY)
         if self._follow_ups:
             pause = min(pause, self._follow_ups.pop(0))
-        if self._mender.doubted or any(when >= began for when in self.orphanage.unused_since.values()):
+        if self._mender.doubted or any(when >= began for when in self.orphans.unused_since.values()):
             pause = min(pause, GRACE)
         self.queue.add(CLUSTER, pause)
 
     def _compare(self, thorough: bool, impatient: bool) -> Survey:
-        shop, ledger = self._shop, self._shop.ledger
-        survey = take_survey(shop)
+        deps, ledger = self._deps, self._deps.ledger
+        survey = take_survey(deps)
         if not ledger.policy.cluster_id:
             self._id_check.confirm(survey)
         heard = [book.node for book in ledger.books() if book.spares_unjudged and book.answered]
         adopting = (heard or not ledger.surveyed) and not ledger.policy.draining
         if adopting:
             self._learn_subnets()  # else the ports on them would seem to be of no use
-            if self.adopter.adopt(self._dues.verified_profiles(shop.namespaces.values()), self._dues.default):
-                survey = take_survey(shop)
+            if self.adopter.adopt(self._profiles.verified_profiles(deps.namespaces.values()), self._profiles.default):
+                survey = take_survey(deps)
         floating_ips = []
         if thorough and survey.ports:
-            shop.cloud.subnets.refresh({subnet for port in survey.ports.values() for subnet in port.profile.subnets})
-            floating_ips = shop.cloud.floating_ips.changed()
-        self.orphanage.take_in(survey)
+            deps.cloud.subnets.refresh({subnet for port in survey.ports.values() for subnet in port.profile.subnets})
+            floating_ips = deps.cloud.floating_ips.changed()
+        self.orphans.take_in(survey)
         for book in ledger.books() if heard or adopting else ():
             book.spares_unjudged = bool(adopting) and book.node in self.adopter.deferred
         self._mender.mend(survey, impatient)
@@ -126,14 +126,14 @@ class Auditor:
 
     def _drain_pools_that_no_pod_can_use(self) -> None:
         """Their idle ports would keep a security group or a subnet from being deleted."""
-        possible = self._dues.possible_profiles(self._shop.namespaces.values())
-        for book in self._shop.ledger.books():
+        possible = self._profiles.possible_profiles(self._deps.namespaces.values())
+        for book in self._deps.ledger.books():
             for key in book.pools:
                 if key.profile not in possible:
                     book.close(key)
 
     def _measure(self) -> None:
-        cloud, default = self._shop.cloud, self._dues.default
+        cloud, default = self._deps.cloud, self._profiles.default
         try:
             quota = cloud.free_ports(default.project)
             self.free_quota = math.inf if quota is None else quota

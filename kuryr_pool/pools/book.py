@@ -51,7 +51,7 @@ class Book:
         self.gateway: Gateway | None = None
         self.pools: dict[PoolKey, Pool] = {}
         self.records: dict[str, Record] = {}
-        self.claims: dict[str, tuple[str, ...]] = {}  # pod key: port ids, which we may not know yet
+        self.bookings: dict[str, tuple[str, ...]] = {}  # pod key: port ids, which we may not know yet
         self.waiting: dict[str, Wish] = {}
         self.retired: set[str] = set()
         self.lost: dict[str, float] = {}  # ports that turned out not to be there, and when
@@ -71,14 +71,14 @@ class Book:
         """Book the ports that a pod's annotation names. If it cannot keep them all, say so and book nothing."""
         if not all(self._usable(port_id, pod) for port_id in port_ids):
             return False
-        if self.claims.get(pod) != port_ids:
+        if self.bookings.get(pod) != port_ids:
             self.release(pod)
             self._assign(pod, port_ids)
         return True
 
     def acquire(self, pod: str, wish: Wish) -> list[Port] | None:
         """Return the pod's ports, all or none. With none it waits, and is woken when it has them."""
-        booked = self.claims.get(pod, ())
+        booked = self.bookings.get(pod, ())
         if not self._fulfil(booked, pod, wish):
             new = self.waiting.get(pod) != wish
             if booked:
@@ -89,11 +89,11 @@ class Book:
                 self.policy.tally["hit" if served else "miss"] += 1
                 for key in wish.pools:
                     self.pool(key).count_pod(self.now)
-        return [self.records[port_id].port for port_id in self.claims[pod]] if pod in self.claims else None
+        return [self.records[port_id].port for port_id in self.bookings[pod]] if pod in self.bookings else None
 
     def release(self, pod: str) -> None:
         self.waiting.pop(pod, None)
-        for port_id in self.claims.pop(pod, ()):
+        for port_id in self.bookings.pop(pod, ()):
             if record := self.records.get(port_id):
                 record.holders.discard(pod)
                 if not record.holders:
@@ -127,13 +127,13 @@ class Book:
 
     def _assign(self, pod: str, port_ids: tuple[str, ...]) -> None:
         self.waiting.pop(pod, None)
-        self.claims[pod] = port_ids
+        self.bookings[pod] = port_ids
         for port_id in port_ids:
             if record := self.records.get(port_id):
                 if record.state is State.AVAILABLE:
                     record.handed_out, record.unchecked, self.handouts_unchecked = self.now, True, True
                 if not record.holders:
-                    record.move(State.ASSIGNED, self.now)
+                    record.move(State.HELD, self.now)
                 record.holders.add(pod)
 
     def _serve(self, pod: str) -> bool:
@@ -174,27 +174,27 @@ class Book:
         is_gateway = self.gateway is not None and self.gateway.port.id == port_id
         return is_gateway or port_id in self.records or port_id in self.retired
 
-    def claimants(self, port_id: str) -> list[str]:
-        return [pod for pod, port_ids in self.claims.items() if port_id in port_ids]
+    def pods_on(self, port_id: str) -> list[str]:
+        return [pod for pod, port_ids in self.bookings.items() if port_id in port_ids]
 
     def admit(self, port: Port, key: PoolKey, name: str | None) -> Record:
         """Enter a port. Unless it is brand new, `recall` it next."""
         self.pool(key)
         self.lost.pop(port.id, None)
-        record = self.records[port.id] = Record(port, key, State.ARRIVING, self.now, name=name)
-        for pod in self.claimants(port.id):
-            self._assign(pod, self.claims[pod])
+        record = self.records[port.id] = Record(port, key, State.CREATING, self.now, name=name)
+        for pod in self.pods_on(port.id):
+            self._assign(pod, self.bookings[pod])
             self.woken.add(pod)
         return record
 
     def recall(self, record: Record) -> None:
         """Have an idle port confirmed free by the node and checked against Neutron before its next pod."""
-        if record.state in (State.ARRIVING, State.AVAILABLE):
+        if record.state in (State.CREATING, State.AVAILABLE):
             record.move(State.RECYCLABLE, self.now)
 
     def hold_back(self, addresses: tuple[str, ...]) -> None:
         """Keep the port with one of these addresses from new pods: an unannotated pod is running on it."""
-        for record in self.in_state(State.ARRIVING, State.AVAILABLE):
+        for record in self.in_state(State.CREATING, State.AVAILABLE):
             if record.port.addresses[0].ip in addresses:
                 self.recall(record)
 
@@ -252,7 +252,7 @@ class Book:
         if record and isinstance(record.port.plug, VlanPlug) and not self.is_free(record):
             self.lost_vlans[port_id] = record.port.plug.vlan
         self.lost[port_id] = self.now
-        self.woken.update(self.claimants(port_id))
+        self.woken.update(self.pods_on(port_id))
         if self.gateway and self.gateway.port.id == port_id:
             self.gateway = None
 
@@ -271,7 +271,7 @@ class Book:
         pool = self.pool(key)
         pool.open, pool.prefilled, pool.last_used = True, pool.prefilled or unused, self.now
         pool.ordered += count
-        pool.granted = pool.ordered + len(self.in_state(State.ARRIVING, State.AVAILABLE, pool=key))
+        pool.granted = pool.ordered + len(self.in_state(State.CREATING, State.AVAILABLE, pool=key))
         pool.trouble = None
 
     def close(self, key: PoolKey) -> None:
@@ -308,7 +308,7 @@ class Book:
                 }
             if inventory.spec.signing_key not in (None, self.signing_key):
                 self.signing_key = str(inventory.spec.signing_key)
-                self.woken.update(self.claims)
+                self.woken.update(self.bookings)
             for port_id in self.status.broken.keys() & self.records.keys():
                 if not self.records[port_id].fault:
                     self.condemn(self.records[port_id], self.status.broken[port_id])
@@ -340,7 +340,7 @@ class Book:
         """Make available what has arrived, and serve the pods that wait, oldest first."""
         listed = self.stored.spec.ports if self.stored else {}
         arrived = False
-        for record in self.in_state(State.ARRIVING):
+        for record in self.in_state(State.CREATING):
             entry = listed.get(record.port.id)
             # A subport needs no plugging, so it can be ACTIVE beforehand.
             if entry and not entry.release and (entry.port.active or not isinstance(entry.port.plug, VlanPlug)):

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from kuryr_pool.neutron.floating_ips import FloatingIp
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.mending import Mender
 from kuryr_pool.pools.record import State
-from kuryr_pool.pools.workshop import CLUSTER, Workshop
 
 _POD_STARTS_WITHIN = 3.0
 _LEAST_GAP = 10.0
@@ -17,17 +17,17 @@ _LEAST_GAP = 10.0
 class HandoutCheck:
     """It asks only what has changed, so two calls cover all ports, the idle ones too."""
 
-    def __init__(self, shop: Workshop, mender: Mender) -> None:
-        self._shop = shop
+    def __init__(self, deps: Dependencies, mender: Mender) -> None:
+        self._deps = deps
         self._mender = mender
         # The newest stamps that we have acted on. They are Neutron's, so our own clock does not matter.
         self._newest_port = self._newest_floating_ip = 0.0
         self._tried = -math.inf
         self.last_check = -math.inf  # when the last one began that ended well
-        self.queue = shop.queue("handouts", self._check)
+        self.queue = deps.queue("handouts", self._check)
 
     def plan(self, book: Book) -> None:
-        if book.handouts_unchecked and self._shop.ledger.surveyed:
+        if book.handouts_unchecked and self._deps.ledger.surveyed:
             self.queue.add(CLUSTER, max(_POD_STARTS_WITHIN, self._tried + _LEAST_GAP - book.now))
 
     def audited(self, ports: Collection[NeutronPort], floating_ips: Collection[FloatingIp]) -> None:
@@ -35,7 +35,7 @@ class HandoutCheck:
         self._newest_floating_ip = max([self._newest_floating_ip, *(one.updated for one in floating_ips)])
 
     def _check(self, _: str) -> None:
-        ledger, cloud = self._shop.ledger, self._shop.cloud
+        ledger, cloud = self._deps.ledger, self._deps.cloud
         began = ledger.clock()
         if not any([book.handouts_unchecked for book in ledger.books()]):  # noqa: C419 - the loop must not end early
             return
@@ -52,7 +52,7 @@ class HandoutCheck:
         changed = {port.id for port in ports}
         for book in ledger.books():
             if book.handouts_unchecked:
-                held = book.in_state(State.ASSIGNED)
+                held = book.in_state(State.HELD)
                 book.handouts_unchecked = any(record.since >= began for record in held)
                 # A true answer has the newest port at least. After any other, the audit must show no patience.
                 for record in held if ports else ():

@@ -12,8 +12,8 @@ from kuryr_pool.kube import paths
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.ports import GATEWAY_PREFIX
 from kuryr_pool.neutron.proofs import describe, is_in_use
+from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.survey import Survey, locate
-from kuryr_pool.pools.workshop import Workshop
 
 # A kubelet renews its Lease every 10 s. A copy is older than this, since its controller waited 15 s for ours.
 _FRESH_HEARTBEAT = 12.0
@@ -23,39 +23,39 @@ _SAMPLE = 100
 
 
 class IdCheck:
-    def __init__(self, shop: Workshop) -> None:
-        self._shop = shop
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
         self.challenge = secrets.token_hex(8)
         self._asked_at: float | None = None
         self._heartbeats: dict[str, str] = {}
 
     def confirm(self, survey: Survey) -> None:
         """Raises TroubleError, KubeError or NotYetError, and must then be called again."""
-        shop = self._shop
+        deps = self._deps
         if not survey.ports:
             self._refuse_another_id(survey)
-        elif in_use := [port for port in survey.ports.values() if is_in_use(port, shop.ledger.dead_hosts)]:
-            placements = locate(shop, survey.ports.values(), afresh=True).values()
-            nodes = {placement.node for _, placement in placements if shop.nodes.get(placement.node)}
+        elif in_use := [port for port in survey.ports.values() if is_in_use(port, deps.ledger.dead_hosts)]:
+            placements = locate(deps, survey.ports.values(), afresh=True).values()
+            nodes = {placement.node for _, placement in placements if deps.nodes.get(placement.node)}
             if not (nodes and self._one_follows_us(nodes)):
                 raise TroubleError(
                     "ClusterIdInUse",
-                    f"Nothing is changed in Neutron: ports with the cluster id {shop.cloud.mark.cluster_id} are in "
+                    f"Nothing is changed in Neutron: ports with the cluster id {deps.cloud.mark.cluster_id} are in "
                     f"use, but none of their nodes follows this cluster. Another has that id, or this is a copy of "
                     f"it; see docs/troubleshooting.md. They are {describe(in_use)}",
                 )
-        shop.ledger.policy.cluster_id = shop.cloud.mark.cluster_id
+        deps.ledger.policy.cluster_id = deps.cloud.mark.cluster_id
 
     def _refuse_another_id(self, survey: Survey) -> None:
         """With no port under our id, those of our records or nodes under another would all be leaked."""
-        shop, cloud = self._shop, self._shop.cloud
-        claimed = [port_id for pod in shop.pods.values() if pod.addresses for port_id in pod.port_ids[:1]]
+        deps, cloud = self._deps, self._deps.cloud
+        claimed = [port_id for pod in deps.pods.values() if pod.addresses for port_id in pod.port_ids[:1]]
         ports = list(cloud.ports.by_id([*survey.booked, *claimed][:_SAMPLE]).values())
-        gateways = cloud.ports.named([f"{GATEWAY_PREFIX}{node.name}" for node in shop.nodes.values()])
-        placements = locate(shop, [*ports, *gateways], afresh=True)
+        gateways = cloud.ports.named([f"{GATEWAY_PREFIX}{node.name}" for node in deps.nodes.values()])
+        placements = locate(deps, [*ports, *gateways], afresh=True)
         for port in (*ports, *gateways):
             _, placement = placements.get(port.id, (None, None))
-            if placement and shop.nodes.get(placement.node) and cloud.mark.is_another_clusters(port.description):
+            if placement and deps.nodes.get(placement.node) and cloud.mark.is_another_clusters(port.description):
                 other = cloud.mark.cluster_in(port.description)
                 raise TroubleError(
                     "ClusterIdChanged",
@@ -66,11 +66,11 @@ class IdCheck:
 
     def _one_follows_us(self, nodes: Collection[str]) -> bool:
         """A kubelet's heartbeat takes no write. Failing that, the daemons are asked."""
-        ledger = self._shop.ledger
+        ledger = self._deps.ledger
         answers = [book.status.challenge for book in ledger.books() if book.node in nodes]
         if self.challenge in answers or self._has_heartbeat(nodes):
             return True
-        ready_first = sorted(nodes, key=lambda name: (not getattr(self._shop.nodes.get(name), "ready", False), name))
+        ready_first = sorted(nodes, key=lambda name: (not getattr(self._deps.nodes.get(name), "ready", False), name))
         for node in ready_first[:_MOST_CHALLENGED]:
             with ledger.open(node) as book:
                 book.challenge = self.challenge
@@ -80,10 +80,10 @@ class IdCheck:
         return False
 
     def _has_heartbeat(self, nodes: Collection[str]) -> bool:
-        for lease in self._shop.kube.items(paths.leases("kube-node-lease")):
+        for lease in self._deps.kube.items(paths.leases("kube-node-lease")):
             node, renewed = lease["metadata"]["name"], lease["spec"].get("renewTime")
             if node in nodes and renewed:
-                fresh = abs(self._shop.wall_clock() - datetime.fromisoformat(renewed).timestamp()) < _FRESH_HEARTBEAT
+                fresh = abs(self._deps.wall_clock() - datetime.fromisoformat(renewed).timestamp()) < _FRESH_HEARTBEAT
                 if fresh or self._heartbeats.setdefault(node, renewed) != renewed:
                     return True
         return False

@@ -14,10 +14,10 @@ from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.neutron.proofs import Predates
 from kuryr_pool.pools import inspection
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.proofs import Recorded
 from kuryr_pool.pools.record import Record, State
 from kuryr_pool.pools.survey import Survey
-from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
 
@@ -25,8 +25,8 @@ LOG = logging.getLogger(__name__)
 class Mender:
     """Its methods raise TroubleError if Neutron stops answering."""
 
-    def __init__(self, shop: Workshop) -> None:
-        self._shop = shop
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
         self._altered_since: dict[str, float] = {}  # held ports whose filters are not their pool's
         self.doubted: set[str] = set()  # ports in use that the last audit did not find
 
@@ -56,35 +56,35 @@ class Mender:
                     self._exposed(nodes[port_id], port_id, floating_ip)
 
     def _nodes_of(self, port_ids: set[str]) -> dict[str, str]:
-        books = self._shop.ledger.books() if port_ids else ()
+        books = self._deps.ledger.books() if port_ids else ()
         return {port_id: book.node for book in books for port_id in book.records.keys() & port_ids}
 
     def _exposed(self, node: str, port_id: str, floating_ip: FloatingIp) -> None:
         """An idle port leaves its pool. A pod keeps only a floating IP that it was given itself."""
-        shop = self._shop
-        with shop.ledger.open(node) as book:
+        deps = self._deps
+        with deps.ledger.open(node) as book:
             if (record := book.records.get(port_id)) is None:
                 return
             record.exposed = True
             book.recall(record)
-            pods = [pod for pod in map(shop.pods.get, record.holders) if pod]
+            pods = [pod for pod in map(deps.pods.get, record.holders) if pod]
             # A static pod is older than its mirror.
             starts = [pod.created - 1 for pod in pods if not pod.config_hash]
-            starts += [] if record.handed_out is None else [shop.wall_clock() - (book.now - record.handed_out)]
+            starts += [] if record.handed_out is None else [deps.wall_clock() - (book.now - record.handed_out)]
         proof = Predates(floating_ip, max(starts, default=0.0))
         if pods and not proof.objection():
             message = (
                 f"Port {port_id} had floating IP {floating_ip.address} before the pod had the port; it is taken off"
             )
             for pod in pods:
-                shop.events.warn(pod, TroubleError("FloatingIPRemoved", message))
-            shop.cloud.floating_ips.disassociate(floating_ip, proof)
+                deps.events.warn(pod, TroubleError("FloatingIPRemoved", message))
+            deps.cloud.floating_ips.disassociate(floating_ip, proof)
 
     def _missing(self, node: str, port_id: str, certain: bool) -> None:
-        cloud = self._shop.cloud
+        cloud = self._deps.cloud
         port = cloud.ports.find(port_id)
         if port is None or cloud.ports.is_anothers(port):
-            with self._shop.ledger.open(node) as book:
+            with self._deps.ledger.open(node) as book:
                 idle = port_id in book.records and not book.records[port_id].holders
                 # A Neutron that is starting can deny a port that it has. An idle one would just be taken in again.
                 if port is None and not (idle or certain):
@@ -95,28 +95,28 @@ class Mender:
         elif not cloud.ports.is_ours(port):
             LOG.warning("Port %s of node %s has lost its mark; putting it back", port_id, node)
             cloud.ports.update(
-                port_id, {"description": cloud.mark.description}, Recorded(self._shop, node, port_id, port)
+                port_id, {"description": cloud.mark.description}, Recorded(self._deps, node, port_id, port)
             )
 
     def _in_place(self, survey: Survey, node: str, port_id: str) -> bool:
-        shop = self._shop
-        with shop.ledger.open(node, replan=False) as book:
+        deps = self._deps
+        with deps.ledger.open(node, replan=False) as book:
             port, driver, trunk = _booked(book, port_id)
-        if port is None or driver not in shop.vifs:
+        if port is None or driver not in deps.vifs:
             return False
         if survey.is_in_place(port, node):
             return True
         LOG.warning("Port %s is no longer on node %s; putting it back", port_id, node)
         try:
-            restored = shop.vifs[driver].restore(
-                node, trunk, port, Recorded(shop, node, port_id, survey.ports[port_id])
+            restored = deps.vifs[driver].restore(
+                node, trunk, port, Recorded(deps, node, port_id, survey.ports[port_id])
             )
         except NeutronError as error:
             if not error.refused_for_good:
                 raise
             restored = False
         if not restored:
-            with shop.ledger.open(node) as book:
+            with deps.ledger.open(node) as book:
                 if isinstance(port.plug, VlanPlug) or port_id not in book.records:
                     # Off its trunk it carries no traffic, and the node that could confirm that may be gone.
                     book.retire(port_id)
@@ -125,58 +125,58 @@ class Mender:
         return False
 
     def _compare(self, node: str, port: NeutronPort, read_at: float, impatient: bool) -> None:
-        shop = self._shop
-        with shop.ledger.open(node, replan=False) as book:
+        deps = self._deps
+        with deps.ledger.open(node, replan=False) as book:
             record = book.records.get(port.id)
         if record is None:
             return
         spoilt = inspection.beyond_repair(port, record)
         # The subnet's routes or MTU may have changed.
-        current = record.port if spoilt else shop.cloud.subnets.describe(port, record.port.plug)
-        with shop.ledger.open(node, replan=False) as book:
+        current = record.port if spoilt else deps.cloud.subnets.describe(port, record.port.plug)
+        with deps.ledger.open(node, replan=False) as book:
             record.port = dataclasses.replace(record.port, addresses=current.addresses)
             record.name = port.name
-            if record.state is not State.ASSIGNED:
-                if spoilt or inspection.repairs(port, record.pool.profile, shop.pooled_name):
+            if record.state is not State.HELD:
+                if spoilt or inspection.repairs(port, record.pool.profile, deps.pooled_name):
                     book.recall(record)
             elif spoilt and not record.fault:
                 book.condemn(record, "its addresses were changed")
-        if record.state is State.ASSIGNED:
+        if record.state is State.HELD:
             self._restore_filters(record, port, at_once=record.unchecked or impatient)
             record.unchecked &= record.since >= read_at
-        shop.cloud.ports.tag(port)
+        deps.cloud.ports.tag(port)
 
     def _restore_filters(self, record: Record, port: NeutronPort, at_once: bool) -> None:
         """An operator may be trying something on a running pod: say so first, and undo it one audit later."""
-        shop, now = self._shop, self._shop.ledger.clock()
+        deps, now = self._deps, self._deps.ledger.clock()
         repairs = inspection.security_repairs(port, record.pool.profile)
         if not repairs:
             self._altered_since.pop(port.id, None)
             return
         message = f"Port {port.id} was changed in Neutron ({', '.join(repairs)}); the change will be undone"
-        for pod in filter(None, map(shop.pods.get, tuple(record.holders))):
-            shop.events.warn(pod, TroubleError("PortChanged", message))
-        if at_once or now - self._altered_since.setdefault(port.id, now) >= shop.ledger.policy.settings.audit_interval:
-            shop.cloud.ports.update(port.id, repairs, Recorded(shop, record.pool.node, port.id, port))
+        for pod in filter(None, map(deps.pods.get, tuple(record.holders))):
+            deps.events.warn(pod, TroubleError("PortChanged", message))
+        if at_once or now - self._altered_since.setdefault(port.id, now) >= deps.ledger.policy.settings.audit_interval:
+            deps.cloud.ports.update(port.id, repairs, Recorded(deps, record.pool.node, port.id, port))
 
     def _check_claims(self, survey: Survey) -> None:
         """A pod may name a port that no inventory lists."""
-        shop = self._shop
+        deps = self._deps
         unknown = [
             (book.node, port_id)
-            for book in shop.ledger.books()
-            for key, port_ids in book.claims.items()
+            for book in deps.ledger.books()
+            for key, port_ids in book.bookings.items()
             # In a take-over, a pod is annotated before its ports are marked.
-            if not ((pod := shop.pods.get(key)) and pod.wired_by_kuryr)
+            if not ((pod := deps.pods.get(key)) and pod.wired_by_kuryr)
             for port_id in port_ids
             if port_id not in book.records and port_id not in book.lost
         ]
         for node, port_id in unknown:
             _, placement = survey.placements.get(port_id, (None, None))
-            port = survey.ports.get(port_id) or shop.cloud.ports.find(port_id)
+            port = survey.ports.get(port_id) or deps.cloud.ports.find(port_id)
             elsewhere = placement is not None and placement.node != node
-            if port is None or elsewhere or not shop.cloud.ports.is_ours(port) or port.is_gateway:
-                with shop.ledger.open(node) as book:
+            if port is None or elsewhere or not deps.cloud.ports.is_ours(port) or port.is_gateway:
+                with deps.ledger.open(node) as book:
                     if not book.knows(port_id):
                         book.lose(port_id)
 

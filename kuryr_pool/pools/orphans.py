@@ -12,8 +12,8 @@ from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import GATEWAY_PREFIX, NeutronPort
 from kuryr_pool.neutron.proofs import Unused, describe, is_in_use
+from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.survey import Survey
-from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
 
@@ -21,16 +21,16 @@ GRACE = 10.0  # for a port that is neither bound nor on a trunk
 _RESTART_TAKES = 300.0  # any other may be DOWN only while its machine or its switch restarts
 
 
-class Orphanage:
-    def __init__(self, shop: Workshop, on_deleted: Callable[[], None]) -> None:
-        self._shop = shop
+class Orphans:
+    def __init__(self, deps: Dependencies, on_deleted: Callable[[], None]) -> None:
+        self._deps = deps
         self._on_deleted = on_deleted
         self.unused_since: dict[str, float] = {}
         self.in_use: list[NeutronPort] = []
 
     def take_in(self, survey: Survey) -> None:
         """Book each orphan that is on one of our nodes."""
-        ledger = self._shop.ledger
+        ledger = self._deps.ledger
         unbooked = survey.ports.keys() - survey.booked.keys() - survey.retired
         with ledger.reserve(unbooked) as orphans:
             left = [survey.ports[one] for one in sorted(orphans) if not self._book(survey, survey.ports[one])]
@@ -39,11 +39,11 @@ class Orphanage:
         self.unused_since = {port_id: self.unused_since.get(port_id, ledger.clock()) for port_id in unused}
 
     def delete_the_unused(self, survey: Survey) -> None:
-        shop, ledger = self._shop, self._shop.ledger
+        deps, ledger = self._deps, self._deps.ledger
         spared: set[str] = set()
         refills: dict[Profile, float] = {}  # when the oldest one under way began; it may have made any later orphan
         for book in ledger.books():
-            spared.update(port_id for port_ids in book.claims.values() for port_id in port_ids)
+            spared.update(port_id for port_ids in book.bookings.values() for port_id in port_ids)
             for key, pool in book.pools.items():
                 if pool.creating:
                     refills[key.profile] = min(pool.creating_since, refills.get(key.profile, math.inf))
@@ -51,7 +51,7 @@ class Orphanage:
             message = (
                 f"Left alone, as in use on no node of this cluster: port {describe(strangers)}; see kuryr-pool audit"
             )
-            shop.events.warn_cluster(TroubleError("UnknownPortsInUse", message))
+            deps.events.warn_cluster(TroubleError("UnknownPortsInUse", message))
         overdue = [
             port_id
             for port_id, when in self.unused_since.items()
@@ -59,13 +59,13 @@ class Orphanage:
             if when < refills.get(survey.ports[port_id].profile, math.inf)
         ]
         if overdue and not ledger.policy.settings.halt_deletes:
-            trunks = shop.cloud.trunks.by_subport()
+            trunks = deps.cloud.trunks.by_subport()
             with ledger.reserve(overdue) as port_ids:
                 for port_id in sorted(port_ids):
                     self._delete(survey.ports[port_id], trunks.get(port_id))
 
     def _delete(self, listed: NeutronPort, trunk_id: str | None) -> None:
-        cloud, ledger = self._shop.cloud, self._shop.ledger
+        cloud, ledger = self._deps.cloud, self._deps.ledger
         placed = trunk_id or (listed.host and listed.vif_type != "binding_failed")
         waited = ledger.clock() - self.unused_since[listed.id]
         if placed and listed.host.lower() not in ledger.dead_hosts and waited < _RESTART_TAKES:
@@ -88,22 +88,22 @@ class Orphanage:
 
     def _book(self, survey: Survey, port: NeutronPort) -> bool:
         """Return whether the port is taken care of."""
-        shop = self._shop
+        deps = self._deps
         driver, placement = survey.placements.get(port.id, ("", None))
-        if placement is None or shop.nodes.get(placement.node) is None or not port.fixed_ips:
+        if placement is None or deps.nodes.get(placement.node) is None or not port.fixed_ips:
             return port.is_gateway and not port.active and self._is_awaited_gateway(port)
         if port.is_gateway:
             if port.name != f"{GATEWAY_PREFIX}{placement.node}"[:255] or not self._is_awaited_gateway(port):
                 # A node uses only the gateway that its inventory lists.
-                with shop.ledger.open(placement.node) as book:
+                with deps.ledger.open(placement.node) as book:
                     if not book.knows(port.id):
                         book.trunk = book.trunk or placement.trunk
                         book.retire(port.id)
             return True
-        described = shop.cloud.subnets.describe(port, placement.plug)
-        with shop.ledger.open(placement.node) as book:
+        described = deps.cloud.subnets.describe(port, placement.plug)
+        with deps.ledger.open(placement.node) as book:
             # A refill books its own ports, and no pod has one of those yet.
-            maybe_of_a_refill = not book.claimants(port.id) and any(pool.creating for pool in book.pools.values())
+            maybe_of_a_refill = not book.pods_on(port.id) and any(pool.creating for pool in book.pools.values())
             if not (book.knows(port.id) or maybe_of_a_refill):
                 LOG.info("Taking port %s into the pools of node %s", port.id, book.node)
                 book.trunk = book.trunk or placement.trunk
@@ -112,8 +112,8 @@ class Orphanage:
 
     def _is_awaited_gateway(self, port: NeutronPort) -> bool:
         """A node that lacks a gateway looks for one by name before it makes one."""
-        node, policy = port.name.removeprefix(GATEWAY_PREFIX), self._shop.ledger.policy
-        if not (policy.services and self._shop.nodes.get(node)) or policy.draining:
+        node, policy = port.name.removeprefix(GATEWAY_PREFIX), self._deps.ledger.policy
+        if not (policy.services and self._deps.nodes.get(node)) or policy.draining:
             return False
-        with self._shop.ledger.open(node, replan=False) as book:
+        with self._deps.ledger.open(node, replan=False) as book:
             return book.gateway is None

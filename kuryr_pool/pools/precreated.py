@@ -10,30 +10,30 @@ from kuryr_pool.model.reading import Json, ids_in
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import POD_OWNER, SUBPORT_OWNER, NeutronPort
+from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.spares import Spare, Surroundings
 from kuryr_pool.pools.survey import locate
-from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
 
 
 class Adopter:
-    def __init__(self, shop: Workshop) -> None:
-        self._shop = shop
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
         self.left_alone: dict[str, tuple[str, str]] = {}  # ports that pods could have used: their node, and why not
         self.deferred: set[str] = set()  # nodes to look at again, once their daemon has said which VLAN ids have a link
         self._failed_once: set[str] = set()
 
     def adopt(self, profiles: Collection[Profile], default: Profile) -> int:
         """`profiles` are those that pods can ask for. Return how many. Raises TroubleError or KubeError."""
-        shop, cloud = self._shop, self._shop.cloud
+        deps, cloud = self._deps, self._deps.cloud
         listed = cloud.ports.matching({"device_owner": [POD_OWNER, SUBPORT_OWNER]})
         unmarked = [port for port in listed if port.description != cloud.mark.description]
-        placements = locate(shop, unmarked)
+        placements = locate(deps, unmarked)
         candidates = []
         for port in unmarked:
             _, placement = placements.get(port.id, (None, None))
-            if placement is None or shop.nodes.get(placement.node) is None:
+            if placement is None or deps.nodes.get(placement.node) is None:
                 LOG.info("Not adopting port %s: it is neither bound to one of our nodes nor on its trunk", port.id)
             elif profile := fitting_profile(port, profiles, default):
                 candidates.append((port, placement, profile))
@@ -43,7 +43,7 @@ class Adopter:
         if not candidates:
             return 0
         groups = {group for profile in profiles for group in profile.security_groups}
-        around = Surroundings.read(cloud, [port for port, _, _ in candidates], _in_use_by_pods(shop), groups)
+        around = Surroundings.read(cloud, [port for port, _, _ in candidates], _in_use_by_pods(deps), groups)
         on_trunks = any(placement.trunk for _, placement, _ in candidates)
         active_trunks = {trunk.id for trunk in cloud.trunks.all() if trunk.active} if on_trunks else set()
         return sum(self._adopt(*candidate, around, active_trunks) for candidate in candidates)
@@ -51,8 +51,8 @@ class Adopter:
     def _adopt(
         self, port: NeutronPort, placement: Placement, profile: Profile, around: Surroundings, active_trunks: set[str]
     ) -> bool:
-        cloud = self._shop.cloud
-        with self._shop.ledger.open(placement.node, replan=False) as book:
+        cloud = self._deps.cloud
+        with self._deps.ledger.open(placement.node, replan=False) as book:
             answered, proof = book.answered, Spare(port, placement, around, book.status.other_vlans)
         inactive = placement.trunk and placement.trunk.id not in active_trunks
         if objection := proof.objection() or ("its trunk is not ACTIVE" if inactive else None):
@@ -80,15 +80,15 @@ class Adopter:
     def _leave(self, port: NeutronPort, node_name: str, reason: str, tell: bool) -> None:
         message = f"Not adopting port {port.id}: {reason}"
         LOG.info("%s", message)
-        if tell and (node := self._shop.nodes.get(node_name)):
+        if tell and (node := self._deps.nodes.get(node_name)):
             self.left_alone[port.id] = (node_name, reason)
-            self._shop.events.warn(node, TroubleError("PortNotAdopted", f"{message}. kuryr-pool audit lists all"))
+            self._deps.events.warn(node, TroubleError("PortNotAdopted", f"{message}. kuryr-pool audit lists all"))
 
 
-def _in_use_by_pods(shop: Workshop) -> set[str]:
+def _in_use_by_pods(deps: Dependencies) -> set[str]:
     """Return the addresses of the pods, and the ids of the ports that Kuryr gave to any."""
-    in_use = {one for pod in shop.pods.values() if pod.needs_ports for one in (*pod.addresses, *pod.kuryr_ids)}
-    for kuryr_port in shop.kube.items_if_served(paths.KURYR_PORTS):
+    in_use = {one for pod in deps.pods.values() if pod.needs_ports for one in (*pod.addresses, *pod.kuryr_ids)}
+    for kuryr_port in deps.kube.items_if_served(paths.KURYR_PORTS):
         in_use.update(ids_in(str(kuryr_port.get("status"))))
     return in_use
 

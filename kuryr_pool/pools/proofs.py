@@ -5,22 +5,22 @@ from dataclasses import dataclass
 
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.neutron.ports import NeutronPort
-from kuryr_pool.pools.workshop import Workshop
+from kuryr_pool.pools.dependencies import Dependencies
 
 
 @dataclass(frozen=True)
 class Recorded(Proof):
     """The node's book has the port, and Neutron, if it was read, shows no other owner."""
 
-    shop: Workshop
+    deps: Dependencies
     node: str
     port_id: str
     seen: NeutronPort | None = None
 
     def objection(self) -> str | None:
-        if self.seen and self.shop.cloud.ports.is_anothers(self.seen):
+        if self.seen and self.deps.cloud.ports.is_anothers(self.seen):
             return f"Port {self.port_id} has been taken by someone else"
-        with self.shop.ledger.open(self.node, replan=False) as book:
+        with self.deps.ledger.open(self.node, replan=False) as book:
             recorded = book.knows(self.port_id) and self.port_id not in book.retired
         return None if recorded else f"Port {self.port_id} is no longer one of node {self.node}'s"
 
@@ -29,33 +29,33 @@ class Recorded(Proof):
 class ConfirmedFree(Proof):
     """The node has repeated the token of the port's present release."""
 
-    shop: Workshop
+    deps: Dependencies
     node: str
     port: NeutronPort
 
     def objection(self) -> str | None:
-        with self.shop.ledger.open(self.node, replan=False) as book:
+        with self.deps.ledger.open(self.node, replan=False) as book:
             free = self.port.id in book.records and book.is_free(book.records[self.port.id])
         if not free:
             return f"Node {self.node} has not confirmed that port {self.port.id} is free"
-        return Recorded(self.shop, self.node, self.port.id, self.port).objection()
+        return Recorded(self.deps, self.node, self.port.id, self.port).objection()
 
 
 @dataclass(frozen=True)
 class Retired(Proof):
     """The stored inventory lists the ports as retired, so no leader uses them again, however late this lands."""
 
-    shop: Workshop
+    deps: Dependencies
     node: str
     ports: Collection[NeutronPort]  # as just read
 
     def objection(self) -> str | None:
-        with self.shop.ledger.open(self.node, replan=False) as book:
+        with self.deps.ledger.open(self.node, replan=False) as book:
             deletable = book.deletable
         for port in self.ports:
             if port.id not in deletable:
                 return f"The inventory of {self.node} does not list port {port.id} as retired"
-            if not self.shop.cloud.ports.is_ours(port):
+            if not self.deps.cloud.ports.is_ours(port):
                 return f"Port {port.id} is not this cluster's"
             # ML2/OVS binds a subport to its VM's hypervisor.
             if port.parent_of or (port.active and not port.is_subport and port.host not in ("", self.node)):
@@ -67,7 +67,7 @@ class Retired(Proof):
 class LeftBehind(Proof):
     """A gateway that no book has is on this node, or on none. Another cluster's node may have the same name."""
 
-    shop: Workshop
+    deps: Dependencies
     node: str
     port: NeutronPort
     placed_on: str | None
@@ -75,6 +75,6 @@ class LeftBehind(Proof):
     def objection(self) -> str | None:
         port = self.port
         nowhere = self.placed_on is None and not (port.active or port.is_subport or port.host not in ("", self.node))
-        if self.shop.cloud.ports.is_ours(port) and (nowhere or self.placed_on == self.node):
+        if self.deps.cloud.ports.is_ours(port) and (nowhere or self.placed_on == self.node):
             return None
         return f"Port {port.id} is the gateway of another machine"

@@ -8,49 +8,49 @@ from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.writer import Unchanged
 from kuryr_pool.model.inventory_format import dump_inventory, parse_inventory
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.record import State
-from kuryr_pool.pools.workshop import Workshop
 
 
 class Publisher:
-    def __init__(self, shop: Workshop) -> None:
-        self._shop = shop
-        self.queue = shop.queue("inventory", self._publish, workers=4, first_pause=0.05)
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
+        self.queue = deps.queue("inventory", self._publish, workers=4, first_pause=0.05)
 
     def plan(self, book: Book) -> None:
         if (due := _due(book)) < math.inf:
             self.queue.add(book.node, due - book.now, urgent=bool(book.waiting))
 
     def _publish(self, node: str) -> None:
-        shop, path = self._shop, paths.named(paths.INVENTORIES, node)
-        if not shop.ledger.has(node):
+        deps, path = self._deps, paths.named(paths.INVENTORIES, node)
+        if not deps.ledger.has(node):
             return
-        with shop.ledger.open(node, replan=False) as book:
+        with deps.ledger.open(node, replan=False) as book:
             if _due(book) > book.now:
                 self.plan(book)
                 return
             stored, spec = book.stored, None if _finished(book) else book.spec()
             if spec is None and stored is None:
-                shop.ledger.drop(node)
+                deps.ledger.drop(node)
                 return
         answer, failure = None, None
         try:
             if spec is None:
-                shop.writer.delete(path, Unchanged(version=stored.version if stored else None))
+                deps.writer.delete(path, Unchanged(version=stored.version if stored else None))
             elif stored is None:
-                answer = shop.writer.create(paths.INVENTORIES, dump_inventory(node, spec, None))
+                answer = deps.writer.create(paths.INVENTORIES, dump_inventory(node, spec, None))
             else:
-                answer = shop.writer.replace(path, dump_inventory(node, spec, None), Unchanged(version=stored.version))
+                answer = deps.writer.replace(path, dump_inventory(node, spec, None), Unchanged(version=stored.version))
         except KubeError as error:
             if not error.outdated:
                 self._tell_waiting_pods(node, error)
                 raise
-            answer = shop.kube.find(path)
+            answer = deps.kube.find(path)
             # A node's answer often comes in between. Only a refusal with no such cause is a failure.
             if (answer and answer["metadata"]["resourceVersion"]) == (stored and stored.version):
                 failure = error
         inventory = parse_inventory(answer) if answer else None
-        with shop.ledger.open(node) as book:
+        with deps.ledger.open(node) as book:
             # Unless the watch has brought more, the answer counts whatever its version: etcd may have been restored.
             if inventory is None or book.stored is stored:
                 book.stored = None
@@ -62,14 +62,16 @@ class Publisher:
 
     def _tell_waiting_pods(self, node: str, error: KubeError) -> None:
         """No new port is handed out until the inventory lists it."""
-        with self._shop.ledger.open(node, replan=False) as book:
+        with self._deps.ledger.open(node, replan=False) as book:
             waiting = list(book.waiting) if error.status else []
-        for pod in filter(None, map(self._shop.pods.get, waiting)):
-            self._shop.events.warn(pod, error.as_trouble())
+        for pod in filter(None, map(self._deps.pods.get, waiting)):
+            self._deps.events.warn(pod, error.as_trouble())
 
 
 def _finished(book: Book) -> bool:
-    return book.gone and not (book.records or book.pools or book.gateway or book.retired or book.claims or book.waiting)
+    return book.gone and not (
+        book.records or book.pools or book.gateway or book.retired or book.bookings or book.waiting
+    )
 
 
 def _due(book: Book) -> float:

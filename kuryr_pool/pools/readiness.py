@@ -4,18 +4,18 @@ import dataclasses
 
 from kuryr_pool.model.port import Port, VlanPlug
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.record import State
-from kuryr_pool.pools.workshop import CLUSTER, Workshop
 
 _QUICKEST, _SLOWEST = 0.25, 10.0
 
 
 class ReadinessPoller:
-    def __init__(self, shop: Workshop) -> None:
-        self._shop = shop
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
         self._first_seen: dict[str, float] = {}
         self._last_poll = 0.0
-        self.queue = shop.queue("readiness", self._poll)
+        self.queue = deps.queue("readiness", self._poll)
 
     def plan(self, book: Book) -> None:
         if awaited := _awaited(book):
@@ -23,11 +23,11 @@ class ReadinessPoller:
             self.queue.add(CLUSTER, self._last_poll + min(max(age / 4, _QUICKEST), _SLOWEST) - book.now)
 
     def _poll(self, _: str) -> None:
-        ledger = self._shop.ledger
+        ledger = self._deps.ledger
         awaited = {book.node: [port.id for port in _awaited(book)] for book in ledger.books()}
         now = self._last_poll = ledger.clock()
         self._first_seen = {one: self._first_seen.get(one, now) for port_ids in awaited.values() for one in port_ids}
-        active = self._shop.cloud.ports.active_among(self._first_seen)
+        active = self._deps.cloud.ports.active_among(self._first_seen)
         for node, port_ids in awaited.items():
             if port_ids:
                 with ledger.open(node) as book:
@@ -35,7 +35,7 @@ class ReadinessPoller:
                         self._note(book, port_id, port_id in active)
 
     def _note(self, book: Book, port_id: str, active: bool) -> None:
-        record, patience = book.records.get(port_id), self._shop.settings.cni_daemon.port_ready_timeout
+        record, patience = book.records.get(port_id), self._deps.settings.cni_daemon.port_ready_timeout
         if active and book.gateway and book.gateway.port.id == port_id:
             book.gateway = dataclasses.replace(book.gateway, port=dataclasses.replace(book.gateway.port, active=True))
         elif active and record:

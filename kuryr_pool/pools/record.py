@@ -8,18 +8,18 @@ from kuryr_pool.model.port import PoolKey, Port
 
 
 class State(enum.Enum):
-    ARRIVING = "creating"  # new or recycled; handed out once the stored inventory lists it as usable
+    CREATING = "creating"  # new or recycled; handed out once the stored inventory lists it as usable
     AVAILABLE = "available"
-    ASSIGNED = "assigned"
+    HELD = "held"
     RECYCLABLE = "recyclable"  # goes nowhere until its node has confirmed that no sandbox holds it
 
 
 # A pod's annotation outranks our books, so any port can become assigned.
 _NEXT = {
-    State.ARRIVING: {State.AVAILABLE, State.ASSIGNED, State.RECYCLABLE},
-    State.AVAILABLE: {State.ASSIGNED, State.RECYCLABLE},
-    State.ASSIGNED: {State.RECYCLABLE},
-    State.RECYCLABLE: {State.ARRIVING, State.ASSIGNED},
+    State.CREATING: {State.AVAILABLE, State.HELD, State.RECYCLABLE},
+    State.AVAILABLE: {State.HELD, State.RECYCLABLE},
+    State.HELD: {State.RECYCLABLE},
+    State.RECYCLABLE: {State.CREATING, State.HELD},
 }
 
 
@@ -50,5 +50,5 @@ class Record:
             raise AssertionError(f"port {self.port.id} cannot go from {self.state.name} to {state.name}")
         self.state, self.since, self.rests_until = state, now, now
         self.release = secrets.token_hex(6) if state is State.RECYCLABLE else None
-        if state is State.ASSIGNED:
+        if state is State.HELD:
             self.surplus = False

@@ -8,10 +8,10 @@ from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools import inspection
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.proofs import ConfirmedFree
 from kuryr_pool.pools.record import Record, State
 from kuryr_pool.pools.tidying import room
-from kuryr_pool.pools.workshop import CLUSTER, Workshop
 
 LOG = logging.getLogger(__name__)
 
@@ -20,12 +20,12 @@ _RETRY_ONE_PORT = 15.0
 
 
 class Recycler:
-    def __init__(self, shop: Workshop, last_check: Callable[[], float]) -> None:
+    def __init__(self, deps: Dependencies, last_check: Callable[[], float]) -> None:
         """`last_check` tells when floating IPs were last read for another reason."""
-        self._shop = shop
+        self._deps = deps
         self._last_check = last_check
         self._last_batch = -math.inf
-        self.queue = shop.queue("recycle", self._recycle)
+        self.queue = deps.queue("recycle", self._recycle)
 
     def plan(self, book: Book) -> None:
         if (due := self._due(book)) < math.inf:
@@ -40,47 +40,47 @@ class Recycler:
         return max(due, self._last_batch + _LEAST_GAP)
 
     def _recycle(self, _: str) -> None:
-        shop = self._shop
+        deps = self._deps
         batch: list[tuple[Record, str | None]] = []
         wait = math.inf
-        for book in shop.ledger.books():
+        for book in deps.ledger.books():
             wait = min(wait, self._due(book) - book.now)
             batch += [(record, record.release) for record in _confirmed(book) if record.rests_until <= book.now]
         if wait > 0:
             if wait < math.inf:
                 self.queue.add(CLUSTER, wait)
             return
-        ports = shop.cloud.ports.by_id([record.port.id for record, _ in batch])
+        ports = deps.cloud.ports.by_id([record.port.id for record, _ in batch])
         exposed = self._exposed([record for record, _ in batch])
         # A port that needs no update must not wait behind those that do.
-        for record, release in sorted(batch, key=lambda entry: entry[0].name != shop.pooled_name):
+        for record, release in sorted(batch, key=lambda entry: entry[0].name != deps.pooled_name):
             try:
-                port = ports.get(record.port.id) or shop.cloud.ports.find(record.port.id)
+                port = ports.get(record.port.id) or deps.cloud.ports.find(record.port.id)
                 self._return(record, release, port, record.port.id in exposed)
             except NeutronError as error:
                 if error.outage:
                     raise
                 # The queue's back-off would hold up every other port too.
                 LOG.warning("Cannot recycle port %s: %s", record.port.id, error)
-                with shop.ledger.open(record.pool.node) as book:
+                with deps.ledger.open(record.pool.node) as book:
                     record.rests_until = book.now + _RETRY_ONE_PORT
         # Only now: a retry that merely waited out the gap would pass for a success, and end the back-off.
-        self._last_batch = shop.ledger.clock()
+        self._last_batch = deps.ledger.clock()
         self.queue.add(CLUSTER, _LEAST_GAP)  # for the ports that are still resting
 
     def _exposed(self, records: Collection[Record]) -> set[str]:
         """It takes two answers, since a port's release, to say that it has no floating IP."""
-        floating_ips, checked = self._shop.cloud.floating_ips, self._last_check()
+        floating_ips, checked = self._deps.cloud.floating_ips, self._last_check()
         exposed = floating_ips.exposed_among([record.port.id for record in records])
         doubted = {record.port.id for record in records if record.exposed or record.since >= checked}
         return exposed or floating_ips.exposed_among(doubted)
 
     def _return(self, record: Record, release: str | None, port: NeutronPort | None, exposed: bool) -> None:
-        shop, node = self._shop, record.pool.node
-        with shop.ledger.open(node) as book:
+        deps, node = self._deps, record.pool.node
+        with deps.ledger.open(node) as book:
             if not _still_waiting(book, record, release):
                 return
-            if port is None or shop.cloud.ports.is_anothers(port):
+            if port is None or deps.cloud.ports.is_anothers(port):
                 book.lose(record.port.id)
                 return
             if exposed or inspection.beyond_repair(port, record):
@@ -95,18 +95,18 @@ class Recycler:
                 book.discard(record)
                 return
         fault = None
-        if repairs := inspection.repairs(port, record.pool.profile, shop.pooled_name):
+        if repairs := inspection.repairs(port, record.pool.profile, deps.pooled_name):
             try:
-                shop.cloud.ports.update(port.id, repairs, ConfirmedFree(shop, node, port))
+                deps.cloud.ports.update(port.id, repairs, ConfirmedFree(deps, node, port))
             except NeutronError as error:
                 if not error.refused_for_good:
                     raise
                 fault = str(error)
-        with shop.ledger.open(node) as book:
+        with deps.ledger.open(node) as book:
             if _still_waiting(book, record, release):
-                record.fault, record.name, record.owner, record.exposed = fault, shop.pooled_name, None, False
+                record.fault, record.name, record.owner, record.exposed = fault, deps.pooled_name, None, False
                 if not fault:
-                    record.move(State.ARRIVING, book.now)
+                    record.move(State.CREATING, book.now)
 
 
 def wave_ends(book: Book, rested: list[float]) -> float:

@@ -8,12 +8,12 @@ from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import POD_OWNER, NeutronPort
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import State
 from kuryr_pool.pools.recycle import wave_ends
 from kuryr_pool.pools.scarcity import Scarcity, is_shortage
 from kuryr_pool.pools.sizing import shortfall
-from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
 
@@ -25,13 +25,13 @@ _UNUSABLE = "PortBindingFailed"
 
 
 class Refiller:
-    def __init__(self, shop: Workshop, scarcity: Scarcity, audit_soon: Callable[[], None]) -> None:
-        self._shop = shop
+    def __init__(self, deps: Dependencies, scarcity: Scarcity, audit_soon: Callable[[], None]) -> None:
+        self._deps = deps
         self._audit_soon = audit_soon
         self._scarcity = scarcity
         self._starved: set[PoolKey] = set()
         # Not every slot: the deletes that end a shortage need some too.
-        self.queue = shop.queue("refill", self._refill, shop.share_of_calls(3 / 4))
+        self.queue = deps.queue("refill", self._refill, deps.share_of_calls(3 / 4))
 
     def plan(self, book: Book) -> None:
         for key, pool in book.pools.items():
@@ -47,13 +47,13 @@ class Refiller:
     def _order(self, book: Book, pool: Pool) -> tuple[int, float | None]:
         """Return how many ports to create now, and when to do so or to look again."""
         key, settings, now = pool.key, book.policy.settings, book.now
-        if not self._shop.ledger.surveyed or book.driver != key.driver or book.gone or book.policy.draining:
+        if not self._deps.ledger.surveyed or book.driver != key.driver or book.gone or book.policy.draining:
             return 0, None
         if _stillborn(book, key) or book.silence or book.spares_unjudged:
             return 0, None
         waiting = book.wanted(key)
         returning = _returning(book, key)
-        stock = len(book.in_state(State.ARRIVING, State.AVAILABLE, pool=key)) + returning
+        stock = len(book.in_state(State.CREATING, State.AVAILABLE, pool=key)) + returning
         count = 0 if pool.prefilled else shortfall(pool.sizes(settings, book.pooled, now), stock, waiting)
         count = max(count, pool.ordered)
         if not count:
@@ -74,7 +74,7 @@ class Refiller:
         return min(count, max(settings.ports_pool_batch, least), most), now
 
     def _refill(self, key: PoolKey) -> None:
-        ledger = self._shop.ledger
+        ledger = self._deps.ledger
         with ledger.open(key.node) as book:
             pool = book.pools.get(key)
             count = self._order(book, pool)[0] if pool else 0
@@ -91,15 +91,15 @@ class Refiller:
                 pool.creating = 0
 
     def _fill(self, key: PoolKey, count: int) -> None:
-        shop, driver = self._shop, self._shop.vifs[key.driver]
-        shop.cloud.check_project(key.profile.project)
-        trunk = shop.trunk_of(key.node, key.driver)
+        deps, driver = self._deps, self._deps.vifs[key.driver]
+        deps.cloud.check_project(key.profile.project)
+        trunk = deps.trunk_of(key.node, key.driver)
         count = driver.room(trunk, count)
-        network_id = shop.cloud.subnets.get(key.profile.subnets)[0].network_id
-        fields = {"name": shop.pooled_name, "device_owner": POD_OWNER, **driver.create_fields(key.node)}
+        network_id = deps.cloud.subnets.get(key.profile.subnets)[0].network_id
+        fields = {"name": deps.pooled_name, "device_owner": POD_OWNER, **driver.create_fields(key.node)}
         while True:
             try:
-                ports = shop.cloud.ports.create(key.profile, network_id, count, fields)
+                ports = deps.cloud.ports.create(key.profile, network_id, count, fields)
                 break
             except NeutronError as error:
                 if is_shortage(error) and count > 1:
@@ -113,29 +113,29 @@ class Refiller:
     def _adopt_what_was_made(self, key: PoolKey, trunk: Trunk | None, network_id: str) -> int:
         """A create that timed out may have been done, or be done yet. Sending it again could double it."""
         self._audit_soon()
-        shop, driver = self._shop, self._shop.vifs[key.driver]
+        deps, driver = self._deps, self._deps.vifs[key.driver]
         filters = {"network_id": network_id, "device_owner": POD_OWNER, **driver.create_fields(key.node)}
         host = filters.get("binding:host_id", "")
-        alike = [port for port in shop.cloud.ports.ours(filters) if port.profile == key.profile and port.host == host]
+        alike = [port for port in deps.cloud.ports.ours(filters) if port.profile == key.profile and port.host == host]
         return self._enter(key, trunk, alike, found=True)
 
     def _enter(self, key: PoolKey, trunk: Trunk | None, ports: Sequence[NeutronPort], found: bool = False) -> int:
         """Attach those of the ports that nobody has booked yet, and book them. Return how many."""
-        shop = self._shop
-        with shop.ledger.reserve(port.id for port in ports) as mine:
+        deps = self._deps
+        with deps.ledger.reserve(port.id for port in ports) as mine:
             ports = [port for port in ports if port.id in mine]
             whole = [port for port in ports if port.profile == key.profile]
             try:
-                plugs = shop.vifs[key.driver].attach(key.node, trunk, whole) if whole else {}
+                plugs = deps.vifs[key.driver].attach(key.node, trunk, whole) if whole else {}
             except TroubleError:
-                with shop.ledger.open(key.node) as book:
+                with deps.ledger.open(key.node) as book:
                     for port in ports:
                         book.retire(port.id)
                 raise
             described = {
-                port.id: shop.cloud.subnets.describe(port, plugs[port.id]) for port in ports if port.id in plugs
+                port.id: deps.cloud.subnets.describe(port, plugs[port.id]) for port in ports if port.id in plugs
             }
-            with shop.ledger.open(key.node) as book:
+            with deps.ledger.open(key.node) as book:
                 for port in ports:
                     if port.id not in described:
                         book.retire(port.id)
@@ -153,16 +153,16 @@ class Refiller:
         if unusable := [port for port in ports if port.id not in described]:
             raise _unusable(key, unusable[0])
         for port in ports:
-            shop.cloud.ports.tag(port)
+            deps.cloud.ports.tag(port)
         return len(described)
 
     def _fail(self, key: PoolKey, trouble: TroubleError) -> None:
         if trouble.reason == "TrunkNotFound":
-            self._shop.forget_trunk(key.node)
+            self._deps.forget_trunk(key.node)
         message = f"No port for {key}: {trouble}"
-        with self._shop.ledger.open(key.node) as book:
+        with self._deps.ledger.open(key.node) as book:
             book.report(key, TroubleError(trouble.reason, message))
-            unserved = book.wanted(key) - len(book.in_state(State.ARRIVING, State.AVAILABLE, pool=key))
+            unserved = book.wanted(key) - len(book.in_state(State.CREATING, State.AVAILABLE, pool=key))
         if isinstance(trouble, NeutronError) and is_shortage(trouble):
             self._starved.add(key)
             self._scarcity.relieve(key.profile, trouble, max(0, unserved))

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from kuryr_pool.model.port import Trunk
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.proofs import Retired
-from kuryr_pool.pools.workshop import Workshop
 
 LOG = logging.getLogger(__name__)
 
@@ -15,10 +15,10 @@ LOG = logging.getLogger(__name__)
 class Retirer:
     """A retired port that turns out to be in use elsewhere is dropped from the book. The audit then names it."""
 
-    def __init__(self, shop: Workshop, on_deleted: Callable[[], None]) -> None:
-        self._shop = shop
+    def __init__(self, deps: Dependencies, on_deleted: Callable[[], None]) -> None:
+        self._deps = deps
         self._on_deleted = on_deleted
-        self.queue = shop.queue("delete", self._retire, shop.share_of_calls(1 / 4))
+        self.queue = deps.queue("delete", self._retire, deps.share_of_calls(1 / 4))
 
     def plan(self, book: Book) -> None:
         if book.deletable and self._may_delete:
@@ -26,16 +26,16 @@ class Retirer:
 
     @property
     def _may_delete(self) -> bool:
-        ledger = self._shop.ledger
+        ledger = self._deps.ledger
         return ledger.surveyed and not ledger.policy.settings.halt_deletes
 
     def _retire(self, node: str) -> None:
-        with self._shop.ledger.open(node, replan=False) as book:
+        with self._deps.ledger.open(node, replan=False) as book:
             port_ids, trunk = book.deletable, book.trunk
         if not (port_ids and self._may_delete):
             return
         done = self._delete(node, port_ids, trunk)
-        with self._shop.ledger.open(node) as book:
+        with self._deps.ledger.open(node) as book:
             book.retired -= done
         if done:
             self._on_deleted()
@@ -44,16 +44,16 @@ class Retirer:
 
     def _delete(self, node: str, port_ids: set[str], trunk: Trunk | None) -> set[str]:
         """Return the ids that need no more work."""
-        shop, cloud = self._shop, self._shop.cloud
+        deps, cloud = self._deps, self._deps.cloud
         found = cloud.ports.by_id(port_ids)
         found |= {one: port for one in port_ids - found.keys() if (port := cloud.ports.find(one))}
-        ports = {one: found[one] for one in sorted(found) if not Retired(shop, node, [found[one]]).objection()}
+        ports = {one: found[one] for one in sorted(found) if not Retired(deps, node, [found[one]]).objection()}
         done = port_ids - ports.keys()
         if trunk and ports:
-            cloud.trunks.detach(trunk.id, ports, Retired(shop, node, ports.values()))
+            cloud.trunks.detach(trunk.id, ports, Retired(deps, node, ports.values()))
         for port in ports.values():
             try:
-                cloud.ports.delete(port.id, Retired(shop, node, [port]))
+                cloud.ports.delete(port.id, Retired(deps, node, [port]))
             except NeutronError as error:
                 LOG.warning("Cannot delete port %s: %s", port.id, error)
                 if error.outage:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kuryr_pool.drivers.contracts import Placement
 from kuryr_pool.model.port import Port, VlanPlug
 from kuryr_pool.neutron.ports import NeutronPort
-from kuryr_pool.pools.workshop import Workshop
+from kuryr_pool.pools.dependencies import Dependencies
 
 
 @dataclass(frozen=True)
@@ -27,23 +27,25 @@ class Survey:
         return placement.plug == port.plug or not isinstance(port.plug, VlanPlug)
 
 
-def take_survey(shop: Workshop) -> Survey:
-    began = shop.ledger.clock()
+def take_survey(deps: Dependencies) -> Survey:
+    began = deps.ledger.clock()
     booked: dict[str, str] = {}
     retired: set[str] = set()
-    for book in shop.ledger.books():
+    for book in deps.ledger.books():
         booked |= dict.fromkeys([*book.records, *([book.gateway.port.id] if book.gateway else [])], book.node)
         retired |= book.retired
-    ports = shop.cloud.ports.ours(doubt_empty=not shop.ledger.surveyed)
-    return Survey(began, booked, frozenset(retired), {port.id: port for port in ports}, locate(shop, ports))
+    ports = deps.cloud.ports.ours(doubt_empty=not deps.ledger.surveyed)
+    return Survey(began, booked, frozenset(retired), {port.id: port for port in ports}, locate(deps, ports))
 
 
-def locate(shop: Workshop, ports: Collection[NeutronPort], *, afresh: bool = False) -> dict[str, tuple[str, Placement]]:
+def locate(
+    deps: Dependencies, ports: Collection[NeutronPort], *, afresh: bool = False
+) -> dict[str, tuple[str, Placement]]:
     """`afresh` matches trunks with nodes by address alone, whatever the books say."""
-    trunks = {} if afresh else {book.node: book.trunk for book in shop.ledger.books() if book.trunk}
+    trunks = {} if afresh else {book.node: book.trunk for book in deps.ledger.books() if book.trunk}
     found: dict[str, tuple[str, Placement]] = {}
-    for name, driver in shop.vifs.items():
-        for port_id, placement in driver.placements(ports, shop.nodes.values(), trunks).items():
+    for name, driver in deps.vifs.items():
+        for port_id, placement in driver.placements(ports, deps.nodes.values(), trunks).items():
             # A subport may also show the host of its VM.
             if placement.trunk or port_id not in found:
                 found[port_id] = (name, placement)

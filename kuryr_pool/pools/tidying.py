@@ -36,7 +36,7 @@ def room(book: Book, pool: Pool) -> float:
     """Return how many more ports the pool may have available; below zero, it has too many."""
     sizes = pool.sizes(book.policy.settings, book.pooled, book.now)
     limit = 0 if sizes is NO_POOL else max(sizes.maximum or math.inf, pool.granted)
-    return limit + book.wanted(pool.key) - len(book.in_state(State.ARRIVING, State.AVAILABLE, pool=pool.key))
+    return limit + book.wanted(pool.key) - len(book.in_state(State.CREATING, State.AVAILABLE, pool=pool.key))
 
 
 def _tidy_pool(book: Book, pool: Pool) -> float:
@@ -45,13 +45,13 @@ def _tidy_pool(book: Book, pool: Pool) -> float:
     if book.gone or book.policy.draining or book.driver not in (None, pool.key.driver):
         book.close(pool.key)
     elif pool.open and settings.ports_pool_idle_timeout:
-        busy = book.wanted(pool.key) or book.in_state(State.ASSIGNED, pool=pool.key)
+        busy = book.wanted(pool.key) or book.in_state(State.HELD, pool=pool.key)
         due = math.inf if busy else pool.last_used + settings.ports_pool_idle_timeout
         if due <= now:
             book.close(pool.key)
             due = math.inf
 
-    idle = sorted(book.in_state(State.ARRIVING, State.AVAILABLE, pool=pool.key), key=lambda record: record.since)
+    idle = sorted(book.in_state(State.CREATING, State.AVAILABLE, pool=pool.key), key=lambda record: record.since)
     for _ in range(int(max(0, -room(book, pool)))):
         book.discard(idle.pop())
     if not (book.pooled and pool.open):

@@ -134,7 +134,7 @@ def test_a_hundred_jobs_leak_no_port_and_give_the_switch_no_work(lab, namespace)
     used = [pod.vifs[0].port_id for pod in namespace.pods()]
     assert sum(port in parked for port in used) > len(parked)
     assert binding_work() == before
-    assert gauge(lab, 'kuryr_pool_ports{state="assigned"}') == 0
+    assert gauge(lab, 'kuryr_pool_ports{state="held"}') == 0
     lab.check_invariants()
 
 

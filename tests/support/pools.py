@@ -32,10 +32,10 @@ def wait_until_settled(lab):
             line
             for line in text.splitlines()
             if line.startswith("kuryr_pool_ports{") and not line.endswith(" 0.0")
-            if "available" not in line and "assigned" not in line
+            if "available" not in line and "held" not in line
         ]
         assert busy == []
-        return f'kuryr_pool_ports{{state="assigned"}} {float(len(held_ports(lab)))}' in text
+        return f'kuryr_pool_ports{{state="held"}} {float(len(held_ports(lab)))}' in text
 
     eventually(settled, timeout=150, interval=0.5)
 

@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.direct import DirectCall
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller.direct import Switchboard, lease_annotations
+from kuryr_pool.controller.direct import DirectCallServer, lease_annotations
 from kuryr_pool.daemon.cluster.direct import LeaderLine
 from kuryr_pool.daemon.names import PodName
 from kuryr_pool.kube import paths
@@ -79,7 +79,7 @@ class Rig:
 
     def lead(self, **changes):
         options = dataclasses.replace(self.options, port=free_port(), **changes)
-        leader = Switchboard(Settings(direct_call=options), self.kube.client, self.pods.get)
+        leader = DirectCallServer(Settings(direct_call=options), self.kube.client, self.pods.get)
         leader.start()
         self._cleanup.callback(leader.stop)
         lease = paths.named(paths.leases("kube-system"), "kuryr-controller")

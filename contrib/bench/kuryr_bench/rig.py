@@ -51,7 +51,7 @@ def port_counts(url: str = _METRICS) -> dict[str, int]:
 
 
 def at_rest(counts: Mapping[str, int]) -> bool:
-    return bool(counts) and not any(counts[state] for state in ("creating", "recyclable", "retiring"))
+    return bool(counts) and not any(counts[state] for state in ("creating", "recyclable", "deleting"))
 
 
 @dataclass
@@ -110,7 +110,7 @@ class Rig:
         def quiet() -> bool:
             time.sleep(0.2)
             counts, listed = port_counts(), self.inventory().ports.keys()
-            if not at_rest(counts) or counts["assigned"] or (empty and counts["available"]):
+            if not at_rest(counts) or counts["held"] or (empty and counts["available"]):
                 return False
             return listed <= {port["id"] for port in self.neutron.get("/ports", status="ACTIVE", fields="id")["ports"]}
 

@@ -37,7 +37,7 @@ def audit(term: Term, fix: bool = False, dead_hosts: tuple[str, ...] = ()) -> St
     """`dead_hosts` is the operator's word that nothing runs on those machines, whatever Neutron says."""
     if dead_hosts and not fix:
         raise OperationError("--dead-host goes with --fix")
-    if nodes := [node.name for node in term.shop.nodes.values() if node.name in dead_hosts]:
+    if nodes := [node.name for node in term.deps.nodes.values() if node.name in dead_hosts]:
         raise OperationError(f"{nodes[0]} is a Node of this cluster: if its machine is gone, delete the Node first")
     term.ledger.dead_hosts |= set(dead_hosts)
     try:
@@ -90,12 +90,12 @@ def _wait(term: Term, seconds: float, message: str) -> Generator[str, None, None
 
 def _compare(term: Term) -> tuple[Survey, set[Finding]]:
     """Kubernetes is read anew, since the controller's caches are among the things in doubt."""
-    kube = term.shop.kube
-    survey = take_survey(term.shop)
+    kube = term.deps.kube
+    survey = take_survey(term.deps)
     pods = {pod.key: pod for pod in map(Pod.from_json, kube.items(paths.PODS)) if pod.needs_ports}
     found = {*_orphans(term, survey), *_of_pods(term, pods), *_of_inventories(term), *_of_networks(term)}
     if (trouble := term.ledger.trouble) and not term.ledger.policy.cluster_id:
-        found.add(Finding(trouble.reason, term.shop.cloud.mark.cluster_id, "", str(trouble)))
+        found.add(Finding(trouble.reason, term.deps.cloud.mark.cluster_id, "", str(trouble)))
     for book in term.ledger.books():
         found.update(_of_book(term, book, survey, pods))
     return survey, found
@@ -109,7 +109,7 @@ def _orphans(term: Term, survey: Survey) -> Iterator[Finding]:
         unbooked = {one for one in unbooked if survey.ports[one].profile not in being_made and not book.knows(one)}
     for port_id in unbooked:
         port, (_, placement) = survey.ports[port_id], survey.placements.get(port_id, (None, None))
-        if is_in_use(port, term.ledger.dead_hosts) and not (placement and term.shop.nodes.get(placement.node)):
+        if is_in_use(port, term.ledger.dead_hosts) and not (placement and term.deps.nodes.get(placement.node)):
             detail = "it carries this cluster's mark and is in use, but on no node of this cluster"
             end_it = f"kuryr-pool audit --fix --dead-host {port.host}" if port.host else "detach it from its trunk"
             yield Finding("UnknownPortInUse", port_id, port.host, detail, f"if no other cluster has it: {end_it}")
@@ -127,7 +127,7 @@ def _of_book(term: Term, book: Book, survey: Survey, pods: dict[str, Pod]) -> It
             yield Finding("MisplacedPort", port.id, node, "it is not bound to the node, or not on its trunk")
         elif record := book.records.get(port.id):
             yield from _of_record(term, book, record, survey)
-    for key in book.claims.keys() - pods.keys():
+    for key in book.bookings.keys() - pods.keys():
         detail = "the pod is gone, but its ports are booked to it"
         yield Finding("StaleHolder", pod_name(term, key), node, detail, "check the controller's watch in its log")
     for sentence in book.status.left_alone:
@@ -137,7 +137,7 @@ def _of_book(term: Term, book: Book, survey: Survey, pods: dict[str, Pod]) -> It
 
 
 def _of_record(term: Term, book: Book, record: Record, survey: Survey) -> Iterator[Finding]:
-    port, held = survey.ports[record.port.id], record.state is State.ASSIGNED
+    port, held = survey.ports[record.port.id], record.state is State.HELD
     if record.state is State.RECYCLABLE:
         if not book.is_free(record) and book.now > record.rests_until + _NODE_ANSWERS_WITHIN:
             fix = "start kuryr-daemon there, end the sandbox that holds the port, or delete the Node if it is gone"
@@ -146,7 +146,7 @@ def _of_record(term: Term, book: Book, record: Record, survey: Survey) -> Iterat
         detail = record.fault or "its addresses were changed"
         yield Finding("BrokenPort", port.id, book.node, detail, _NEW_POD if held else _BY_AUDIT)
     else:
-        profile, name = record.pool.profile, term.shop.pooled_name
+        profile, name = record.pool.profile, term.deps.pooled_name
         if repairs := inspection.security_repairs(port, profile) if held else inspection.repairs(port, profile, name):
             yield Finding("ChangedPort", port.id, book.node, f"it differs from its pool in {', '.join(repairs)}")
 
@@ -172,7 +172,7 @@ def _of_pods(term: Term, pods: dict[str, Pod]) -> Iterator[Finding]:
 
 def _of_inventories(term: Term) -> Iterator[Finding]:
     stored: dict[str, set[str]] = {}
-    for document in term.shop.kube.items(paths.INVENTORIES):
+    for document in term.deps.kube.items(paths.INVENTORIES):
         name = document["metadata"]["name"]
         try:
             stored[name] = set(parse_inventory(document).spec.ports)
@@ -187,11 +187,11 @@ def _of_inventories(term: Term) -> Iterator[Finding]:
 
 
 def _of_networks(term: Term) -> Iterator[Finding]:
-    networks = term.shop.cloud.networks.ours()
-    uids = {Namespace.from_json(one).uid for one in term.shop.kube.items(paths.NAMESPACES)} if networks else set()
+    networks = term.deps.cloud.networks.ours()
+    uids = {Namespace.from_json(one).uid for one in term.deps.kube.items(paths.NAMESPACES)} if networks else set()
     for network in networks:
         if network.namespace_uid not in uids:
-            gone, cloud = f"its namespace {network.namespace_name} is gone", term.shop.cloud
+            gone, cloud = f"its namespace {network.namespace_name} is gone", term.deps.cloud
             others = [
                 port for port in cloud.ports.matching({"network_id": network.id}) if not cloud.ports.is_ours(port)
             ]

@@ -71,16 +71,16 @@ class Desk:
     """
 
     def __init__(self, term: Term, kind: Kind, wall_clock: Callable[[], float] = time.time) -> None:
-        shop = self._shop = term.shop
+        deps = self._deps = term.deps
         self._term = term
         self._kind = kind
         self._wall_clock = wall_clock
         self._runner = secrets.token_hex(8)
         self._jobs: dict[str, _Job] = {}
         self._ended: dict[str, float] = {}
-        self.queue = shop.queue(kind.name, self._reconcile, workers=4, first_pause=PAUSE)
+        self.queue = deps.queue(kind.name, self._reconcile, workers=4, first_pause=PAUSE)
         path, parse = kind.path, StoredRequest.from_json
-        self.requests = Informer(shop.kube, shop.settings.kubernetes, path, parse, self._on_change, optional=True)
+        self.requests = Informer(deps.kube, deps.settings.kubernetes, path, parse, self._on_change, optional=True)
 
     def start(self) -> None:
         self.queue.start()
@@ -131,7 +131,7 @@ class Desk:
         return self._jobs.get(stored.key)
 
     def _advance(self, stored: StoredRequest, job: _Job) -> None:
-        clock = self._shop.ledger.clock
+        clock = self._deps.ledger.clock
         if "progress" in job.reply and clock() >= job.next_step:
             overdue = self._wall_clock() - stored.created > LONGEST_RUN
             job.reply = {"error": f"Gave up after an hour. {job.reply['progress']}"} if overdue else job.run.step()
@@ -151,15 +151,15 @@ class Desk:
         patch = [{"op": "test", "path": "/status/runner", "value": self._runner}] if claimed else []
         status: Json = {"op": "add", "path": "/status", "value": {"phase": phase, "runner": self._runner, **reply}}
         proof = Unchanged(stored.key, None if claimed else stored.version)
-        self._shop.writer.patch(f"{self._path(stored)}/status", [*patch, status], proof)
+        self._deps.writer.patch(f"{self._path(stored)}/status", [*patch, status], proof)
 
     def _sweep(self, stored: StoredRequest) -> None:
-        now = self._shop.ledger.clock()
+        now = self._deps.ledger.clock()
         due = self._ended.setdefault(stored.key, now) + KEEP_ANSWER
         if now < due:
             self.queue.add(stored.key, due - now)
             return
-        self._shop.writer.delete(self._path(stored), Unchanged(stored.key))
+        self._deps.writer.delete(self._path(stored), Unchanged(stored.key))
 
     def _forget(self, uid: str) -> None:
         self._ended.pop(uid, None)

@@ -47,7 +47,7 @@ def _answer(subject: str, summary: str, node: str | None = None, **more: object)
 
 def _explain_pod(term: Term, namespace: str, name: str) -> Json:
     subject = f"{namespace}/{name}"
-    document = term.shop.kube.find(paths.pod(namespace, name))
+    document = term.deps.kube.find(paths.pod(namespace, name))
     if document is None:
         keys = {key for key, departed in list(term.pods.departed.items()) if departed == subject}
         former = [
@@ -96,7 +96,7 @@ def _stage(book: Book, pod: Pod, records: list[Record]) -> str:
             return f"It is waiting for kuryr-daemon, which has never answered on {book.node}."
         if book.silence or any(pool.trouble for pool in pools):
             return "It is waiting for a port: its pool is empty, and cannot be refilled."
-        if any(book.in_state(State.ARRIVING, pool=key) for key in wish.pools):
+        if any(book.in_state(State.CREATING, pool=key) for key in wish.pools):
             return "It is waiting for a port: its pool's new ports are not ready yet."
         return "It is waiting for a port: its pool is empty, and Neutron is to make more."
     if not pod.vifs:
@@ -163,10 +163,10 @@ def _fate(book: Book, record: Record, holder: str | None) -> str:
 
 
 def _explain_unpooled(term: Term, subject: str, neutron_filter: dict[str, str]) -> Json:
-    for node in term.shop.nodes.values():
+    for node in term.deps.nodes.values():
         if subject in node.addresses:
             return _answer(subject, f"It is the address of node {node.name}, and of its host-network pods.", node.name)
-    cloud = term.shop.cloud
+    cloud = term.deps.cloud
     try:
         ports = cloud.ports.matching(neutron_filter)
     except TroubleError as error:

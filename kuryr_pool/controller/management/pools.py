@@ -11,7 +11,7 @@ from kuryr_pool.model.reading import Json
 from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.record import State
 
-_IDLE = (State.ARRIVING, State.AVAILABLE, State.RECYCLABLE)
+_IDLE = (State.CREATING, State.AVAILABLE, State.RECYCLABLE)
 
 
 def list_pools(term: Term, **which: Any) -> Json:
@@ -36,7 +36,7 @@ def status(term: Term) -> Json:
         for book in ledger.books()
     ]
     return {
-        "cluster_id": term.shop.cloud.mark.cluster_id,
+        "cluster_id": term.deps.cloud.mark.cluster_id,
         "draining": ledger.policy.draining,
         "halt_deletes": ledger.policy.settings.halt_deletes,
         "trouble": trouble_view(ledger.trouble),
@@ -67,7 +67,7 @@ def create(term: Term, count: int = 1, **which: Any) -> Steps:
                         obstacles.append(f"The pool on {key.node} was freed meanwhile")
                         continue
                     missing[key] = min(missing[key], pool.ordered)
-                    on_the_way = len(book.in_state(State.ARRIVING, pool=key))
+                    on_the_way = len(book.in_state(State.CREATING, pool=key))
                     if (missing[key] or on_the_way) and (
                         trouble := pool.trouble or term.ledger.trouble or book.silence
                     ):
@@ -120,7 +120,7 @@ def free(term: Term, **which: Any) -> Steps:
                 if any(one in book.retired or (one in book.records and book.records[one].surplus) for one in port_ids):
                     pending.add(key.node)
                 deleted += sum(not book.knows(port_id) for port_id in port_ids)
-                held += len(book.in_state(State.ASSIGNED, pool=key))
+                held += len(book.in_state(State.HELD, pool=key))
         if not pending:
             return {"freed": deleted, "held": held, "pools": [key_view(key) for key in keys]}
         check_may_delete(term)
@@ -147,8 +147,8 @@ def _pools(term: Term, selection: Selection, with_ports: bool) -> list[Json]:
 
 
 def _usable_profile(term: Term, selection: Selection) -> Profile:
-    profile = selection.narrow(term.dues.default)
-    if profile not in term.dues.possible_profiles(term.shop.namespaces.values()):
+    profile = selection.narrow(term.profiles.default)
+    if profile not in term.profiles.possible_profiles(term.deps.namespaces.values()):
         raise OperationError(
             f"No pod could use ports of project {profile.project}, subnets {','.join(profile.subnets) or '(none)'} and "
             f"security groups {','.join(profile.security_groups)}: choose the pods with --namespace"
@@ -158,7 +158,7 @@ def _usable_profile(term: Term, selection: Selection) -> Profile:
 
 def _pools_to_fill(term: Term, selection: Selection, profile: Profile) -> list[PoolKey]:
     keys = []
-    for name in selection.nodes or sorted(node.name for node in term.shop.nodes.values() if node.schedulable):
+    for name in selection.nodes or sorted(node.name for node in term.deps.nodes.values() if node.schedulable):
         with term.ledger.open(name, replan=False) as book:
             driver, pooled, trouble = book.driver, book.pooled, book.trouble
         if driver and pooled:

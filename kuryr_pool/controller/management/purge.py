@@ -18,7 +18,7 @@ from kuryr_pool.pools.book import Book
 
 def plan(term: Term) -> Json:
     return {
-        "cluster_id": term.shop.cloud.mark.cluster_id,
+        "cluster_id": term.deps.cloud.mark.cluster_id,
         "resources": _leftovers(term).items(),
         "nodes": sorted(book.node for book in term.ledger.books() if _has_daemon(book)),
         "pods": _holders(term),
@@ -27,8 +27,8 @@ def plan(term: Term) -> Json:
 
 def begin(term: Term, cluster_id: str = "", evict: bool = False) -> Steps:
     """Stop giving out ports and making them, for this leader and the next. Return the pods that still hold some."""
-    if cluster_id != term.shop.cloud.mark.cluster_id.lower():
-        raise OperationError(f"This is cluster {term.shop.cloud.mark.cluster_id}, not the one whose plan was shown")
+    if cluster_id != term.deps.cloud.mark.cluster_id.lower():
+        raise OperationError(f"This is cluster {term.deps.cloud.mark.cluster_id}, not the one whose plan was shown")
     check_may_delete(term)
     if (holders := _holders(term)) and not evict:
         raise OperationError(f"{counted(len(holders), 'pod')} took ports meanwhile: delete them, or use --evict")
@@ -45,7 +45,7 @@ def finish(term: Term) -> Steps:
         if obstacle := _obstacle(term):
             yield obstacle
         elif (leftovers := _leftovers(term)).items():
-            for progress in remove(term.shop.cloud, leftovers):
+            for progress in remove(term.deps.cloud, leftovers):
                 yield progress
                 if not term.ledger.policy.draining or term.ledger.policy.settings.halt_deletes:
                     break
@@ -73,7 +73,7 @@ def _set_draining(term: Term, draining: bool) -> Generator[str, None, None]:
 
 
 def _holders(term: Term) -> list[Json]:
-    keys = [key for book in term.ledger.books() for key in book.claims]
+    keys = [key for book in term.ledger.books() for key in book.bookings]
     return [
         {
             "namespace": pod.namespace,
@@ -82,7 +82,7 @@ def _holders(term: Term) -> list[Json]:
             "node": pod.node,
             "static": bool(pod.config_hash),
         }
-        for pod in sorted(filter(None, map(term.shop.pods.get, keys)), key=str)
+        for pod in sorted(filter(None, map(term.deps.pods.get, keys)), key=str)
     ]
 
 
@@ -106,13 +106,13 @@ def _obstacle(term: Term) -> str | None:
 
 def _leftovers(term: Term) -> Leftovers:
     """Add the Service routes whose gateway is gone already, which a fail-over at the wrong moment leaves."""
-    shop = term.shop
-    cloud, router = shop.cloud, shop.settings.namespace_subnet.pod_router
+    deps = term.deps
+    cloud, router = deps.cloud, deps.settings.namespace_subnet.pod_router
     found = find_leftovers(cloud)
-    if not (shop.settings.kubernetes.pod_subnets_driver == "namespace" and shop.settings.services.enabled):
+    if not (deps.settings.kubernetes.pod_subnets_driver == "namespace" and deps.settings.services.enabled):
         return found
-    services = service_ranges(shop.settings, shop.kube)
-    homes = [ipaddress.ip_network(subnet.cidr) for subnet in cloud.subnets.get(term.dues.default.subnets)]
+    services = service_ranges(deps.settings, deps.kube)
+    homes = [ipaddress.ip_network(subnet.cidr) for subnet in cloud.subnets.get(term.profiles.default.subnets)]
     dead = [
         route
         for route in cloud.routers.routes(router)

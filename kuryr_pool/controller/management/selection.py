@@ -41,16 +41,16 @@ def select(
     selection = Selection(names, project, security_groups, subnets)
     if not namespace:
         return selection
-    found = term.shop.namespaces.get(namespace)
+    found = term.deps.namespaces.get(namespace)
     if found is None:
         raise OperationError(f"There is no namespace {namespace}")
-    return Selection(names, **dataclasses.asdict(selection.narrow(term.dues.verified_main_profile(found))))
+    return Selection(names, **dataclasses.asdict(selection.narrow(term.profiles.verified_main_profile(found))))
 
 
 def _node_name(term: Term, word: str) -> str:
-    if term.shop.nodes.get(word) or term.ledger.has(word):
+    if term.deps.nodes.get(word) or term.ledger.has(word):
         return word
-    nodes = term.shop.nodes.values()
+    nodes = term.deps.nodes.values()
     owners = sorted(node.name for node in nodes if word in node.addresses)
     if len(owners) > 1:
         raise OperationError(f"The nodes {some_of(owners)} all have the address {word}: give a node's name")

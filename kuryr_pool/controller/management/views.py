@@ -11,9 +11,9 @@ from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import Record, State
 
 _STATES = {
-    State.ARRIVING: "creating",
+    State.CREATING: "creating",
     State.AVAILABLE: "available",
-    State.ASSIGNED: "held",
+    State.HELD: "held",
     State.RECYCLABLE: "recyclable",
 }
 
@@ -34,7 +34,7 @@ def key_view(key: PoolKey) -> Json:
 
 
 def pool_view(term: Term, book: Book, pool: Pool) -> Json:
-    node = term.shop.nodes.get(book.node)
+    node = term.deps.nodes.get(book.node)
     counts = Counter(state_of(record) for record in book.records.values() if record.pool == pool.key)
     counts["creating"] += max(pool.creating, pool.ordered)
     sizes = pool.sizes(book.policy.settings, book.pooled, book.now)
@@ -75,4 +75,4 @@ def trouble_view(trouble: TroubleError | None) -> Json | None:
 
 
 def pod_name(term: Term, key: str) -> str:
-    return str(term.shop.pods.get(key) or term.pods.departed.get(key, key))
+    return str(term.deps.pods.get(key) or term.pods.departed.get(key, key))

@@ -18,8 +18,8 @@ from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.pools.dependencies import CLUSTER
 from kuryr_pool.pools.precreated import fit, fitting_profile
-from kuryr_pool.pools.workshop import CLUSTER
 
 LOG = logging.getLogger(__name__)
 
@@ -30,10 +30,10 @@ _PATIENCE = 30.0  # with rounds that change nothing
 
 def migrate(term: Term, dry_run: bool = False) -> Steps:
     """Return the steps that were due at first, and what is left to Kuryr in the end."""
-    shop, clock = term.shop, term.shop.ledger.clock
-    if shop.ledger.policy.draining:
+    deps, clock = term.deps, term.deps.ledger.clock
+    if deps.ledger.policy.draining:
         raise OperationError("A purge has begun: undo it with kuryr-pool purge --cancel")
-    first = plan = make_plan(shop.settings, shop.kube, shop.cloud)
+    first = plan = make_plan(deps.settings, deps.kube, deps.cloud)
     changed = clock()
     while not dry_run and (steps := plan.steps()):
         if clock() - changed > _PATIENCE:
@@ -43,7 +43,7 @@ def migrate(term: Term, dry_run: bool = False) -> Steps:
         finally:
             term.auditor.queue.retry_now(CLUSTER)
         yield "Comparing again"
-        plan = make_plan(shop.settings, shop.kube, shop.cloud)
+        plan = make_plan(deps.settings, deps.kube, deps.cloud)
         if plan.steps() != steps:
             changed = clock()
     return {"steps": first.steps(), "left": plan.left()}
@@ -54,11 +54,11 @@ class _Round:
 
     def __init__(self, term: Term) -> None:
         self._term = term
-        self._shop = term.shop
+        self._deps = term.deps
 
     def run(self, plan: Plan) -> Iterator[str]:
-        shop, clock = self._shop, self._shop.ledger.clock
-        profiles = functools.cache(lambda: self._term.dues.verified_profiles(shop.namespaces.values()))
+        deps, clock = self._deps, self._deps.ledger.clock
+        profiles = functools.cache(lambda: self._term.profiles.verified_profiles(deps.namespaces.values()))
         # Networks come first: a pool on a subnet that no namespace has would be drained.
         work: list[Callable[[], None]] = [
             *(functools.partial(self._adopt_network, network) for network in plan.networks),
@@ -73,7 +73,7 @@ class _Round:
             _unless_outdated(step)
 
     def _adopt_network(self, network: KuryrNetwork) -> None:
-        cloud = self._shop.cloud
+        cloud = self._deps.cloud
         cloud.networks.take_over(network.id, network.subnets, network.namespace, network.proof)
         cloud.subnets.forget(network.subnets)
         self._term.networks.adopt(network.namespace, network.subnets)
@@ -84,35 +84,35 @@ class _Round:
 
         The mark waits for a later round, in which our own cache shows the annotation too.
         """
-        shop, pod = self._shop, held.pod
+        deps, pod = self._deps, held.pod
         if pod.port_ids != held.ids:
             self._annotate(held)
             return
-        cached = shop.pods.get(pod.key)
+        cached = deps.pods.get(pod.key)
         if cached is None or cached.node is None or cached.port_ids != held.ids:
             return
-        with shop.ledger.open(cached.node) as book:
+        with deps.ledger.open(cached.node) as book:
             # Under the lock, so that the pod's release cannot come just before its claim.
-            claimed = shop.pods.get(pod.key) is not None and book.keep(pod.key, held.ids)
+            claimed = deps.pods.get(pod.key) is not None and book.keep(pod.key, held.ids)
         if claimed:
             for port in held.ports.values():
                 self._mark(port, {}, RunsOn(pod, held.ports[next(iter(held.ports))]))
             LOG.info("Took over port %s of pod %s", ", ".join(held.ids), pod)
 
     def _annotate(self, held: HeldPorts) -> None:
-        shop, pod = self._shop, held.pod
+        deps, pod = self._deps, held.pod
         vifs = tuple(Vif(name, port.id, port.mac, self._addresses(port)) for name, port in held.ports.items())
-        annotate(shop.writer, pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs)})  # signed once its ports are in the book
+        annotate(deps.writer, pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs)})  # signed once its ports are in the book
 
     def _addresses(self, port: NeutronPort) -> tuple[str, ...]:
-        return tuple(address.with_prefix for address in self._shop.cloud.subnets.addresses(port))
+        return tuple(address.with_prefix for address in self._deps.cloud.subnets.addresses(port))
 
     def _adopt_idle(self, idle: IdlePort, profiles: Callable[[], Collection[Profile]]) -> None:
-        profile = fitting_profile(idle.port, profiles(), self._term.dues.default) if idle.node else None
+        profile = fitting_profile(idle.port, profiles(), self._term.profiles.default) if idle.node else None
         self._mark(idle.port, fit(idle.port, profile) if profile else {}, idle.proof)
 
     def _mark(self, port: NeutronPort, changes: Json, proof: Proof) -> None:
-        cloud = self._shop.cloud
+        cloud = self._deps.cloud
         if not cloud.ports.is_ours(port):
             # The revision makes sure that what we judged is what we mark.
             cloud.ports.update(port.id, {"description": cloud.mark.description} | changes, proof, port.revision)

@@ -58,7 +58,7 @@ def test_nothing_is_changed_when_the_socket_and_the_api_are_two_clusters(cli, el
 
 def test_a_purge_by_id_sees_the_controller_on_this_machine_whatever_kubectl_would_ask(cli, world, elsewhere):
     world.run(30)
-    cluster_id = world.leader.term.shop.cloud.mark.cluster_id
+    cluster_id = world.leader.term.deps.cloud.mark.cluster_id
     outcome = cli.run("purge", "--yes", "--cluster-id", cluster_id, "--clouds-file", cli.clouds)
     assert "controller is running" in outcome.err
 

@@ -173,7 +173,7 @@ def test_a_cloud_without_floating_ips_is_audited_and_its_ports_are_recycled(worl
 def test_an_orphan_is_deleted_although_later_refills_never_pause(world):
     world.start()
     orphan = world.neutron.add_port(description=Mark("this-cluster").description)["id"]
-    world.wait_until(lambda: world.leader.term.auditor.orphanage.unused_since)
+    world.wait_until(lambda: world.leader.term.auditor.orphans.unused_since)
     swept = []
     world.neutron.faults.on(CREATE, before(lambda: swept.append(world.run(30, lambda: orphan not in world.port_ids()))))
     world.start_pod()

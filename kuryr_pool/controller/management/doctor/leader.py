@@ -19,19 +19,19 @@ def doctor(term: Term) -> Steps:
 
 
 def _examine(term: Term) -> Iterator[Finding]:
-    shop, policy = term.shop, term.ledger.policy
-    settings = dataclasses.replace(shop.settings, vif_pool=policy.settings)
-    nodes = sorted(shop.nodes.values(), key=lambda node: node.name)
-    yield Finding("controller", OK, f"One leads cluster {shop.cloud.mark.cluster_id}")
+    deps, policy = term.deps, term.ledger.policy
+    settings = dataclasses.replace(deps.settings, vif_pool=policy.settings)
+    nodes = sorted(deps.nodes.values(), key=lambda node: node.name)
+    yield Finding("controller", OK, f"One leads cluster {deps.cloud.mark.cluster_id}")
     if policy.draining:
         yield Finding("controller", ERROR, "A purge has begun, so pods get no ports", "kuryr-pool purge --cancel")
     if policy.settings.halt_deletes:
         fix = "once the cloud is well, turn off [vif_pool] halt_deletes and send SIGHUP"
         yield Finding("controller", WARNING, "halt_deletes is on, so surplus ports pile up", fix)
-    yield from CloudChecks(settings, shop.cloud, nodes, needs.of_books(settings, term.ledger.books())).run()
+    yield from CloudChecks(settings, deps.cloud, nodes, needs.of_books(settings, term.ledger.books())).run()
     yield from _pools(term)
     yield from guarded("services", _services(term))
-    yield from check_cluster(settings, shop.kube, nodes)
+    yield from check_cluster(settings, deps.kube, nodes)
     yield NETWORK_POLICY
 
 
@@ -49,9 +49,9 @@ def _pools(term: Term) -> Iterator[Finding]:
 
 
 def _services(term: Term) -> Iterator[Finding]:
-    if not term.shop.settings.services.enabled:
+    if not term.deps.settings.services.enabled:
         return
-    if ranges := service_ranges(term.shop.settings, term.shop.kube):
+    if ranges := service_ranges(term.deps.settings, term.deps.kube):
         yield Finding("services", OK, f"Pods reach {', '.join(ranges)} through their node's gateway port")
     else:
         message = "The cluster does not tell its Service range, so pods reach no Service"

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.drivers.dues import default_profile
+from kuryr_pool.drivers.profiles import default_profile
 from kuryr_pool.model.port import Profile
 from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.pool import Pool

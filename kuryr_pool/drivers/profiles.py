@@ -19,7 +19,7 @@ def default_profile(settings: Settings) -> Profile:
     return Profile(defaults.project, defaults.pod_security_groups, defaults.subnets)
 
 
-class Dues:
+class Profiles:
     def __init__(self, choice: Choice, context: Context) -> None:
         self.default = default_profile(context.settings)
         self._project = choice.project(context)

@@ -25,7 +25,7 @@ CLUSTER = "cluster"  # the only key of a worker that treats all nodes in one bat
 
 
 @dataclass(frozen=True)
-class Workshop:
+class Dependencies:
     """A worker has a `queue`, and a `plan(book)` that only decides what to put on it and when."""
 
     settings: Settings
