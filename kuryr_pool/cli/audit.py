@@ -8,7 +8,7 @@ from kuryr_pool.cli.errors import FAILED, OK
 from kuryr_pool.cli.output import print_json, say, table
 from kuryr_pool.cli.pools import comma_separated
 from kuryr_pool.cli.session import Session
-from kuryr_pool.controller.management.protocol import counted
+from kuryr_pool.management.protocol import counted
 from kuryr_pool.model.reading import Json
 
 

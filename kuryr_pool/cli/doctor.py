@@ -8,7 +8,7 @@ from typing import Any
 from kuryr_pool.cli.errors import FAILED, OK, UnreachableError
 from kuryr_pool.cli.output import print_json, say
 from kuryr_pool.cli.session import Session, add_cloud_options
-from kuryr_pool.controller.management.protocol import counted
+from kuryr_pool.management.protocol import counted
 from kuryr_pool.model.reading import Json
 
 _PREFLIGHT_OPTIONS = ("preflight", "os_cloud", "clouds_file", "project", "subnets", "groups", "node_subnets", "nodes")

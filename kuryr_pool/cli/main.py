@@ -72,8 +72,8 @@ def _config_error() -> type[Exception]:
 
 
 def _expected_errors() -> tuple[type[Exception], ...]:
-    from kuryr_pool.controller.management.protocol import OperationError
     from kuryr_pool.kube.client import KubeError
+    from kuryr_pool.management.protocol import OperationError
     from kuryr_pool.model.trouble import TroubleError
 
     return KubeError, OperationError, TroubleError

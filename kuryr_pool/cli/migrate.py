@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from kuryr_pool.cli.errors import FAILED, OK, CommandError, UnreachableError
 from kuryr_pool.cli.output import Progress, print_json, say, table
 from kuryr_pool.cli.session import Session
-from kuryr_pool.controller.management.protocol import counted, some_of
+from kuryr_pool.management.protocol import counted, some_of
 from kuryr_pool.model.reading import Json
 
 if TYPE_CHECKING:
@@ -63,10 +63,10 @@ def _adopt(session: Session, dry_run: bool) -> Json:
             raise
         if session.config_file is None:
             raise UnreachableError(f"{error}. To plan without one, give Kuryr's kuryr.conf as --config-file") from None
-    from kuryr_pool.controller.identity import cluster_id
-    from kuryr_pool.controller.startup import check_options, resolve_names
-    from kuryr_pool.controller.takeover.planning import make_plan
     from kuryr_pool.kube import paths
+    from kuryr_pool.startup.checks import check_options, resolve_names
+    from kuryr_pool.startup.identity import cluster_id
+    from kuryr_pool.takeover.planning import make_plan
 
     check_options(session.settings)
     installed = session.kube.find(paths.INVENTORIES) is not None

@@ -6,7 +6,7 @@ from typing import Any
 from kuryr_pool.cli.errors import OK
 from kuryr_pool.cli.output import facts, print_json, say, short, table
 from kuryr_pool.cli.session import Session
-from kuryr_pool.controller.management.protocol import MAX_ORDER, counted
+from kuryr_pool.management.protocol import MAX_ORDER, counted
 from kuryr_pool.model.reading import Json
 
 _COUNTS = ("available", "held", "recyclable", "creating", "deleting")

@@ -10,19 +10,19 @@ from kuryr_pool.cli.session import Session
 from kuryr_pool.config.controller import NeutronDefaults
 from kuryr_pool.config.declaring import ConfigError, is_id, resource
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller import startup
-from kuryr_pool.controller.management.doctor import needs
-from kuryr_pool.controller.management.doctor.cloud import CloudChecks
-from kuryr_pool.controller.management.doctor.cluster import NETWORK_POLICY, check_cluster
-from kuryr_pool.controller.management.doctor.findings import ERROR, NOTE, OK, WARNING, Finding, failure
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
+from kuryr_pool.management.doctor import needs
+from kuryr_pool.management.doctor.cloud import CloudChecks
+from kuryr_pool.management.doctor.cluster import NETWORK_POLICY, check_cluster
+from kuryr_pool.management.doctor.findings import ERROR, NOTE, OK, WARNING, Finding, failure
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import NESTED
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.startup import checks
 
 _WHAT_TO_GIVE = "give --config-file, or --os-cloud, --subnet and --security-group"
 
@@ -70,16 +70,16 @@ def _is_installed(session: Session) -> bool:
 def _cloud_findings(arguments: argparse.Namespace, session: Session, nodes: list[Node] | None) -> Iterator[Finding]:
     cloud = session.cloud("", arguments.os_cloud, arguments.clouds_file)
     settings = _with_flags(session.settings, arguments, cloud)
-    startup.check_options(settings)
-    settings = startup.resolve_names(settings, cloud)
+    checks.check_options(settings)
+    settings = checks.resolve_names(settings, cloud)
     for warning in session.config_warnings:
         yield Finding("configuration", WARNING, warning, "see docs/configuration.md")
     try:
         if nodes is None:
             with contextlib.suppress(NeutronError):  # the cloud's checks report it
-                startup.check_cloud(settings, cloud)
+                checks.check_cloud(settings, cloud)
         else:
-            startup.check_surroundings(settings, session.kube, cloud)
+            checks.check_surroundings(settings, session.kube, cloud)
         yield Finding("configuration", OK, "The options are valid")
     except ConfigError as error:
         yield Finding("configuration", ERROR, str(error), "correct that; the controller would not start")
@@ -100,7 +100,7 @@ def _with_flags(settings: Settings, arguments: argparse.Namespace, cloud: Cloud)
     subnets = _resources(arguments.subnets) or defaults.subnets
     project = resource(arguments.project or defaults.project)
     if arguments.subnets and not project:
-        alone = startup.resolve_names(Settings(neutron_defaults=NeutronDefaults(pod_subnets=subnets)), cloud)
+        alone = checks.resolve_names(Settings(neutron_defaults=NeutronDefaults(pod_subnets=subnets)), cloud)
         subnet = cloud.subnets.get(alone.neutron_defaults.subnets)[0]
         project = cloud.api.call("GET", f"/subnets/{subnet.id}")["subnet"]["project_id"]
     groups = _resources(arguments.groups) or defaults.pod_security_groups

@@ -10,7 +10,7 @@ from kuryr_pool.cli.audit import add_dead_hosts
 from kuryr_pool.cli.errors import OK, CommandError, UsageError
 from kuryr_pool.cli.output import Progress, complain, print_json, say, table
 from kuryr_pool.cli.session import Session, add_cloud_options
-from kuryr_pool.controller.management.protocol import counted, some_of
+from kuryr_pool.management.protocol import counted, some_of
 from kuryr_pool.model.reading import Json
 
 _LEADER_ANSWERS_WITHIN = 5.0
@@ -90,7 +90,7 @@ def _evict(session: Session, pods: list[Json], dry_run: bool) -> None:
 
 
 def _purge_neutron(arguments: argparse.Namespace, session: Session) -> None:
-    from kuryr_pool.controller.management.leftovers import find_leftovers, remove
+    from kuryr_pool.management.leftovers import find_leftovers, remove
     from kuryr_pool.neutron.mark import Mark
     from kuryr_pool.neutron.proofs import Unused
 

@@ -12,7 +12,7 @@ from kuryr_pool.cli.errors import OK, CommandError
 from kuryr_pool.cli.output import print_json, say, short, table
 from kuryr_pool.cli.pools import NO_POOLS
 from kuryr_pool.cli.session import Session
-from kuryr_pool.controller.management.protocol import counted, some_of
+from kuryr_pool.management.protocol import counted, some_of
 from kuryr_pool.model.reading import Json
 
 _MARKS = {"held": "#", "available": "=", "recyclable": "~", "creating": "."}

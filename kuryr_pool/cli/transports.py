@@ -10,7 +10,7 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from kuryr_pool.cli.errors import CommandError, UnreachableError
-from kuryr_pool.controller.management.protocol import FAILED, ROUTE, SUCCEEDED, only_looks, unpack
+from kuryr_pool.management.protocol import FAILED, ROUTE, SUCCEEDED, only_looks, unpack
 from kuryr_pool.model import API_VERSION
 from kuryr_pool.model.reading import Json
 

@@ -6,15 +6,14 @@ import queue
 import threading
 
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller import identity, startup
 from kuryr_pool.controller.direct import lease_annotations
-from kuryr_pool.controller.management.desk import KINDS, Desk
-from kuryr_pool.controller.management.socket_api import management_sites
 from kuryr_pool.controller.metrics import Metrics
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.connection import connect
 from kuryr_pool.kube.lease import Election, Tenure
+from kuryr_pool.management.socket_api import management_sites
+from kuryr_pool.management.stored_requests import RESOURCES, RequestServer
 from kuryr_pool.model.trouble import NotYetError
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.cloud import Cloud
@@ -24,6 +23,7 @@ from kuryr_pool.neutron.transport import SdkTransport
 from kuryr_pool.runtime import process
 from kuryr_pool.runtime.health import health_sites, metrics_sites
 from kuryr_pool.runtime.server import Server
+from kuryr_pool.startup import checks, identity
 
 LOG = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _CHECK_TIMEOUT = 5  # a Neutron that hangs must not keep a restarted controller 
 class Controller:
     def __init__(self, settings: Settings) -> None:
         """Raises ConfigError."""
-        startup.check_options(settings)
+        checks.check_options(settings)
         self._written = self._settings = settings  # `start` puts ids for the names in the latter
         self._started = False
         self._kube = connect(settings.kubernetes, NAME)
@@ -55,11 +55,11 @@ class Controller:
         try:
             # Once the probes are answered, a slow cloud may take its time.
             cloud = Cloud(Api(self._neutron if self._server else impatient), Mark(""))
-            self._settings = startup.resolve_names(self._settings, cloud)
+            self._settings = checks.resolve_names(self._settings, cloud)
         except NeutronError as error:
             self._serve()
             raise NotYetError(f"the names in the configuration cannot be looked up: {error}") from None
-        startup.check_surroundings(self._settings, self._kube, cloud)
+        checks.check_surroundings(self._settings, self._kube, cloud)
         identity.refuse_a_changed_id(self._settings, self._kube)
         self._serve()
         self._leader.start()
@@ -67,11 +67,11 @@ class Controller:
         self._started = True
 
     def reload(self, settings: Settings) -> None:
-        startup.check_options(settings)  # a file that is cut short must not put the sizes back to their defaults
+        checks.check_options(settings)  # a file that is cut short must not put the sizes back to their defaults
         # Which driver a node has cannot change under its pods.
         mappings = {name: getattr(self._settings.vif_pool, name) for name in ("vif_pool_mapping", "pools_vif_drivers")}
         resized = dataclasses.replace(self._settings, vif_pool=dataclasses.replace(settings.vif_pool, **mappings))
-        startup.check_options(resized)
+        checks.check_options(resized)
         self._settings = resized
         if term := self.term:
             term.resize(resized.vif_pool)
@@ -106,12 +106,12 @@ class Controller:
                     self._settings, cluster_id, self._kube, self._neutron, tenure.check, self._metrics
                 )
                 self._metrics.leading = (term.ledger, term.auditor)
-                desks = [Desk(term, kind) for kind in KINDS]
-                for desk in desks:
-                    desk.start()
+                servers = [RequestServer(term, resource) for resource in RESOURCES]
+                for server in servers:
+                    server.start()
                 term.run(tenure.ended)
-                for desk in desks:
-                    desk.stop()
+                for server in servers:
+                    server.stop()
                 self.term = self._metrics.leading = None
 
     def _identify(self, tenure: Tenure) -> str | None:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 
-from kuryr_pool.controller.takeover.networks import kuryr_networks
 from kuryr_pool.drivers.contracts import ProjectDriver
 from kuryr_pool.kube import paths
 from kuryr_pool.model.cluster import Namespace
@@ -12,6 +11,7 @@ from kuryr_pool.neutron.networks import NamespaceNetwork, network_name
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.neutron.proofs import Unused, Vacant
 from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.takeover.networks import kuryr_networks
 
 LOG = logging.getLogger(__name__)
 

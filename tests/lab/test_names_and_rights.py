@@ -9,11 +9,11 @@ from contrib.lab.kuryr_lab import cloud
 from kuryr_pool.config.controller import Neutron, NeutronDefaults
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller import startup
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.transport import SdkTransport
+from kuryr_pool.startup import checks
 from tests.support.pools import BRISK, wait_for_event
 
 GROUPS = "pool.kuryr.openstack.org/security-groups"
@@ -40,8 +40,8 @@ def logins(lab, control_network, tmp_path):
 def test_every_kind_of_login_resolves_names_and_refuses_a_project_that_does_not_exist(lab, logins):
     def check(login, project):
         defaults = NeutronDefaults(project, lab.info["subnet_id"], pod_security_groups=(lab.info["security_group_id"],))
-        settings = startup.resolve_names(Settings(neutron_defaults=defaults), login)
-        startup.check_cloud(settings, login)
+        settings = checks.resolve_names(Settings(neutron_defaults=defaults), login)
+        checks.check_cloud(settings, login)
         return settings.neutron_defaults.project
 
     for login in logins:

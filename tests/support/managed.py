@@ -11,10 +11,10 @@ from http import HTTPStatus
 
 from kuryr_pool.cli.main import main
 from kuryr_pool.config.daemon import CniHealthServer
-from kuryr_pool.controller.management.desk import KINDS, Desk
-from kuryr_pool.controller.management.protocol import MAX_REQUEST
-from kuryr_pool.controller.management.socket_api import SocketApi
 from kuryr_pool.kube import paths
+from kuryr_pool.management.protocol import MAX_REQUEST
+from kuryr_pool.management.socket_api import SocketApi
+from kuryr_pool.management.stored_requests import RESOURCES, RequestServer
 from kuryr_pool.runtime.server import Server, Site, listen_unix
 from tests.support.kube_standin import Feed
 
@@ -59,14 +59,14 @@ class Managed:
         self.config.write_text(f"[pool_manager]\nsock_file = {self.socket}\n[cni_health_server]\nport = 0\n{more}")
 
     def start(self, **options):
-        """Start a leader, in place of any other, with its desks."""
+        """Start a leader, in place of any other, with its request servers."""
         self.world.start(**options)
         leader = self.world.leader
         leader.term.serving = True
-        for kind in KINDS:
-            desk = Desk(leader.term, kind, self.world.clock)
-            leader.term.queues.append(desk.queue)
-            feed = Feed(self.world.kube, desk.requests)
+        for resource in RESOURCES:
+            server = RequestServer(leader.term, resource, self.world.clock)
+            leader.term.queues.append(server.queue)
+            feed = Feed(self.world.kube, server.requests)
             leader.feeds[feed.resource] = feed
             feed.relist()
 
@@ -125,7 +125,7 @@ class Managed:
 
     def _kubernetes(self, environ, start_response):
         method, path = environ["REQUEST_METHOD"], environ["PATH_INFO"]
-        if method == "GET" and path.startswith(tuple(f"{kind.path}/" for kind in KINDS)):
+        if method == "GET" and path.startswith(tuple(f"{resource.path}/" for resource in RESOURCES)):
             self._pass(5)
         url, headers = f"{path}?{environ.get('QUERY_STRING', '')}", {"Content-Type": environ["CONTENT_TYPE"]}
         answer = self.world.kube.urlopen(method, url, environ["wsgi.input"].read(), headers)

@@ -8,10 +8,10 @@ import pytest
 
 from kuryr_pool.cli.errors import CommandError
 from kuryr_pool.cli.migrate import take_over
-from kuryr_pool.controller.management.protocol import OperationError
-from kuryr_pool.controller.takeover.adoption import migrate
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
+from kuryr_pool.management.migrate import migrate
+from kuryr_pool.management.protocol import OperationError
 from kuryr_pool.model.cluster import NETWORKS_ANNOTATION, Pod
 from kuryr_pool.model.inventory_format import parse_inventory
 from kuryr_pool.model.kuryr import ports_in_annotation, ports_in_kuryr_port

@@ -7,12 +7,12 @@ import pytest
 from kuryr_pool.config.controller import NeutronDefaults
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller import startup
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.login import Reply
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.projects import Projects
+from kuryr_pool.startup import checks
 
 SHOP, BLOG, OTHER_BLOG = "a" * 32, "b" * 32, "c" * 32
 NAMES = {SHOP: "shop", BLOG: "blog", OTHER_BLOG: "blog"}
@@ -49,8 +49,8 @@ class Keystone:
 def start(keystone, project):
     cloud = Cloud(Api(keystone), Mark(""))
     try:
-        settings = startup.resolve_names(Settings(neutron_defaults=NeutronDefaults(project)), cloud)
-        startup.check_cloud(settings, cloud)
+        settings = checks.resolve_names(Settings(neutron_defaults=NeutronDefaults(project)), cloud)
+        checks.check_cloud(settings, cloud)
     except ConfigError as refusal:
         return str(refusal)
     return settings.neutron_defaults.project

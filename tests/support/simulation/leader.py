@@ -4,12 +4,12 @@ import contextlib
 import json
 import math
 
-from kuryr_pool.controller.identity import cluster_id
 from kuryr_pool.controller.metrics import Metrics
-from kuryr_pool.controller.startup import check_options
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeClient, KubeError
 from kuryr_pool.model.trouble import NotYetError
+from kuryr_pool.startup.checks import check_options
+from kuryr_pool.startup.identity import cluster_id
 from tests.support.fault_rules import Crash
 from tests.support.kube_standin import Feed
 

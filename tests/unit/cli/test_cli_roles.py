@@ -4,9 +4,9 @@ import math
 
 import pytest
 
-from kuryr_pool.controller.management.operations import OPERATIONS
-from kuryr_pool.controller.management.protocol import only_looks
 from kuryr_pool.kube import paths
+from kuryr_pool.management.operations import OPERATIONS
+from kuryr_pool.management.protocol import only_looks
 from tests.support.fault_rules import refuse
 
 WRITES = "(POST|PUT|PATCH|DELETE) (?!.*/controllerqueries).*"

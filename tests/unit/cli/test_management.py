@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from werkzeug.test import Client
 
-from kuryr_pool.controller.management import desk
-from kuryr_pool.controller.management.operations import OPERATIONS, Request
-from kuryr_pool.controller.management.protocol import MAX_REQUEST, ROUTE, parse_body, unpack
-from kuryr_pool.controller.management.socket_api import SocketApi
 from kuryr_pool.kube import paths
+from kuryr_pool.management import stored_requests
+from kuryr_pool.management.operations import OPERATIONS, Request
+from kuryr_pool.management.protocol import MAX_REQUEST, ROUTE, parse_body, unpack
+from kuryr_pool.management.socket_api import SocketApi
 from kuryr_pool.model.reading import FormatError
 from tests.support.fault_rules import crash_after, lose_reply, unreachable
 from tests.support.waiting import eventually
@@ -173,7 +173,7 @@ def test_a_create_that_a_fail_over_cuts_short_is_not_run_again(cli, world):
 
 def test_a_request_that_nobody_waits_for_is_not_run_and_is_swept(cli, world):
     stale = submit(world, "purge.begin", cluster_id="this-cluster")
-    world.run(desk.START_WITHIN + 1)
+    world.run(stored_requests.START_WITHIN + 1)
     cli.start()
     wrong = submit(world, "pools.drop")
     huge = submit(world, "pools.list", nodes=["node1"] * MAX_REQUEST)
@@ -182,7 +182,7 @@ def test_a_request_that_nobody_waits_for_is_not_run_and_is_swept(cli, world):
     assert "longer than" in status(world, huge)["error"]
     assert "too old" in status(world, stale)["error"]
     assert "there is no operation 'pools.drop'" in status(world, wrong)["error"]
-    world.run(desk.KEEP_ANSWER + 1)
+    world.run(stored_requests.KEEP_ANSWER + 1)
     assert (world.kube.objects["controllerrequests"], any(spec.draining for spec in world.specs())) == ({}, False)
 
 

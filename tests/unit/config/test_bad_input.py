@@ -9,7 +9,7 @@ import pytest
 
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.loading import load
-from kuryr_pool.controller.startup import check_options
+from kuryr_pool.startup.checks import check_options
 
 SECRET = "s3cret-Passw0rd"
 ID = "37b73f2f-2a16-466a-bce6-c33a547b9ecb"

@@ -7,12 +7,12 @@ import pytest
 
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.loading import load
-from kuryr_pool.controller import startup
 from kuryr_pool.kube import paths
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.mark import Mark
+from kuryr_pool.startup import checks
 from tests.support.fault_rules import FOREVER, Answer, refuse, unreachable
 from tests.support.neutron_contract import NOWHERE
 
@@ -57,8 +57,8 @@ def by_id(world):
 def start(world):
     """What the controller does before it stands for election."""
     cloud = Cloud(Api(world.neutron), Mark(""))
-    settings = startup.resolve_names(world.settings, cloud)
-    startup.check_surroundings(settings, world.kube.client, cloud)
+    settings = checks.resolve_names(world.settings, cloud)
+    checks.check_surroundings(settings, world.kube.client, cloud)
     return settings
 
 

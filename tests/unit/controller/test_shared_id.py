@@ -5,9 +5,9 @@ import dataclasses
 import pytest
 
 from kuryr_pool.config.declaring import ConfigError
-from kuryr_pool.controller.identity import refuse_a_changed_id
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import JSON_PATCH
+from kuryr_pool.startup.identity import refuse_a_changed_id
 from tests.support.fault_rules import FOREVER, refuse
 from tests.support.simulation import World
 from tests.support.simulation.cloud import MARK

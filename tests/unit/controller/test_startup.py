@@ -3,11 +3,11 @@
 import pytest
 
 from kuryr_pool.config.declaring import ConfigError
-from kuryr_pool.controller.startup import check_surroundings
 from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.mark import Mark
+from kuryr_pool.startup.checks import check_surroundings
 
 
 def check(world):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from kuryr_pool.controller.management.desk import StoredRequest
-from kuryr_pool.controller.management.operations import Request
-from kuryr_pool.controller.management.protocol import SUCCEEDED, unpack
+from kuryr_pool.management.operations import Request
+from kuryr_pool.management.protocol import SUCCEEDED, unpack
+from kuryr_pool.management.stored_requests import StoredRequest
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, dump_vifs
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.inventory_format import dump_inventory, dump_status, parse_inventory

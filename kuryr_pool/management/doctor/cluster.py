@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller.management.doctor.findings import ERROR, NOTE, OK, WARNING, Finding, guarded
-from kuryr_pool.controller.management.protocol import counted, some_of
-from kuryr_pool.controller.startup import ANNOTATION_POLICY
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
+from kuryr_pool.management.doctor.findings import ERROR, NOTE, OK, WARNING, Finding, guarded
+from kuryr_pool.management.protocol import counted, some_of
 from kuryr_pool.model.cluster import Node
+from kuryr_pool.startup.checks import ANNOTATION_POLICY
 
 NETWORK_POLICY = Finding(
     "network policy",

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from kuryr_pool.controller.management import audit, explain, pools, purge
-from kuryr_pool.controller.management.doctor.leader import doctor
-from kuryr_pool.controller.management.protocol import MAX_ORDER, OperationError, Steps, only_looks
-from kuryr_pool.controller.takeover.adoption import migrate
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
+from kuryr_pool.management import audit, explain, pools, purge
+from kuryr_pool.management.doctor.leader import doctor
+from kuryr_pool.management.migrate import migrate
+from kuryr_pool.management.protocol import MAX_ORDER, OperationError, Steps, only_looks
 from kuryr_pool.model.reading import FormatError, Json, read, text, typed
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 

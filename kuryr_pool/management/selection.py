@@ -3,8 +3,8 @@
 import dataclasses
 from dataclasses import dataclass
 
-from kuryr_pool.controller.management.protocol import OperationError, some_of
 from kuryr_pool.controller.term import Term
+from kuryr_pool.management.protocol import OperationError, some_of
 from kuryr_pool.model.port import PoolKey, Profile
 
 

@@ -5,13 +5,10 @@ import logging
 from collections.abc import Callable, Collection, Iterator
 from http import HTTPStatus
 
-from kuryr_pool.controller.management.protocol import OperationError, Steps, some_of
 from kuryr_pool.controller.pods import annotate
-from kuryr_pool.controller.takeover.planning import make_plan
-from kuryr_pool.controller.takeover.proofs import RunsOn
-from kuryr_pool.controller.takeover.steps import HeldPorts, IdlePort, KuryrNetwork, Plan
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
+from kuryr_pool.management.protocol import OperationError, Steps, some_of
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.proof import Proof
@@ -20,6 +17,9 @@ from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools.dependencies import CLUSTER
 from kuryr_pool.pools.precreated import fit, fitting_profile
+from kuryr_pool.takeover.planning import make_plan
+from kuryr_pool.takeover.proofs import RunsOn
+from kuryr_pool.takeover.steps import HeldPorts, IdlePort, KuryrNetwork, Plan
 
 LOG = logging.getLogger(__name__)
 

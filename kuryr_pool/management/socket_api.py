@@ -13,10 +13,10 @@ import flask
 
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller.management import kuryr_routes
-from kuryr_pool.controller.management.operations import PAUSE, Request, Run, refusal
-from kuryr_pool.controller.management.protocol import MAX_REQUEST, ROUTE, OperationError, check_size, parse_body
 from kuryr_pool.controller.term import Term
+from kuryr_pool.management import kuryr_routes
+from kuryr_pool.management.operations import PAUSE, Request, Run, refusal
+from kuryr_pool.management.protocol import MAX_REQUEST, ROUTE, OperationError, check_size, parse_body
 from kuryr_pool.model.reading import FormatError, Json
 from kuryr_pool.runtime.server import Site, listen_unix
 

@@ -4,10 +4,10 @@ import contextlib
 import ipaddress
 import re
 
-from kuryr_pool.controller.management.protocol import OperationError
-from kuryr_pool.controller.management.views import pool_view, port_view, record_view, trouble_view
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube import paths
+from kuryr_pool.management.protocol import OperationError
+from kuryr_pool.management.views import pool_view, port_view, record_view, trouble_view
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.port import Port, VlanPlug
 from kuryr_pool.model.reading import FormatError, Json, mac_address, neutron_id

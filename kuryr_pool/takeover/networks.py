@@ -2,8 +2,6 @@
 
 from collections.abc import Collection
 
-from kuryr_pool.controller.takeover.proofs import KuryrsNetwork
-from kuryr_pool.controller.takeover.steps import KuryrNetwork
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.model.cluster import Namespace
@@ -11,6 +9,8 @@ from kuryr_pool.model.kuryr import NET_ANNOTATION
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.networks import network_name
+from kuryr_pool.takeover.proofs import KuryrsNetwork
+from kuryr_pool.takeover.steps import KuryrNetwork
 
 _FIELDS = ("id", "name", "description", "subnets", "tags")
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Collection, Generator, Iterator, Mapping
 from dataclasses import dataclass
 
-from kuryr_pool.controller.management.protocol import OperationError, counted
+from kuryr_pool.management.protocol import OperationError, counted
 from kuryr_pool.model.port import Route
 from kuryr_pool.model.proof import UnprovenError
 from kuryr_pool.model.reading import Json

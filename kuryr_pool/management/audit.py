@@ -3,10 +3,10 @@
 from collections.abc import Generator, Iterator
 from dataclasses import asdict, dataclass
 
-from kuryr_pool.controller.management.protocol import OperationError, Steps, counted
-from kuryr_pool.controller.management.views import pod_name
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube import paths
+from kuryr_pool.management.protocol import OperationError, Steps, counted
+from kuryr_pool.management.views import pod_name
 from kuryr_pool.model.cluster import Namespace, Pod
 from kuryr_pool.model.inventory_format import parse_inventory
 from kuryr_pool.model.reading import FormatError

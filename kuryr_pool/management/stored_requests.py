@@ -7,13 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
-from kuryr_pool.controller.management.operations import PAUSE, Request, Run, refusal
-from kuryr_pool.controller.management.protocol import FAILED, RUNNING, SUCCEEDED, check_size, pack
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.kube.writer import Unchanged
+from kuryr_pool.management.operations import PAUSE, Request, Run, refusal
+from kuryr_pool.management.protocol import FAILED, RUNNING, SUCCEEDED, check_size, pack
 from kuryr_pool.model.reading import FormatError, Json
 
 START_WITHIN = 120.0  # its author has given up by then, and would not expect a purge tomorrow
@@ -32,7 +32,7 @@ class Kind:
     may_change: bool
 
 
-KINDS = (
+RESOURCES = (
     Kind("request", paths.CONTROLLER_REQUESTS, may_change=True),
     Kind("query", paths.CONTROLLER_QUERIES, may_change=False),
 )
@@ -64,7 +64,7 @@ class _Job:
     next_step: float = 0.0
 
 
-class Desk:
+class RequestServer:
     """A request is claimed before it is run, by a write that only one leader can win. Deleting it cancels it.
 
     Each kind has its own workers, so that viewers cannot hold up an operator.

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import quote
 
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller.management.doctor.findings import ERROR, OK, WARNING, Finding, failure, guarded
-from kuryr_pool.controller.management.doctor.needs import Needs
-from kuryr_pool.controller.management.doctor.rights import try_rights
-from kuryr_pool.controller.management.protocol import counted
 from kuryr_pool.drivers.selection import choose
+from kuryr_pool.management.doctor.findings import ERROR, OK, WARNING, Finding, failure, guarded
+from kuryr_pool.management.doctor.needs import Needs
+from kuryr_pool.management.doctor.rights import try_rights
+from kuryr_pool.management.protocol import counted
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import BARE_METAL, NESTED
 from kuryr_pool.model.trouble import TroubleError

@@ -7,10 +7,6 @@ from dataclasses import dataclass, replace
 
 from kuryr_pool.config.controller import NeutronDefaults
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller.takeover.holders import Holder, Holdings, read_holdings
-from kuryr_pool.controller.takeover.networks import kuryr_networks
-from kuryr_pool.controller.takeover.proofs import ReleasedByKuryr, RunsOn
-from kuryr_pool.controller.takeover.steps import HeldPorts, IdlePort, KuryrNetwork, Plan, Refusal
 from kuryr_pool.drivers.contracts import Context, Placement
 from kuryr_pool.drivers.owners import Owners
 from kuryr_pool.drivers.selection import choose
@@ -23,6 +19,10 @@ from kuryr_pool.model.reading import FormatError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.ports import POD_OWNER, SUBPORT_OWNER, NeutronPort
 from kuryr_pool.pools.spares import Spare, Surroundings
+from kuryr_pool.takeover.holders import Holder, Holdings, read_holdings
+from kuryr_pool.takeover.networks import kuryr_networks
+from kuryr_pool.takeover.proofs import ReleasedByKuryr, RunsOn
+from kuryr_pool.takeover.steps import HeldPorts, IdlePort, KuryrNetwork, Plan, Refusal
 
 _UNTAGGED = "lacks a tag of [neutron_defaults] resource_tags"
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller.management.doctor.findings import ERROR, NOTE, OK, Finding
 from kuryr_pool.drivers.profiles import default_profile
+from kuryr_pool.management.doctor.findings import ERROR, NOTE, OK, Finding
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError

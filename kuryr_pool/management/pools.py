@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from kuryr_pool.controller.management.protocol import OperationError, Steps, counted, some_of
-from kuryr_pool.controller.management.selection import Selection, select
-from kuryr_pool.controller.management.views import key_view, pool_view, record_view, trouble_view
 from kuryr_pool.controller.term import Term
+from kuryr_pool.management.protocol import OperationError, Steps, counted, some_of
+from kuryr_pool.management.selection import Selection, select
+from kuryr_pool.management.views import key_view, pool_view, record_view, trouble_view
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.reading import Json
 from kuryr_pool.pools.book import Book

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from kuryr_pool.controller.management.protocol import OperationError
+from kuryr_pool.management.protocol import OperationError
 from kuryr_pool.model.reading import FormatError, Json, read
 
 Call = Callable[[str, Json], Json]  # runs an operation to its end; raises FormatError or OperationError

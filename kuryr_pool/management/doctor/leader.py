@@ -3,14 +3,14 @@
 import dataclasses
 from collections.abc import Iterator
 
-from kuryr_pool.controller.management.doctor import needs
-from kuryr_pool.controller.management.doctor.cloud import CloudChecks
-from kuryr_pool.controller.management.doctor.cluster import NETWORK_POLICY, check_cluster
-from kuryr_pool.controller.management.doctor.findings import ERROR, OK, WARNING, Finding, failure, guarded
-from kuryr_pool.controller.management.protocol import Steps, counted
-from kuryr_pool.controller.ranges import service_ranges
 from kuryr_pool.controller.term import Term
+from kuryr_pool.management.doctor import needs
+from kuryr_pool.management.doctor.cloud import CloudChecks
+from kuryr_pool.management.doctor.cluster import NETWORK_POLICY, check_cluster
+from kuryr_pool.management.doctor.findings import ERROR, OK, WARNING, Finding, failure, guarded
+from kuryr_pool.management.protocol import Steps, counted
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.startup.ranges import service_ranges
 
 
 def doctor(term: Term) -> Steps:

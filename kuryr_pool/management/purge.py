@@ -7,13 +7,13 @@ import dataclasses
 import ipaddress
 from collections.abc import Generator
 
-from kuryr_pool.controller.management.leftovers import Leftovers, find_leftovers, remove
-from kuryr_pool.controller.management.pools import check_may_delete
-from kuryr_pool.controller.management.protocol import OperationError, Steps, counted, some_of
-from kuryr_pool.controller.ranges import service_ranges
 from kuryr_pool.controller.term import Term
+from kuryr_pool.management.leftovers import Leftovers, find_leftovers, remove
+from kuryr_pool.management.pools import check_may_delete
+from kuryr_pool.management.protocol import OperationError, Steps, counted, some_of
 from kuryr_pool.model.reading import Json
 from kuryr_pool.pools.book import Book
+from kuryr_pool.startup.ranges import service_ranges
 
 
 def plan(term: Term) -> Json:

@@ -11,8 +11,6 @@ from typing import TypeVar
 from kuryr_pool.config import kuryr
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller.ranges import first_overlap, namespace_ranges, service_ranges
-from kuryr_pool.controller.resolving import resolve
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient, KubeError
@@ -22,6 +20,8 @@ from kuryr_pool.model.reading import FormatError
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.startup.ranges import first_overlap, namespace_ranges, service_ranges
+from kuryr_pool.startup.resolving import resolve
 
 LOG = logging.getLogger(__name__)
 
