@@ -84,20 +84,16 @@ def check_surroundings(settings: Settings, kube: KubeClient, cloud: Cloud) -> No
     ranges: dict[str, tuple[str, ...]] = {"node range ([services] node_cidrs)": settings.services.node_cidrs}
     with _unless_down("the cloud"):
         ranges["pod range ([neutron_defaults] pod_subnet, [namespace_subnet])"] = check_cloud(settings, cloud)
-    with _unless_down("the Service ranges"):
+    with _unless_down("the cluster"):
         services = _confirmed(lambda: service_ranges(settings, kube))
         ranges["Service range ([services] service_cidrs)"] = services
         _announce(settings, services)
-    with _unless_down("the admission policy"):
-        _warn_if_annotation_is_unguarded(kube)
-    if not settings.services.enabled:
-        return
-    for (kind, some), (other_kind, others) in itertools.combinations(ranges.items(), 2):
-        if clash := first_overlap(some, others):
-            raise ConfigError(f"The {kind} {clash[0]} overlaps the {other_kind} {clash[1]}: change one of them")
-    if not settings.services.node_cidrs:
-        with _unless_down("the nodes' addresses"):
+        if settings.services.enabled and not settings.services.node_cidrs:
             _confirmed(lambda: _check_nodes(kube, ranges))
+        _warn_if_annotation_is_unguarded(kube)
+    for (kind, some), (other_kind, others) in itertools.combinations(ranges.items(), 2):
+        if settings.services.enabled and (clash := first_overlap(some, others)):
+            raise ConfigError(f"The {kind} {clash[0]} overlaps the {other_kind} {clash[1]}: change one of them")
 
 
 def check_cloud(settings: Settings, cloud: Cloud) -> tuple[str, ...]:
