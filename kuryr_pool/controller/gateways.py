@@ -179,7 +179,7 @@ class Gateways:
 
     def _settings(self, node: str) -> Json:
         # Replies come from these ranges, and port security would drop them.
-        pairs = [{"ip_address": cidr} for cidr in self._ranges.through_gateway]
+        pairs = [{"ip_address": str(cidr)} for cidr in self._ranges.through_gateway]
         return {"name": _name(node), "allowed_address_pairs": pairs}
 
     def _repairs(self, port: NeutronPort, node: str, profile: Profile) -> Json:
@@ -187,7 +187,7 @@ class Gateways:
         if right == (port.profile, port.name, port.address_pairs, port.port_security, port.enabled):
             return {}
         # Running pods route through its addresses, so those are kept.
-        addresses = {subnet: {"ip_address": address} for subnet, address in port.fixed_ips}
+        addresses = {subnet: {"ip_address": str(address)} for subnet, address in port.fixed_ips}
         return self._settings(node) | {
             "fixed_ips": [{"subnet_id": subnet, **addresses.get(subnet, {})} for subnet in profile.subnets],
             "security_groups": list(profile.security_groups),

@@ -1,7 +1,6 @@
 """Route Services through the Neutron router, for pods whose own network has no gateway port."""
 
-import ipaddress
-
+from kuryr_pool.model.addresses import IpAddress, IpRange
 from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import Route
 from kuryr_pool.neutron.proofs import LeadsNowhereElse
@@ -22,8 +21,8 @@ class ServiceRoutes:
         self._router = deps.settings.namespace_subnet.pod_router
         self._enabled = deps.settings.kubernetes.pod_subnets_driver == "namespace"
         self._seen: dict[str, tuple[Gateway, bool]] = {}  # by node, with whether it is Ready
-        self._destinations: set[str] = set()
-        self._subnets: set[str] = set()
+        self._destinations: set[IpRange] = set()
+        self._subnets: set[IpRange] = set()
         self._gateway_ids: set[str] = set()  # all that our inventories have listed
         self.queue = deps.queue("service-routes", self._reconcile)
 
@@ -51,9 +50,7 @@ class ServiceRoutes:
         current = {route for route in routers.routes(self._router) if self._is_ours(route)}
         wanted: set[Route] = set()
         for cidr in self._destinations:
-            hops = [
-                one.ip for gateway in gateways for one in gateway.port.addresses if (":" in one.ip) == (":" in cidr)
-            ]
+            hops = [one.ip for gateway in gateways for one in gateway.port.addresses if one.ip.version == cidr.version]
             # Every change moves some connections to another node, so the present ones are preferred.
             routes = sorted((Route(cidr, hop) for hop in hops), key=lambda route: route not in current)
             wanted.update(routes[: max(1, min(_MAX_NEXT_HOPS, _MAX_ROUTES // len(self._destinations)))])
@@ -63,7 +60,7 @@ class ServiceRoutes:
         routers.add_routes(self._router, wanted - current)
         self.queue.add(CLUSTER, _CHECK_EVERY)
 
-    def _ours_or_free(self, next_hops: set[str]) -> set[str]:
+    def _ours_or_free(self, next_hops: set[IpAddress]) -> set[IpAddress]:
         deps = self._deps
         gateways = {one.ip for gateway, _ in list(self._seen.values()) for one in gateway.port.addresses}
         ours, homes = next_hops & gateways, set(deps.settings.neutron_defaults.subnets)
@@ -77,7 +74,4 @@ class ServiceRoutes:
         return ours
 
     def _is_ours(self, route: Route) -> bool:
-        hop = ipaddress.ip_address(route.next_hop)
-        return route.destination in self._destinations and any(
-            hop in ipaddress.ip_network(one) for one in self._subnets
-        )
+        return route.destination in self._destinations and any(route.next_hop in one for one in self._subnets)

@@ -240,7 +240,8 @@ class Term:
         query: Query | None = None,
         optional: bool = False,
     ) -> Informer[T]:
-        informer = Informer(self._kube, self._settings.kubernetes, path, parse, on_change, query, optional)
+        informer = Informer(self._kube, self._settings.kubernetes, path, parse, query=query, optional=optional)
+        informer.subscribe(on_change)
         self.informers.append(informer)
         return informer
 

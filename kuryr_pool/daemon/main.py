@@ -38,10 +38,10 @@ class Daemon:
             {"fieldSelector": f"spec.nodeName={node_name}"},
             {"fieldSelector": f"metadata.name={node_name}"},
         )
-        self._pods = Informer(client, settings.kubernetes, paths.PODS, parse_pod, self._agent.pod_changed, on_node)
-        self._inventories = Informer(
-            client, settings.kubernetes, paths.INVENTORIES, parse_inventory, self._inventory_changed, named
-        )
+        self._pods = Informer(client, settings.kubernetes, paths.PODS, parse_pod, query=on_node)
+        self._pods.subscribe(self._agent.pod_changed)
+        self._inventories = Informer(client, settings.kubernetes, paths.INVENTORIES, parse_inventory, query=named)
+        self._inventories.subscribe(self._inventory_changed)
 
     def start(self) -> None:
         settings, metrics = self._settings, CollectorRegistry()

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from kuryr_pool.drivers.contracts import Placement, VifDriver
+from kuryr_pool.model.addresses import IpAddress, listed
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import Plug, Port, Trunk, VlanPlug
 from kuryr_pool.model.proof import Proof
@@ -26,7 +27,7 @@ class NestedVlan(VifDriver):
             raise TroubleError(
                 "TrunkNotFound",
                 f"Node {node.name} must have one trunk, but {len(parents)} have a parent port with its address "
-                f"({', '.join(node.addresses) or 'it has no InternalIP'}) on [pod_vif_nested] worker_nodes_subnets",
+                f"({listed(node.addresses) or 'it has no InternalIP'}) on [pod_vif_nested] worker_nodes_subnets",
             )
         (parent,) = parents.values()
         return Trunk(str(parent.parent_of), parent.mac)
@@ -69,7 +70,7 @@ class NestedVlan(VifDriver):
             if port_id in wanted
         }
 
-    def _worker_addresses(self, port: NeutronPort) -> set[str]:
+    def _worker_addresses(self, port: NeutronPort) -> set[IpAddress]:
         subnets = self.context.settings.pod_vif_nested.worker_nodes_subnets
         return {address for subnet, address in port.fixed_ips if subnet in subnets}
 

@@ -4,7 +4,7 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from http import HTTPStatus
 from typing import Generic, Protocol, TypeVar
 
@@ -15,6 +15,7 @@ from kuryr_pool.model.reading import FormatError, Json
 LOG = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 class Keyed(Protocol):
@@ -25,11 +26,16 @@ class Keyed(Protocol):
 T = TypeVar("T", bound=Keyed)
 
 
-class Informer(Generic[T]):
-    """Calls `on_change(old, new)` on its own thread, once the cache holds the change.
+OnChange = Callable[[T | None, T | None], None]
+OnUnreadable = Callable[[str, str | None], None]
+Index = Callable[[T], Iterable[Hashable]]
 
-    Either may be None. A callback must be quick: queue a key, and read the cache when its turn comes.
-    An object that `parse` refuses with FormatError keeps its last readable state.
+
+class Informer(Generic[T]):
+    """Subscribers are called on its own thread, in order, once the cache holds the change.
+
+    They must be quick: queue a key, and read the cache when its turn comes.
+    An object that `parse` refuses keeps its last readable state, if it had one, and is listed in `unreadable`.
     """
 
     def __init__(
@@ -38,31 +44,53 @@ class Informer(Generic[T]):
         settings: Kubernetes,
         path: str,
         parse: Callable[[Json], T],
-        on_change: Callable[[T | None, T | None], None],
+        *,
         query: Query | None = None,
         optional: bool = False,
+        indexes: Mapping[str, Index[T]] | None = None,
     ) -> None:
-        """An `optional` kind counts as empty while its CRD is not installed."""
+        """An `optional` kind counts as empty while its CRD is not installed. An index gives an object's values."""
         self._client = client
         self._settings = settings
         self._path = path
         self._parse = parse
-        self._on_change = on_change
         self._query = query or {}
         self._optional = optional
+        self._indexes = indexes or {}
+        self._on_change: list[OnChange[T]] = []
+        self._on_unreadable: list[OnUnreadable] = []
+        self._lock = threading.Lock()  # keeps the items and their indexes in step
         self._items: dict[str, T] = {}
+        self._indexed: dict[str, dict[Hashable, list[str]]] = {name: {} for name in self._indexes}
         self._keys_by_uid: dict[str, str] = {}
+        self._unreadable: dict[str, str] = {}
         self._watch: Watch | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"watch-{path.rpartition('/')[2]}", daemon=True)
         self.synced = threading.Event()  # set once the first list is in the cache
-        self.unreadable: set[str] = set()  # names of the objects that `parse` refused
+
+    def subscribe(self, on_change: OnChange[T]) -> None:
+        """From now on call it with the old and the new object. Either may be None."""
+        self._on_change.append(on_change)
+
+    def subscribe_unreadable(self, on_unreadable: OnUnreadable) -> None:
+        """From now on call it with a name and a cause, or with None once that object is readable or gone."""
+        self._on_unreadable.append(on_unreadable)
 
     def get(self, key: str) -> T | None:
         return self._items.get(key)
 
     def values(self) -> list[T]:
         return list(self._items.values())
+
+    def by(self, index: str, value: Hashable) -> list[T]:
+        with self._lock:
+            return [self._items[key] for key in self._indexed[index].get(value, ())]
+
+    @property
+    def unreadable(self) -> Mapping[str, str]:
+        """The cause for each object that `parse` refused, by its name, or by NAMESPACE/NAME."""
+        return self._unreadable
 
     @property
     def alive(self) -> bool:
@@ -82,14 +110,18 @@ class Informer(Generic[T]):
     def refresh(self) -> str:
         """List, report every difference from the cache, and return the version to watch from."""
         seen: set[str] = set()
+        names: set[str] = set()
         version = ""
         for page in self._client.pages(self._path, self._query):
             version = page["metadata"]["resourceVersion"]
             for document in page["items"] or ():
                 seen.add(document["metadata"]["uid"])
+                names.add(_name(document))
                 self.apply("MODIFIED", document)
         for uid in self._keys_by_uid.keys() - seen:
             self._forget(uid)
+        for name in self._unreadable.keys() - names:
+            self._note_unreadable(name, None)
         self.synced.set()
         return version
 
@@ -98,16 +130,14 @@ class Informer(Generic[T]):
         if event == "BOOKMARK" or self._stopping.is_set():
             return
         if event == "DELETED":
-            self.unreadable.discard(metadata["name"])
             self._forget(metadata["uid"])
+            self._note_unreadable(_name(document), None)
             return
         try:
             new = self._parse(document)
-        except FormatError as error:
-            LOG.error("Cannot read %s/%s: %s", self._path, metadata["name"], error)
-            self.unreadable.add(metadata["name"])
+        except _MALFORMED as error:
+            self._note_unreadable(_name(document), str(error) if isinstance(error, FormatError) else repr(error))
             return
-        self.unreadable.discard(metadata["name"])
         if self._keys_by_uid.get(metadata["uid"], new.key) != new.key:
             self._forget(metadata["uid"])
         old = self._items.get(new.key)
@@ -115,13 +145,43 @@ class Informer(Generic[T]):
             # A namesake took the key: the end of its forerunner must not remove it.
             self._keys_by_uid = {uid: key for uid, key in self._keys_by_uid.items() if key != new.key}
         self._keys_by_uid[metadata["uid"]] = new.key
-        self._items[new.key] = new
-        if new != old:
-            self._on_change(old, new)
+        self._replace(new.key, new)
+        self._note_unreadable(_name(document), None)
 
     def _forget(self, uid: str) -> None:
         if not self._stopping.is_set() and (key := self._keys_by_uid.pop(uid, None)):
-            self._on_change(self._items.pop(key), None)
+            self._replace(key, None)
+
+    def _replace(self, key: str, new: T | None) -> None:
+        with self._lock:
+            old = self._items.get(key)
+            if new is None:
+                del self._items[key]
+            else:
+                self._items[key] = new
+            for name, index in self._indexes.items():
+                before, after = (set(() if one is None else index(one)) for one in (old, new))
+                keys = self._indexed[name]
+                for value in before - after:
+                    keys[value].remove(key)
+                    if not keys[value]:
+                        del keys[value]
+                for value in after - before:
+                    keys.setdefault(value, []).append(key)
+        if new != old:
+            for on_change in self._on_change:
+                on_change(old, new)
+
+    def _note_unreadable(self, name: str, cause: str | None) -> None:
+        if self._unreadable.get(name) == cause or self._stopping.is_set():
+            return
+        # A new mapping each time, since other threads walk it.
+        others = {other: why for other, why in self._unreadable.items() if other != name}
+        self._unreadable = others if cause is None else others | {name: cause}
+        if cause is not None:
+            LOG.error("Cannot read %s in %s: %s", name, self._path, cause)
+        for on_unreadable in self._on_unreadable:
+            on_unreadable(name, cause)
 
     def _run(self) -> None:
         version, listed, pause = "", 0.0, _FIRST_PAUSE
@@ -148,3 +208,8 @@ class Informer(Generic[T]):
                     LOG.warning("%s", error)
                 self._stopping.wait(max(error.retry_after, pause * random.uniform(0.5, 1)))
                 pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _name(document: Json) -> str:
+    metadata = document["metadata"]
+    return "/".join(filter(None, (metadata.get("namespace"), metadata["name"])))

@@ -86,7 +86,8 @@ class Election:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="election", daemon=True)
         only_ours = {"fieldSelector": f"metadata.name={LEASE_NAME}"}
-        self._leases = Informer(client, settings, self._collection, Lease.from_json, self._on_change, only_ours)
+        self._leases = Informer(client, settings, self._collection, Lease.from_json, query=only_ours)
+        self._leases.subscribe(self._on_change)
 
     @property
     def alive(self) -> bool:

@@ -141,7 +141,7 @@ def _explain_port(term: Term, subject: str, neutron_filter: dict[str, str]) -> J
 
 
 def _has(port: Port, subject: str) -> bool:
-    return subject in (port.id, port.mac, *(address.ip for address in port.addresses))
+    return subject in (port.id, port.mac, *(str(address.ip) for address in port.addresses))
 
 
 def _with_record(term: Term, book: Book, record: Record, subject: str, summary: str = "") -> Json:
@@ -164,7 +164,7 @@ def _fate(book: Book, record: Record, holder: str | None) -> str:
 
 def _explain_unpooled(term: Term, subject: str, neutron_filter: dict[str, str]) -> Json:
     for node in term.deps.nodes.values():
-        if subject in node.addresses:
+        if subject in map(str, node.addresses):
             return _answer(subject, f"It is the address of node {node.name}, and of its host-network pods.", node.name)
     cloud = term.deps.cloud
     try:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Generator, Iterator, Mapping
 from dataclasses import dataclass
 
 from kuryr_pool.management.protocol import OperationError, counted
+from kuryr_pool.model.addresses import IpAddress, listed
 from kuryr_pool.model.port import Route
 from kuryr_pool.model.proof import UnprovenError
 from kuryr_pool.model.reading import Json
@@ -33,7 +34,7 @@ class Leftovers:
     routes: Mapping[str, Collection[Route]]  # by router
     networks: Collection[Network]
     security_groups: Collection[str]
-    free_next_hops: Collection[str] = ()  # that no port has
+    free_next_hops: Collection[IpAddress] = ()  # that no port has
 
     def items(self) -> list[Json]:
         return [{"kind": kind, "id": one, "detail": detail} for kind, one, detail in sorted(self._items())]
@@ -43,7 +44,7 @@ class Leftovers:
         for port in self.ports.values():
             kind = "gateway port" if port.is_gateway else "subport" if port.id in trunk_of else "port"
             place = f"trunk {trunk_of[port.id]}" if port.id in trunk_of else port.host or "no node"
-            yield kind, port.id, f"{', '.join(address for _, address in port.fixed_ips)} on {place}"
+            yield kind, port.id, f"{listed(address for _, address in port.fixed_ips)} on {place}"
         for router, routes in self.routes.items():
             for route in routes:
                 yield "route", router, f"{route.destination} via {route.next_hop}"

@@ -29,7 +29,7 @@ def status(term: Term) -> Json:
             "node": book.node,
             "driver": book.driver,
             "daemon_answered": book.answered,
-            "gateway": book.gateway.port.addresses[0].ip if book.gateway else None,
+            "gateway": str(book.gateway.port.addresses[0].ip) if book.gateway else None,
             "waiting_pods": len(book.waiting),
             "trouble": trouble_view(book.trouble),
         }

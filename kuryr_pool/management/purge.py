@@ -4,7 +4,6 @@ The command deletes the pods, with its user's rights: the controller has none to
 """
 
 import dataclasses
-import ipaddress
 from collections.abc import Generator
 
 from kuryr_pool.controller.term import Term
@@ -112,11 +111,11 @@ def _leftovers(term: Term) -> Leftovers:
     if not (deps.settings.kubernetes.pod_subnets_driver == "namespace" and deps.settings.services.enabled):
         return found
     services = service_ranges(deps.settings, deps.kube)
-    homes = [ipaddress.ip_network(subnet.cidr) for subnet in cloud.subnets.get(term.profiles.default.subnets)]
+    homes = [subnet.cidr for subnet in cloud.subnets.get(term.profiles.default.subnets)]
     dead = [
         route
         for route in cloud.routers.routes(router)
-        if route.destination in services and any(ipaddress.ip_address(route.next_hop) in home for home in homes)
+        if route.destination in services and any(route.next_hop in home for home in homes)
         if not cloud.ports.matching({"fixed_ips": f"ip_address={route.next_hop}"})
     ]
     routes = {**found.routes, router: [*found.routes.get(router, ()), *dead]}

@@ -51,7 +51,7 @@ def _node_name(term: Term, word: str) -> str:
     if term.deps.nodes.get(word) or term.ledger.has(word):
         return word
     nodes = term.deps.nodes.values()
-    owners = sorted(node.name for node in nodes if word in node.addresses)
+    owners = sorted(node.name for node in nodes if word in map(str, node.addresses))
     if len(owners) > 1:
         raise OperationError(f"The nodes {some_of(owners)} all have the address {word}: give a node's name")
     if not owners:

@@ -80,7 +80,8 @@ class RequestServer:
         self._ended: dict[str, float] = {}
         self.queue = deps.queue(kind.name, self._reconcile, workers=4, first_pause=PAUSE)
         path, parse = kind.path, StoredRequest.from_json
-        self.requests = Informer(deps.kube, deps.settings.kubernetes, path, parse, self._on_change, optional=True)
+        self.requests = Informer(deps.kube, deps.settings.kubernetes, path, parse, optional=True)
+        self.requests.subscribe(self._on_change)
 
     def start(self) -> None:
         self.queue.start()

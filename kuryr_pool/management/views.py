@@ -40,7 +40,7 @@ def pool_view(term: Term, book: Book, pool: Pool) -> Json:
     sizes = pool.sizes(book.policy.settings, book.pooled, book.now)
     return {
         **key_view(pool.key),
-        "node_address": node.addresses[0] if node and node.addresses else None,
+        "node_address": str(node.addresses[0]) if node and node.addresses else None,
         "trunk": book.trunk.id if book.trunk else None,
         **{state: counts[state] for state in (*_STATES.values(), "deleting")},
         "waiting_pods": book.wanted(pool.key),
@@ -54,7 +54,7 @@ def port_view(port: Port) -> Json:
     return {
         "id": port.id,
         "mac": port.mac,
-        "addresses": [address.ip for address in port.addresses],
+        "addresses": [str(address.ip) for address in port.addresses],
         "vlan": port.plug.vlan if isinstance(port.plug, VlanPlug) else None,
     }
 

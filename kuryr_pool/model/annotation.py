@@ -64,9 +64,10 @@ def parse_vifs(pod_uid: str, annotation: str) -> tuple[Vif, ...]:
         document = table(json.loads(annotation))
     except (ValueError, RecursionError):
         raise FormatError("the annotation is not a JSON object") from None
-    check_version(document, VERSION, "the annotation")
-    if read(document, "podUID", str) != pod_uid:
+    if document.get("podUID", pod_uid) != pod_uid:
         raise FormatError("the annotation was written for another pod")
+    check_version(document, VERSION, "the annotation")
+    read(document, "podUID", str)
     vifs = read_each(document, "interfaces", _parse_vif)
     if not 1 <= len(vifs) <= MAX_INTERFACES:
         raise FormatError(f"the annotation must list 1 to {MAX_INTERFACES} interfaces")

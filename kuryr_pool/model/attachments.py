@@ -93,7 +93,7 @@ def dump_network_status(interfaces: Sequence[Interface], ports: Sequence[Port]) 
             {
                 "name": interface.network,
                 "interface": interface.name,
-                "ips": [address.ip for address in port.addresses],
+                "ips": [str(address.ip) for address in port.addresses],
                 "mac": port.mac,
                 "default": position == 0,
             }

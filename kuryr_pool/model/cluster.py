@@ -1,13 +1,13 @@
 """Pods, nodes and namespaces, cut down to what networking needs. A large cluster's are all in memory."""
 
-import contextlib
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from kuryr_pool.model.addresses import IpAddress, addresses_among
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, is_signed, parse_vifs
-from kuryr_pool.model.reading import FormatError, Json, ids_in, ip_address
+from kuryr_pool.model.reading import FormatError, Json, NewerFormatError, ids_in
 
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 NETWORK_STATUS_ANNOTATION = "k8s.v1.cni.cncf.io/network-status"
@@ -15,6 +15,7 @@ KURYR_POD_FINALIZER = "kuryr.openstack.org/pod-finalizer"
 KURYR_VIF_ANNOTATION = "openstack.org/kuryr-vif"
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _BANDWIDTH_ANNOTATIONS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
+_MOST_NEWER_IDS = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +28,12 @@ class Pod:
     host_network: bool = False
     finished: bool = False
     config_hash: str | None = None  # of a static pod: the runtime gives it as the pod's UID
-    addresses: tuple[str, ...] = ()
+    addresses: tuple[IpAddress, ...] = ()
     annotated: bool = False  # has annotations of any kind, which decides the form of a patch
     vifs_text: str | None = None
     vifs: tuple[Vif, ...] = ()  # empty when the annotation is absent, unreadable or another pod's
+    newer_annotation: bool = False  # a later release wrote it for this pod: leave it and its ports alone
+    newer_port_ids: tuple[str, ...] = ()  # every id in such an annotation; not all need be ports'
     networks: str | None = None
     uses_host_port: bool = False
     limits_bandwidth: bool = False
@@ -65,10 +68,14 @@ class Pod:
         metadata, spec, status = document["metadata"], document["spec"], document.get("status", {})
         annotations = metadata.get("annotations") or {}
         vifs: tuple[Vif, ...] = ()
+        newer = False
         if VIFS_ANNOTATION in annotations:
-            with contextlib.suppress(FormatError):
+            try:
                 vifs = parse_vifs(metadata["uid"], annotations[VIFS_ANNOTATION])
-        addresses = tuple(entry["ip"] for entry in status.get("podIPs", ()))
+            except FormatError as error:
+                newer = isinstance(error, NewerFormatError)
+        mentioned = ids_in(annotations[VIFS_ANNOTATION]) if newer else ()
+        addresses = addresses_among(entry["ip"] for entry in status.get("podIPs", ()))
         containers = (*spec.get("containers", ()), *spec.get("initContainers", ()))
         return cls(
             namespace=sys.intern(metadata["namespace"]),
@@ -84,6 +91,8 @@ class Pod:
             annotated=bool(annotations),
             vifs_text=annotations.get(VIFS_ANNOTATION),
             vifs=vifs,
+            newer_annotation=newer,
+            newer_port_ids=tuple(dict.fromkeys(one for one in mentioned if one != metadata["uid"]))[:_MOST_NEWER_IDS],
             networks=annotations.get(NETWORKS_ANNOTATION),
             uses_host_port=any(port.get("hostPort") for one in containers for port in one.get("ports", ())),
             limits_bandwidth=any(key in annotations for key in _BANDWIDTH_ANNOTATIONS),
@@ -99,7 +108,7 @@ class Node:
     name: str
     uid: str
     version: str = field(default="0", compare=False)  # a heartbeat is no change
-    addresses: tuple[str, ...] = ()  # its InternalIPs
+    addresses: tuple[IpAddress, ...] = ()  # its InternalIPs
     pod_vif: str | None = None
     ready: bool = True
     schedulable: bool = True
@@ -109,12 +118,11 @@ class Node:
         return self.name
 
     @property
-    def own_addresses(self) -> tuple[str, ...]:
+    def own_addresses(self) -> tuple[IpAddress, ...]:
         """The first of each family. A cloud provider lists a VM's subports, which are pods' ports, after them."""
-        first: dict[bool, str] = {}
+        first: dict[int, IpAddress] = {}
         for address in self.addresses:
-            with contextlib.suppress(FormatError):
-                first.setdefault(":" in address, ip_address(address))
+            first.setdefault(address.version, address)
         return tuple(first.values())
 
     @classmethod
@@ -130,7 +138,9 @@ class Node:
             name=metadata["name"],
             uid=metadata["uid"],
             version=metadata["resourceVersion"],
-            addresses=tuple(one["address"] for one in status.get("addresses", ()) if one["type"] == "InternalIP"),
+            addresses=addresses_among(
+                one["address"] for one in status.get("addresses", ()) if one["type"] == "InternalIP"
+            ),
             pod_vif=chosen.strip().lower() or None,
             ready=any(one["type"] == "Ready" and one["status"] == "True" for one in status.get("conditions", ())),
             schedulable=not spec.get("unschedulable", False) and not reserved,

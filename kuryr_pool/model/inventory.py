@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from kuryr_pool.model.addresses import IpRange
 from kuryr_pool.model.port import PoolKey, Port, Trunk
 
 
@@ -20,9 +21,9 @@ class Gateway:
     """The node's own port on the pod network, which carries Service traffic and probes."""
 
     port: Port
-    service_ranges: tuple[str, ...] = ()  # pods route these and `node_ranges` through the gateway
-    node_ranges: tuple[str, ...] = ()
-    pod_ranges: tuple[str, ...] = ()  # beyond the gateway's own subnets: reached through the Neutron router
+    service_ranges: tuple[IpRange, ...] = ()  # pods route these and `node_ranges` through the gateway
+    node_ranges: tuple[IpRange, ...] = ()
+    pod_ranges: tuple[IpRange, ...] = ()  # beyond the gateway's own subnets: reached through the Neutron router
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +41,8 @@ class Spec:
     prefilled: frozenset[PoolKey] = frozenset()  # pools that have yet to see a pod
     # The project of each of the pools' groups and subnets that a tenant named, and that was found fit for tenants.
     approved: Mapping[str, str] = field(default_factory=dict)
+    # Only ever read, never written: the cause for each port, the gateway's too, that is listed but malformed.
+    unreadable_ports: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +52,7 @@ class Status:
     # Port id: key of the pod that is wired to it, or was last. Only where the controller may think otherwise.
     held: Mapping[str, str] = field(default_factory=dict)
     switch_reports: bool = False  # the switch says when a port is ready, so Neutron need not be asked
-    node_ranges: tuple[str, ...] = ()  # the networks of the node's own addresses
+    node_ranges: tuple[IpRange, ...] = ()  # the networks of the node's own addresses
     cleaned: bool = False  # the answer to `draining`
     challenge: str | None = None
     # In a VM: the VLAN ids on which it has a link that no listed port accounts for, sorted.
@@ -65,7 +68,8 @@ class Inventory:
     node: str
     version: str
     spec: Spec
-    status: Status | None  # None until the node's daemon has answered
+    status: Status | None  # None until the node's daemon has answered, and while the answer cannot be read
+    status_fault: str | None = None  # why it cannot be read
 
     @property
     def key(self) -> str:

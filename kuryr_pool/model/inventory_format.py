@@ -1,9 +1,9 @@
 """The PortInventory as it is stored. Pools and subnets stand once, in tables that the ports refer to."""
 
-import contextlib
 from collections.abc import Mapping
 
 from kuryr_pool.model import API_VERSION
+from kuryr_pool.model.addresses import IpAddress, IpRange, parse_address, parse_range
 from kuryr_pool.model.inventory import Entry, Gateway, Inventory, Spec, Status
 from kuryr_pool.model.port import (
     Address,
@@ -21,8 +21,6 @@ from kuryr_pool.model.reading import (
     FormatError,
     Json,
     check_version,
-    ip_address,
-    ip_range,
     mac_address,
     neutron_id,
     read,
@@ -41,11 +39,13 @@ def parse_inventory(document: Json) -> Inventory:
     """Raises FormatError for a bad spec. A bad status counts as none, so that a node can spoil nothing."""
     metadata = read(document, "metadata", dict)
     node = read(metadata, "name", str)
-    status = None
-    with contextlib.suppress(FormatError):
-        status = _parse_status(read(document, "status", dict))
+    status = fault = None
+    try:
+        status = _parse_status(read(document, "status", dict)) if document.get("status") else None
+    except FormatError as error:
+        fault = str(error)
     spec = _parse_spec(node, read(document, "spec", dict))
-    return Inventory(node, read(metadata, "resourceVersion", str), spec, status)
+    return Inventory(node, read(metadata, "resourceVersion", str), spec, status, fault)
 
 
 def dump_inventory(node: str, spec: Spec, version: str | None) -> Json:
@@ -84,7 +84,7 @@ def dump_status(status: Status) -> Json:
         broken=dict(status.broken),
         held=dict(status.held),
         switchReports=status.switch_reports,
-        nodeRanges=list(status.node_ranges),
+        nodeRanges=list(map(str, status.node_ranges)),
         cleaned=status.cleaned,
         challenge=status.challenge,
         otherVLANs=list(status.other_vlans),
@@ -112,17 +112,17 @@ def _dump_subnet(subnet: Subnet) -> Json:
     return _without_defaults(
         id=subnet.id,
         networkID=subnet.network_id,
-        cidr=subnet.cidr,
-        gateway=subnet.gateway,
+        cidr=str(subnet.cidr),
+        gateway=subnet.gateway and str(subnet.gateway),
         mtu=subnet.mtu,
-        routes=[{"destination": route.destination, "nextHop": route.next_hop} for route in subnet.routes],
-        dns=list(subnet.dns),
+        routes=[{"destination": str(route.destination), "nextHop": str(route.next_hop)} for route in subnet.routes],
+        dns=list(map(str, subnet.dns)),
         namespaceUID=subnet.namespace_uid,
     )
 
 
 def _dump_port(port: Port) -> Json:
-    addresses = [{"ip": address.ip, "subnet": address.subnet.id} for address in port.addresses]
+    addresses = [{"ip": str(address.ip), "subnet": address.subnet.id} for address in port.addresses]
     common = _without_defaults(id=port.id, mac=port.mac, addresses=addresses, active=port.active)
     if isinstance(port.plug, VlanPlug):
         return common | {"vlan": port.plug.vlan}
@@ -131,9 +131,9 @@ def _dump_port(port: Port) -> Json:
 
 def _dump_gateway(gateway: Gateway) -> Json:
     return _dump_port(gateway.port) | _without_defaults(
-        serviceRanges=list(gateway.service_ranges),
-        nodeRanges=list(gateway.node_ranges),
-        podRanges=list(gateway.pod_ranges),
+        serviceRanges=list(map(str, gateway.service_ranges)),
+        nodeRanges=list(map(str, gateway.node_ranges)),
+        podRanges=list(map(str, gateway.pod_ranges)),
     )
 
 
@@ -243,3 +243,11 @@ def _parse_status(document: Json) -> Status:
         left_alone=read_each(document, "leftAlone", text),
         features=read_each(document, "features", text),
     )
+
+
+def ip_address(value: object) -> IpAddress:
+    return parse_address(text(value))
+
+
+def ip_range(value: object) -> IpRange:
+    return parse_range(text(value))

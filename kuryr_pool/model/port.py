@@ -2,36 +2,38 @@
 
 from dataclasses import dataclass
 
+from kuryr_pool.model.addresses import IpAddress, IpRange
+
 BARE_METAL = "neutron-vif"
 NESTED = "nested-vlan"
 
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    destination: str
-    next_hop: str
+    destination: IpRange
+    next_hop: IpAddress
 
 
 @dataclass(frozen=True, slots=True)
 class Subnet:
     id: str
     network_id: str
-    cidr: str
-    gateway: str | None = None
+    cidr: IpRange
+    gateway: IpAddress | None = None
     mtu: int = 0  # 0: Neutron did not say
     routes: tuple[Route, ...] = ()
-    dns: tuple[str, ...] = ()
+    dns: tuple[IpAddress, ...] = ()
     namespace_uid: str | None = None  # set when the subnet was made for one namespace
 
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    ip: str
+    ip: IpAddress
     subnet: Subnet
 
     @property
     def with_prefix(self) -> str:
-        return f"{self.ip}/{self.subnet.cidr.partition('/')[2]}"
+        return f"{self.ip}/{self.subnet.cidr.prefixlen}"
 
 
 @dataclass(frozen=True, slots=True)

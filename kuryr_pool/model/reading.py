@@ -1,8 +1,6 @@
 """Checked access to JSON documents, so that a wrong one fails at the edge with one kind of error."""
 
-import ipaddress
 import re
-import socket
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,6 +13,10 @@ _MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
 
 class FormatError(ValueError):
     """A document does not follow its format."""
+
+
+class NewerFormatError(FormatError):
+    """A later release wrote the document. Leave it as it is."""
 
 
 def typed(value: object, kind: type[T], what: str) -> T:
@@ -43,7 +45,8 @@ def read_table(document: Json, key: str, convert: Callable[[Any], T]) -> dict[st
 def check_version(document: Json, supported: int, what: str) -> None:
     version = read(document, "version", int)
     if version != supported:
-        raise FormatError(f"{what} has format version {version}; this release reads version {supported}")
+        kind = NewerFormatError if version > supported else FormatError
+        raise kind(f"{what} has format version {version}; this release reads version {supported}")
 
 
 def text(value: object) -> str:
@@ -69,20 +72,3 @@ def mac_address(value: object) -> str:
     if not _MAC.fullmatch(text(value)):
         raise FormatError(f"{value!r:.60} is not a MAC address")
     return text(value)
-
-
-def ip_address(value: object) -> str:
-    address = text(value)
-    try:
-        # Twenty times quicker than `ipaddress`, and an inventory holds hundreds.
-        socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
-    except (OSError, ValueError):
-        raise FormatError(f"{value!r:.60} is not an IP address") from None
-    return address
-
-
-def ip_range(value: object) -> str:
-    try:
-        return str(ipaddress.ip_network(text(value)))
-    except ValueError:
-        raise FormatError(f"{value!r:.60} is not an address range") from None

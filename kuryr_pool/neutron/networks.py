@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from kuryr_pool.model.addresses import IpRange, parse_range
 from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
@@ -24,7 +25,7 @@ class NamespaceNetwork:
 class SubnetPool:
     id: str
     ip_version: int
-    prefixes: tuple[str, ...]
+    prefixes: tuple[IpRange, ...]
 
 
 def network_name(namespace: Namespace) -> str:
@@ -60,7 +61,7 @@ class Networks:
         found = self._api.list_by("subnetpools", ("id", "ip_version", "prefixes"), "id", ids)
         if missing := set(ids) - {pool["id"] for pool in found}:
             raise TroubleError("SubnetPoolNotFound", f"Subnet pool {min(missing)} does not exist, or we may not see it")
-        return [SubnetPool(pool["id"], pool["ip_version"], tuple(pool["prefixes"])) for pool in found]
+        return [SubnetPool(pool["id"], pool["ip_version"], tuple(map(parse_range, pool["prefixes"]))) for pool in found]
 
     def create(self, namespace: Namespace, project: str) -> NamespaceNetwork:
         network_id = self._create("network", namespace, project, {"mtu": self._mtu} if self._mtu else {})

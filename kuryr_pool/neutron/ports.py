@@ -3,7 +3,9 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
+from ipaddress import ip_network
 
+from kuryr_pool.model.addresses import IpAddress, IpRange, parse_address
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
@@ -37,13 +39,13 @@ class NeutronPort:
     profile: Profile
     network_id: str
     mac: str
-    fixed_ips: tuple[tuple[str, str], ...]  # (subnet id, address)
+    fixed_ips: tuple[tuple[str, IpAddress], ...]  # (subnet id, address)
     active: bool
     enabled: bool
     owner: str
     device_id: str
     port_security: bool
-    address_pairs: frozenset[str]
+    address_pairs: frozenset[IpRange]
     qos_policy: str | None
     dns_name: str
     has_dhcp_options: bool
@@ -70,7 +72,7 @@ class NeutronPort:
 
     @classmethod
     def from_json(cls, port: Json) -> "NeutronPort":
-        fixed_ips = tuple((entry["subnet_id"], entry["ip_address"]) for entry in port["fixed_ips"])
+        fixed_ips = tuple((entry["subnet_id"], parse_address(entry["ip_address"])) for entry in port["fixed_ips"])
         subnets = tuple(subnet for subnet, _ in fixed_ips)
         return cls(
             id=port["id"],
@@ -85,7 +87,9 @@ class NeutronPort:
             owner=port["device_owner"],
             device_id=port["device_id"],
             port_security=port.get("port_security_enabled", True),
-            address_pairs=frozenset(pair["ip_address"] for pair in port.get("allowed_address_pairs", ())),
+            address_pairs=frozenset(
+                ip_network(pair["ip_address"], strict=False) for pair in port.get("allowed_address_pairs", ())
+            ),
             qos_policy=port.get("qos_policy_id"),
             dns_name=port.get("dns_name") or "",
             has_dhcp_options=bool(port.get("extra_dhcp_opts")),

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.port import Route
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.neutron.floating_ips import FloatingIp
@@ -68,10 +69,10 @@ class LeadsNowhereElse(Proof):
     """Each route's next hop is one of our gateways, or an address that no port has."""
 
     routes: Collection[Route]
-    ours_or_free: Collection[str]
+    ours_or_free: Collection[IpAddress]
 
     def objection(self) -> str | None:
-        others = [route.next_hop for route in self.routes if route.next_hop not in self.ours_or_free]
+        others = [str(route.next_hop) for route in self.routes if route.next_hop not in self.ours_or_free]
         return f"The route via {min(others)} leads to somebody else's port" if others else None
 
 

@@ -1,6 +1,7 @@
 """A router's interfaces and routes."""
 
 from collections.abc import Collection
+from ipaddress import ip_address, ip_network
 
 from kuryr_pool.model.port import Route
 from kuryr_pool.model.proof import Proof
@@ -31,7 +32,7 @@ class Routers:
 
     def routes(self, router: str) -> set[Route]:
         stored = self._api.call("GET", f"/routers/{router}")["router"]
-        return {Route(route["destination"], route["nexthop"]) for route in stored["routes"]}
+        return set(map(parse_route, stored["routes"]))
 
     # These two leave everyone else's routes alone; an update of the router would not.
 
@@ -44,5 +45,13 @@ class Routers:
             self._api.change(f"/routers/{router}/remove_extraroutes", _body(routes), proof)
 
 
+def parse_route(route: Json) -> Route:
+    return Route(ip_network(route["destination"], strict=False), ip_address(route["nexthop"]))
+
+
 def _body(routes: Collection[Route]) -> Json:
-    return {"router": {"routes": [{"destination": route.destination, "nexthop": route.next_hop} for route in routes]}}
+    return {
+        "router": {
+            "routes": [{"destination": str(route.destination), "nexthop": str(route.next_hop)} for route in routes]
+        }
+    }

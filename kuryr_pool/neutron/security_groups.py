@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from kuryr_pool.model.addresses import IpRange, in_order
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.mark import Mark
@@ -25,14 +26,15 @@ class SecurityGroups:
         groups = self._api.list_by("security-groups", ("id", "name"), "id", ids)
         return {group["id"] for group in groups if group["name"] == "default"}
 
-    def admit_to_gateways(self, project: str, ranges: Collection[str]) -> str:
+    def admit_to_gateways(self, project: str, ranges: Collection[IpRange]) -> str:
         """Return a group that lets in everything from these ranges."""
         group_id = next(iter(self.ours()), None) or self._create(project)
         filters = {"security_group_id": group_id, "direction": "ingress"}
         rules = self._api.list("security-group-rules", ("id", "remote_ip_prefix"), filters)
-        for cidr in sorted(set(ranges) - {rule["remote_ip_prefix"] for rule in rules}):
-            rule = {**filters, "project_id": project, "ethertype": "IPv6" if ":" in cidr else "IPv4"}
-            self._api.create("security-group-rules", {"security_group_rule": {**rule, "remote_ip_prefix": cidr}})
+        admitted = {rule["remote_ip_prefix"] for rule in rules}
+        for cidr in in_order(cidr for cidr in ranges if str(cidr) not in admitted):
+            rule = {**filters, "project_id": project, "ethertype": f"IPv{cidr.version}"}
+            self._api.create("security-group-rules", {"security_group_rule": {**rule, "remote_ip_prefix": str(cidr)}})
         return group_id
 
     def delete(self, group_id: str, proof: Proof) -> None:

@@ -1,14 +1,15 @@
 """What pods need to know of subnets, cached: it seldom changes, and every new port needs it."""
 
-import ipaddress
 from collections.abc import Collection, Iterable, Sequence
 
-from kuryr_pool.model.port import Address, Plug, Port, Route, Subnet
+from kuryr_pool.model.addresses import addresses_among, parse_address, parse_range
+from kuryr_pool.model.port import Address, Plug, Port, Subnet
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.neutron.routers import parse_route
 
 _FIELDS = ("id", "name", "description", "network_id", "cidr", "gateway_ip", "host_routes", "dns_nameservers")
 _IPV6_MODES = ("ipv6_address_mode", "ipv6_ra_mode")
@@ -59,17 +60,22 @@ class Subnets:
         """IPv4 first."""
         subnets = self.get([subnet for subnet, _ in port.fixed_ips])
         addresses = [Address(ip, subnet) for (_, ip), subnet in zip(port.fixed_ips, subnets, strict=True)]
-        return tuple(sorted(addresses, key=lambda address: (":" in address.ip, address.ip)))
+        return tuple(sorted(addresses, key=lambda address: (address.ip.version, str(address.ip))))
 
     def free_addresses(self, subnet: Subnet) -> int:
         """Count from the ports that we can see: Neutron's own figure is for admins only."""
         stored = self._api.find(f"/subnets/{subnet.id}") or {"allocation_pools": ()}
         size = sum(
-            int(ipaddress.ip_address(pool["end"])) - int(ipaddress.ip_address(pool["start"])) + 1
+            int(parse_address(pool["end"])) - int(parse_address(pool["start"])) + 1
             for pool in stored["allocation_pools"]
         )
         ports = self._api.list("ports", ("id", "fixed_ips"), {"fixed_ips": f"subnet_id={subnet.id}"})
-        used = {entry["ip_address"] for port in ports for entry in port["fixed_ips"] if entry["subnet_id"] == subnet.id}
+        used = {
+            parse_address(entry["ip_address"])
+            for port in ports
+            for entry in port["fixed_ips"]
+            if entry["subnet_id"] == subnet.id
+        }
         return max(0, size - len(used - {subnet.gateway}))
 
     def _parse(self, subnet: Json, mtu: int) -> Subnet:
@@ -77,10 +83,10 @@ class Subnets:
         return Subnet(
             id=subnet["id"],
             network_id=subnet["network_id"],
-            cidr=subnet["cidr"],
-            gateway=subnet["gateway_ip"],
+            cidr=parse_range(subnet["cidr"]),
+            gateway=parse_address(subnet["gateway_ip"]) if subnet["gateway_ip"] else None,
             mtu=min((one for one in (mtu, self._mtu_limit) if one), default=0),
-            routes=tuple(Route(route["destination"], route["nexthop"]) for route in subnet["host_routes"]),
-            dns=tuple(subnet["dns_nameservers"]),
+            routes=tuple(map(parse_route, subnet["host_routes"])),
+            dns=addresses_among(subnet["dns_nameservers"]),
             namespace_uid=subnet["name"].partition("/")[0] if ours else None,
         )

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from kuryr_pool.config.controller import VifPool
+from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.inventory import Entry, Gateway, Inventory, Spec, Status
 from kuryr_pool.model.port import PoolKey, Port, Trunk, VlanPlug
 from kuryr_pool.model.trouble import TroubleError
@@ -32,7 +33,7 @@ class Policy:
 @dataclass(frozen=True, slots=True)
 class Wish:
     pools: tuple[PoolKey, ...]  # one for each interface
-    addresses: tuple[str, ...] = ()  # that the pod has already
+    addresses: tuple[IpAddress, ...] = ()  # that the pod has already
 
 
 class Book:
@@ -192,7 +193,7 @@ class Book:
         if record.state in (State.CREATING, State.AVAILABLE):
             record.move(State.RECYCLABLE, self.now)
 
-    def hold_back(self, addresses: tuple[str, ...]) -> None:
+    def hold_back(self, addresses: tuple[IpAddress, ...]) -> None:
         """Keep the port with one of these addresses from new pods: an unannotated pod is running on it."""
         for record in self.in_state(State.CREATING, State.AVAILABLE):
             if record.port.addresses[0].ip in addresses:

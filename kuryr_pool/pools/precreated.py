@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from kuryr_pool.drivers.contracts import Placement
 from kuryr_pool.kube import paths
+from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.reading import Json, ids_in
 from kuryr_pool.model.trouble import TroubleError
@@ -85,7 +86,7 @@ class Adopter:
             self._deps.events.warn(node, TroubleError("PortNotAdopted", f"{message}. kuryr-pool audit lists all"))
 
 
-def _in_use_by_pods(deps: Dependencies) -> set[str]:
+def _in_use_by_pods(deps: Dependencies) -> set[IpAddress | str]:
     """Return the addresses of the pods, and the ids of the ports that Kuryr gave to any."""
     in_use = {one for pod in deps.pods.values() if pod.needs_ports for one in (*pod.addresses, *pod.kuryr_ids)}
     for kuryr_port in deps.kube.items_if_served(paths.KURYR_PORTS):
@@ -109,6 +110,6 @@ def fit(port: NeutronPort, profile: Profile) -> Json:
         return {}
     addresses = dict(port.fixed_ips)
     return {
-        "fixed_ips": [{"subnet_id": subnet, "ip_address": addresses[subnet]} for subnet in profile.subnets],
+        "fixed_ips": [{"subnet_id": subnet, "ip_address": str(addresses[subnet])} for subnet in profile.subnets],
         "security_groups": list(profile.security_groups),
     }

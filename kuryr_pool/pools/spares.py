@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from kuryr_pool.drivers.contracts import Placement
+from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.port import VlanPlug
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.neutron.cloud import Cloud
@@ -19,13 +20,17 @@ class Surroundings:
     """What is known of a set of ports, besides what they show themselves."""
 
     mark: Mark
-    in_use: Collection[str]  # pods' addresses, and the ids of their ports
+    in_use: Collection[IpAddress | str]  # pods' addresses, and the ids of their ports
     exposed: Collection[str]  # the ports that a floating IP points at
     plain_groups: Collection[str]  # the pods' security groups, and projects' default ones
 
     @classmethod
     def read(
-        cls, cloud: Cloud, ports: Collection[NeutronPort], in_use: Collection[str], pod_groups: Collection[str]
+        cls,
+        cloud: Cloud,
+        ports: Collection[NeutronPort],
+        in_use: Collection[IpAddress | str],
+        pod_groups: Collection[str],
     ) -> "Surroundings":
         """Raises NeutronError."""
         port_ids = [port.id for port in ports]

@@ -6,6 +6,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from ipaddress import ip_network
 from typing import TypeVar
 
 from kuryr_pool.config import kuryr
@@ -14,13 +15,14 @@ from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient, KubeError
+from kuryr_pool.model.addresses import IpRange, listed
 from kuryr_pool.model.annotation import link_name
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.reading import FormatError
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
-from kuryr_pool.startup.ranges import first_overlap, namespace_ranges, service_ranges
+from kuryr_pool.startup.ranges import first_overlap, namespace_ranges, node_ranges, service_ranges
 from kuryr_pool.startup.resolving import resolve
 
 LOG = logging.getLogger(__name__)
@@ -81,7 +83,7 @@ def resolve_names(settings: Settings, cloud: Cloud) -> Settings:
 
 def check_surroundings(settings: Settings, kube: KubeClient, cloud: Cloud) -> None:
     """Raises ConfigError if the cloud or Kubernetes shows an option to be wrong. The settings hold only ids."""
-    ranges: dict[str, tuple[str, ...]] = {"node range ([services] node_cidrs)": settings.services.node_cidrs}
+    ranges: dict[str, tuple[IpRange, ...]] = {"node range ([services] node_cidrs)": node_ranges(settings)}
     with _unless_down("the cloud"):
         ranges["pod range ([neutron_defaults] pod_subnet, [namespace_subnet])"] = check_cloud(settings, cloud)
     with _unless_down("the cluster"):
@@ -96,7 +98,7 @@ def check_surroundings(settings: Settings, kube: KubeClient, cloud: Cloud) -> No
             raise ConfigError(f"The {kind} {clash[0]} overlaps the {other_kind} {clash[1]}: change one of them")
 
 
-def check_cloud(settings: Settings, cloud: Cloud) -> tuple[str, ...]:
+def check_cloud(settings: Settings, cloud: Cloud) -> tuple[IpRange, ...]:
     """Return the pods' ranges. Raises ConfigError or NeutronError."""
     return _confirmed(lambda: _check_cloud(settings, cloud))
 
@@ -136,12 +138,12 @@ def _blaming(option: str) -> Iterator[None]:
         raise ConfigError(f"{option}: {error}; {_FIX}") from None
 
 
-def _check_cloud(settings: Settings, cloud: Cloud) -> tuple[str, ...]:
+def _check_cloud(settings: Settings, cloud: Cloud) -> tuple[IpRange, ...]:
     defaults, per_namespace = settings.neutron_defaults, settings.namespace_subnet
     option = f"[neutron_defaults] {'pod_subnets' if defaults.pod_subnets else 'pod_subnet'}"
     with _blaming(option):
         subnets = cloud.subnets.get(defaults.subnets)
-    if len({one.network_id for one in subnets}) > 1 or len({":" in one.cidr for one in subnets}) < len(subnets):
+    if len({one.network_id for one in subnets}) > 1 or len({one.cidr.version for one in subnets}) < len(subnets):
         raise ConfigError(f"{option} is not valid: list one IPv4 and one IPv6 subnet of the same network")
     if subnets and (unasked := cloud.subnets.automatic(subnets[0].network_id) - set(defaults.subnets)):
         raise ConfigError(
@@ -165,19 +167,21 @@ def _require(cloud: Cloud, option: str, collection: str, ids: Sequence[str]) -> 
         raise ConfigError(f"{option}: {min(missing)} does not exist, or we may not see it; {_FIX}")
 
 
-def _check_nodes(kube: KubeClient, ranges: Mapping[str, Sequence[str]]) -> None:
+def _check_nodes(kube: KubeClient, ranges: Mapping[str, Sequence[IpRange]]) -> None:
     """Only what all nodes show stops the start: one Node may be wrong, and may list its pods' addresses too."""
     nodes = [node for node in map(Node.from_json, next(kube.pages(paths.NODES))["items"] or ()) if node.own_addresses]
     for kind, cidrs in ranges.items():
-        clashes = {node.name: clash for node in nodes if (clash := first_overlap(node.own_addresses, cidrs))}
+        clashes = {
+            node.name: clash for node in nodes if (clash := first_overlap(map(ip_network, node.own_addresses), cidrs))
+        }
         for name, (address, cidr) in itertools.islice(clashes.items(), 1):
-            message = f"The address {address} of node {name} overlaps the {kind} {cidr}: change one of them"
+            message = f"The address {address[0]} of node {name} overlaps the {kind} {cidr}: change one of them"
             if len(clashes) == len(nodes) > 1:
                 raise ConfigError(message)
             LOG.warning("%s", message)
 
 
-def _announce(settings: Settings, services: tuple[str, ...]) -> None:
+def _announce(settings: Settings, services: tuple[IpRange, ...]) -> None:
     if not settings.services.enabled:
         LOG.info("Services are left to you: [services] enabled is false")
     elif not services:
@@ -186,9 +190,7 @@ def _announce(settings: Settings, services: tuple[str, ...]) -> None:
         )
     else:
         nodes = ", ".join(settings.services.node_cidrs) or "as the nodes report them"
-        LOG.info(
-            "Service ranges ([services] service_cidrs): %s; node ranges (node_cidrs): %s", ", ".join(services), nodes
-        )
+        LOG.info("Service ranges ([services] service_cidrs): %s; node ranges (node_cidrs): %s", listed(services), nodes)
 
 
 def _warn_if_annotation_is_unguarded(kube: KubeClient) -> None:

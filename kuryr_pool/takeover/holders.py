@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
+from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.cluster import KURYR_VIF_ANNOTATION, Pod
 from kuryr_pool.model.kuryr import Ports, ports_in_annotation, ports_in_kuryr_port
 from kuryr_pool.model.reading import FormatError, Json, ids_in
@@ -22,7 +23,9 @@ class Holder:
 @dataclass
 class Holdings:
     holders: list[Holder] = field(default_factory=list)
-    in_use: set[str] = field(default_factory=set)  # the addresses of all live pods, and the ports that we gave them
+    in_use: set[IpAddress | str] = field(
+        default_factory=set
+    )  # the addresses of all live pods, and the ports that we gave them
     released: set[str] = field(default_factory=set)  # the ids in the KuryrPorts of pods that have ended
 
 

@@ -142,7 +142,7 @@ class _Planner:
     def _has_moved_on(self, holder: Holder) -> bool:
         """It runs on other ports, which we gave it: Kuryr never wired it, or its record is a copy."""
         pod = holder.pod
-        on_ours = pod.vifs and any(one.partition("/")[0] in pod.addresses for one in pod.vifs[0].addresses)
+        on_ours = pod.vifs and any(one.partition("/")[0] in map(str, pod.addresses) for one in pod.vifs[0].addresses)
         return bool(on_ours) and pod.port_ids != tuple(holder.ports.values())
 
     def _objection_to_pod(self, holder: Holder, claims: Counter[str]) -> str | None:

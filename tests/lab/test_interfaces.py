@@ -80,9 +80,9 @@ def test_a_dual_stack_pod_with_two_interfaces_passes_traffic_on_both(lab, namesp
 
 def test_other_nodes_learn_the_mac_of_a_new_port(lab):
     def known_on_node2(address):
-        return lab.host("node2").run("ip", "neighbour", "show", address.ip).stdout
+        return lab.host("node2").run("ip", "neighbour", "show", str(address.ip)).stdout
 
-    eventually(lambda: ":" in lab.inventories()["node2"].spec.gateway.port.addresses[-1].ip)
+    eventually(lambda: lab.inventories()["node2"].spec.gateway.port.addresses[-1].ip.version == 6)
     before = pooled_ports(lab, "node1")
     with lab.stopped("daemon@node1"):
         lab.run("kuryr-pool", "pools", "create", "node1")

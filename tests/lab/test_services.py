@@ -152,7 +152,7 @@ def test_the_gateway_is_no_relay_to_a_pod_that_security_groups_forbid(lab, names
     namespace.trust()
     client = namespace.pod("client", "node1", container=with_capability("NET_ADMIN"))
     server = namespace.pod("server", "node1")
-    gateway = lab.inventories()["node1"].spec.gateway.port.addresses[0].ip
+    gateway = str(lab.inventories()["node1"].spec.gateway.port.addresses[0].ip)
     only_gateway = make_group(lab, "only-gateway")
     rule = {"security_group_id": only_gateway, "direction": "ingress", "remote_ip_prefix": f"{gateway}/32"}
     lab.neutron.post("/security-group-rules", {"security_group_rule": rule})

@@ -11,7 +11,7 @@ from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import Trunk, VlanPlug
 from tests.node.machine import Namespace, until
-from tests.node.rig import SUBNET, PluginError, ip, new_port
+from tests.node.rig import SUBNET, PluginError, new_port
 
 PARENT_MAC = "fa:16:3e:ff:00:01"
 ROUTER = "10.10.0.1"
@@ -84,7 +84,7 @@ def test_a_vlan_id_is_taken_back_from_a_lingering_sandbox_and_no_other_link_is_t
 @pytest.mark.parametrize("end", ["DEL", "release"])
 def test_a_vlan_link_of_kuryrs_is_left_alone_until_its_pod_ends(rig, host, end):
     port = subport()
-    sandbox = rig.sandbox(pod := rig.new_pod(port, addresses=(ip(port),)))
+    sandbox = rig.sandbox(pod := rig.new_pod(port, addresses=(port.addresses[0].ip,)))
     host.ip(f"link add link Uplink3 name tap{port.id[:11]} address {port.mac} type vlan id 7")
     host.ip(f"link set tap{port.id[:11]} netns {sandbox.namespace.path}")
     sandbox.namespace.ip(f"link set tap{port.id[:11]} name eth0")

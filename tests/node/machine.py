@@ -49,7 +49,7 @@ class Namespace:
 
     def remembers(self, port):
         known = {entry["dst"]: entry.get("lladdr") for entry in self.ip("neighbour")}
-        return all(known[address.ip] == port.mac for address in port.addresses)
+        return all(known[str(address.ip)] == port.mac for address in port.addresses)
 
     def reaches(self, address, wait=2):
         return self.run("ping", "-c1", "-i0.1", f"-w{wait}", address, check=False).returncode == 0

@@ -7,6 +7,7 @@ import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry
@@ -24,8 +25,8 @@ from tests.node.machine import until
 
 SHIM = Path(__file__).parents[2] / "cni" / "kuryr-cni"
 NETWORK = str(uuid.UUID(int=1))
-SUBNET = Subnet(str(uuid.UUID(int=4)), NETWORK, "10.10.0.0/20", "10.10.0.1", mtu=1442)
-SUBNET6 = Subnet(str(uuid.UUID(int=6)), NETWORK, "fd10:10::/64", "fd10:10::1", mtu=1442)
+SUBNET = Subnet(str(uuid.UUID(int=4)), NETWORK, ip_network("10.10.0.0/20"), ip_address("10.10.0.1"), mtu=1442)
+SUBNET6 = Subnet(str(uuid.UUID(int=6)), NETWORK, ip_network("fd10:10::/64"), ip_address("fd10:10::1"), mtu=1442)
 BRIDGE = BridgePlug("br-int", netdev=True)
 _POOL = PoolKey("node", "neutron-vif", Profile("project", (), ()))
 _numbers = itertools.count(10)
@@ -35,14 +36,14 @@ def new_port(*subnets, plug=BRIDGE, active=True):
     high, low = divmod(next(_numbers) % 3800 + 2, 250)
     addresses = []
     for subnet in subnets or [SUBNET]:
-        prefix = subnet.cidr.partition("/")[0]
+        prefix = str(subnet.cidr.network_address)
         ip = f"{prefix}{high + 1}:{low + 2}" if ":" in prefix else f"{prefix.rsplit('.', 2)[0]}.{high}.{low + 2}"
-        addresses.append(Address(ip, subnet))
+        addresses.append(Address(ip_address(ip), subnet))
     return Port(str(uuid.uuid4()), f"fa:16:3e:00:{high:02x}:{low:02x}", tuple(addresses), plug, active)
 
 
 def ip(port):
-    return port.addresses[0].ip
+    return str(port.addresses[0].ip)
 
 
 def with_ports(pod, *ports):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, replace
+from ipaddress import ip_address, ip_network
 
 import pytest
 
@@ -11,12 +12,20 @@ from kuryr_pool.model.port import Route
 from tests.node.machine import run, until
 from tests.node.rig import SUBNET, SUBNET6, PluginError, ip, new_port, with_ports
 
-OTHER_SUBNET = replace(SUBNET, cidr="10.20.0.0/20", gateway="10.20.0.1", routes=(Route("10.99.0.0/16", "10.20.0.9"),))
+OTHER_SUBNET = replace(
+    SUBNET,
+    cidr=ip_network("10.20.0.0/20"),
+    gateway=ip_address("10.20.0.1"),
+    routes=(Route(ip_network("10.99.0.0/16"), ip_address("10.20.0.9")),),
+)
 
 
 def test_a_pod_gets_its_ports_mac_mtu_addresses_and_routes(rig):
-    routes = (Route("192.0.2.0/24", "10.10.0.7"), Route("198.51.100.0/24", "0.0.0.0"))
-    port = new_port(replace(SUBNET, routes=routes, dns=("10.10.0.2",)), SUBNET6)
+    routes = (
+        Route(ip_network("192.0.2.0/24"), ip_address("10.10.0.7")),
+        Route(ip_network("198.51.100.0/24"), ip_address("0.0.0.0")),
+    )
+    port = new_port(replace(SUBNET, routes=routes, dns=(ip_address("10.10.0.2"),)), SUBNET6)
     peer = rig.run_pod(new_port(SUBNET, SUBNET6))
 
     pod = rig.run_pod(port)
@@ -32,7 +41,7 @@ def test_a_pod_gets_its_ports_mac_mtu_addresses_and_routes(rig):
     }
     assert pod.namespace.routes(6) == {("default", "fd10:10::1", "eth0")}
     assert pod.result["dns"] == {"nameservers": ["10.10.0.2"]}
-    assert all(pod.namespace.reaches(address.ip) for address in peer.port.addresses)
+    assert all(pod.namespace.reaches(str(address.ip)) for address in peer.port.addresses)
 
 
 @pytest.mark.parametrize("version", VERSIONS)

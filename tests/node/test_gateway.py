@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 from dataclasses import replace
+from ipaddress import ip_address, ip_network
 
 import pytest
 
@@ -21,7 +22,12 @@ SERVICES = """
 
 def new_gateway(**options):
     port = new_port(SUBNET, SUBNET6, **options)
-    return Gateway(port, ("10.96.0.0/16", "fd96::/112"), ("172.30.0.0/24",), ("10.128.0.0/14",))
+    return Gateway(
+        port,
+        (ip_network("10.96.0.0/16"), ip_network("fd96::/112")),
+        (ip_network("172.30.0.0/24"),),
+        (ip_network("10.128.0.0/14"),),
+    )
 
 
 def serve(rig, gateway):
@@ -83,8 +89,8 @@ def test_a_new_gateway_takes_its_addresses_over_in_the_pods_caches(rig):
 def test_services_probes_and_nodes_are_reached_through_the_gateway_and_nothing_else(firewall, rig, host, neighbour):
     gateway = serve(rig, new_gateway())
     client, backend = (rig.run_pod(new_port(SUBNET, SUBNET6)) for _ in range(2))
-    host.run("nft", SERVICES.format(*(address.ip for address in backend.port.addresses)))
-    own4, own6 = (address.ip for address in gateway.port.addresses)
+    host.run("nft", SERVICES.format(*(str(address.ip) for address in backend.port.addresses)))
+    own4, own6 = (str(address.ip) for address in gateway.port.addresses)
 
     assert bool(host.run("iptables-legacy-save").stdout.count("KURYR")) == (firewall != "nft")
     assert source_seen(client.namespace, backend.namespace, "10.96.0.1") == own4
@@ -102,7 +108,7 @@ def test_services_probes_and_nodes_are_reached_through_the_gateway_and_nothing_e
 
 def test_pods_get_routes_through_the_gateway_only_on_its_network(rig):
     via = ip(serve(rig, new_gateway()).port)
-    same_network = replace(SUBNET, id="other", cidr="10.20.0.0/20", gateway="10.20.0.1")
+    same_network = replace(SUBNET, id="other", cidr=ip_network("10.20.0.0/20"), gateway=ip_address("10.20.0.1"))
     default = ("default", "10.20.0.1", "eth0")
 
     near, far = rig.run_pod(new_port(same_network)), rig.run_pod(new_port(replace(same_network, network_id="other")))
@@ -147,7 +153,7 @@ def test_link_routes_and_rules_are_repaired_and_others_are_left_alone(firewall, 
 
 
 def test_a_route_to_an_ipv6_range_goes_with_the_range(rig, host):
-    gateway = serve(rig, replace(new_gateway(), pod_ranges=("fd12::/48",)))
+    gateway = serve(rig, replace(new_gateway(), pod_ranges=(ip_network("fd12::/48"),)))
     assert host.routes(6) == {("fd12::/48", "fd10:10::1", "kuryr-gw")}
 
     rig.write(gateway=replace(gateway, pod_ranges=()))

@@ -2,7 +2,7 @@
 
 import socket
 from contextlib import ExitStack
-from ipaddress import ip_interface
+from ipaddress import ip_interface, ip_network
 
 import pytest
 
@@ -58,7 +58,7 @@ def pod(host, namespaces):
     ],
 )
 def test_a_udp_socket_counts_after_it_is_closed_unless_no_peer_can_use_it(watch, pod, bound, connected, looks, counts):
-    watch.service_ranges = ("10.96.0.0/16",)
+    watch.service_ranges = (ip_network("10.96.0.0/16"),)
     with ExitStack() as stack:
         with netns.entered(pod.netns):
             family = socket.AF_INET6 if ":" in (bound or connected)[0] else socket.AF_INET

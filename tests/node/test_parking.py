@@ -228,7 +228,7 @@ def test_a_hybrid_port_reaches_the_switch_through_a_linux_bridge(rig, ovs, host)
 @pytest.mark.parametrize("end", ["DEL", "release", "namespace"])
 def test_a_pod_that_kuryr_wired_is_left_alone_and_its_port_is_parked_when_it_ends(rig, ovs, host, hybrid, end):
     port = new_port(plug=BridgePlug("br-int", hybrid, netdev=True))
-    sandbox = rig.sandbox(pod := rig.new_pod(port, addresses=(ip(port),)))
+    sandbox = rig.sandbox(pod := rig.new_pod(port, addresses=(port.addresses[0].ip,)))
     plug_as_kuryr(ovs, host, sandbox, port)
     row = ovs.row_of(port)
 

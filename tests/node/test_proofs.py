@@ -137,7 +137,7 @@ def test_one_empty_list_of_pods_cuts_no_pod_off_and_keeps_none_from_starting(rig
 
 def test_a_release_does_not_cut_a_running_pod_of_kuryrs_off_and_check_passes_for_it(rig, ovs, host):
     peer, port = rig.run_pod(), new_port()
-    sandbox = rig.sandbox(pod := rig.new_pod(addresses=(ip(port),)))
+    sandbox = rig.sandbox(pod := rig.new_pod(addresses=(port.addresses[0].ip,)))
     plug_as_kuryr(ovs, host, sandbox, port)
 
     rig.list(port, release="token")

@@ -64,7 +64,7 @@ class Pod(Peer):
 
     @property
     def ips(self):
-        return cluster.Pod.from_json(self.read()).addresses
+        return tuple(map(str, cluster.Pod.from_json(self.read()).addresses))
 
     @property
     def ip(self):

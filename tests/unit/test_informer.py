@@ -62,7 +62,8 @@ class Server:
 
     def inform(self, url=None, pool=None, **options):
         client = KubeClient(pool or urllib3.PoolManager(), url or self.url, dict, connect_timeout=PATIENCE)
-        self.informer = Informer(client, Kubernetes(), paths.NODES, Node.from_json, self._changed, **options)
+        self.informer = Informer(client, Kubernetes(), paths.NODES, Node.from_json, **options)
+        self.informer.subscribe(self._changed)
         self.informer.start()
         return self.informer
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+from ipaddress import ip_address, ip_network
 
 import pytest
 
@@ -95,9 +96,11 @@ class Cluster:
     def _plug(self, node, port):
         self.neutron.force(port["id"], status="ACTIVE")
         [entry], trunk = port["fixed_ips"], self.world.nodes[node].trunk
-        subnet = Subnet(entry["subnet_id"], port["network_id"], self.neutron.store.subnets[entry["subnet_id"]]["cidr"])
+        subnet = Subnet(
+            entry["subnet_id"], port["network_id"], ip_network(self.neutron.store.subnets[entry["subnet_id"]]["cidr"])
+        )
         plug = VlanPlug(self.neutron.vlans(trunk)[port["id"]]) if trunk else BridgePlug("br-int")
-        return Port(port["id"], port["mac_address"], (Address(entry["ip_address"], subnet),), plug)
+        return Port(port["id"], port["mac_address"], (Address(ip_address(entry["ip_address"]), subnet),), plug)
 
     def _in_leader(self, dry_run):
         steps = migrate(self.world.leader.term, dry_run)

@@ -112,7 +112,7 @@ class _Race:
             for size in sizes:
                 self._rig.wait_until_quiet(empty=True)
                 # A pod to ping would open the pool.
-                self.run(name, what, [size], gateway.port.addresses[0].ip)
+                self.run(name, what, [size], str(gateway.port.addresses[0].ip))
 
     def run(self, name: str, what: str, waves: list[int], target: str | None = None) -> None:
         with api_load(self._rig.server, self._rig.namespace.path, self._load):

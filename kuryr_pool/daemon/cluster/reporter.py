@@ -4,12 +4,12 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from ipaddress import ip_address
 
 from kuryr_pool.daemon.kernel import addressing
 from kuryr_pool.daemon.kernel.netlink import Netlink
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import JSON_PATCH, KubeClient, KubeError
+from kuryr_pool.model.addresses import IpRange, in_order
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.inventory import Inventory, Status
 from kuryr_pool.model.inventory_format import dump_status
@@ -41,7 +41,7 @@ class Reporter:
         self._clock = clock
         self._exists = False
         self._stored: Status | None = None
-        self._ranges: tuple[str, ...] = ()
+        self._ranges: tuple[IpRange, ...] = ()
         self._ranges_expire = -math.inf
         self.queue = WorkQueue("inventory", self._write, expected=(KubeError, OSError), backoff=(0.2, 5.0), clock=clock)
 
@@ -65,12 +65,12 @@ class Reporter:
             if self._stored is stored:  # The watch may have brought something newer.
                 self._stored = status
 
-    def _node_ranges(self) -> tuple[str, ...]:
+    def _node_ranges(self) -> tuple[IpRange, ...]:
         if self._clock() >= self._ranges_expire:
             document = self._client.find(paths.named(paths.NODES, self._node_name))
-            own = {ip_address(address) for address in Node.from_json(document).addresses} if document else set()
+            own = set(Node.from_json(document).addresses) if document else set()
             with Netlink() as netlink:
-                found = {str(address.network) for _, address in addressing.addresses(netlink) if address.ip in own}
-            self._ranges = tuple(sorted(found))
+                found = {address.network for _, address in addressing.addresses(netlink) if address.ip in own}
+            self._ranges = in_order(found)
             self._ranges_expire = self._clock() + (_RANGES_LAST if own else _NO_RANGES_LAST)
         return self._ranges

@@ -14,9 +14,9 @@ def describe(version: str, netns: str, plans: Sequence[LinkPlan], previous: Json
         for address in ours.port.addresses:
             ip: Json = {"address": address.with_prefix, "interface": len(interfaces)}
             if address.subnet.gateway:
-                ip["gateway"] = address.subnet.gateway
+                ip["gateway"] = str(address.subnet.gateway)
             if version.startswith("0."):
-                ip["version"] = "6" if ":" in address.ip else "4"
+                ip["version"] = str(address.ip.version)
             ips.append(ip)
         routes += plan.link.layout.listed_routes
         interface: Json = {"name": ours.name, "mac": ours.port.mac, "sandbox": netns}
@@ -24,6 +24,6 @@ def describe(version: str, netns: str, plans: Sequence[LinkPlan], previous: Json
             interface["mtu"] = ours.lower.mtu
         interfaces.append(interface)
     result = previous | {"cniVersion": version, "interfaces": interfaces, "ips": ips, "routes": routes}
-    if servers := [server for address in plans[0].interface.port.addresses for server in address.subnet.dns]:
+    if servers := [str(server) for address in plans[0].interface.port.addresses for server in address.subnet.dns]:
         result["dns"] = {"nameservers": servers}
     return result

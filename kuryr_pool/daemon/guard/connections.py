@@ -1,7 +1,7 @@
 """What connection trackers know of a port's last holder. Call only for a port on which the kernel shows no link."""
 
 from collections.abc import Set
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from ipaddress import IPv4Address, IPv6Address
 
 from kuryr_pool.daemon.kernel import addressing, conntrack
 from kuryr_pool.daemon.kernel.netlink import Netlink
@@ -13,7 +13,7 @@ def forget_in_kernel(port: Port, of_pods: Set[IPv4Address | IPv6Address]) -> Non
     """Spare an address that a wired pod or the node has too: Neutron gives a deleted port's to another."""
     with Netlink() as netlink:
         of_node = {address.ip for _, address in addressing.addresses(netlink)}
-    conntrack.forget({ip_address(address.ip) for address in port.addresses} - of_pods - of_node)
+    conntrack.forget({address.ip for address in port.addresses} - of_pods - of_node)
 
 
 def forget_in_switch(switch: Switch, bridge: str, port: Port) -> None:

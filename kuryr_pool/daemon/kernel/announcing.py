@@ -6,7 +6,7 @@ OVN answers a pod's own queries itself, so a neighbour would otherwise keep the 
 import logging
 import socket
 import struct
-from ipaddress import IPv4Address, IPv6Address, ip_address
+from ipaddress import IPv4Address, IPv6Address
 
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.daemon.kernel.children import Parent
@@ -28,7 +28,7 @@ def announce(port: Port, parent: Parent) -> None:
     try:
         with netns.entered(parent.namespace), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
             wire.bind((socket.if_indextoname(parent.index), 0))
-            for address in (ip_address(one.ip) for one in port.addresses):
+            for address in (one.ip for one in port.addresses):
                 if isinstance(address, IPv4Address):
                     wire.send(_BROADCAST_MAC + mac + tag + _gratuitous_arp(mac, address))
                 else:

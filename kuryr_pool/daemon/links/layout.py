@@ -4,11 +4,11 @@ import errno
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from ipaddress import ip_address, ip_network
 
 from kuryr_pool.daemon.kernel import addressing, links, netns
 from kuryr_pool.daemon.kernel.addressing import Address, KernelRoute, Network
 from kuryr_pool.daemon.kernel.netlink import Netlink
+from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.reading import Json
 
 
@@ -71,8 +71,7 @@ class Layout:
             yield Gap(f"the route to {destination} is missing", request, destination)
 
 
-def route_from(addresses: Iterable[Address], destination: str, next_hop: str | None) -> KernelRoute:
-    via = ip_address(next_hop) if next_hop else None
+def route_from(addresses: Iterable[Address], destination: Network, via: IpAddress | None) -> KernelRoute:
     if via is None or via.is_unspecified:  # Neutron's way to say that the destination is on the link
-        return KernelRoute(ip_network(destination), None)
-    return KernelRoute(ip_network(destination), via, onlink=not any(via in own.network for own in addresses))
+        return KernelRoute(destination, None)
+    return KernelRoute(destination, via, onlink=not any(via in own.network for own in addresses))

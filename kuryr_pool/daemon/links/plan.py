@@ -7,10 +7,12 @@ from ipaddress import ip_interface, ip_network
 from kuryr_pool.daemon.kernel.addressing import Address, KernelRoute, Network
 from kuryr_pool.daemon.kernel.children import Parent
 from kuryr_pool.daemon.links.layout import Layout, route_from
+from kuryr_pool.model.addresses import IpAddress, IpRange
 from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import Port
 
 _ETHERNET_MTU = 1500
+_EVERYWHERE = {4: ip_network("0.0.0.0/0"), 6: ip_network("::/0")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +65,7 @@ def pod_layout(interface: PodInterface, index: int) -> Layout:
     for subnet in (address.subnet for address in port.addresses):
         hops += [(route.destination, route.next_hop) for route in subnet.routes]
         if subnet.gateway:
-            hops.append(("::/0" if ":" in subnet.gateway else "0.0.0.0/0", subnet.gateway))
+            hops.append((_EVERYWHERE[subnet.gateway.version], subnet.gateway))
     addresses = _addresses(port)
     routes: dict[Network, KernelRoute] = {}
     for route in (route_from(addresses, *hop) for hop in hops):
@@ -75,11 +77,11 @@ def pod_layout(interface: PodInterface, index: int) -> Layout:
 def gateway_layout(gateway: Gateway, name: str, index: int) -> Layout:
     """The pods' other subnets lie behind the Neutron router."""
     addresses, subnets = _addresses(gateway.port), [address.subnet for address in gateway.port.addresses]
-    routers = {ip_network(subnet.cidr).version: subnet.gateway for subnet in subnets if subnet.gateway}
+    routers = {subnet.cidr.version: subnet.gateway for subnet in subnets if subnet.gateway}
     routes = (
         route_from(addresses, destination, router)
         for destination in set(gateway.pod_ranges) - {subnet.cidr for subnet in subnets}
-        if (router := routers.get(ip_network(destination).version))
+        if (router := routers.get(destination.version))
     )
     return Layout(name, index, addresses, tuple(routes))
 
@@ -88,11 +90,11 @@ def _addresses(port: Port) -> tuple[Address, ...]:
     return tuple(ip_interface(address.with_prefix) for address in port.addresses)
 
 
-def _through_gateway(port: Port, gateway: Gateway) -> Iterator[tuple[str, str]]:
+def _through_gateway(port: Port, gateway: Gateway) -> Iterator[tuple[IpRange, IpAddress]]:
     """A pod on another network gets nothing here: its default route leads to the router, which knows the way."""
     for own in port.addresses:
         reachable = [a for a in gateway.port.addresses if a.subnet.network_id == own.subnet.network_id]
         for hop in sorted(reachable, key=lambda address: address.subnet.id != own.subnet.id):
             for destination in (*gateway.service_ranges, *gateway.node_ranges):
-                if (":" in destination) == (":" in hop.ip) == (":" in own.ip):
+                if destination.version == hop.ip.version == own.ip.version:
                     yield destination, hop.ip

@@ -8,13 +8,13 @@ while the pod runs.
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from ipaddress import ip_network
 
 from kuryr_pool.daemon.kernel import netns, sockets
 from kuryr_pool.daemon.kernel.sockets import Socket
 from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.links.plan import PodLink
 from kuryr_pool.daemon.state.records import Attachment
+from kuryr_pool.model.addresses import IpRange
 
 _UDP_TRACKED = 180.0  # the longest that Linux or Open vSwitch keeps a silent flow, by default
 _DNS = 53
@@ -35,7 +35,7 @@ class ConnectionWatch:
     def __init__(self, kinds: LinkKinds) -> None:
         self._kinds = kinds
         self._seen: dict[Attachment, _Seen] = {}
-        self.service_ranges: tuple[str, ...] = ()
+        self.service_ranges: tuple[IpRange, ...] = ()
 
     def look(self, attachments: Iterable[Attachment]) -> None:
         self._seen = {one: self._seen.get(one) or _Seen() for one in attachments if self._watched(one)}
@@ -73,9 +73,7 @@ class ConnectionWatch:
         if not (socket.local.is_unspecified or socket.local in own) or socket.remote in own:
             return False
         routed = {route.destination for route in link.layout.routes}.union(link.layout.bare_routes)
-        return not any(
-            socket.remote in network for network in routed.intersection(map(ip_network, self.service_ranges))
-        )
+        return not any(socket.remote in network for network in routed.intersection(self.service_ranges))
 
     def _watched(self, attachment: Attachment) -> list[PodLink]:
         return [link for link in attachment.links if not self._kinds.of_link(link).forgets_connections]

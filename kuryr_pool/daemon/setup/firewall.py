@@ -12,6 +12,7 @@ from typing import Protocol
 
 from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.guard import gateway as guard
+from kuryr_pool.model.addresses import IpRange
 
 _TABLE = "kuryr_pool"
 _NAT_CHAIN, _GUARD_CHAIN = "KURYR-POOL-POSTROUTING", "KURYR-POOL-GUARD"
@@ -22,7 +23,7 @@ _TIMEOUT = 30
 @dataclass(frozen=True, slots=True)
 class Rules:
     link: str
-    node_ranges: tuple[str, ...]  # of one IP version
+    node_ranges: tuple[IpRange, ...]  # of one IP version
 
 
 class _Backend(guard.RuleSet, Protocol):

@@ -21,8 +21,8 @@ class GatewaySetup:
         """Make or repair it. The rules come first, so the link never relays unguarded."""
         self._may_have_rules = True
         try:
-            for version in {6 if ":" in address.ip else 4 for address in gateway.port.addresses}:
-                node_ranges = tuple(cidr for cidr in gateway.node_ranges if (":" in cidr) == (version == 6))
+            for version in {address.ip.version for address in gateway.port.addresses}:
+                node_ranges = tuple(cidr for cidr in gateway.node_ranges if cidr.version == version)
                 self._firewalls[version].ensure(Rules(NAME, node_ranges))
             self._link.ensure(gateway)
         except (NodeError, OSError) as error:

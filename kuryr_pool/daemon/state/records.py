@@ -15,6 +15,7 @@ from kuryr_pool.daemon.kernel.children import FIRST_INDEX, Parent
 from kuryr_pool.daemon.links.layout import Layout, route_from
 from kuryr_pool.daemon.links.plan import PodLink
 from kuryr_pool.daemon.names import Sandbox
+from kuryr_pool.model.addresses import parse_address, parse_range
 from kuryr_pool.model.annotation import link_name
 from kuryr_pool.model.reading import Json, check_version, ids_in, neutron_id, read, read_each, table, text
 
@@ -209,7 +210,9 @@ def _parse_link(position: int, document: Json) -> PodLink:
         name=link_name(document.get("name")),
         index=read(document, "index", int, FIRST_INDEX + position),
         addresses=addresses,
-        routes=tuple(route_from(addresses, *hop) for hop in hops.items()),
+        routes=tuple(
+            route_from(addresses, parse_range(to), parse_address(via) if via else None) for to, via in hops.items()
+        ),
         bare_routes=tuple(ip_network(one) for one in read_each(document, "destinations", text) if one not in hops),
     )
     parent = Parent(namespace or None, read(document, "parentIndex", int), vlan or None)

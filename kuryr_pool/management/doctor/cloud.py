@@ -10,6 +10,7 @@ from kuryr_pool.management.doctor.findings import ERROR, OK, WARNING, Finding, f
 from kuryr_pool.management.doctor.needs import Needs
 from kuryr_pool.management.doctor.rights import try_rights
 from kuryr_pool.management.protocol import counted
+from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import BARE_METAL, NESTED
 from kuryr_pool.model.trouble import TroubleError
@@ -161,12 +162,12 @@ class CloudChecks:
         if self._trunk_ids:
             yield Finding("trunks", OK, f"{len(self._trunk_ids)} of {counted(len(nodes), 'VM')} with a working trunk")
 
-    def _trunks_by_address(self) -> dict[str, list[NeutronTrunk]]:
+    def _trunks_by_address(self) -> dict[IpAddress, list[NeutronTrunk]]:
         """In a few calls: the driver's own look-up takes one for each node."""
         cloud = self._cloud
         homes = {subnet.id for subnet in cloud.subnets.get(self._settings.pod_vif_nested.worker_nodes_subnets)}
         by_parent = {trunk.parent_id: trunk for trunk in cloud.trunks.all()}
-        found: dict[str, list[NeutronTrunk]] = {}
+        found: dict[IpAddress, list[NeutronTrunk]] = {}
         for parent in cloud.ports.by_id(by_parent).values():
             for address in (address for subnet, address in parent.fixed_ips if subnet in homes):
                 found.setdefault(address, []).append(by_parent[parent.id])
@@ -181,7 +182,7 @@ class CloudChecks:
         if mtu > carried:
             message = f"The pods' MTU is {mtu}, but their VMs' network carries only {carried}"
             yield Finding("mtu", ERROR, message, f"set [neutron_defaults] network_device_mtu = {carried}")
-        elif any(":" in subnet.cidr and 0 < subnet.mtu < _LEAST_IPV6_MTU for subnet in pods):
+        elif any(subnet.cidr.version == 6 and 0 < subnet.mtu < _LEAST_IPV6_MTU for subnet in pods):
             fix = f"raise the network's MTU, and [neutron_defaults] network_device_mtu, to {_LEAST_IPV6_MTU}"
             yield Finding("mtu", ERROR, f"The pods' MTU is {mtu}, which is too small for IPv6", fix)
         elif mtu:

@@ -46,7 +46,7 @@ def _daemons(port: int, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Fin
     known = [node for node in nodes if node.name in answered]
     asked = [node for node in known if port and node.addresses]
     with ThreadPoolExecutor(_PROBES_AT_ONCE) as probes:
-        outcomes = list(probes.map(lambda node: _probe(node.addresses[0], port), asked))
+        outcomes = list(probes.map(lambda node: _probe(str(node.addresses[0]), port), asked))
     faults: dict[tuple[str, str], list[str]] = {}
     for node, outcome in zip(asked, outcomes, strict=True):
         if outcome:

@@ -9,6 +9,7 @@ from kuryr_pool.management.doctor.cloud import CloudChecks
 from kuryr_pool.management.doctor.cluster import NETWORK_POLICY, check_cluster
 from kuryr_pool.management.doctor.findings import ERROR, OK, WARNING, Finding, failure, guarded
 from kuryr_pool.management.protocol import Steps, counted
+from kuryr_pool.model.addresses import listed
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.startup.ranges import service_ranges
 
@@ -52,7 +53,7 @@ def _services(term: Term) -> Iterator[Finding]:
     if not term.deps.settings.services.enabled:
         return
     if ranges := service_ranges(term.deps.settings, term.deps.kube):
-        yield Finding("services", OK, f"Pods reach {', '.join(ranges)} through their node's gateway port")
+        yield Finding("services", OK, f"Pods reach {listed(ranges)} through their node's gateway port")
     else:
         message = "The cluster does not tell its Service range, so pods reach no Service"
         yield Finding("services", ERROR, message, "set [services] service_cidrs")

@@ -56,7 +56,7 @@ def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts
     try:
         if settings.services.enabled:
             _, address = port.fixed_ips[0]
-            cloud.ports.update(port.id, {"allowed_address_pairs": [{"ip_address": address}]}, proof)
+            cloud.ports.update(port.id, {"allowed_address_pairs": [{"ip_address": str(address)}]}, proof)
             done.append("give address pairs to")
         if trunk_ids:
             cloud.trunks.attach(trunk_ids[0], {port.id: None})

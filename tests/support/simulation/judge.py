@@ -124,7 +124,7 @@ class Judge(logging.Handler):
             == set(groups.split(",") if groups else defaults.pod_security_groups),
             "other subnets": subnets_right or position > 0,
             "other addresses": {entry["ip_address"] for entry in row["fixed_ips"]}
-            == {one.ip for one in port.addresses},
+            == {str(one.ip) for one in port.addresses},
             "no port security": row["port_security_enabled"],
             "address pairs": not row["allowed_address_pairs"],
             "a floating IP": not store.floatingips.count("port_id", port.id),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from ipaddress import ip_network
 
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import JSON_PATCH
@@ -124,7 +125,7 @@ class Node:
             return
         sandbox = self.sandboxes[pod.key] = Sandbox(pod, tuple(entry.port for entry in entries))
         self._world.judge.wired(self, sandbox)
-        addresses = [{"ip": address.ip} for address in sandbox.ports[0].addresses]
+        addresses = [{"ip": str(address.ip)} for address in sandbox.ports[0].addresses]
         path = paths.pod(pod.namespace, pod.name) + "/status"
         self._world.kube.admin("PATCH", path, {"status": {"phase": "Running", "podIPs": addresses}})
 
@@ -163,7 +164,9 @@ class Node:
             if holder and (port_id in broken or port_id in contested or lingering):
                 held[port_id] = holder
         cleaned = inventory.spec.draining and not self.sandboxes
-        status = Status(free, broken, held, self.switch_reports, (NODE_RANGE,), cleaned, inventory.spec.challenge)
+        status = Status(
+            free, broken, held, self.switch_reports, (ip_network(NODE_RANGE),), cleaned, inventory.spec.challenge
+        )
         status, stored = replace(status, other_vlans=self._other_vlans(inventory.spec)), inventory.status
         if not (stored and free.items() <= stored.free.items() and replace(stored, free=free) == status):
             patch = [{"op": "add", "path": "/status", "value": dump_status(status)}]

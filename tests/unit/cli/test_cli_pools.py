@@ -216,7 +216,7 @@ def test_explain_knows_the_addresses_that_are_in_no_pool(cli, world):
     cli.start()
     world.start_pod()
     stranger = world.neutron.add_port(device_owner="compute:\x1b[2Jnova")
-    gateway = world.nodes["node1"].inventory.spec.gateway.port.addresses[0].ip
+    gateway = str(world.nodes["node1"].inventory.spec.gateway.port.addresses[0].ip)
 
     assert "the gateway port of node1" in cli.run("explain", gateway).out
     answer = cli.run("explain", stranger["fixed_ips"][0]["ip_address"]).out

@@ -36,7 +36,7 @@ def subports(*words):
 def test_subports_gives_kuryrs_replies(cli, world):
     world.add_vm()
     cli.start()
-    ip = world.leader.term.deps.nodes.get("vm1").addresses[0]
+    ip = str(world.leader.term.deps.nodes.get("vm1").addresses[0])
     project, group = world.neutron.project, world.neutron.group
     show = ["show", "--trunk", ip, "-p", project, "--sg", group]
     title = f"Pool ('{ip}', '{project}', ('{group}',)) ports are:\n"

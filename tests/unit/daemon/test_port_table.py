@@ -1,5 +1,6 @@
 """A port's states, as the table moves it through them."""
 
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ KINDS = LinkKinds(Switch(Path("db.sock"), print), Path("netns"), "", 0)
 
 
 def subport(port_id, vlan=7):
-    address = Address("10.10.0.2", Subnet("subnet", "network", "10.10.0.0/24"))
+    address = Address(ip_address("10.10.0.2"), Subnet("subnet", "network", ip_network("10.10.0.0/24")))
     return Port(port_id, "fa:16:3e:00:00:01", (address,), VlanPlug(vlan))
 
 

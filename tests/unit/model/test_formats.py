@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 
 import pytest
@@ -23,14 +24,25 @@ def an_id(number):
     return f"{number:08x}-0000-4000-8000-000000000000"
 
 
-V4 = Subnet(an_id(1), an_id(3), "10.0.0.0/16", "10.0.0.1", 1442, (Route("192.0.2.0/24", "10.0.0.9"),), ("10.0.0.2",))
-V6 = Subnet(an_id(2), an_id(3), "fd00::/64", namespace_uid="namespace-uid")
+V4 = Subnet(
+    an_id(1),
+    an_id(3),
+    ip_network("10.0.0.0/16"),
+    ip_address("10.0.0.1"),
+    1442,
+    (Route(ip_network("192.0.2.0/24"), ip_address("10.0.0.9")),),
+    (ip_address("10.0.0.2"),),
+)
+V6 = Subnet(an_id(2), an_id(3), ip_network("fd00::/64"), namespace_uid="namespace-uid")
 POOL = PoolKey("node1", "neutron-vif", Profile("project", (an_id(5), an_id(4)), (V4.id, V6.id)))
 NESTED_POOL = PoolKey("node1", "nested-vlan", Profile("project", (), (V4.id,)))
 
 
 def a_port(number, plug, active=False):
-    addresses = (Address(f"10.0.{number >> 8}.{number & 255}", V4), Address(f"fd00::{number:x}", V6))
+    addresses = (
+        Address(ip_address(f"10.0.{number >> 8}.{number & 255}"), V4),
+        Address(ip_address(f"fd00::{number:x}"), V6),
+    )
     return Port(an_id(number), f"fa:16:3e:00:{number >> 8:02x}:{number & 255:02x}", addresses, plug, active)
 
 
@@ -40,12 +52,19 @@ SPEC = Spec(
     ports={PLUGGED.id: Entry(PLUGGED, POOL, release="token"), SUBPORT.id: Entry(SUBPORT, NESTED_POOL)},
     trunk=Trunk(an_id(6), "fa:16:3e:00:00:06"),
     services=True,
-    gateway=Gateway(a_port(12, BridgePlug("br-int")), ("10.96.0.0/16",), ("172.30.0.0/24",), ("10.128.0.0/14",)),
+    gateway=Gateway(
+        a_port(12, BridgePlug("br-int")),
+        (ip_network("10.96.0.0/16"),),
+        (ip_network("172.30.0.0/24"),),
+        (ip_network("10.128.0.0/14"),),
+    ),
     draining=True,
     retired=frozenset({an_id(13)}),
     prefilled=frozenset({NESTED_POOL}),
 )
-STATUS = Status({PLUGGED.id: "token"}, {SUBPORT.id: "no link"}, {SUBPORT.id: "uid"}, True, ("172.30.0.0/24",), True)
+STATUS = Status(
+    {PLUGGED.id: "token"}, {SUBPORT.id: "no link"}, {SUBPORT.id: "uid"}, True, (ip_network("172.30.0.0/24"),), True
+)
 STORED_VIFS = json.loads(Path(__file__).with_name("vifs-v1.json").read_text())
 STORED_INVENTORY = json.loads(Path(__file__).with_name("inventory-v1.json").read_text())
 

@@ -105,7 +105,7 @@ class Fleet:
         node, spec = inventory["metadata"]["name"], inventory["spec"]
         if (node, challenge := spec.get("challenge")) not in self._answered:
             self._answered.add((node, challenge))
-            status = dump_status(Status(switch_reports=True, node_ranges=(str(_NODE_RANGE),), challenge=challenge))
+            status = dump_status(Status(switch_reports=True, node_ranges=(_NODE_RANGE,), challenge=challenge))
             self._writes.put(("PATCH", f"{paths.named(paths.INVENTORIES, node)}/status", {"status": status}))
         for port in filter(None, [*spec.get("ports", ()), spec.get("gateway")]):
             self._cloud.force(port["id"], status="ACTIVE")
