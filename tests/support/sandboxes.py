@@ -1,15 +1,9 @@
 """Playing the container runtime on a node or a VM of the lab."""
 
-import json
 import uuid
 
+from contrib.lab.kuryr_lab import cni
 from tests.support.workloads import Peer
-
-
-class CniError(Exception):
-    def __init__(self, reply):
-        super().__init__(reply)
-        self.code, self.message = reply["code"], reply["msg"]
 
 
 class Sandbox(Peer):
@@ -24,9 +18,9 @@ class Sandbox(Peer):
     def create(self):
         document = self.pod.read()
         self.host = self.pod.lab.host(document["spec"]["nodeName"])
-        self._uid = document["metadata"]["uid"]
-        conflist = json.loads(self.host.run("cat", self.pod.lab.info["conflist"]).stdout)
-        self._config = {"cniVersion": conflist["cniVersion"], "name": conflist["name"], **conflist["plugins"][0]}
+        pod = self.pod.namespace, self.pod.name, document["metadata"]["uid"]
+        self._variables = cni.sandbox_variables(self.id, self.netns, *pod)
+        self._plugin = cni.Plugin.first_of(self.host.run("cat", self.pod.lab.info["conflist"]).stdout, self.host)
         self.host.run("ip", "netns", "add", self._netns_name)
         return self
 
@@ -38,23 +32,9 @@ class Sandbox(Peer):
         self.call("DEL")
 
     def call(self, command, **config):
-        """Run the conflist's first plugin, and return its reply or raise CniError."""
-        pod = f"K8S_POD_NAMESPACE={self.pod.namespace};K8S_POD_NAME={self.pod.name};K8S_POD_UID={self._uid}"
-        env = {
-            "CNI_COMMAND": command,
-            "CNI_CONTAINERID": self.id,
-            "CNI_NETNS": self.netns,
-            "CNI_IFNAME": "eth0",
-            "CNI_PATH": "/opt/cni/bin",
-            "CNI_ARGS": f"IgnoreUnknown=1;{pod};K8S_POD_INFRA_CONTAINER_ID={self.id}",
-        }
+        """Run the conflist's first plugin, and return its reply or raise PluginError."""
         previous = {"prevResult": self.result} if self.result and command != "ADD" else {}
-        stdin = json.dumps(self._config | previous | config)
-        reply = self.host.run(f"/opt/cni/bin/{self._config['type']}", env=env, stdin=stdin, check=False)
-        if reply.returncode:
-            assert reply.stdout, reply.stderr
-            raise CniError(json.loads(reply.stdout))
-        return json.loads(reply.stdout) if reply.stdout.strip() else None
+        return self._plugin.call(command, self._variables, previous | config)
 
     @property
     def ips(self):

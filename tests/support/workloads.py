@@ -4,7 +4,7 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 
-from contrib.lab.kuryr_lab import image
+from contrib.lab.kuryr_lab import pods
 from contrib.lab.kuryr_lab.api import ApiError
 from kuryr_pool.model import cluster
 from tests.support.lab import Lab
@@ -16,14 +16,9 @@ _SERVER = f"trap exit TERM; hostname >/tmp/index.html; httpd -p {HTTP_PORT} -h /
 
 def pod_spec(node=None, container=None, **spec):
     """By default a pod answers HTTP on HTTP_PORT with its name."""
-    main = {"name": "main", "image": image.NAME, "command": ["sh", "-c", _SERVER], **(container or {})}
-    return {
-        "containers": [main],
-        "terminationGracePeriodSeconds": 1,
-        "automountServiceAccountToken": False,
-        **({"nodeName": node} if node else {}),
-        **spec,
-    }
+    plain = pods.pod_spec(node)
+    main = plain["containers"][0] | {"command": ["sh", "-c", _SERVER], **(container or {})}
+    return plain | {"containers": [main], **spec}
 
 
 def with_capability(name):
@@ -123,21 +118,18 @@ class Deployment:
         return self.namespace.pods(app=self.name)
 
 
-@dataclass(frozen=True)
-class Namespace:
-    lab: Lab
-    name: str
+class Namespace(pods.Namespace):
+    """The lab's, with handles on what it makes."""
+
+    def __init__(self, lab, name):
+        super().__init__(lab.kube, name)
+        self.lab = lab
 
     @classmethod
-    def create(cls, lab, **metadata):
-        namespace = cls(lab, metadata.get("name", f"test-{uuid.uuid4().hex[:8]}"))
-        lab.kube.post("/api/v1/namespaces", {"metadata": {"name": namespace.name, **metadata}})
-        eventually(lambda: exists(lab.kube, f"{namespace.path}/serviceaccounts/default"), interval=0.02)
+    def create(cls, lab, name=None, **metadata):
+        namespace = cls(lab, name or f"test-{uuid.uuid4().hex[:8]}")
+        namespace.make(**metadata)
         return namespace
-
-    @property
-    def path(self):
-        return f"/api/v1/namespaces/{self.name}"
 
     def trust(self):
         """Let its pods have CAP_NET_ADMIN."""
@@ -151,8 +143,7 @@ class Namespace:
         eventually(admitted, interval=0.02)
 
     def pod(self, name, node=None, *, wait=True, labels=None, annotations=None, **spec):
-        metadata = {"name": name, "labels": {"app": name, **(labels or {})}, "annotations": annotations}
-        self.lab.kube.post(f"{self.path}/pods", {"metadata": metadata, "spec": pod_spec(node, **spec)})
+        self.create_pod(name, pod_spec(node, **spec), labels={"app": name, **(labels or {})}, annotations=annotations)
         pod = Pod(self.lab, self.name, name)
         return pod.wait_until_ready() if wait else pod
 
@@ -169,10 +160,6 @@ class Namespace:
         spec = {"selector": {"app": app}, "ports": [{"port": 80, "targetPort": HTTP_PORT}], **spec}
         return self.lab.kube.post(f"{self.path}/services", {"metadata": {"name": app}, "spec": spec})
 
-    def read_pods(self, **labels):
-        selector = ",".join(f"{key}={value}" for key, value in labels.items())
-        return self.lab.kube.get(f"{self.path}/pods", labelSelector=selector)["items"]
-
     def pods(self, **labels):
         return [Pod(self.lab, self.name, pod["metadata"]["name"]) for pod in self.read_pods(**labels)]
 
@@ -181,8 +168,7 @@ class Namespace:
         if not exists(self.lab.kube, self.path):
             return
         self.lab.kube.delete(self.path)  # from now on, no controller can replace a pod
-        self.lab.kube.delete(f"{self.path}/pods")
-        eventually(lambda: not self.read_pods(), timeout=180, interval=0.2)
+        self.empty()
 
 
 def exists(api, path):

@@ -41,7 +41,7 @@ def measure(rig: Rig, seconds: int) -> dict[str, Any]:
     }
 
     def phases() -> set[str]:
-        return {pod["status"]["phase"] for pod in rig.namespace.pods()}
+        return {pod["status"]["phase"] for pod in rig.namespace.read_pods()}
 
     wait_for("the Jobs to end", lambda: phases() <= {"Succeeded", "Failed"})
     if "Failed" in phases():

@@ -39,6 +39,6 @@ def measure(rig: Rig, rounds: int) -> dict[str, list[float]]:
 
 
 def _get_a_port(rig: Rig, name: str) -> None:
-    rig.namespace.create(name, pod_spec(rig.host.name))
+    rig.namespace.create_pod(name, pod_spec(rig.host.name))
     api, path = rig.namespace.api, f"{rig.namespace.path}/pods/{name}"
     wait_for(f"a port for {name}", lambda: VIFS_ANNOTATION in api.get(path)["metadata"].get("annotations", {}))

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from .kube import Server
+from kuryr_lab.api import Api
 
 _PAYLOAD_BYTES = 8192
 
 
 @contextmanager
-def api_load(server: Server, namespace_path: str, clients: int) -> Iterator[None]:
+def api_load(server: Api, namespace_path: str, clients: int) -> Iterator[None]:
     """Meanwhile, each client rewrites a ConfigMap and lists them all, as fast as it is answered."""
     path, stop = f"{namespace_path}/configmaps", threading.Event()
 

@@ -21,7 +21,6 @@ from kuryr_pool.kube.paths import INVENTORIES
 from kuryr_pool.model.inventory import Spec
 from kuryr_pool.model.inventory_format import parse_inventory
 
-from .kube import Server
 from .runtime import Plan
 
 Options = Mapping[str, str]
@@ -59,7 +58,6 @@ class Rig:
     host: Host
     namespace: pods.Namespace
     neutron: Api
-    server: Server
     ids: Mapping[str, str]
     _options: Options | None = None  # of the running product
     _on_floor: bool = False
@@ -95,7 +93,7 @@ class Rig:
         if len(self.inventory().ports) < count:
             say(f"Filling the pool of {self.host.name} to {count} ports")
             self.use_product({**options, "vif_pool.ports_pool_min": str(count - 1)})
-            self.namespace.create("opener", pods.pod_spec(self.host.name))
+            self.namespace.create_pod("opener", pods.pod_spec(self.host.name))
             wait_for("the pool to fill", lambda: len(self.inventory().ports) >= count, _PATIENCE)
             self.clear()
             self.wait_until_quiet()
@@ -160,7 +158,7 @@ def rig_for(host: str) -> Iterator[Rig]:
     """Meanwhile this thread is on the control network. The lab gets its own options back afterwards."""
     state = State.load()
     with CONTROL.network(), pods.namespace(control_plane.kubernetes_api(), "bench") as namespace:
-        rig = Rig(host_named(host), namespace, cloud.neutron_api(), Server.of_the_lab(), state.ids)
+        rig = Rig(host_named(host), namespace, cloud.neutron_api(), state.ids)
         try:
             rig.use_product(QUICK_RETURN)
             wait_for(f"the gateway of {host}", lambda: rig.inventory().gateway)

@@ -13,17 +13,15 @@ import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kuryr_lab import echo, paths
+from kuryr_lab import cni, control_plane, echo, paths
+from kuryr_lab.api import Connection
 from kuryr_lab.pods import pod_spec
 
-from .kube import Connection, Server
-
-_PLUGINS = "/opt/cni/bin"
 _RESEND, _PATIENCE = 0.02, 60.0
 _REST = 0.15
 
@@ -40,7 +38,7 @@ class Plan:
 @dataclass
 class _Sandbox:
     plan: Plan
-    plugin: dict[str, Any]
+    plugin: cni.Plugin
     name: str
     probe: socket.socket
     api: Connection
@@ -52,7 +50,7 @@ class _Sandbox:
         pod = {"metadata": {"name": self.name}, "spec": pod_spec(self.plan.node)}
         began = time.monotonic()
         self.uid = self.api.call("POST", f"/api/v1/namespaces/{self.plan.namespace}/pods", pod)["metadata"]["uid"]
-        self.address = json.loads(self._call("ADD"))["ips"][0]["address"].partition("/")[0]
+        self.address = self._call("ADD")["ips"][0]["address"].partition("/")[0]
         added = time.monotonic()
         if target:
             self._ping(target)
@@ -62,22 +60,11 @@ class _Sandbox:
         if self.uid:
             self._call("DEL")
 
-    def _call(self, command: str) -> str:
-        pod = f"K8S_POD_NAMESPACE={self.plan.namespace};K8S_POD_NAME={self.name};K8S_POD_UID={self.uid}"
-        env = {
-            "PATH": os.environ.get("PATH", paths.SYSTEM_PATH),
-            "CNI_COMMAND": command,
-            "CNI_CONTAINERID": self.name,
-            "CNI_NETNS": f"/run/netns/{self.name}",
-            "CNI_IFNAME": "eth0",
-            "CNI_PATH": _PLUGINS,
-            "CNI_ARGS": f"IgnoreUnknown=1;{pod}",
-        }
-        program = f"{_PLUGINS}/{self.plugin['type']}"
-        done = subprocess.run([program], input=json.dumps(self.plugin), env=env, capture_output=True, text=True)
-        if done.returncode:
-            raise RuntimeError(f"{command} failed: {done.stdout} {done.stderr}")
-        return done.stdout
+    def _call(self, command: str) -> Any:
+        variables = cni.sandbox_variables(
+            self.name, f"/run/netns/{self.name}", self.plan.namespace, self.name, self.uid
+        )
+        return self.plugin.call(command, variables | {"PATH": os.environ.get("PATH", paths.SYSTEM_PATH)})
 
     def _ping(self, target: str) -> None:
         identifier = random.randrange(1 << 16)  # a recycled address must not ride on an old tracked flow
@@ -109,8 +96,8 @@ def _namespaces(count: int) -> Iterator[list[str]]:
 
 
 def play(plan: Plan) -> list[list[tuple[float, float]]]:
-    network, server = json.loads(Path(plan.conflist).read_text()), Server.of_the_lab()
-    plugin = network["plugins"][0] | {"name": network["name"], "cniVersion": network["cniVersion"]}
+    plugin = cni.Plugin.first_of(Path(plan.conflist).read_text())
+    server = replace(control_plane.kubernetes_api(), network=nullcontext)  # from this node, as its kubelet would
     sandboxes: list[_Sandbox] = []
     with ExitStack() as cleanup, ThreadPoolExecutor(max(plan.waves)) as threads:
 

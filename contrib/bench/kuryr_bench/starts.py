@@ -115,7 +115,7 @@ class _Race:
                 self.run(name, what, [size], str(gateway.port.addresses[0].ip))
 
     def run(self, name: str, what: str, waves: list[int], target: str | None = None) -> None:
-        with api_load(self._rig.server, self._rig.namespace.path, self._load):
+        with api_load(self._rig.namespace.api, self._rig.namespace.path, self._load):
             if what == RUNNING:
                 timings = list(_until_running(self._rig, waves))
             else:
@@ -129,7 +129,7 @@ class _Race:
 def _until_running(rig: Rig, waves: Sequence[int]) -> Iterator[list[float]]:
     path = f"{rig.namespace.path}/pods"
     for count in waves:
-        with rig.server.connect() as watcher, rig.server.connect() as writer:
+        with rig.namespace.api.connect() as watcher, rig.namespace.api.connect() as writer:
             changes, waiting, timings = watcher.watch(path), set(itertools.islice(_names, count)), []
             began = time.monotonic()
             for name in waiting:

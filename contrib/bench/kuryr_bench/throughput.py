@@ -39,8 +39,8 @@ def measure(rig: Rig, rounds: int) -> dict[str, list[float]]:
 def _pods(rig: Rig) -> list[_End]:
     names = ("client", "server")
     for name in names:
-        rig.namespace.create(name, pod_spec(rig.host.name))
-    wait_for("two pods", lambda: all(pod["status"]["phase"] == "Running" for pod in rig.namespace.pods()))
+        rig.namespace.create_pod(name, pod_spec(rig.host.name))
+    wait_for("two pods", lambda: all(pod["status"]["phase"] == "Running" for pod in rig.namespace.read_pods()))
     return [_End(one.netns, one.address) for one in sandboxes([rig.host.name]) if one.pod in names]
 
 

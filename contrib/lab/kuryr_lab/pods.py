@@ -1,4 +1,4 @@
-"""Namespaces of plain pods, for loading the cluster."""
+"""Pods and their namespaces, for the lab, the tests and the benchmark."""
 
 import secrets
 from collections.abc import Iterator, Mapping
@@ -11,11 +11,11 @@ from .api import Api
 from .tasks import wait_for
 
 
-def pod_spec(node: str, seconds: float | None = None) -> dict[str, Any]:
+def pod_spec(node: str | None, seconds: float | None = None) -> dict[str, Any]:
     """A pod that runs until it is deleted, or ends by itself after so many seconds."""
     command = {} if seconds is None else {"command": ["sleep", f"{seconds:.0f}"]}
     return {
-        "nodeName": node,
+        **({"nodeName": node} if node else {}),
         "containers": [{"name": "main", "image": image.NAME, **command}],
         "restartPolicy": "Always" if seconds is None else "Never",
         "terminationGracePeriodSeconds": 1,
@@ -32,26 +32,31 @@ class Namespace:
     def path(self) -> str:
         return f"/api/v1/namespaces/{self.name}"
 
-    def pods(self) -> list[Any]:
-        return list(self.api.get(f"{self.path}/pods")["items"])
+    def make(self, **metadata: object) -> None:
+        """Return once it takes pods."""
+        self.api.post("/api/v1/namespaces", {"metadata": {"name": self.name, **metadata}})
+        wait_for("a service account", lambda: self.api.get(f"{self.path}/serviceaccounts")["items"])
 
-    def create(self, name: str, spec: Mapping[str, Any]) -> None:
-        self.api.post(f"{self.path}/pods", {"metadata": {"name": name}, "spec": spec})
+    def read_pods(self, **labels: str) -> list[Any]:
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        return list(self.api.get(f"{self.path}/pods", labelSelector=selector)["items"])
 
-    def delete(self, name: str, *, force: bool = False) -> None:
+    def create_pod(self, name: str, spec: Mapping[str, Any], **metadata: object) -> None:
+        self.api.post(f"{self.path}/pods", {"metadata": {"name": name, **metadata}, "spec": spec})
+
+    def delete_pod(self, name: str, *, force: bool = False) -> None:
         self.api.delete(f"{self.path}/pods/{name}", {"gracePeriodSeconds": 0} if force else None)
 
     def empty(self, *, force: bool = False) -> None:
         self.api.delete(f"{self.path}/pods", {"gracePeriodSeconds": 0} if force else None)
-        wait_for(f"the pods of {self.name} to end", lambda: not self.pods())
+        wait_for(f"the pods of {self.name} to end", lambda: not self.read_pods())
 
 
 @contextmanager
 def namespace(api: Api, prefix: str, annotations: Mapping[str, str] | None = None) -> Iterator[Namespace]:
     made = Namespace(api, f"{prefix}-{secrets.token_hex(3)}")
-    api.post("/api/v1/namespaces", {"metadata": {"name": made.name, "annotations": annotations}})
+    made.make(annotations=annotations)
     try:
-        wait_for("a service account", lambda: api.get(f"{made.path}/serviceaccounts")["items"])
         yield made
     finally:
         api.delete(made.path)

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from kuryr_lab.api import Api
 from kuryr_lab.pods import pod_spec
 from kuryr_lab.tasks import wait_for
 
@@ -15,8 +16,6 @@ from kuryr_pool.kube import paths
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
 from kuryr_pool.model.inventory import Status
 from kuryr_pool.model.inventory_format import dump_status
-
-from ..kube import Server
 
 _NODE_RANGE = ipaddress.ip_network("172.30.0.0/16")
 _WRITERS = 4
@@ -26,7 +25,7 @@ _PATIENCE = 1800
 class Fleet:
     """A daemon answers its first inventory and plugs its ports. A kubelet reports an annotated pod Running."""
 
-    def __init__(self, server: Server, cloud: Any) -> None:
+    def __init__(self, server: Api, cloud: Any) -> None:
         self._server, self._cloud = server, cloud
         self._writes: queue.Queue[tuple[str, str, object] | None] = queue.Queue()
         self._tasks: list[Future[None]] = []

@@ -1,26 +1,24 @@
 """An API server, a Neutron stand-in and a controller of our own, on the loopback of a new network namespace."""
 
 import secrets
-import ssl
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from socketserver import ThreadingMixIn
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 from kuryr_lab import addresses, paths
+from kuryr_lab.api import Api
 from kuryr_lab.files import write_ini, write_json
 from kuryr_lab.hosts import network_namespace
 from kuryr_lab.tasks import LabError, Word, last_lines, run, wait_for
 
 from tests.support.neutron_standin import NeutronStandIn
 from tests.support.neutron_standin.api import measured_latency
-
-from ..kube import Server
 
 _KUBERNETES_URL = "https://127.0.0.1:6443"
 _NEUTRON_PORT = 9696
@@ -56,7 +54,7 @@ def program(folder: Path, command: Sequence[Word]) -> Iterator[Path]:
 
 
 @contextmanager
-def kubernetes(folder: Path) -> Iterator[Server]:
+def kubernetes(folder: Path) -> Iterator[Api]:
     """With the product's CRDs, RBAC and policies, and an audit log of the controller's calls."""
     token, key, certificate = secrets.token_hex(16), folder / "key", folder / "certificate"
     subject = ("-subj", "/CN=bench", "-addext", "subjectAltName=IP:127.0.0.1")
@@ -85,7 +83,7 @@ def kubernetes(folder: Path) -> Iterator[Server]:
         wait_for("the API server", lambda: not run([*kubectl, "get", "--raw=/readyz"], check=False).returncode, 60)
         run([*kubectl, "apply", *manifests])
         run([*kubectl, "wait", "--for=condition=Established", manifests[0]])
-        yield Server(_KUBERNETES_URL, token, ssl.create_default_context(cafile=certificate))
+        yield Api(_KUBERNETES_URL, {"Authorization": f"Bearer {token}"}, certificate, network=nullcontext)
 
 
 class _ThreadingServer(ThreadingMixIn, WSGIServer):

@@ -37,7 +37,7 @@ class Churn:
 
     def step(self) -> None:
         with suppress(*OUTAGE):
-            pods = [(one, pod) for one in self._namespaces for pod in one.pods()]
+            pods = [(one, pod) for one in self._namespaces for pod in one.read_pods()]
             for namespace, pod in pods:
                 self._follow(namespace, pod)
             room = _MOST_PODS - sum(pod["metadata"]["name"].startswith(_PREFIX) for _, pod in pods)
@@ -47,16 +47,16 @@ class Churn:
     def remove_finishing(self) -> None:
         """Delete the pods that would end by themselves, so that all that stay must run."""
         for namespace in self._namespaces:
-            for pod in namespace.pods():
+            for pod in namespace.read_pods():
                 if pod["spec"]["restartPolicy"] == "Never":
-                    namespace.delete(pod["metadata"]["name"])
+                    namespace.delete_pod(pod["metadata"]["name"])
 
     def _create(self) -> None:
         chance, name = self._chance, f"{_PREFIX}{next(self._numbers)}"
         (ending,) = chance.choices(list(_ENDINGS), list(_ENDINGS.values()))
         plan = self._plans[name] = _Plan(ending, chance.uniform(*_LIFE))
         spec = pod_spec(chance.choice(self._nodes), plan.life if ending == "finished" else None)
-        chance.choice(self._namespaces).create(name, spec)
+        chance.choice(self._namespaces).create_pod(name, spec)
 
     def _follow(self, namespace: Namespace, pod: Any) -> None:
         name, phase = pod["metadata"]["name"], pod["status"]["phase"]
@@ -68,5 +68,5 @@ class Churn:
         # A finished pod stays a while too: its port must be released although the pod is still there.
         stay = plan.life * (2 if plan.ending == "finished" else 1)
         if plan.ending == "abandoned" or (plan.started is not None and time.monotonic() > plan.started + stay):
-            namespace.delete(name, force=plan.ending in ("force-deleted", "abandoned"))
+            namespace.delete_pod(name, force=plan.ending in ("force-deleted", "abandoned"))
             self.endings[self._plans.pop(name).ending] += 1

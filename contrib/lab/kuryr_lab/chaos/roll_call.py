@@ -25,7 +25,7 @@ def call(idle: Mapping[str, tuple[str, str]], namespaces: Sequence[Namespace]) -
     """Start one pod for each. A pool gives its oldest ports first, so no refill can stand in for them."""
     by_name = {namespace.name: namespace for namespace in namespaces}
     for number, (namespace, node) in enumerate(idle.values()):
-        by_name[namespace].create(f"roll-call-{number}", pod_spec(node))
+        by_name[namespace].create_pod(f"roll-call-{number}", pod_spec(node))
 
 
 def absentees(idle: Mapping[str, tuple[str, str]], cluster: Cluster) -> Iterator[Finding]:

@@ -105,8 +105,8 @@ def _second_group(neutron: Api) -> str:
 def _start_pingers(namespace: pods.Namespace, nodes: Sequence[str]) -> list[pings.Path]:
     placed = {f"pinger-{node}-{letter}": node for node in nodes for letter in "ab"}
     for name, node in placed.items():
-        namespace.create(name, pods.pod_spec(node))
-    wait_for("the pinging pods", lambda: all(pod["status"]["phase"] == "Running" for pod in namespace.pods()))
+        namespace.create_pod(name, pods.pod_spec(node))
+    wait_for("the pinging pods", lambda: all(pod["status"]["phase"] == "Running" for pod in namespace.read_pods()))
     return pings.ring([sandbox for sandbox in looking.sandboxes(nodes) if sandbox.pod in placed])
 
 
