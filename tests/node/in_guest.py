@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import pytest
 
+from contrib.lab.kuryr_lab.cni import PluginError
 from kuryr_pool.config.daemon import Binding
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import Trunk, VlanPlug
 from tests.node.machine import Namespace, until
-from tests.node.rig import SUBNET, PluginError, new_port
+from tests.node.rig import SUBNET, new_port
 
 PARENT_MAC = "fa:16:3e:ff:00:01"
 ROUTER = "10.10.0.1"

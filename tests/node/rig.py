@@ -1,8 +1,6 @@
 """The daemon's node side, with the test as its controller, API server and container runtime."""
 
 import itertools
-import json
-import subprocess
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +10,7 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry
 
+from contrib.lab.kuryr_lab import cni
 from kuryr_pool.config.daemon import CniDaemon
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.daemon.agent import Agent
@@ -28,6 +27,7 @@ NETWORK = str(uuid.UUID(int=1))
 SUBNET = Subnet(str(uuid.UUID(int=4)), NETWORK, ip_network("10.10.0.0/20"), ip_address("10.10.0.1"), mtu=1442)
 SUBNET6 = Subnet(str(uuid.UUID(int=6)), NETWORK, ip_network("fd10:10::/64"), ip_address("fd10:10::1"), mtu=1442)
 BRIDGE = BridgePlug("br-int", netdev=True)
+_PLUGINS = "/usr/lib/cni"
 _POOL = PoolKey("node", "neutron-vif", Profile("project", (), ()))
 _numbers = itertools.count(10)
 
@@ -50,25 +50,13 @@ def with_ports(pod, *ports):
     return replace(pod, vifs=tuple(Vif.on(port, f"eth{number}") for number, port in enumerate(ports)))
 
 
-class PluginError(Exception):
-    def __init__(self, document):
-        super().__init__(f"{document['code']}: {document['msg']}")
-        self.document = document
-
-
 class Sandbox:
     def __init__(self, rig, pod):
         self._rig = rig
         self.namespace = rig.namespaces.new()
         self.id = uuid.uuid4().hex
         uid = pod.config_hash or pod.uid
-        self.variables = {
-            "CNI_CONTAINERID": self.id,
-            "CNI_NETNS": str(self.namespace.path),
-            "CNI_IFNAME": "eth0",
-            "CNI_PATH": "/usr/lib/cni",
-            "CNI_ARGS": f"IgnoreUnknown=1;K8S_POD_NAMESPACE={pod.namespace};K8S_POD_NAME={pod.name};K8S_POD_UID={uid}",
-        }
+        self.variables = cni.sandbox_variables(self.id, self.namespace.path, pod.namespace, pod.name, uid, _PLUGINS)
 
     def call(self, command, config=None, **variables):
         return self._rig.cni(command, config, **self.variables | variables)
@@ -205,16 +193,5 @@ class Rig:
 
     def cni(self, command, config=None, **variables):
         socket = socket_path(self.settings.cni_daemon)
-        config = {"cniVersion": "1.1.0", "name": "kuryr", "type": "kuryr-cni", "daemon_socket": socket} | (config or {})
-        done = subprocess.run(
-            [sys.executable, "-IS", SHIM],
-            input=json.dumps(config).encode(),
-            env={"CNI_COMMAND": command, **variables},
-            capture_output=True,
-            timeout=90,
-        )
-        assert done.stderr == b""
-        document = json.loads(done.stdout) if done.stdout else None
-        if done.returncode:
-            raise PluginError(document)
-        return document
+        own = {"cniVersion": "1.1.0", "name": "kuryr", "type": "kuryr-cni", "daemon_socket": socket}
+        return cni.Plugin([sys.executable, "-IS", SHIM], own, timeout=90).call(command, variables, config)

@@ -6,11 +6,12 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
+from contrib.lab.kuryr_lab.cni import PluginError
 from kuryr_pool.daemon.names import VERSIONS
 from kuryr_pool.daemon.state.pods import DeletedPod
 from kuryr_pool.model.port import Route
 from tests.node.machine import run, until
-from tests.node.rig import SUBNET, SUBNET6, PluginError, ip, new_port, with_ports
+from tests.node.rig import SUBNET, SUBNET6, ip, new_port, with_ports
 
 OTHER_SUBNET = replace(
     SUBNET,

@@ -7,9 +7,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from contrib.lab.kuryr_lab.cni import PluginError
 from kuryr_pool.daemon.kernel import netns
 from tests.node.machine import Namespace, until
-from tests.node.rig import PluginError, ip, new_port, with_ports
+from tests.node.rig import ip, new_port, with_ports
 
 
 @pytest.fixture

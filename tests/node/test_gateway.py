@@ -9,10 +9,11 @@ from ipaddress import ip_address, ip_network
 
 import pytest
 
+from contrib.lab.kuryr_lab.cni import PluginError
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.model.inventory import Gateway
 from tests.node.machine import until
-from tests.node.rig import SUBNET, SUBNET6, PluginError, ip, new_port
+from tests.node.rig import SUBNET, SUBNET6, ip, new_port
 
 SERVICES = """
     table ip services {{ chain in {{ type nat hook prerouting priority -100; ip daddr 10.96.0.1 dnat to {0}; }}; }}

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from contrib.lab.kuryr_lab.cni import PluginError
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.model.port import BridgePlug
 from tests.node.machine import Namespace, until
-from tests.node.rig import SUBNET, SUBNET6, PluginError, ip, new_port
+from tests.node.rig import SUBNET, SUBNET6, ip, new_port
 from tests.support.waiting import throughout
 
 HYBRID = BridgePlug("br-int", hybrid=True, netdev=True)

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import pytest
 
+from contrib.lab.kuryr_lab.cni import PluginError
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.model.port import BridgePlug
 from tests.node.machine import Namespace, run, until
-from tests.node.rig import PluginError, ip, new_port
+from tests.node.rig import ip, new_port
 from tests.node.test_parking import plug_as_kuryr, tap
 from tests.support.waiting import throughout
 

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from contrib.lab.kuryr_lab.cni import PluginError
 from kuryr_pool.model.annotation import dump_vifs
 from tests.node.machine import until
-from tests.node.rig import PluginError, ip, new_port, with_ports
+from tests.node.rig import ip, new_port, with_ports
 
 
 def signed(pod, key):
