@@ -9,7 +9,7 @@ from kuryr_pool.cli.output import print_json, say, table
 from kuryr_pool.cli.pools import comma_separated
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.protocol import counted
-from kuryr_pool.model.reading import Json
+from kuryr_pool.management.results import AuditReport
 
 
 def add_parser(subparsers: Any) -> None:
@@ -29,26 +29,28 @@ def add_dead_hosts(parser: Any) -> None:
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
     result = session.call(
-        "audit", {"fix": arguments.fix} | ({"dead_hosts": arguments.dead_hosts} if arguments.dead_hosts else {})
+        "audit",
+        AuditReport,
+        {"fix": arguments.fix} | ({"dead_hosts": arguments.dead_hosts} if arguments.dead_hosts else {}),
     )
     if arguments.output == "json":
         print_json(result)
     else:
         say(*_render(result))
-    return FAILED if result["findings"] else OK
+    return FAILED if result.findings else OK
 
 
-def _render(result: Json) -> Iterator[str]:
-    findings, fixed = result["findings"], result["fixed"]
+def _render(result: AuditReport) -> Iterator[str]:
+    findings, fixed = result.findings, result.fixed
     rows = [
-        (one["kind"], one["subject"], one["node"], one["detail"], one["fix"])
-        for one in (*({**one, "fix": "(fixed)"} for one in fixed), *findings)
+        *((one.kind, one.subject, one.node, one.detail, "(fixed)") for one in fixed),
+        *((one.kind, one.subject, one.node, one.detail, one.fix) for one in findings),
     ]
     if rows:
         yield from table(("FINDING", "SUBJECT", "NODE", "DETAIL", "FIX"), rows)
-    for one in result.get("left_alone", ()):
-        yield f"Port {one['port']} on {one['node']} is not ours, and was not adopted: {one['reason']}."
+    for one in result.left_alone:
+        yield f"Port {one.port} on {one.node} is not ours, and was not adopted: {one.reason}."
     verdict = counted(len(findings), "finding") if findings else "Neutron, Kubernetes and the pools agree"
-    yield f"{counted(result['ports'], 'port')} compared: {verdict}" + (f"; {len(fixed)} fixed." if fixed else ".")
-    if findings and result["halt_deletes"]:
+    yield f"{counted(result.ports, 'port')} compared: {verdict}" + (f"; {len(fixed)} fixed." if fixed else ".")
+    if findings and result.halt_deletes:
         yield "halt_deletes is on, so nothing is deleted."

@@ -9,7 +9,7 @@ from kuryr_pool.cli.errors import FAILED, OK, UnreachableError
 from kuryr_pool.cli.output import print_json, say
 from kuryr_pool.cli.session import Session, add_cloud_options
 from kuryr_pool.management.protocol import counted
-from kuryr_pool.model.reading import Json
+from kuryr_pool.management.results import ERROR, WARNING, Diagnosis, DoctorReport
 
 _PREFLIGHT_OPTIONS = ("preflight", "os_cloud", "clouds_file", "project", "subnets", "groups", "node_subnets", "nodes")
 
@@ -44,19 +44,19 @@ def _positive(word: str) -> int:
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
-    findings = _examine(arguments, session)
+    report = _examine(arguments, session)
     if arguments.output == "json":
-        print_json({"findings": findings})
+        print_json(report)
     else:
-        say(*_render(findings))
-    return FAILED if any(finding["level"] == "error" for finding in findings) else OK
+        say(*_render(report.findings))
+    return FAILED if any(finding.level == ERROR for finding in report.findings) else OK
 
 
-def _examine(arguments: argparse.Namespace, session: Session) -> list[Json]:
+def _examine(arguments: argparse.Namespace, session: Session) -> DoctorReport:
     unreachable = None
     if not any(getattr(arguments, name) for name in _PREFLIGHT_OPTIONS):
         try:
-            return list(session.call("doctor")["findings"])
+            return session.call("doctor", DoctorReport)
         except UnreachableError as error:
             unreachable = error
     from kuryr_pool.cli.preflight import examine
@@ -64,12 +64,12 @@ def _examine(arguments: argparse.Namespace, session: Session) -> list[Json]:
     return examine(arguments, session, unreachable)
 
 
-def _render(findings: list[Json]) -> Iterator[str]:
-    width = max(len(finding["check"]) for finding in findings)
+def _render(findings: tuple[Diagnosis, ...]) -> Iterator[str]:
+    width = max(len(finding.check) for finding in findings)
     for finding in findings:
-        level = finding["level"].upper() if finding["level"] in ("error", "warning") else finding["level"]
-        yield f"{level:7}  {finding['check']:{width}}  {finding['message']}"
-        if finding["fix"]:
-            yield f"{'':7}  {'':{width}}  Fix: {finding['fix']}"
-    levels = Counter(finding["level"] for finding in findings)
-    yield f"{counted(levels['error'], 'error')}, {counted(levels['warning'], 'warning')}."
+        level = finding.level.upper() if finding.level in (ERROR, WARNING) else finding.level
+        yield f"{level:7}  {finding.check:{width}}  {finding.message}"
+        if finding.fix:
+            yield f"{'':7}  {'':{width}}  Fix: {finding.fix}"
+    levels = Counter(finding.level for finding in findings)
+    yield f"{counted(levels[ERROR], 'error')}, {counted(levels[WARNING], 'warning')}."

@@ -2,13 +2,16 @@
 
 import argparse
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
+
+from msgspec import UNSET
 
 from kuryr_pool.cli.errors import OK
 from kuryr_pool.cli.output import facts, print_json, say
 from kuryr_pool.cli.pools import describe_pool
 from kuryr_pool.cli.session import Session
-from kuryr_pool.model.reading import Json
+from kuryr_pool.management.results import Explanation
 
 
 def add_parser(subparsers: Any) -> None:
@@ -18,7 +21,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
-    answer = session.call("explain", {"subject": arguments.subject})
+    answer = session.call("explain", Explanation, {"subject": arguments.subject})
     if arguments.output == "json":
         print_json(answer)
     else:
@@ -26,22 +29,22 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
     return OK
 
 
-def _render(answer: Json) -> Iterator[str]:
-    yield f"{answer['subject']}: {answer['summary']}"
-    for trouble in answer["troubles"]:
-        yield f"! {trouble['reason']}: {trouble['message']}"
-    for port in answer["ports"]:
-        since = f" for {port['seconds_in_state']} s" if "seconds_in_state" in port else ""
+def _render(answer: Explanation) -> Iterator[str]:
+    yield f"{answer.subject}: {answer.summary}"
+    for trouble in answer.troubles:
+        yield f"! {trouble}"
+    for port in answer.ports:
+        since = f" for {port.seconds_in_state} s" if port.seconds_in_state is not UNSET else ""
         yield ""
         yield from facts(
-            Port=port["id"],
-            Address=", ".join(port["addresses"]),
-            MAC=port["mac"],
-            VLAN=port["vlan"],
-            State=port["state"] + since,
-            Pod=port.get("pod"),
-            Previous=port.get("previous_pod"),
+            Port=port.id,
+            Address=", ".join(port.addresses),
+            MAC=port.mac,
+            VLAN=port.vlan,
+            State=port.state + since,
+            Pod=port.pod,
+            Previous=port.previous_pod,
         )
-    for pool in answer["pools"]:
+    for pool in answer.pools:
         yield ""
-        yield from describe_pool({**pool, "trouble": None} if answer["troubles"] else pool)
+        yield from describe_pool(replace(pool, trouble=None) if answer.troubles else pool)

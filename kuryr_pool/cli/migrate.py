@@ -4,18 +4,37 @@ import argparse
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from kuryr_pool.cli.errors import FAILED, OK, CommandError, UnreachableError
 from kuryr_pool.cli.output import Progress, print_json, say, table
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.protocol import counted, some_of
-from kuryr_pool.model.reading import Json
+from kuryr_pool.management.results import LeftToKuryr, Migration, MigrationStep
 
 if TYPE_CHECKING:
     from kuryr_pool.kube.client import KubeClient
 
 _REPORT_EVERY = 100  # objects
+
+
+@dataclass(frozen=True)
+class CleanUp:
+    """What is done to one of Kuryr's objects, or to one with its finalizer."""
+
+    action: str
+    kind: str
+    name: str
+
+
+@dataclass(frozen=True)
+class MigrationReport:
+    dry_run: bool
+    kuryr_pods: list[str]
+    steps: tuple[MigrationStep, ...]
+    left: tuple[LeftToKuryr, ...]
+    clean_up: list[CleanUp]
 
 
 def add_parser(subparsers: Any) -> None:
@@ -24,7 +43,7 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(run=_run)
 
 
-def take_over(kube: "KubeClient", adopt: Callable[[], Json], dry_run: bool) -> Json:
+def take_over(kube: "KubeClient", adopt: Callable[[], Migration], dry_run: bool) -> MigrationReport:
     """`adopt` does Neutron's part, or plans it. Kuryr's records go only afterwards, since a repeat needs them."""
     from kuryr_pool.cli.takeover.leftovers import find_leftovers, remove, running_kuryr_pods
 
@@ -32,17 +51,14 @@ def take_over(kube: "KubeClient", adopt: Callable[[], Json], dry_run: bool) -> J
     if running and not dry_run:
         raise CommandError(f"Kuryr still runs, as {some_of(running)}: stop it first, as docs/migration.md says")
     report = adopt()
-    leftovers = list(find_leftovers(kube, {(one["kind"], one["name"]) for one in report["left"]}))
+    leftovers = list(find_leftovers(kube, {(one.kind, one.name) for one in report.left}))
     with contextlib.closing(Progress()) as progress:
         for done, leftover in enumerate(() if dry_run else leftovers):
             if done and done % _REPORT_EVERY == 0:
                 progress.show(f"Removing Kuryr's finalizers and objects: {done} of {len(leftovers)}")
             remove(kube, leftover)
-    cleaned = [
-        {"action": "delete" if one.kind.obsolete else "release", "kind": one.kind.name, "name": str(one)}
-        for one in leftovers
-    ]
-    return {"dry_run": dry_run, "kuryr_pods": running, **report, "clean_up": cleaned}
+    cleaned = [CleanUp("delete" if one.kind.obsolete else "release", one.kind.name, str(one)) for one in leftovers]
+    return MigrationReport(dry_run, running, report.steps, report.left, cleaned)
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
@@ -54,16 +70,17 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
     return FAILED if _unfinished(report) else OK
 
 
-def _adopt(session: Session, dry_run: bool) -> Json:
+def _adopt(session: Session, dry_run: bool) -> Migration:
     try:
         session.name_cluster(changes_objects=not dry_run)
-        return session.call("migrate", {"dry_run": dry_run})
+        return session.call("migrate", Migration, {"dry_run": dry_run})
     except UnreachableError as error:
         if not dry_run:
             raise
         if session.config_file is None:
             raise UnreachableError(f"{error}. To plan without one, give Kuryr's kuryr.conf as --config-file") from None
     from kuryr_pool.kube import paths
+    from kuryr_pool.management.migrate import describe
     from kuryr_pool.startup.checks import check_options, resolve_names
     from kuryr_pool.startup.identity import cluster_id
     from kuryr_pool.takeover.planning import make_plan
@@ -72,29 +89,29 @@ def _adopt(session: Session, dry_run: bool) -> Json:
     installed = session.kube.find(paths.INVENTORIES) is not None
     cloud = session.cloud(cluster_id(session.settings, session.kube, installed))
     plan = make_plan(resolve_names(session.settings, cloud), session.kube, cloud)
-    return {"steps": plan.steps(), "left": plan.left()}
+    return describe(plan, plan)
 
 
-def _unfinished(report: Json) -> list[Json]:
+def _unfinished(report: MigrationReport) -> list[LeftToKuryr]:
     """A port that is left holds up nothing."""
-    return [one for one in report["left"] if one["kind"] != "port"]
+    return [one for one in report.left if one.kind != "port"]
 
 
-def _render(report: Json) -> Iterator[str]:
-    steps, clean_up = report["steps"], report["clean_up"]
-    rows = [(step["action"], step["kind"], step["name"], step["node"], step["ids"]) for step in steps]
-    tally = Counter((one["action"], one["kind"]) for one in clean_up)
+def _render(report: MigrationReport) -> Iterator[str]:
+    steps, clean_up = report.steps, report.clean_up
+    rows: list[tuple[object, ...]] = [(step.action, step.kind, step.name, step.node, step.ids) for step in steps]
+    tally = Counter((one.action, one.kind) for one in clean_up)
     rows += [(action, kind, counted(count, "object"), None, None) for (action, kind), count in tally.items()]
     if rows:
         yield from table(("ACTION", "KIND", "NAME", "NODE", "IN NEUTRON"), rows)
-    for one in report["left"]:
-        yield f"! Left alone: {one['kind']} {one['name']}: {one['reason']}"
-    if report["kuryr_pods"]:
-        yield f"! Kuryr still runs, and must be stopped first: {some_of(report['kuryr_pods'])}"
-    if report["dry_run"]:
+    for one in report.left:
+        yield f"! Left alone: {one.kind} {one.name}: {one.reason}"
+    if report.kuryr_pods:
+        yield f"! Kuryr still runs, and must be stopped first: {some_of(report.kuryr_pods)}"
+    if report.dry_run:
         yield "This was a dry run: nothing was changed."
     elif unfinished := _unfinished(report):
-        yield f"Not finished: see to {some_of([one['name'] for one in unfinished])}, then run this again."
+        yield f"Not finished: see to {some_of([one.name for one in unfinished])}, then run this again."
     else:
         yield (
             "Done. Octavia's load balancers are untouched; see docs/migration.md." if rows else "Nothing to take over."

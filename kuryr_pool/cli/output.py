@@ -4,6 +4,8 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 
+import msgspec
+
 
 def say(*lines: str) -> None:
     for line in lines:
@@ -14,8 +16,8 @@ def complain(message: str) -> None:
     print(f"kuryr-pool: {_printable(message)}", file=sys.stderr)
 
 
-def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2))
+def print_json(result: object, indent: int | None = 2) -> None:
+    print(json.dumps(msgspec.to_builtins(result), indent=indent))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
@@ -51,7 +53,7 @@ class Progress:
 
 
 def _cell(value: object) -> str:
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return ",".join(value) or "-"
     return "-" if value in (None, "") else str(value)
 

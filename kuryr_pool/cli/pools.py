@@ -7,7 +7,7 @@ from kuryr_pool.cli.errors import OK
 from kuryr_pool.cli.output import facts, print_json, say, short, table
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.protocol import MAX_ORDER, counted
-from kuryr_pool.model.reading import Json
+from kuryr_pool.management.results import Created, Freed, Pools, PoolView
 
 _COUNTS = ("available", "held", "recyclable", "creating", "deleting")
 NO_POOLS = "There are no pools. A pool appears with its first pod, or with: kuryr-pool pools create"
@@ -16,14 +16,14 @@ NO_POOLS = "There are no pools. A pool appears with its first pod, or with: kury
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser("pools", help="list, show, fill and empty pools")
     verbs = parser.add_subparsers(required=True, metavar="VERB")
-    for verb, show, meaning in (
-        ("list", _list, "one line for each pool"),
-        ("show", _show, "each pool's ports"),
-        ("create", _created, "add ports to a pool on each node, even past ports_pool_max"),
-        ("free", _freed, "delete the ports that no pod holds; a pool then stays empty until its next pod"),
+    for verb, returns, show, meaning in (
+        ("list", Pools, _list, "one line for each pool"),
+        ("show", Pools, _show, "each pool's ports"),
+        ("create", Created, _created, "add ports to a pool on each node, even past ports_pool_max"),
+        ("free", Freed, _freed, "delete the ports that no pod holds; a pool then stays empty until its next pod"),
     ):
         one = verbs.add_parser(verb, help=meaning, description=f"{meaning[0].upper()}{meaning[1:]}.")
-        one.set_defaults(run=_run, verb=verb, show=show)
+        one.set_defaults(run=_run, verb=verb, returns=returns, show=show)
         one.add_argument("nodes", nargs="*", metavar="NODE", help="a node's name or address; default: every node")
         several: dict[str, Any] = {"action": "extend", "type": comma_separated, "default": []}
         one.add_argument("--node", "--trunk", dest="more_nodes", metavar="NODE", help="the same as NODE", **several)
@@ -52,7 +52,9 @@ def _count(word: str) -> int:
 def _run(arguments: argparse.Namespace, session: Session) -> int:
     names = ("namespace", "project", "subnets", "security_groups", "count")
     which = {name: value for name, value in vars(arguments).items() if name in names and value not in (None, [])}
-    result = session.call(f"pools.{arguments.verb}", {**which, "nodes": arguments.nodes + arguments.more_nodes})
+    result = session.call(
+        f"pools.{arguments.verb}", arguments.returns, {**which, "nodes": arguments.nodes + arguments.more_nodes}
+    )
     if arguments.output == "json":
         print_json(result)
     else:
@@ -60,47 +62,44 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
     return OK
 
 
-def _list(result: Json) -> list[str]:
-    pools = result["pools"]
+def _list(result: Pools) -> list[str]:
+    pools = result.pools
     headings = ("NODE", "DRIVER", "PROJECT", "SUBNETS", "GROUPS", *map(str.upper, _COUNTS), "WAITING", "TROUBLE")
     rows = [
         (
-            *(pool["node"], pool["driver"], short([pool["project"]])),
-            *(short(pool["subnets"]), short(pool["security_groups"]), *(pool[state] for state in _COUNTS)),
-            *(pool["waiting_pods"], pool["trouble"] and pool["trouble"]["reason"]),
+            *(pool.node, pool.driver, short([pool.project])),
+            *(short(pool.subnets), short(pool.security_groups), *(getattr(pool, state) for state in _COUNTS)),
+            *(pool.waiting_pods, pool.trouble and pool.trouble.reason),
         )
         for pool in pools
     ]
     return table(headings, rows) if pools else [NO_POOLS]
 
 
-def _show(result: Json) -> list[str]:
+def _show(result: Pools) -> list[str]:
     lines = []
-    for pool in result["pools"]:
-        rows = [
-            (port["id"], port["addresses"], port["mac"], port["vlan"], port["state"], port["pod"])
-            for port in pool["ports"]
-        ]
+    for pool in result.pools:
+        rows = [(port.id, port.addresses, port.mac, port.vlan, port.state, port.pod) for port in pool.ports or ()]
         lines += ["", *describe_pool(pool), *table(("PORT", "ADDRESSES", "MAC", "VLAN", "STATE", "POD"), rows)]
     return lines[1:] or [NO_POOLS]
 
 
-def describe_pool(pool: Json) -> list[str]:
+def describe_pool(pool: PoolView) -> list[str]:
     return facts(
-        Node=f"{pool['node']} ({pool['driver']})",
-        Trunk=pool["trunk"],
-        Project=pool["project"],
-        Subnets=", ".join(pool["subnets"]),
-        Groups=", ".join(pool["security_groups"]),
-        Pool=", ".join(f"{pool[state]} {state}" for state in _COUNTS) + f"; min {pool['min']}, max {pool['max']}",
-        Trouble=pool["trouble"] and "{reason}: {message}".format(**pool["trouble"]),
+        Node=f"{pool.node} ({pool.driver})",
+        Trunk=pool.trunk,
+        Project=pool.project,
+        Subnets=", ".join(pool.subnets),
+        Groups=", ".join(pool.security_groups),
+        Pool=", ".join(f"{getattr(pool, state)} {state}" for state in _COUNTS) + f"; min {pool.min}, max {pool.max}",
+        Trouble=pool.trouble,
     )
 
 
-def _created(result: Json) -> list[str]:
-    return [f"Added {counted(pool['created'], 'port')} to the pool on {pool['node']}." for pool in result["pools"]]
+def _created(result: Created) -> list[str]:
+    return [f"Added {counted(pool.created, 'port')} to the pool on {pool.node}." for pool in result.pools]
 
 
-def _freed(result: Json) -> list[str]:
-    kept = f" Pods hold {result['held']}, which stay." if result["held"] else ""
-    return [f"Deleted {counted(result['freed'], 'idle port')} from {counted(len(result['pools']), 'pool')}.{kept}"]
+def _freed(result: Freed) -> list[str]:
+    kept = f" Pods hold {result.held}, which stay." if result.held else ""
+    return [f"Deleted {counted(result.freed, 'idle port')} from {counted(len(result.pools), 'pool')}.{kept}"]

@@ -15,10 +15,10 @@ from kuryr_pool.kube.client import KubeError
 from kuryr_pool.management.doctor import needs
 from kuryr_pool.management.doctor.cloud import CloudChecks
 from kuryr_pool.management.doctor.cluster import NETWORK_POLICY, check_cluster
-from kuryr_pool.management.doctor.findings import ERROR, NOTE, OK, WARNING, Finding, failure
+from kuryr_pool.management.doctor.findings import failure
+from kuryr_pool.management.results import ERROR, NOTE, OK, WARNING, Diagnosis, DoctorReport
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import NESTED
-from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
@@ -27,14 +27,14 @@ from kuryr_pool.startup import checks
 _WHAT_TO_GIVE = "give --config-file, or --os-cloud, --subnet and --security-group"
 
 
-def examine(arguments: argparse.Namespace, session: Session, unreachable: UnreachableError | None) -> list[Json]:
+def examine(arguments: argparse.Namespace, session: Session, unreachable: UnreachableError | None) -> DoctorReport:
     """`unreachable` is why no controller answered, if one was asked."""
-    return [dataclasses.asdict(finding) for finding in (*_findings(arguments, session, unreachable), NETWORK_POLICY)]
+    return DoctorReport((*_findings(arguments, session, unreachable), NETWORK_POLICY))
 
 
 def _findings(
     arguments: argparse.Namespace, session: Session, unreachable: UnreachableError | None
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     described = session.config_file or (arguments.subnets and arguments.groups)
     if not (described or unreachable):
         raise UsageError(f"To check a cloud before installing, {_WHAT_TO_GIVE}")
@@ -44,20 +44,20 @@ def _findings(
         installed = _is_installed(session)
     except (UnreachableError, KubeError) as error:
         fix = "give a working --kubeconfig, to check each node"
-        yield Finding("cluster", WARNING if isinstance(error, KubeError) else NOTE, f"Not checked: {error}", fix)
+        yield Diagnosis("cluster", WARNING if isinstance(error, KubeError) else NOTE, f"Not checked: {error}", fix)
     if unreachable and installed:
         fix = "see its log (kubectl -n kube-system logs deploy/kuryr-controller); it names a wrong option and stops"
-        yield Finding("controller", ERROR, str(unreachable), fix)
+        yield Diagnosis("controller", ERROR, str(unreachable), fix)
         yield from check_cluster(session.settings, session.kube, nodes or ())
     elif unreachable and not described:
-        yield Finding("controller", ERROR, str(unreachable), f"to check a cloud before installing, {_WHAT_TO_GIVE}")
+        yield Diagnosis("controller", ERROR, str(unreachable), f"to check a cloud before installing, {_WHAT_TO_GIVE}")
     elif unreachable:
-        yield Finding("controller", NOTE, f"The checks are made from here. {unreachable}")
+        yield Diagnosis("controller", NOTE, f"The checks are made from here. {unreachable}")
     if described:
         try:
             yield from _cloud_findings(arguments, session, nodes)
         except ConfigError as error:
-            yield Finding("configuration", ERROR, str(error), "correct that; the controller would not start")
+            yield Diagnosis("configuration", ERROR, str(error), "correct that; the controller would not start")
         except TroubleError as error:
             yield failure("credentials" if isinstance(error, NeutronError) else "subnets", error)
 
@@ -67,22 +67,22 @@ def _is_installed(session: Session) -> bool:
     return session.kube.find(paths.CONTROLLER_REQUESTS) is not None
 
 
-def _cloud_findings(arguments: argparse.Namespace, session: Session, nodes: list[Node] | None) -> Iterator[Finding]:
+def _cloud_findings(arguments: argparse.Namespace, session: Session, nodes: list[Node] | None) -> Iterator[Diagnosis]:
     cloud = session.cloud("", arguments.os_cloud, arguments.clouds_file)
     settings = _with_flags(session.settings, arguments, cloud)
     checks.check_options(settings)
     settings = checks.resolve_names(settings, cloud)
     for warning in session.config_warnings:
-        yield Finding("configuration", WARNING, warning, "see docs/configuration.md")
+        yield Diagnosis("configuration", WARNING, warning, "see docs/configuration.md")
     try:
         if nodes is None:
             with contextlib.suppress(NeutronError):  # the cloud's checks report it
                 checks.check_cloud(settings, cloud)
         else:
             checks.check_surroundings(settings, session.kube, cloud)
-        yield Finding("configuration", OK, "The options are valid")
+        yield Diagnosis("configuration", OK, "The options are valid")
     except ConfigError as error:
-        yield Finding("configuration", ERROR, str(error), "correct that; the controller would not start")
+        yield Diagnosis("configuration", ERROR, str(error), "correct that; the controller would not start")
     count = arguments.nodes or len(nodes or ()) or 1
     yield from CloudChecks(settings, cloud, nodes or (), needs.of_new_nodes(settings, count)).run()
 

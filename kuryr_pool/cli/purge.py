@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import sys
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 from kuryr_pool.cli.audit import add_dead_hosts
@@ -11,7 +12,7 @@ from kuryr_pool.cli.errors import OK, CommandError, UsageError
 from kuryr_pool.cli.output import Progress, complain, print_json, say, table
 from kuryr_pool.cli.session import Session, add_cloud_options
 from kuryr_pool.management.protocol import counted, some_of
-from kuryr_pool.model.reading import Json
+from kuryr_pool.management.results import HoldingPod, PurgeBegun, PurgeCancelled, PurgeFinished, PurgePlan
 
 _LEADER_ANSWERS_WITHIN = 5.0
 
@@ -42,38 +43,38 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
         raise UsageError("--cancel has no dry run: kuryr-pool status tells whether a purge has begun")
     else:
         session.name_cluster()
-        result = session.call("purge.cancel")
-        _report(arguments, result, "Pods get ports again." if result["cancelled"] else "No purge had begun.")
+        result = session.call("purge.cancel", PurgeCancelled)
+        _report(arguments, result, "Pods get ports again." if result.cancelled else "No purge had begun.")
     return OK
 
 
 def _purge_cluster(arguments: argparse.Namespace, session: Session) -> None:
     session.name_cluster(changes_objects=arguments.evict)
-    plan = session.call("purge.plan")
+    plan = session.call("purge.plan", PurgePlan)
     if not _show(arguments, plan):
         return
-    names = ["{namespace}/{name}".format(**pod) for pod in plan["pods"]]
-    if static := [name for name, pod in zip(names, plan["pods"], strict=True) if pod["static"]]:
+    names = [str(pod) for pod in plan.pods]
+    if static := [str(pod) for pod in plan.pods if pod.static]:
         raise CommandError(f"Static pods hold ports and cannot be evicted; remove their manifests: {some_of(static)}")
     if names and not arguments.evict:
         raise CommandError(f"Nothing was removed, since pods hold ports: {some_of(names)}. Delete them, or use --evict")
     if names:
-        _evict(session, plan["pods"], dry_run=True)
+        _evict(session, plan.pods, dry_run=True)
     _ask(arguments, plan)
-    holders = session.call("purge.begin", {"cluster_id": plan["cluster_id"], "evict": arguments.evict})["pods"]
+    holders = session.call("purge.begin", PurgeBegun, {"cluster_id": plan.cluster_id, "evict": arguments.evict}).pods
     try:
         if arguments.evict:
             _evict(session, holders, dry_run=False)
-        session.call("purge.finish")
+        session.call("purge.finish", PurgeFinished)
     except BaseException:
         complain("The purge has begun, and pods get no ports: run it again, or run kuryr-pool purge --cancel")
         raise
     _report(
-        arguments, {**plan, "purged": True}, "Nothing is left in Neutron or on the nodes. Now uninstall kuryr-pool."
+        arguments, replace(plan, purged=True), "Nothing is left in Neutron or on the nodes. Now uninstall kuryr-pool."
     )
 
 
-def _evict(session: Session, pods: list[Json], dry_run: bool) -> None:
+def _evict(session: Session, pods: tuple[HoldingPod, ...], dry_run: bool) -> None:
     """Not through the Eviction API: no replacement can start, so a disruption budget would never give way."""
     from kuryr_pool.kube import paths
     from kuryr_pool.kube.client import KubeError
@@ -81,12 +82,12 @@ def _evict(session: Session, pods: list[Json], dry_run: bool) -> None:
     from kuryr_pool.model.proof import Gate
 
     for pod in pods:
-        path = paths.pod(pod["namespace"], pod["name"])
+        path = paths.pod(pod.namespace, pod.name)
         try:
-            Writer(session.kube, Gate()).delete(path, Unchanged(pod["uid"]), dry_run)
+            Writer(session.kube, Gate()).delete(path, Unchanged(pod.uid), dry_run)
         except KubeError as error:
             if not error.outdated:
-                raise CommandError(f"Cannot evict {pod['namespace']}/{pod['name']}: {error}") from None
+                raise CommandError(f"Cannot evict {pod}: {error}") from None
 
 
 def _purge_neutron(arguments: argparse.Namespace, session: Session) -> None:
@@ -100,10 +101,10 @@ def _purge_neutron(arguments: argparse.Namespace, session: Session) -> None:
         raise UsageError("--cluster-id is empty")
     cloud = session.cloud(cluster_id, arguments.os_cloud, arguments.clouds_file)
     leftovers = find_leftovers(cloud)
-    plan = {"cluster_id": cluster_id, "resources": leftovers.items(), "nodes": [], "pods": []}
-    if not plan["resources"]:
+    plan = PurgePlan(cluster_id, leftovers.items())
+    if not plan.resources:
         _report(
-            arguments, {**plan, "purged": False}, f"Nothing that this user sees is marked {cloud.mark.description}."
+            arguments, replace(plan, purged=False), f"Nothing that this user sees is marked {cloud.mark.description}."
         )
         return
     if not _show(arguments, plan):
@@ -121,27 +122,27 @@ def _purge_neutron(arguments: argparse.Namespace, session: Session) -> None:
             progress.show(message)
     if left := find_leftovers(cloud).items():
         raise CommandError(f"{counted(len(left), 'resource')} appeared meanwhile: a controller is still running")
-    _report(arguments, {**plan, "purged": True}, "Nothing is left in Neutron.")
+    _report(arguments, replace(plan, purged=True), "Nothing is left in Neutron.")
 
 
-def _show(arguments: argparse.Namespace, plan: Json) -> bool:
+def _show(arguments: argparse.Namespace, plan: PurgePlan) -> bool:
     """Return whether to go on."""
     if arguments.output == "table":
-        rows = [(one["kind"], one["id"], one["detail"]) for one in plan["resources"]]
-        rows += [("node", node, "our links, rules and files on it") for node in plan["nodes"]]
-        rows += [("pod", "{namespace}/{name}".format(**pod), f"holds a port on {pod['node']}") for pod in plan["pods"]]
+        rows = [(one.kind, one.id, one.detail) for one in plan.resources]
+        rows += [("node", node, "our links, rules and files on it") for node in plan.nodes]
+        rows += [("pod", str(pod), f"holds a port on {pod.node}") for pod in plan.pods]
         say(*(table(("KIND", "ID", "DETAIL"), rows) if rows else ()), _total(plan))
     elif arguments.dry_run:
-        print_json({**plan, "purged": False})
+        print_json(replace(plan, purged=False))
     return not arguments.dry_run
 
 
-def _total(plan: Json) -> str:
-    counts = Counter(one["kind"] for one in plan["resources"]) + Counter(node=len(plan["nodes"]), pod=len(plan["pods"]))
-    return f"Cluster {plan['cluster_id']}: {', '.join(counted(n, kind) for kind, n in counts.items()) or 'nothing'}."
+def _total(plan: PurgePlan) -> str:
+    counts = Counter(one.kind for one in plan.resources) + Counter(node=len(plan.nodes), pod=len(plan.pods))
+    return f"Cluster {plan.cluster_id}: {', '.join(counted(n, kind) for kind, n in counts.items()) or 'nothing'}."
 
 
-def _ask(arguments: argparse.Namespace, plan: Json) -> None:
+def _ask(arguments: argparse.Namespace, plan: PurgePlan) -> None:
     if arguments.yes:
         return
     sys.stdout.flush()
@@ -151,7 +152,7 @@ def _ask(arguments: argparse.Namespace, plan: Json) -> None:
         raise CommandError("Nothing was removed. To purge without being asked, use --yes")
 
 
-def _report(arguments: argparse.Namespace, result: Json, sentence: str) -> None:
+def _report(arguments: argparse.Namespace, result: PurgePlan | PurgeCancelled, sentence: str) -> None:
     if arguments.output == "json":
         print_json(result)
     else:

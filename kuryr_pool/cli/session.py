@@ -4,11 +4,14 @@ import contextlib
 import os
 import time
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
 
 from kuryr_pool.cli.errors import CommandError, UnreachableError, UnusableOptionsError
 from kuryr_pool.cli.output import Progress, complain
 from kuryr_pool.cli.transports import Replies, over_kubernetes, over_socket
+from kuryr_pool.management.results import ClusterStatus
 from kuryr_pool.model.reading import Json
 
 if TYPE_CHECKING:
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
     from kuryr_pool.kube.client import KubeClient
     from kuryr_pool.kube.kubeconfig import Kubeconfig
     from kuryr_pool.neutron.cloud import Cloud
+
+T = TypeVar("T")
 
 DEFAULT_CONFIG_FILE = "/etc/kuryr/kuryr.conf"
 _FAIL_OVER = 25.0  # a Lease's 15 s, and the new leader's start
@@ -70,7 +75,7 @@ class Session:
 
         `changes_objects` is for a command that writes through `kube` too, which must then be the same cluster.
         """
-        cluster_id = self.call("status")["cluster_id"]
+        cluster_id = self.call("status", ClusterStatus).cluster_id
         socket = f"the socket {self.settings.pool_manager.sock_file}"
         complain(f"Cluster {cluster_id}, through {socket if self._answered_on_socket else self._way_to_api()}")
         if not (changes_objects and self._answered_on_socket):
@@ -87,9 +92,9 @@ class Session:
         found, status = set(), {"operation": "status", "arguments": {}}
         with contextlib.suppress(CommandError):
             replies = over_socket(self.settings.pool_manager.sock_file, status, self.timeout)
-            found |= {reply["result"]["cluster_id"] for reply in replies if "result" in reply}
+            found |= {_read(reply["result"], ClusterStatus).cluster_id for reply in replies if "result" in reply}
         with contextlib.suppress(CommandError):
-            found.add(self.call("status", patience=patience)["cluster_id"])
+            found.add(self.call("status", ClusterStatus, patience=patience).cluster_id)
         return found
 
     def cloud(self, cluster_id: str, name: str | None = None, clouds_file: str | None = None) -> "Cloud":
@@ -104,14 +109,16 @@ class Session:
         login = Neutron(name or "", clouds_file or "") if name or clouds_file else self.settings.neutron
         return Cloud(Api(SdkTransport(login)), Mark(cluster_id, defaults.resource_tags), defaults.network_device_mtu)
 
-    def call(self, operation: str, arguments: Json | None = None, *, patience: float = _FAIL_OVER) -> Json:
+    def call(
+        self, operation: str, returns: type[T], arguments: Json | None = None, *, patience: float = _FAIL_OVER
+    ) -> T:
         """Have the leading controller run an operation, show its progress, and return its result."""
         replies = self._ask({"operation": operation, "arguments": arguments or {}}, min(patience, self.timeout))
         changed = time.monotonic()
         with contextlib.closing(replies), contextlib.closing(Progress()) as progress:
             for reply in replies:
                 if "result" in reply:
-                    return dict(reply["result"])
+                    return _read(reply["result"], returns)
                 if "error" in reply:
                     raise CommandError(reply["error"])
                 if reply["progress"] and reply["progress"] != progress.last:
@@ -175,3 +182,12 @@ class Session:
         if configured := self.settings.kubernetes.cluster_id:
             return configured
         return str(self.kube.request("GET", paths.named(paths.NAMESPACES, "kube-system"))["metadata"]["uid"])
+
+
+def _read(result: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(result, kind)
+    except msgspec.ValidationError as error:
+        raise CommandError(
+            f"The controller's answer cannot be read ({error}): use the command of its release"
+        ) from None

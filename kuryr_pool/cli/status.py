@@ -1,7 +1,6 @@
 """kuryr-pool status: every pool as a bar."""
 
 import argparse
-import json
 import math
 import sys
 import time
@@ -12,8 +11,8 @@ from kuryr_pool.cli.errors import OK, CommandError
 from kuryr_pool.cli.output import print_json, say, short, table
 from kuryr_pool.cli.pools import NO_POOLS
 from kuryr_pool.cli.session import Session
-from kuryr_pool.management.protocol import counted, some_of
-from kuryr_pool.model.reading import Json
+from kuryr_pool.management.protocol import Failed, counted, some_of
+from kuryr_pool.management.results import ClusterStatus
 
 _MARKS = {"held": "#", "available": "=", "recyclable": "~", "creating": "."}
 _BAR_WIDTH = 40
@@ -27,7 +26,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
-    status = session.call("status")
+    status = session.call("status", ClusterStatus)
     if arguments.watch:
         _watch(status, session, as_json=arguments.output == "json")
     elif arguments.output == "json":
@@ -37,50 +36,49 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
     return OK
 
 
-def _watch(status: Json, session: Session, as_json: bool) -> None:
+def _watch(status: ClusterStatus | Failed, session: Session, as_json: bool) -> None:
     shown = None
     while True:
         if status != shown:
             if as_json:
-                print(json.dumps(status))
+                print_json(status, indent=None)
             else:
                 sys.stdout.write("\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n" if shown else "")
-                say(*([status["error"]] if "error" in status else render(status)))
+                say(*([status.error] if isinstance(status, Failed) else render(status)))
             sys.stdout.flush()
             shown = status
         time.sleep(_WATCH_EVERY)
         try:
-            status = session.call("status")
+            status = session.call("status", ClusterStatus)
         except CommandError as error:  # a fail-over is just what one may be watching
-            status = {"error": str(error)}
+            status = Failed(str(error))
 
 
-def render(status: Json) -> list[str]:
-    pools = status["pools"]
-    largest = max((sum(pool[state] for state in _MARKS) for pool in pools), default=0)
+def render(status: ClusterStatus) -> list[str]:
+    pools = status.pools
+    largest = max((sum(getattr(pool, state) for state in _MARKS) for pool in pools), default=0)
     scale = min(1.0, _BAR_WIDTH / max(1, largest))
     headings = ("NODE", "SUBNETS", "GROUPS", *(f"{state.upper()} {mark}" for state, mark in _MARKS.items()), "")
     rows = [
         (
-            *(pool["node"], short(pool["subnets"]), short(pool["security_groups"])),
-            *(pool[state] for state in _MARKS),
-            "[" + "".join(mark * math.ceil(pool[state] * scale) for state, mark in _MARKS.items()) + "]",
+            *(pool.node, short(pool.subnets), short(pool.security_groups)),
+            *(getattr(pool, state) for state in _MARKS),
+            "[" + "".join(mark * math.ceil(getattr(pool, state) * scale) for state, mark in _MARKS.items()) + "]",
         )
         for pool in pools
     ]
-    title = f"Cluster {status['cluster_id']}: {counted(len(status['nodes']), 'node')}, {counted(len(pools), 'pool')}"
+    title = f"Cluster {status.cluster_id}: {counted(len(status.nodes), 'node')}, {counted(len(pools), 'pool')}"
     return [title, *(table(headings, rows) if pools else [NO_POOLS]), *(f"! {note}" for note in _notes(status))]
 
 
-def _notes(status: Json) -> Iterator[str]:
-    if status["draining"]:
+def _notes(status: ClusterStatus) -> Iterator[str]:
+    if status.draining:
         yield "A purge has begun, so pods get no ports. To undo that: kuryr-pool purge --cancel"
-    if status["halt_deletes"]:
+    if status.halt_deletes:
         yield "halt_deletes is on, so nothing is deleted in Neutron"
-    if waiting := status["refused_pods"] + sum(node["waiting_pods"] for node in status["nodes"]):
+    if waiting := status.refused_pods + sum(node.waiting_pods for node in status.nodes):
         yield f"{counted(waiting, 'pod')} without a port; see kuryr-pool explain NAMESPACE/POD"
-    if silent := [node["node"] for node in status["nodes"] if not node["daemon_answered"]]:
+    if silent := [node.node for node in status.nodes if not node.daemon_answered]:
         yield f"No daemon has answered on {some_of(silent)}"
-    for subject in (status, *status["nodes"], *status["pools"]):
-        if trouble := subject["trouble"]:
-            yield f"{trouble['reason']}: {trouble['message']}"
+    troubles = (status.trouble, *(node.trouble for node in status.nodes), *(pool.trouble for pool in status.pools))
+    yield from (str(trouble) for trouble in troubles if trouble)

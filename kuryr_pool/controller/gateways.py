@@ -55,6 +55,20 @@ class Gateways:
             if port and self._wanted(book) and self._repairs(port, book.node, profile):
                 self.queue.add(book.node)
 
+    def differences(self, book: Book, port: NeutronPort) -> tuple[str, ...]:
+        """Name the fields in which a node's gateway is not as it should be."""
+        if not (self._profile and self._wanted(book) and book.gateway and book.gateway.port.id == port.id):
+            return ()
+        differs = {
+            "fixed_ips": port.profile.subnets != self._profile.subnets,
+            "security_groups": port.profile.security_groups != self._profile.security_groups,
+            "name": port.name != _name(book.node),
+            "allowed_address_pairs": port.address_pairs != frozenset(self._ranges.through_gateway),
+            "port_security_enabled": not port.port_security,
+            "admin_state_up": not port.enabled,
+        }
+        return tuple(field for field, wrong in differs.items() if wrong)
+
     def forget_group(self) -> None:
         with self._profile_lock:
             self._profile = None

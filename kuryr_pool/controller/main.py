@@ -7,6 +7,7 @@ import threading
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.direct import lease_annotations
+from kuryr_pool.controller.leader import TermLeader
 from kuryr_pool.controller.metrics import Metrics
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
@@ -94,7 +95,7 @@ class Controller:
         sites = [
             *health_sites(settings.health_server.port, "[health_server] port", ready=self._unready, alive=self._stuck),
             *metrics_sites(exporter, "[prometheus_exporter] controller_exporter_port", self._metrics.registry),
-            *management_sites(settings, lambda: self.term),
+            *management_sites(settings, lambda: TermLeader(term) if (term := self.term) else None),
         ]
         self._server = Server(sites, _SERVER_THREADS)
         self._server.start()
@@ -106,7 +107,7 @@ class Controller:
                     self._settings, cluster_id, self._kube, self._neutron, tenure.check, self._metrics
                 )
                 self._metrics.leading = (term.ledger, term.auditor)
-                servers = [RequestServer(term, resource) for resource in RESOURCES]
+                servers = [RequestServer(TermLeader(term), resource) for resource in RESOURCES]
                 for server in servers:
                     server.start()
                 term.run(tenure.ended)

@@ -124,7 +124,7 @@ class Term:
         )
         scarcity = Scarcity(self.ledger)
         gateways = Gateways(deps, scarcity, self.profiles.default, Ranges(settings, cloud, kube))
-        self._gateways = gateways
+        self.gateways = gateways
         refiller = Refiller(deps, scarcity, audit_soon=lambda: self.auditor.soon())
         retirer = Retirer(deps, on_deleted=refiller.room_was_made)
         self.auditor: Auditor = Auditor(
@@ -208,7 +208,7 @@ class Term:
         if not draining:
             # A purge may have deleted these.
             self._namespace_subnets.clear()
-            self._gateways.forget_group()
+            self.gateways.forget_group()
         self.ledger.policy.draining = draining
         self.networks.survey()
         self.pods.reconsider_waiting()

@@ -4,27 +4,27 @@ import contextlib
 import ipaddress
 import re
 
-from kuryr_pool.controller.term import Term
 from kuryr_pool.kube import paths
+from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError
-from kuryr_pool.management.views import pool_view, port_view, record_view, trouble_view
+from kuryr_pool.management.results import Explanation, Trouble
+from kuryr_pool.management.snapshot import NodeSnapshot, PortSnapshot, PortState
+from kuryr_pool.management.views import gateway_view, pool_view, port_view
 from kuryr_pool.model.cluster import Pod
-from kuryr_pool.model.port import Port, VlanPlug
-from kuryr_pool.model.reading import FormatError, Json, mac_address, neutron_id
+from kuryr_pool.model.port import VlanPlug
+from kuryr_pool.model.reading import FormatError, mac_address, neutron_id
 from kuryr_pool.model.trouble import TroubleError
-from kuryr_pool.pools.book import Book
-from kuryr_pool.pools.record import Record, State
 
 _POD = re.compile(r"(?:([a-z0-9][-a-z0-9]*)/)?([a-z0-9][-a-z0-9.]*)")
 
 
-def explain(term: Term, subject: str = "") -> Json:
+def explain(leader: Leader, subject: str = "") -> Explanation:
     """`subject` is [NAMESPACE/]POD, or a port's IP address, MAC or id."""
     if wanted := _port_filter(subject):
-        return _explain_port(term, *wanted)
+        return _explain_port(leader, *wanted)
     if not (match := _POD.fullmatch(subject)):
         raise OperationError(f"{subject!r:.80} is not NAMESPACE/POD, an IP address, a MAC address or a port's id")
-    return _explain_pod(term, match[1] or "default", match[2])
+    return _explain_pod(leader, match[1] or "default", match[2])
 
 
 def _port_filter(subject: str) -> tuple[str, dict[str, str]] | None:
@@ -38,46 +38,39 @@ def _port_filter(subject: str) -> tuple[str, dict[str, str]] | None:
     return None
 
 
-def _answer(subject: str, summary: str, node: str | None = None, **more: object) -> Json:
-    return {"subject": subject, "summary": summary, "node": node, "troubles": [], "ports": [], "pools": [], **more}
-
-
 # Pods
 
 
-def _explain_pod(term: Term, namespace: str, name: str) -> Json:
+def _explain_pod(leader: Leader, namespace: str, name: str) -> Explanation:
     subject = f"{namespace}/{name}"
-    document = term.deps.kube.find(paths.pod(namespace, name))
+    document = leader.kube.find(paths.pod(namespace, name))
     if document is None:
-        keys = {key for key, departed in list(term.pods.departed.items()) if departed == subject}
-        former = [
-            _with_record(term, book, record, subject, "The pod is gone. This port was its.")
-            for book in term.ledger.books()
-            for record in book.records.values()
-            if record.last_holder in keys
-        ]
-        if not former:
-            raise OperationError(f"There is no pod {subject}")
-        return former[0]
+        for node_name, port_id in leader.find_ports_left_by(subject):
+            if (node := leader.node(node_name)) and port_id in node.ports:
+                return _of_pooled(leader, node, node.ports[port_id], subject, "The pod is gone. This port was its.")
+        raise OperationError(f"There is no pod {subject}")
     pod = Pod.from_json(document)
     if not (pod.node and pod.needs_ports):
-        return _answer(subject, _why_no_port(pod), pod.node)
-    with term.ledger.open(pod.node, replan=False) as book:
-        records = [book.records[one] for one in pod.port_ids if one in book.records]
-        wish = book.waiting.get(pod.key)
-        keys_of_pools = dict.fromkeys(wish.pools if wish else [record.pool for record in records])
-        pools = [book.pools[key] for key in keys_of_pools if key in book.pools]
-        refusal = term.pods.refused.get((pod.node, pod.key))
-        troubles = [refusal, book.complaint(pod.key, pod.port_ids), book.trouble]
-        troubles += [term.ledger.trouble, book.silence, *(pool.trouble for pool in pools)] if wish else []
-        return _answer(
-            subject,
-            f"It cannot be given a port yet: {refusal}." if refusal else _stage(book, pod, records),
-            pod.node,
-            troubles=[trouble_view(one) for one in troubles if isinstance(one, TroubleError)],
-            ports=[record_view(term, book, record) for record in records],
-            pools=[pool_view(term, book, pool) for pool in pools],
-        )
+        return Explanation(subject, _why_no_port(pod), pod.node)
+    node = leader.node(pod.node)
+    if node is None:
+        return Explanation(subject, f"It is waiting for the controller to learn of node {pod.node}.", pod.node)
+    ports = [node.ports[one] for one in pod.port_ids if one in node.ports]
+    awaited = node.waiting.get(pod.key)
+    keys = [key for key in dict.fromkeys(awaited or [one.pool for one in ports]) if key in node.pools]
+    refusal = leader.refusal(pod)
+    troubles = [Trouble(refusal.reason, str(refusal)) if isinstance(refusal, TroubleError) else None]
+    troubles += [leader.complaint(pod), node.trouble]
+    if awaited:
+        troubles += [leader.cluster().trouble, node.silence, *(node.pools[key].trouble for key in keys)]
+    return Explanation(
+        subject,
+        f"It cannot be given a port yet: {refusal}." if refusal else _stage(leader, node, pod, ports),
+        pod.node,
+        troubles=tuple(filter(None, troubles)),
+        ports=tuple(port_view(leader, one) for one in ports),
+        pools=tuple(pool_view(leader, node, key) for key in keys),
+    )
 
 
 def _why_no_port(pod: Pod) -> str:
@@ -88,33 +81,33 @@ def _why_no_port(pod: Pod) -> str:
     return "It is waiting for the scheduler. A pod gets its port once it has a node."
 
 
-def _stage(book: Book, pod: Pod, records: list[Record]) -> str:
+def _stage(leader: Leader, node: NodeSnapshot, pod: Pod, ports: list[PortSnapshot]) -> str:
     """Name the first step on a pod's way to its network that has yet to be taken."""
-    if wish := book.waiting.get(pod.key):
-        pools = [book.pools[key] for key in wish.pools if key in book.pools]
-        if not book.answered:
-            return f"It is waiting for kuryr-daemon, which has never answered on {book.node}."
-        if book.silence or any(pool.trouble for pool in pools):
+    if awaited := node.waiting.get(pod.key):
+        pools = [node.pools[key] for key in awaited if key in node.pools]
+        if not node.answered:
+            return f"It is waiting for kuryr-daemon, which has never answered on {node.name}."
+        if node.silence or any(pool.trouble for pool in pools):
             return "It is waiting for a port: its pool is empty, and cannot be refilled."
-        if any(book.in_state(State.CREATING, pool=key) for key in wish.pools):
+        if any(node.ports_of(key, PortState.CREATING) for key in awaited):
             return "It is waiting for a port: its pool's new ports are not ready yet."
         return "It is waiting for a port: its pool is empty, and Neutron is to make more."
     if not pod.vifs:
         if pod.wired_by_kuryr:
             return "Kuryr wired it, and its port has not been taken over: see kuryr-pool migrate."
         return "It is waiting for the controller to annotate it; the controller's log says if that fails."
-    if len(records) < len(pod.vifs):
+    if len(ports) < len(pod.vifs):
         return "Its annotation names a port that is in none of its node's pools."
     if pod.addresses:
         return "It has its port, and its network is set up."
-    if not book.answered:
-        return f"It has its port, and is waiting for kuryr-daemon, which has never answered on {book.node}."
-    if book.policy.services and book.gateway is None:
-        return f"It has its port, and is waiting for the gateway port of {book.node}."
-    if any(isinstance(one.port.plug, VlanPlug) and not one.port.active for one in records):
+    if not node.answered:
+        return f"It has its port, and is waiting for kuryr-daemon, which has never answered on {node.name}."
+    if leader.settings.services.enabled and node.gateway is None:
+        return f"It has its port, and is waiting for the gateway port of {node.name}."
+    if any(isinstance(one.port.plug, VlanPlug) and not one.port.active for one in ports):
         return "It has its port, and is waiting for Neutron to report it ACTIVE."
     return (
-        f"It has its port, and is waiting for kubelet and kuryr-daemon on {book.node}; "
+        f"It has its port, and is waiting for kubelet and kuryr-daemon on {node.name}; "
         "if that lasts, see kubectl describe pod and kuryr-pool doctor."
     )
 
@@ -122,51 +115,54 @@ def _stage(book: Book, pod: Pod, records: list[Record]) -> str:
 # Ports
 
 
-def _explain_port(term: Term, subject: str, neutron_filter: dict[str, str]) -> Json:
+def _explain_port(leader: Leader, subject: str, neutron_filter: dict[str, str]) -> Explanation:
     answers = []
-    for book in term.ledger.books():
-        if book.gateway and _has(book.gateway.port, subject):
-            summary = f"It is the gateway port of {book.node}, the source of that node's probes and Service traffic."
-            port = {**port_view(book.gateway.port), "state": "gateway"}
-            answers.append(_answer(subject, summary, book.node, ports=[port]))
-        for record in book.records.values():
-            if _has(record.port, subject):
-                answers.append(_with_record(term, book, record, subject))
+    for node_name, port_id in leader.find_ports(subject):
+        node = leader.node(node_name)
+        if node and port_id in node.ports:
+            answers.append(_of_pooled(leader, node, node.ports[port_id], subject))
+        elif node and node.gateway and node.gateway.id == port_id:
+            summary = f"It is the gateway port of {node.name}, the source of that node's probes and Service traffic."
+            answers.append(Explanation(subject, summary, node.name, ports=(gateway_view(node.gateway),)))
     if not answers:
-        return _explain_unpooled(term, subject, neutron_filter)
+        return _explain_unpooled(leader, subject, neutron_filter)
     if len(answers) == 1:
         return answers[0]
-    lists = {name: [item for answer in answers for item in answer[name]] for name in ("ports", "pools")}
-    return _answer(subject, f"{len(answers)} ports have it, on different networks.", None, **lists)
+    return Explanation(
+        subject,
+        f"{len(answers)} ports have it, on different networks.",
+        ports=tuple(port for answer in answers for port in answer.ports),
+        pools=tuple(pool for answer in answers for pool in answer.pools),
+    )
 
 
-def _has(port: Port, subject: str) -> bool:
-    return subject in (port.id, port.mac, *(str(address.ip) for address in port.addresses))
+def _of_pooled(
+    leader: Leader, node: NodeSnapshot, pooled: PortSnapshot, subject: str, summary: str = ""
+) -> Explanation:
+    port = port_view(leader, pooled)
+    pools = (pool_view(leader, node, pooled.pool),) if pooled.pool in node.pools else ()
+    summary = summary or (f"Pod {port.pod} holds it." if pooled.holders else _fate(pooled))
+    return Explanation(subject, summary, node.name, ports=(port,), pools=pools)
 
 
-def _with_record(term: Term, book: Book, record: Record, subject: str, summary: str = "") -> Json:
-    port, pool = record_view(term, book, record), pool_view(term, book, book.pool(record.pool))
-    return _answer(subject, summary or _fate(book, record, port["pod"]), book.node, ports=[port], pools=[pool])
-
-
-def _fate(book: Book, record: Record, holder: str | None) -> str:
-    if holder:
-        return f"Pod {holder} holds it."
-    if record.state is not State.RECYCLABLE:
+def _fate(idle: PortSnapshot) -> str:
+    if idle.state is not PortState.RECYCLABLE:
         return "It is in its pool, and no pod holds it."
-    then = "deleted" if record.doomed else "recycled"
-    if book.now < record.rests_until and not record.doomed:
-        return f"No pod holds it. It rests for {record.rests_until - book.now:.0f} s more, and is then recycled."
-    if not book.is_free(record):
-        return f"It is waiting for kuryr-daemon on {book.node} to confirm that no sandbox holds it, and is then {then}."
+    node, then = idle.pool.node, "deleted" if idle.doomed else "recycled"
+    if idle.rests_for > 0 and not idle.doomed:
+        return f"No pod holds it. It rests for {idle.rests_for:.0f} s more, and is then recycled."
+    if not idle.confirmed_free:
+        return f"It is waiting for kuryr-daemon on {node} to confirm that no sandbox holds it, and is then {then}."
     return f"No pod holds it. It is being {then}."
 
 
-def _explain_unpooled(term: Term, subject: str, neutron_filter: dict[str, str]) -> Json:
-    for node in term.deps.nodes.values():
+def _explain_unpooled(leader: Leader, subject: str, neutron_filter: dict[str, str]) -> Explanation:
+    for node in leader.node_cache.values():
         if subject in map(str, node.addresses):
-            return _answer(subject, f"It is the address of node {node.name}, and of its host-network pods.", node.name)
-    cloud = term.deps.cloud
+            return Explanation(
+                subject, f"It is the address of node {node.name}, and of its host-network pods.", node.name
+            )
+    cloud = leader.cloud
     try:
         ports = cloud.ports.matching(neutron_filter)
     except TroubleError as error:
@@ -179,4 +175,4 @@ def _explain_unpooled(term: Term, subject: str, neutron_filter: dict[str, str]) 
         else f"port {port.id} ({port.owner or 'no owner'}, project {port.profile.project}), which is not this cluster's"
         for port in ports
     ]
-    return _answer(subject, f"No pool has it. In Neutron it belongs to {'; and to '.join(whose)}.")
+    return Explanation(subject, f"No pool has it. In Neutron it belongs to {'; and to '.join(whose)}.")

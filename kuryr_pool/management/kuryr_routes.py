@@ -5,16 +5,18 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
+from typing import cast
 
 from kuryr_pool.management.protocol import OperationError
+from kuryr_pool.management.results import Pools, PoolView
 from kuryr_pool.model.reading import FormatError, Json, read
 
-Call = Callable[[str, Json], Json]  # runs an operation to its end; raises FormatError or OperationError
+Call = Callable[[str, Json], object]  # runs an operation to its end; raises FormatError or OperationError
 Answer = tuple[str, HTTPStatus]
 
 
 @dataclass(frozen=True)
-class Route:
+class KuryrRoute:
     method: str
     answer: Callable[[Call, Json], Answer]
 
@@ -41,12 +43,16 @@ def _free(call: Call, body: Json) -> Answer:
     return f"Ports pool belonging to {trunks or 'all'} was freed.", HTTPStatus.OK
 
 
+def _pools(call: Call, operation: str, arguments: Json) -> tuple[PoolView, ...]:
+    return cast(Pools, call(operation, arguments)).pools
+
+
 def _list(call: Call, body: Json) -> Answer:
     # Kuryr's key names no subnet, so several of our pools may share one.
     sizes: Counter[str] = Counter()
-    for pool in call("pools.list", {})["pools"]:
-        host = pool["node_address"] if pool["trunk"] else pool["node"]
-        sizes[json.dumps([host, pool["project"], pool["security_groups"]])] += pool["available"]
+    for pool in _pools(call, "pools.list", {}):
+        host = pool.node_address if pool.trunk else pool.node
+        sizes[json.dumps([host, pool.project, pool.security_groups])] += pool.available
     lines = [f"{key} has {size} ports" for key, size in sizes.items()]
     return "\n".join(["Pools:", *(lines or ["There are no pools"])]), HTTPStatus.OK
 
@@ -56,15 +62,15 @@ def _show(call: Call, body: Json) -> Answer:
     if len(key) != 3:
         raise FormatError("'pool_key' must be [trunk IP, project, [security groups]]")
     host, project, groups = key
-    pools = call("pools.show", {"nodes": [host], "project": project, "security_groups": groups})["pools"]
-    port_ids = [port["id"] for pool in pools for port in pool["ports"] if port["state"] == "available"]
+    pools = _pools(call, "pools.show", {"nodes": [host], "project": project, "security_groups": groups})
+    port_ids = [port.id for pool in pools for port in pool.ports or () if port.state == "available"]
     title = f"Pool {(host, project, tuple(sorted(groups or ())))} ports are:"
     return "\n".join([title, *(port_ids or ["Empty pool"])]), HTTPStatus.OK
 
 
 ROUTES = {
-    "/populatePool": Route("POST", _populate),
-    "/freePool": Route("POST", _free),
-    "/listPools": Route("GET", _list),
-    "/showPool": Route("GET", _show),
+    "/populatePool": KuryrRoute("POST", _populate),
+    "/freePool": KuryrRoute("POST", _free),
+    "/listPools": KuryrRoute("GET", _list),
+    "/showPool": KuryrRoute("GET", _show),
 }

@@ -5,10 +5,10 @@ from collections.abc import Collection, Generator, Iterator, Mapping
 from dataclasses import dataclass
 
 from kuryr_pool.management.protocol import OperationError, counted
+from kuryr_pool.management.results import MarkedResource
 from kuryr_pool.model.addresses import IpAddress, listed
 from kuryr_pool.model.port import Route
 from kuryr_pool.model.proof import UnprovenError
-from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
@@ -21,7 +21,7 @@ Removal = Generator[str, None, None]
 
 
 @dataclass(frozen=True)
-class Network:
+class MarkedNetwork:
     id: str
     name: str
     interfaces: frozenset[tuple[str, str]]  # (router, subnet)
@@ -32,12 +32,12 @@ class Leftovers:
     ports: Mapping[str, NeutronPort]
     trunks: Mapping[str, str]  # by subport
     routes: Mapping[str, Collection[Route]]  # by router
-    networks: Collection[Network]
+    networks: Collection[MarkedNetwork]
     security_groups: Collection[str]
     free_next_hops: Collection[IpAddress] = ()  # that no port has
 
-    def items(self) -> list[Json]:
-        return [{"kind": kind, "id": one, "detail": detail} for kind, one, detail in sorted(self._items())]
+    def items(self) -> tuple[MarkedResource, ...]:
+        return tuple(sorted(MarkedResource(*item) for item in self._items()))
 
     def _items(self) -> Iterator[tuple[str, str, str]]:
         trunk_of = self.trunks
@@ -131,7 +131,7 @@ def _routes_through(gateways: Collection[NeutronPort], cloud: Cloud) -> dict[str
     return routes
 
 
-def _network(cloud: Cloud, network_id: str, name: str) -> Network:
+def _network(cloud: Cloud, network_id: str, name: str) -> MarkedNetwork:
     ports = cloud.ports.matching({"network_id": network_id})
     interfaces = frozenset(
         (port.device_id, subnet)
@@ -139,4 +139,4 @@ def _network(cloud: Cloud, network_id: str, name: str) -> Network:
         if port.owner.startswith(_ROUTER_OWNERS)
         for subnet, _ in port.fixed_ips
     )
-    return Network(network_id, name, interfaces)
+    return MarkedNetwork(network_id, name, interfaces)

@@ -5,18 +5,17 @@ import logging
 from collections.abc import Callable, Collection, Iterator
 from http import HTTPStatus
 
-from kuryr_pool.controller.pods import annotate
-from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
+from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, Steps, some_of
-from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
+from kuryr_pool.management.results import LeftToKuryr, Migration, MigrationStep
+from kuryr_pool.model.annotation import Vif
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
-from kuryr_pool.pools.dependencies import CLUSTER
-from kuryr_pool.pools.precreated import fit, fitting_profile
+from kuryr_pool.pools.spares import fit, fitting_profile
 from kuryr_pool.takeover.planning import make_plan
 from kuryr_pool.takeover.proofs import RunsOn
 from kuryr_pool.takeover.steps import HeldPorts, IdlePort, KuryrNetwork, Plan
@@ -28,37 +27,48 @@ _REPORT_EVERY = 2.0
 _PATIENCE = 30.0  # with rounds that change nothing
 
 
-def migrate(term: Term, dry_run: bool = False) -> Steps:
+def migrate(leader: Leader, dry_run: bool = False) -> Steps[Migration]:
     """Return the steps that were due at first, and what is left to Kuryr in the end."""
-    deps, clock = term.deps, term.deps.ledger.clock
-    if deps.ledger.policy.draining:
+    clock = leader.clock
+    if leader.cluster().draining:
         raise OperationError("A purge has begun: undo it with kuryr-pool purge --cancel")
-    first = plan = make_plan(deps.settings, deps.kube, deps.cloud)
+    first = plan = make_plan(leader.settings, leader.kube, leader.cloud)
     changed = clock()
-    while not dry_run and (steps := plan.steps()):
+    while not dry_run and (steps := _steps(plan)):
         if clock() - changed > _PATIENCE:
-            raise OperationError(f"Cannot take over {some_of([step['name'] for step in steps])}: run this again")
+            raise OperationError(f"Cannot take over {some_of([step.name for step in steps])}: run this again")
         try:
-            yield from _Round(term).run(plan)
+            yield from _Round(leader).run(plan)
         finally:
-            term.auditor.queue.retry_now(CLUSTER)
+            leader.take_in_marked_ports()
         yield "Comparing again"
-        plan = make_plan(deps.settings, deps.kube, deps.cloud)
-        if plan.steps() != steps:
+        plan = make_plan(leader.settings, leader.kube, leader.cloud)
+        if _steps(plan) != steps:
             changed = clock()
-    return {"steps": first.steps(), "left": plan.left()}
+    return describe(first, plan)
+
+
+def describe(due: Plan, last: Plan) -> Migration:
+    return Migration(_steps(due), tuple(LeftToKuryr(one.kind, one.name, one.reason) for one in last.refusals))
+
+
+def _steps(plan: Plan) -> tuple[MigrationStep, ...]:
+    return (
+        *(MigrationStep("adopt", "namespace", one.namespace.name, None, (one.id,)) for one in plan.networks),
+        *(MigrationStep("adopt", "pod", str(one.pod), one.pod.node, one.ids) for one in plan.pods),
+        *(MigrationStep("pool" if one.node else "delete", "port", one.port.id, one.node) for one in plan.idle),
+    )
 
 
 class _Round:
     """It only puts our mark on things. The audit then takes them in, as it does after a crash."""
 
-    def __init__(self, term: Term) -> None:
-        self._term = term
-        self._deps = term.deps
+    def __init__(self, leader: Leader) -> None:
+        self._leader = leader
 
     def run(self, plan: Plan) -> Iterator[str]:
-        deps, clock = self._deps, self._deps.ledger.clock
-        profiles = functools.cache(lambda: self._term.profiles.verified_profiles(deps.namespaces.values()))
+        leader, clock = self._leader, self._leader.clock
+        profiles = functools.cache(lambda: leader.profiles.verified_profiles(leader.namespace_cache.values()))
         # Networks come first: a pool on a subnet that no namespace has would be drained.
         work: list[Callable[[], None]] = [
             *(functools.partial(self._adopt_network, network) for network in plan.networks),
@@ -73,10 +83,10 @@ class _Round:
             _unless_outdated(step)
 
     def _adopt_network(self, network: KuryrNetwork) -> None:
-        cloud = self._deps.cloud
+        cloud = self._leader.cloud
         cloud.networks.take_over(network.id, network.subnets, network.namespace, network.proof)
         cloud.subnets.forget(network.subnets)
-        self._term.networks.adopt(network.namespace, network.subnets)
+        self._leader.adopt_network(network.namespace, network.subnets)
         LOG.info("Took over network %s of namespace %s", network.id, network.namespace.name)
 
     def _hand_over(self, held: HeldPorts) -> None:
@@ -84,35 +94,31 @@ class _Round:
 
         The mark waits for a later round, in which our own cache shows the annotation too.
         """
-        deps, pod = self._deps, held.pod
+        leader, pod = self._leader, held.pod
         if pod.port_ids != held.ids:
             self._annotate(held)
             return
-        cached = deps.pods.get(pod.key)
+        cached = leader.pod_cache.get(pod.key)
         if cached is None or cached.node is None or cached.port_ids != held.ids:
             return
-        with deps.ledger.open(cached.node) as book:
-            # Under the lock, so that the pod's release cannot come just before its claim.
-            claimed = deps.pods.get(pod.key) is not None and book.keep(pod.key, held.ids)
-        if claimed:
+        if leader.keep_ports(cached):
             for port in held.ports.values():
                 self._mark(port, {}, RunsOn(pod, held.ports[next(iter(held.ports))]))
             LOG.info("Took over port %s of pod %s", ", ".join(held.ids), pod)
 
     def _annotate(self, held: HeldPorts) -> None:
-        deps, pod = self._deps, held.pod
         vifs = tuple(Vif(name, port.id, port.mac, self._addresses(port)) for name, port in held.ports.items())
-        annotate(deps.writer, pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs)})  # signed once its ports are in the book
+        self._leader.annotate(held.pod, vifs)
 
     def _addresses(self, port: NeutronPort) -> tuple[str, ...]:
-        return tuple(address.with_prefix for address in self._deps.cloud.subnets.addresses(port))
+        return tuple(address.with_prefix for address in self._leader.cloud.subnets.addresses(port))
 
     def _adopt_idle(self, idle: IdlePort, profiles: Callable[[], Collection[Profile]]) -> None:
-        profile = fitting_profile(idle.port, profiles(), self._term.profiles.default) if idle.node else None
+        profile = fitting_profile(idle.port, profiles(), self._leader.profiles.default) if idle.node else None
         self._mark(idle.port, fit(idle.port, profile) if profile else {}, idle.proof)
 
     def _mark(self, port: NeutronPort, changes: Json, proof: Proof) -> None:
-        cloud = self._deps.cloud
+        cloud = self._leader.cloud
         if not cloud.ports.is_ours(port):
             # The revision makes sure that what we judged is what we mark.
             cloud.ports.update(port.id, {"description": cloud.mark.description} | changes, proof, port.revision)

@@ -1,15 +1,24 @@
 """The table of operations, which both transports serve."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 
-from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.management import audit, explain, pools, purge
 from kuryr_pool.management.doctor.leader import doctor
+from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.migrate import migrate
-from kuryr_pool.management.protocol import MAX_ORDER, OperationError, Steps, only_looks
+from kuryr_pool.management.protocol import (
+    MAX_ORDER,
+    Failed,
+    OperationError,
+    Reply,
+    Running,
+    Steps,
+    Succeeded,
+    only_looks,
+)
 from kuryr_pool.model.reading import FormatError, Json, read, text, typed
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 
@@ -45,7 +54,7 @@ def _flag(value: object) -> bool:
 
 @dataclass(frozen=True)
 class Operation:
-    function: Callable[..., Json | Steps]  # takes the Term, and the arguments by name
+    function: Callable[..., object]  # takes the Leader and the arguments by name; returns a result, or Steps to one
     arguments: Mapping[str, Converter] = field(default_factory=dict)
     repeatable: bool = True  # a new leader may start it over
 
@@ -98,39 +107,39 @@ class Request:
         return not only_looks(self.name, self.arguments)
 
 
-def refusal(error: FormatError) -> Json:
-    return {"error": f"The request is not valid: {error}"}
+def refusal(error: FormatError) -> Failed:
+    return Failed(f"The request is not valid: {error}")
 
 
 class Run:
     """One request under way."""
 
-    def __init__(self, term: Term, request: Request) -> None:
-        self._term = term
+    def __init__(self, leader: Leader, request: Request) -> None:
+        self._leader = leader
         self._request = request
         self._steps = self._begin()
 
-    def step(self) -> Json:
+    def step(self) -> Reply:
         """Do what can be done now, and return the progress, the result or the error."""
         try:
-            if not self._term.serving:
+            if not self._leader.serving:
                 raise OperationError("The controller stopped leading before it had finished")
-            return {"progress": next(self._steps)}
+            return Running(next(self._steps))
         except StopIteration as end:
-            return {"result": end.value}
+            return Succeeded(end.value)
         except (OperationError, TroubleError, NotYetError, KubeError) as error:
-            return {"error": str(error)}
+            return Failed(str(error))
         except Exception as error:
             LOG.exception("%s failed", self._request.name)
-            return {"error": f"The controller has a fault ({error!r}); its log has the details"}
+            return Failed(f"The controller has a fault ({error!r}); its log has the details")
 
     def close(self) -> None:
         """End it, whether or not it has finished."""
         self._steps.close()
 
-    def _begin(self) -> Steps:
+    def _begin(self) -> Steps[object]:
         request = self._request
         if request.changes:
             LOG.info("An operator asks for %s %s", request.name, request.arguments)
-        outcome = request.operation.function(self._term, **request.arguments)
-        return outcome if isinstance(outcome, dict) else (yield from outcome)
+        outcome = request.operation.function(self._leader, **request.arguments)
+        return (yield from outcome) if isinstance(outcome, Generator) else outcome

@@ -1,154 +1,134 @@
 """List, show, fill and empty pools."""
 
+from dataclasses import replace
 from typing import Any
 
-from kuryr_pool.controller.term import Term
+from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, Steps, counted, some_of
+from kuryr_pool.management.results import ClusterStatus, Created, FilledPool, Freed, NodeView, Pools, PoolView
 from kuryr_pool.management.selection import Selection, select
-from kuryr_pool.management.views import key_view, pool_view, record_view, trouble_view
+from kuryr_pool.management.snapshot import NodeSnapshot, PortState
+from kuryr_pool.management.views import pool_name, pool_view, port_view
 from kuryr_pool.model.port import PoolKey, Profile
-from kuryr_pool.model.reading import Json
-from kuryr_pool.pools.book import Book
-from kuryr_pool.pools.record import State
-
-_IDLE = (State.CREATING, State.AVAILABLE, State.RECYCLABLE)
 
 
-def list_pools(term: Term, **which: Any) -> Json:
-    return {"pools": _pools(term, select(term, **which), with_ports=False)}
+def list_pools(leader: Leader, **which: Any) -> Pools:
+    return Pools(tuple(pool_view(leader, node, key) for node, key in _selected(leader, select(leader, **which))))
 
 
-def show(term: Term, **which: Any) -> Json:
-    return {"pools": _pools(term, select(term, **which), with_ports=True)}
+def show(leader: Leader, **which: Any) -> Pools:
+    return Pools(tuple(_with_ports(leader, node, key) for node, key in _selected(leader, select(leader, **which))))
 
 
-def status(term: Term) -> Json:
-    ledger = term.ledger
-    nodes = [
-        {
-            "node": book.node,
-            "driver": book.driver,
-            "daemon_answered": book.answered,
-            "gateway": str(book.gateway.port.addresses[0].ip) if book.gateway else None,
-            "waiting_pods": len(book.waiting),
-            "trouble": trouble_view(book.trouble),
-        }
-        for book in ledger.books()
-    ]
-    return {
-        "cluster_id": term.deps.cloud.mark.cluster_id,
-        "draining": ledger.policy.draining,
-        "halt_deletes": ledger.policy.settings.halt_deletes,
-        "trouble": trouble_view(ledger.trouble),
-        "refused_pods": len(term.pods.refused),
-        "nodes": sorted(nodes, key=lambda node: str(node["node"])),
-        **list_pools(term),
-    }
+def status(leader: Leader) -> ClusterStatus:
+    cluster, nodes = leader.cluster(), sorted(leader.nodes(), key=lambda node: node.name)
+    return ClusterStatus(
+        cluster_id=leader.cloud.mark.cluster_id,
+        draining=cluster.draining,
+        halt_deletes=leader.settings.vif_pool.halt_deletes,
+        trouble=cluster.trouble,
+        refused_pods=len(cluster.refusals),
+        nodes=tuple(map(_node_view, nodes)),
+        pools=tuple(pool_view(leader, node, key) for node in nodes for key in sorted(node.pools)),
+    )
 
 
-def create(term: Term, count: int = 1, **which: Any) -> Steps:
+def create(leader: Leader, count: int = 1, **which: Any) -> Steps[Created]:
     """Add ports to one pool on each node. If this ends early, what was made stays and the rest is not made."""
-    selection = select(term, **which)
-    if term.ledger.policy.draining:
+    selection = select(leader, **which)
+    if leader.cluster().draining:
         raise OperationError("The cluster is being purged, so no port is made: see kuryr-pool purge --cancel")
-    profile = _usable_profile(term, selection)
-    keys = _pools_to_fill(term, selection, profile)
+    keys = _pools_to_fill(leader, selection, _usable_profile(leader, selection))
     for key in keys:
-        with term.ledger.open(key.node) as book:
-            book.order(key, count)
+        leader.order_ports(key, count)
     missing, total = dict.fromkeys(keys, count), count * len(keys)
+    unfinished = list(keys)
     try:
         while True:
-            arriving, obstacles = 0, []
-            for key in keys:
-                with term.ledger.open(key.node, replan=False) as book:
-                    pool = book.pools.get(key)
-                    if not (pool and pool.open):
-                        obstacles.append(f"The pool on {key.node} was freed meanwhile")
-                        continue
-                    missing[key] = min(missing[key], pool.ordered)
-                    on_the_way = len(book.in_state(State.CREATING, pool=key))
-                    if (missing[key] or on_the_way) and (
-                        trouble := pool.trouble or term.ledger.trouble or book.silence
-                    ):
-                        obstacles.append(f"{trouble.reason}: {trouble}")
-                    arriving += on_the_way
-            made = total - sum(missing.values())
+            arriving, obstacles, of_cluster = 0, [], leader.cluster().trouble
+            for key in list(unfinished):
+                node = leader.node(key.node)
+                if not (node and (pool := node.pools.get(key)) and pool.open):
+                    obstacles.append(f"The pool on {key.node} was freed meanwhile")
+                    continue
+                missing[key] = min(missing[key], pool.ordered)
+                on_the_way = len(node.ports_of(key, PortState.CREATING))
+                arriving += on_the_way
+                if not (missing[key] or on_the_way):
+                    unfinished.remove(key)
+                elif trouble := pool.trouble or of_cluster or node.silence:
+                    obstacles.append(str(trouble))
+            made = f"Made {total - sum(missing.values())} of {counted(total, 'port')}"
             if obstacles:
-                raise OperationError(f"Made {made} of {counted(total, 'port')}. {obstacles[0]}")
-            if made == total and not arriving:
-                return {"created": total, "pools": [{**key_view(key), "created": count} for key in keys]}
-            yield f"Made {made} of {counted(total, 'port')}" + (f"; {arriving} not yet ready" if arriving else "")
+                raise OperationError(f"{made}. {obstacles[0]}")
+            if not unfinished:
+                return Created(total, tuple(FilledPool(**vars(pool_name(key)), created=count) for key in keys))
+            yield made + (f"; {arriving} not yet ready" if arriving else "")
     finally:
         for key, left in missing.items():
-            with term.ledger.open(key.node) as book:
-                if left and key in book.pools:
-                    _cancel_order(book, key, left)
+            if left:
+                leader.cancel_order(key, left)
 
 
-def _cancel_order(book: Book, key: PoolKey, count: int) -> None:
-    pool = book.pools[key]
-    pool.ordered = max(0, pool.ordered - count)
-    if not (pool.ordered or book.wanted(key)):
-        pool.trouble = None  # with no refill to come, nothing else would clear it
-
-
-def free(term: Term, **which: Any) -> Steps:
+def free(leader: Leader, **which: Any) -> Steps[Freed]:
     """Delete the idle ports. Each goes only once its node has confirmed that no sandbox holds it."""
-    selection, ledger = select(term, **which), term.ledger
-    check_may_delete(term)
-    keys: list[PoolKey] = []
-    for book in ledger.books(replan=True):
-        for key in filter(selection.matches, list(book.pools)):
-            book.close(key)
-            keys.append(key)
+    selection = select(leader, **which)
+    check_may_delete(leader)
+    keys = [key for _, key in _selected(leader, selection)]
+    for key in keys:
+        leader.close_pool(key)
     chosen: dict[PoolKey, set[str]] = {key: set() for key in keys}
+    deleted, held, unfinished = dict.fromkeys(keys, 0), dict.fromkeys(keys, 0), list(keys)
     while True:
-        deleted, held, pending = 0, 0, set()
-        for key, port_ids in chosen.items():
-            with ledger.open(key.node, replan=False) as book:
-                pool = book.pools.get(key)
-                # A refill may have been under way. A new pod, though, opens the pool again.
-                if pool and not pool.open and not book.wanted(key):
-                    for record in book.in_state(*_IDLE, pool=key):
-                        if record.port.id not in port_ids:
-                            book.discard(record)
-                            port_ids.add(record.port.id)
-                            ledger.replan(key.node)
-                    if pool.creating:
-                        pending.add(key.node)
-                if any(one in book.retired or (one in book.records and book.records[one].surplus) for one in port_ids):
-                    pending.add(key.node)
-                deleted += sum(not book.knows(port_id) for port_id in port_ids)
-                held += len(book.in_state(State.HELD, pool=key))
-        if not pending:
-            return {"freed": deleted, "held": held, "pools": [key_view(key) for key in keys]}
-        check_may_delete(term)
-        total = counted(sum(map(len, chosen.values())), "port")
-        yield f"Deleted {deleted} of {total}; waiting for Neutron and the daemon on {some_of(sorted(pending))}"
+        for key in list(unfinished):
+            chosen[key] |= leader.discard_idle_ports(key)  # each time, since a refill may have been under way
+            node = leader.node(key.node)
+            deleted[key] = sum(not (node and node.knows(port_id)) for port_id in chosen[key])
+            held[key] = len(node.ports_of(key, PortState.HELD)) if node else 0
+            if not (node and _is_being_freed(node, key, chosen[key])):
+                unfinished.remove(key)
+        if not unfinished:
+            return Freed(sum(deleted.values()), sum(held.values()), tuple(map(pool_name, keys)))
+        check_may_delete(leader)
+        done = f"Deleted {sum(deleted.values())} of {counted(sum(map(len, chosen.values())), 'port')}"
+        yield f"{done}; waiting for Neutron and the daemon on {some_of(sorted({key.node for key in unfinished}))}"
 
 
-def check_may_delete(term: Term) -> None:
-    if term.ledger.policy.settings.halt_deletes:
+def _is_being_freed(node: NodeSnapshot, key: PoolKey, chosen: set[str]) -> bool:
+    if any(one in node.retired or (one in node.ports and node.ports[one].surplus) for one in chosen):
+        return True
+    pool = node.pools.get(key)
+    if pool is None or pool.open or pool.wanted:  # a new pod opens it again
+        return False
+    return bool(pool.creating) or any(not one.holders and one.port.id not in chosen for one in node.ports_of(key))
+
+
+def check_may_delete(leader: Leader) -> None:
+    if leader.settings.vif_pool.halt_deletes:
         raise OperationError("[vif_pool] halt_deletes is on, so nothing is deleted: turn it off and send SIGHUP")
-    if trouble := term.ledger.trouble:
-        raise OperationError(f"Nothing is deleted until Neutron can be read. {trouble.reason}: {trouble}")
+    if trouble := leader.cluster().trouble:
+        raise OperationError(f"Nothing is deleted until Neutron can be read. {trouble}")
 
 
-def _pools(term: Term, selection: Selection, with_ports: bool) -> list[Json]:
-    views = {}
-    for book in term.ledger.books():
-        for key in filter(selection.matches, book.pools):
-            views[key] = pool_view(term, book, book.pools[key])
-            if with_ports:
-                ports = [record_view(term, book, record) for record in book.records.values() if record.pool == key]
-                views[key]["ports"] = sorted(ports, key=lambda port: (port["state"], port["id"]))
-    return [views[key] for key in sorted(views)]
+def _selected(leader: Leader, selection: Selection) -> list[tuple[NodeSnapshot, PoolKey]]:
+    nodes = filter(None, map(leader.node, selection.nodes)) if selection.nodes else leader.nodes()
+    found = [(node, key) for node in nodes for key in node.pools if selection.matches(key)]
+    return sorted(found, key=lambda pair: pair[1])
 
 
-def _usable_profile(term: Term, selection: Selection) -> Profile:
-    profile = selection.narrow(term.profiles.default)
-    if profile not in term.profiles.possible_profiles(term.deps.namespaces.values()):
+def _with_ports(leader: Leader, node: NodeSnapshot, key: PoolKey) -> PoolView:
+    ports = sorted((port_view(leader, one) for one in node.ports_of(key)), key=lambda port: (port.state, port.id))
+    return replace(pool_view(leader, node, key), ports=tuple(ports))
+
+
+def _node_view(node: NodeSnapshot) -> NodeView:
+    gateway = str(node.gateway.addresses[0].ip) if node.gateway else None
+    return NodeView(node.name, node.driver, node.answered, gateway, len(node.waiting), node.trouble)
+
+
+def _usable_profile(leader: Leader, selection: Selection) -> Profile:
+    profile = selection.narrow(leader.profiles.default)
+    if profile not in leader.profiles.possible_profiles(leader.namespace_cache.values()):
         raise OperationError(
             f"No pod could use ports of project {profile.project}, subnets {','.join(profile.subnets) or '(none)'} and "
             f"security groups {','.join(profile.security_groups)}: choose the pods with --namespace"
@@ -156,15 +136,16 @@ def _usable_profile(term: Term, selection: Selection) -> Profile:
     return profile
 
 
-def _pools_to_fill(term: Term, selection: Selection, profile: Profile) -> list[PoolKey]:
+def _pools_to_fill(leader: Leader, selection: Selection, profile: Profile) -> list[PoolKey]:
     keys = []
-    for name in selection.nodes or sorted(node.name for node in term.deps.nodes.values() if node.schedulable):
-        with term.ledger.open(name, replan=False) as book:
-            driver, pooled, trouble = book.driver, book.pooled, book.trouble
-        if driver and pooled:
-            keys.append(PoolKey(name, driver, profile))
+    for name in selection.nodes or sorted(node.name for node in leader.node_cache.values() if node.schedulable):
+        node = leader.node(name)
+        if node and node.driver and node.pooled:
+            keys.append(PoolKey(name, node.driver, profile))
         elif selection.nodes:
-            cause = "its pool driver is noop" if driver else trouble or "it is not in the cluster"
+            cause = node.trouble.message if node and node.trouble else "it is not in the cluster"
+            if node and node.driver:
+                cause = "its pool driver is noop"
             raise OperationError(f"Node {name} keeps no pool: {cause}")
     if not keys:
         raise OperationError("No schedulable node keeps a pool: name a node, and check [kubernetes] vif_pool_driver")

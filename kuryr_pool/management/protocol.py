@@ -8,8 +8,14 @@ import base64
 import json
 import zlib
 from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
 
 from kuryr_pool.model.reading import FormatError, Json, table
+
+T = TypeVar("T")
 
 ROUTE = "/v1/requests"
 MAX_REQUEST = 64 * 1024
@@ -18,7 +24,25 @@ MAX_ORDER = 1000  # ports for one pool in one request
 RUNNING, SUCCEEDED, FAILED = "Running", "Succeeded", "Failed"  # a ControllerRequest's phases
 
 # An operation that takes time never sleeps. It yields what it waits for, and is resumed a moment later.
-Steps = Generator[str, None, Json]
+Steps = Generator[str, None, T]
+
+
+@dataclass(frozen=True)
+class Running:
+    progress: str
+
+
+@dataclass(frozen=True)
+class Succeeded:
+    result: object  # one of `results`
+
+
+@dataclass(frozen=True)
+class Failed:
+    error: str
+
+
+Reply = Running | Succeeded | Failed
 
 
 class OperationError(Exception):
@@ -51,9 +75,9 @@ def parse_body(body: bytes) -> Json:
         raise FormatError("it is not a JSON object") from None
 
 
-def pack(result: Json) -> str:
+def pack(result: object) -> str:
     """A large cluster's results would not fit a Kubernetes object as they are."""
-    return base64.b64encode(zlib.compress(json.dumps(result).encode())).decode()
+    return base64.b64encode(zlib.compress(msgspec.json.encode(result))).decode()
 
 
 def unpack(packed: str) -> Json:

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
-from kuryr_pool.controller.term import Term
+from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, some_of
 from kuryr_pool.model.port import PoolKey, Profile
 
@@ -29,7 +29,7 @@ class Selection:
 
 
 def select(
-    term: Term,
+    leader: Leader,
     nodes: tuple[str, ...] = (),
     namespace: str = "",
     project: str = "",
@@ -37,20 +37,20 @@ def select(
     subnets: tuple[str, ...] = (),
 ) -> Selection:
     """A namespace stands for the project, groups and subnets that are due to its pods."""
-    names = tuple(dict.fromkeys(_node_name(term, word) for word in nodes))
+    names = tuple(dict.fromkeys(_node_name(leader, word) for word in nodes))
     selection = Selection(names, project, security_groups, subnets)
     if not namespace:
         return selection
-    found = term.deps.namespaces.get(namespace)
+    found = leader.namespace_cache.get(namespace)
     if found is None:
         raise OperationError(f"There is no namespace {namespace}")
-    return Selection(names, **dataclasses.asdict(selection.narrow(term.profiles.verified_main_profile(found))))
+    return Selection(names, **dataclasses.asdict(selection.narrow(leader.profiles.verified_main_profile(found))))
 
 
-def _node_name(term: Term, word: str) -> str:
-    if term.deps.nodes.get(word) or term.ledger.has(word):
+def _node_name(leader: Leader, word: str) -> str:
+    if leader.node_cache.get(word) or leader.node(word):
         return word
-    nodes = term.deps.nodes.values()
+    nodes = leader.node_cache.values()
     owners = sorted(node.name for node in nodes if word in map(str, node.addresses))
     if len(owners) > 1:
         raise OperationError(f"The nodes {some_of(owners)} all have the address {word}: give a node's name")

@@ -1,22 +1,32 @@
 """The management socket. Whoever can open it may do everything, so only its owner can."""
 
 import contextlib
-import json
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from http import HTTPStatus
+from typing import cast
 from urllib.parse import urlsplit
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import flask
+import msgspec
 
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller.term import Term
 from kuryr_pool.management import kuryr_routes
+from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.operations import PAUSE, Request, Run, refusal
-from kuryr_pool.management.protocol import MAX_REQUEST, ROUTE, OperationError, check_size, parse_body
+from kuryr_pool.management.protocol import (
+    MAX_REQUEST,
+    ROUTE,
+    Failed,
+    OperationError,
+    Reply,
+    Running,
+    check_size,
+    parse_body,
+)
 from kuryr_pool.model.reading import FormatError, Json
 from kuryr_pool.runtime.server import Site, listen_unix
 
@@ -26,7 +36,7 @@ _NOT_LEADING = "This controller does not lead, or is still recovering its pools"
 _KURYR_PATIENCE = 900.0  # its replies are not streamed, so we cannot tell that a client has left
 
 
-def management_sites(settings: Settings, leading: Callable[[], Term | None]) -> list[Site]:
+def management_sites(settings: Settings, leading: Callable[[], Leader | None]) -> list[Site]:
     if not settings.kubernetes.enable_manager:
         return []
     try:
@@ -39,7 +49,7 @@ def management_sites(settings: Settings, leading: Callable[[], Term | None]) -> 
 
 
 class SocketApi:
-    def __init__(self, leading: Callable[[], Term | None], pause: Callable[[float], object] = time.sleep) -> None:
+    def __init__(self, leading: Callable[[], Leader | None], pause: Callable[[float], object] = time.sleep) -> None:
         self._leading = leading
         self._pause = pause
 
@@ -63,39 +73,41 @@ class SocketApi:
         try:
             request = Request.from_json(_body())
         except FormatError as error:
-            return flask.make_response(refusal(error), HTTPStatus.BAD_REQUEST)
-        term = self._leading()
-        if not (term and term.serving):
+            return flask.make_response(msgspec.to_builtins(refusal(error)), HTTPStatus.BAD_REQUEST)
+        leader = self._leading()
+        if not (leader and leader.serving):
             return flask.make_response({"error": _NOT_LEADING}, HTTPStatus.SERVICE_UNAVAILABLE)
         # Even unchanged progress is written: a failing write is how we learn that the client has left.
-        lines = (json.dumps(reply) + "\n" for reply in self._replies(term, request))
+        lines = (msgspec.json.encode(reply) + b"\n" for reply in self._replies(leader, request))
         return flask.Response(lines, mimetype="application/x-ndjson")
 
     def _kuryr_request(self) -> flask.Response:
-        term = self._leading()
-        if not (term and term.serving):
+        leader = self._leading()
+        if not (leader and leader.serving):
             return _plain(f"{_NOT_LEADING}.", HTTPStatus.SERVICE_UNAVAILABLE)
 
-        def call(operation: str, arguments: Json) -> Json:
+        def call(operation: str, arguments: Json) -> object:
             request = Request.from_json({"operation": operation, "arguments": arguments})
             deadline = time.monotonic() + _KURYR_PATIENCE
-            for reply in self._replies(term, request):
-                if "progress" in reply and time.monotonic() > deadline:
-                    raise OperationError(f"Gave up waiting. {reply['progress']}")
-            if "error" in reply:
-                raise OperationError(reply["error"])
-            return dict(reply["result"])
+            for reply in self._replies(leader, request):
+                if isinstance(reply, Failed):
+                    raise OperationError(reply.error)
+                if not isinstance(reply, Running):
+                    return reply.result
+                if time.monotonic() > deadline:
+                    break
+            raise OperationError(f"Gave up waiting. {cast(Running, reply).progress}")
 
         try:
             return _plain(*kuryr_routes.ROUTES[flask.request.path].answer(call, _body()))
         except FormatError as error:
-            return _plain(refusal(error)["error"], HTTPStatus.BAD_REQUEST)
+            return _plain(refusal(error).error, HTTPStatus.BAD_REQUEST)
         except OperationError as error:
             return _plain(str(error), HTTPStatus.CONFLICT)
 
-    def _replies(self, term: Term, request: Request) -> Iterator[Json]:
-        with contextlib.closing(Run(term, request)) as run:
-            while "progress" in (reply := run.step()):
+    def _replies(self, leader: Leader, request: Request) -> Iterator[Reply]:
+        with contextlib.closing(Run(leader, request)) as run:
+            while isinstance(reply := run.step(), Running):
                 yield reply
                 self._pause(PAUSE)
         yield reply

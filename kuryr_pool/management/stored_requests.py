@@ -7,24 +7,40 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
-from kuryr_pool.controller.term import Term
+import msgspec
+
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.kube.writer import Unchanged
+from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.operations import PAUSE, Request, Run, refusal
-from kuryr_pool.management.protocol import FAILED, RUNNING, SUCCEEDED, check_size, pack
+from kuryr_pool.management.protocol import (
+    FAILED,
+    RUNNING,
+    SUCCEEDED,
+    Failed,
+    Reply,
+    Running,
+    Succeeded,
+    check_size,
+    pack,
+)
 from kuryr_pool.model.reading import FormatError, Json
+from kuryr_pool.model.trouble import NotYetError
+from kuryr_pool.runtime.queue import WorkQueue
 
 START_WITHIN = 120.0  # its author has given up by then, and would not expect a purge tomorrow
 KEEP_ANSWER = 300.0
 LONGEST_RUN = 3600.0
 _NEEDS_OPERATOR = "it takes a ControllerRequest, and the ClusterRole kuryr-pool-operator"
 _MAX_RESULT = 1 << 20  # etcd takes 1.5 MB
+_TOO_LARGE = Failed("The answer is too large for Kubernetes: name fewer nodes, or ask on the socket")
+_PHASES = {Running: RUNNING, Succeeded: SUCCEEDED, Failed: FAILED}
 
 
 @dataclass(frozen=True)
-class Kind:
+class RequestResource:
     """RBAC cannot see a request's operation, so looking and changing each have a resource."""
 
     name: str
@@ -33,8 +49,8 @@ class Kind:
 
 
 RESOURCES = (
-    Kind("request", paths.CONTROLLER_REQUESTS, may_change=True),
-    Kind("query", paths.CONTROLLER_QUERIES, may_change=False),
+    RequestResource("request", paths.CONTROLLER_REQUESTS, may_change=True),
+    RequestResource("query", paths.CONTROLLER_QUERIES, may_change=False),
 )
 
 
@@ -59,28 +75,34 @@ class StoredRequest:
 @dataclass
 class _Job:
     run: Run
-    reply: Json
-    written: Json | None = None
+    reply: Reply
+    written: Reply | None = None
     next_step: float = 0.0
 
 
 class RequestServer:
     """A request is claimed before it is run, by a write that only one leader can win. Deleting it cancels it.
 
-    Each kind has its own workers, so that viewers cannot hold up an operator.
+    Each resource has its own workers, so that viewers cannot hold up an operator.
     """
 
-    def __init__(self, term: Term, kind: Kind, wall_clock: Callable[[], float] = time.time) -> None:
-        deps = self._deps = term.deps
-        self._term = term
-        self._kind = kind
+    def __init__(self, leader: Leader, resource: RequestResource, wall_clock: Callable[[], float] = time.time) -> None:
+        self._leader = leader
+        self._resource = resource
         self._wall_clock = wall_clock
         self._runner = secrets.token_hex(8)
         self._jobs: dict[str, _Job] = {}
         self._ended: dict[str, float] = {}
-        self.queue = deps.queue(kind.name, self._reconcile, workers=4, first_pause=PAUSE)
-        path, parse = kind.path, StoredRequest.from_json
-        self.requests = Informer(deps.kube, deps.settings.kubernetes, path, parse, optional=True)
+        self.queue = WorkQueue(
+            resource.name,
+            self._reconcile,
+            workers=4,
+            expected=(KubeError, NotYetError),
+            backoff=(PAUSE, 15.0),
+            clock=leader.clock,
+        )
+        path, parse = resource.path, StoredRequest.from_json
+        self.requests = Informer(leader.kube, leader.settings.kubernetes, path, parse, optional=True)
         self.requests.subscribe(self._on_change)
 
     def start(self) -> None:
@@ -100,7 +122,7 @@ class RequestServer:
         try:
             if stored is None:
                 self._forget(uid)
-            elif not self._term.serving:
+            elif not self._leader.serving:
                 self.queue.add(uid, PAUSE)
             elif uid in self._ended or stored.phase in (SUCCEEDED, FAILED):
                 self._sweep(stored)
@@ -118,49 +140,54 @@ class RequestServer:
         except FormatError as error:
             self._write(stored, refusal(error))
             return None
-        if request.changes and not self._kind.may_change:
-            self._write(stored, {"error": f"This {request.name} changes things, so {_NEEDS_OPERATOR}"})
+        if request.changes and not self._resource.may_change:
+            self._write(stored, Failed(f"This {request.name} changes things, so {_NEEDS_OPERATOR}"))
         # One that names us as its runner, yet has no job, is a claim whose reply was lost.
         elif stored.runner not in (None, self._runner) and not request.operation.repeatable:
-            self._write(stored, {"error": "The leader changed meanwhile, and a part may be done: look, then ask again"})
+            self._write(stored, Failed("The leader changed meanwhile, and a part may be done: look, then ask again"))
         elif self._wall_clock() - stored.created > (LONGEST_RUN if stored.runner else START_WITHIN):
-            self._write(stored, {"error": "The request was too old when a leader saw it; check the clocks"})
+            self._write(stored, Failed("The request was too old when a leader saw it; check the clocks"))
         else:
-            claim = {"progress": ""}
+            claim = Running("")
             self._write(stored, claim)
-            self._jobs[stored.key] = _Job(Run(self._term, request), claim, written=claim)
+            self._jobs[stored.key] = _Job(Run(self._leader, request), claim, written=claim)
         return self._jobs.get(stored.key)
 
     def _advance(self, stored: StoredRequest, job: _Job) -> None:
-        clock = self._deps.ledger.clock
-        if "progress" in job.reply and clock() >= job.next_step:
+        clock = self._leader.clock
+        if isinstance(job.reply, Running) and clock() >= job.next_step:
             overdue = self._wall_clock() - stored.created > LONGEST_RUN
-            job.reply = {"error": f"Gave up after an hour. {job.reply['progress']}"} if overdue else job.run.step()
+            job.reply = Failed(f"Gave up after an hour. {job.reply.progress}") if overdue else job.run.step()
             job.next_step = clock() + PAUSE
         if job.reply != job.written:
             self._write(stored, job.reply, claimed=True)
             job.written = job.reply
-        if "progress" not in job.reply:
+        if not isinstance(job.reply, Running):
             self._forget(stored.key)
             self._ended[stored.key] = clock()
         self.queue.add(stored.key, job.next_step - clock())
 
-    def _write(self, stored: StoredRequest, reply: Json, claimed: bool = False) -> None:
-        if "result" in reply and len((reply := {"result": pack(reply["result"])})["result"]) > _MAX_RESULT:
-            reply = {"error": "The answer is too large for Kubernetes: name fewer nodes, or ask on the socket"}
-        phase = RUNNING if "progress" in reply else FAILED if "error" in reply else SUCCEEDED
+    def _write(self, stored: StoredRequest, reply: Reply, claimed: bool = False) -> None:
+        if isinstance(reply, Succeeded):
+            packed = pack(reply.result)
+            reply = Succeeded(packed) if len(packed) <= _MAX_RESULT else _TOO_LARGE
+        phase = _PHASES[type(reply)]
         patch = [{"op": "test", "path": "/status/runner", "value": self._runner}] if claimed else []
-        status: Json = {"op": "add", "path": "/status", "value": {"phase": phase, "runner": self._runner, **reply}}
+        status: Json = {
+            "op": "add",
+            "path": "/status",
+            "value": {"phase": phase, "runner": self._runner, **msgspec.to_builtins(reply)},
+        }
         proof = Unchanged(stored.key, None if claimed else stored.version)
-        self._deps.writer.patch(f"{self._path(stored)}/status", [*patch, status], proof)
+        self._leader.writer.patch(f"{self._path(stored)}/status", [*patch, status], proof)
 
     def _sweep(self, stored: StoredRequest) -> None:
-        now = self._deps.ledger.clock()
+        now = self._leader.clock()
         due = self._ended.setdefault(stored.key, now) + KEEP_ANSWER
         if now < due:
             self.queue.add(stored.key, due - now)
             return
-        self._deps.writer.delete(self._path(stored), Unchanged(stored.key))
+        self._leader.writer.delete(self._path(stored), Unchanged(stored.key))
 
     def _forget(self, uid: str) -> None:
         self._ended.pop(uid, None)
@@ -168,4 +195,4 @@ class RequestServer:
             job.run.close()
 
     def _path(self, stored: StoredRequest) -> str:
-        return paths.named(self._kind.path, stored.name)
+        return paths.named(self._resource.path, stored.name)

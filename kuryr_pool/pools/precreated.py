@@ -7,12 +7,12 @@ from kuryr_pool.drivers.contracts import Placement
 from kuryr_pool.kube import paths
 from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.port import Profile
-from kuryr_pool.model.reading import Json, ids_in
+from kuryr_pool.model.reading import ids_in
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import POD_OWNER, SUBPORT_OWNER, NeutronPort
 from kuryr_pool.pools.dependencies import Dependencies
-from kuryr_pool.pools.spares import Spare, Surroundings
+from kuryr_pool.pools.spares import Spare, Surroundings, fit, fitting_profile
 from kuryr_pool.pools.survey import locate
 
 LOG = logging.getLogger(__name__)
@@ -92,24 +92,3 @@ def _in_use_by_pods(deps: Dependencies) -> set[IpAddress | str]:
     for kuryr_port in deps.kube.items_if_served(paths.KURYR_PORTS):
         in_use.update(ids_in(str(kuryr_port.get("status"))))
     return in_use
-
-
-def fitting_profile(port: NeutronPort, profiles: Collection[Profile], default: Profile) -> Profile | None:
-    fitting = [
-        profile
-        for profile in profiles
-        if profile.project == port.profile.project and set(profile.subnets) <= set(port.profile.subnets)
-    ]
-    groups = port.profile.security_groups
-    return min(fitting, key=lambda one: (one.security_groups != groups, one != default, one), default=None)
-
-
-def fit(port: NeutronPort, profile: Profile) -> Json:
-    """A port made with no more than a network has an address of each family, and the project's default group."""
-    if port.profile == profile and len(port.fixed_ips) == len(profile.subnets):
-        return {}
-    addresses = dict(port.fixed_ips)
-    return {
-        "fixed_ips": [{"subnet_id": subnet, "ip_address": str(addresses[subnet])} for subnet in profile.subnets],
-        "security_groups": list(profile.security_groups),
-    }

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from kuryr_pool.drivers.contracts import Placement
 from kuryr_pool.model.addresses import IpAddress
-from kuryr_pool.model.port import VlanPlug
+from kuryr_pool.model.port import Profile, VlanPlug
 from kuryr_pool.model.proof import Proof
+from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.ports import POOLED_NAME, NeutronPort
@@ -80,3 +81,24 @@ class Spare(Proof):
                 ),
             }
         return next((sign for sign, shown in signs.items() if shown), None)
+
+
+def fitting_profile(port: NeutronPort, profiles: Collection[Profile], default: Profile) -> Profile | None:
+    fitting = [
+        profile
+        for profile in profiles
+        if profile.project == port.profile.project and set(profile.subnets) <= set(port.profile.subnets)
+    ]
+    groups = port.profile.security_groups
+    return min(fitting, key=lambda one: (one.security_groups != groups, one != default, one), default=None)
+
+
+def fit(port: NeutronPort, profile: Profile) -> Json:
+    """A port made with no more than a network has an address of each family, and the project's default group."""
+    if port.profile == profile and len(port.fixed_ips) == len(profile.subnets):
+        return {}
+    addresses = dict(port.fixed_ips)
+    return {
+        "fixed_ips": [{"subnet_id": subnet, "ip_address": str(addresses[subnet])} for subnet in profile.subnets],
+        "security_groups": list(profile.security_groups),
+    }

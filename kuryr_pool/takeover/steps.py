@@ -1,10 +1,9 @@
 """What a take-over has yet to do."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from kuryr_pool.model.cluster import Namespace, Pod
 from kuryr_pool.model.proof import Proof
-from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.ports import NeutronPort
 
 
@@ -47,17 +46,3 @@ class Plan:
     pods: list[HeldPorts]
     idle: list[IdlePort]
     refusals: list[Refusal]
-
-    def steps(self) -> list[Json]:
-        return [
-            *(_step("adopt", "namespace", one.namespace.name, None, one.id) for one in self.networks),
-            *(_step("adopt", "pod", str(one.pod), one.pod.node, *one.ids) for one in self.pods),
-            *(_step("pool" if one.node else "delete", "port", one.port.id, one.node) for one in self.idle),
-        ]
-
-    def left(self) -> list[Json]:
-        return [asdict(refusal) for refusal in self.refusals]
-
-
-def _step(action: str, kind: str, name: str, node: str | None, *ids: str) -> Json:
-    return {"action": action, "kind": kind, "name": name, "node": node, "ids": list(ids)}

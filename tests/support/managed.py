@@ -11,6 +11,7 @@ from http import HTTPStatus
 
 from kuryr_pool.cli.main import main
 from kuryr_pool.config.daemon import CniHealthServer
+from kuryr_pool.controller.leader import TermLeader
 from kuryr_pool.kube import paths
 from kuryr_pool.management.protocol import MAX_REQUEST
 from kuryr_pool.management.socket_api import SocketApi
@@ -64,7 +65,7 @@ class Managed:
         leader = self.world.leader
         leader.term.serving = True
         for resource in RESOURCES:
-            server = RequestServer(leader.term, resource, self.world.clock)
+            server = RequestServer(TermLeader(leader.term), resource, self.world.clock)
             leader.term.queues.append(server.queue)
             feed = Feed(self.world.kube, server.requests)
             leader.feeds[feed.resource] = feed
@@ -110,7 +111,7 @@ class Managed:
         self.clouds.write_text(
             json.dumps({"clouds": {"test": {"auth_type": "none", "auth": {"endpoint": neutron_url}}}})
         )
-        api = SocketApi(lambda: self.world.leader and self.world.leader.term, self._pass)
+        api = SocketApi(lambda: self.world.leader and TermLeader(self.world.leader.term), self._pass)
         management = Site(listen_unix(self.socket, "socket"), api.application(), max_body=MAX_REQUEST)
         server = Server([management, Site(kube, self._kubernetes), Site(neutron, self.world.neutron)], threads=2)
         server.start()

@@ -5,10 +5,12 @@ import itertools
 import json
 from ipaddress import ip_address, ip_network
 
+import msgspec
 import pytest
 
 from kuryr_pool.cli.errors import CommandError
 from kuryr_pool.cli.migrate import take_over
+from kuryr_pool.controller.leader import TermLeader
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.management.migrate import migrate
@@ -81,7 +83,8 @@ class Cluster:
         self.kube.admin("POST", f"{kuryr.API}/namespaces/{namespace}/{document['kind'].lower()}s", document)
 
     def migrate(self, dry_run=False):
-        return take_over(self.kube.client, lambda: self._in_leader(dry_run), dry_run)
+        report = take_over(self.kube.client, lambda: self._in_leader(dry_run), dry_run)
+        return json.loads(msgspec.json.encode(report))
 
     def assert_no_held_port_was_ever_on_offer(self):
         """The node removes the links of a port that is released, and gives a listed one to any pod that names it."""
@@ -103,7 +106,7 @@ class Cluster:
         return Port(port["id"], port["mac_address"], (Address(ip_address(entry["ip_address"]), subnet),), plug)
 
     def _in_leader(self, dry_run):
-        steps = migrate(self.world.leader.term, dry_run)
+        steps = migrate(TermLeader(self.world.leader.term), dry_run)
         while True:
             try:
                 next(steps)

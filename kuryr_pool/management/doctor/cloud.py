@@ -6,10 +6,11 @@ from urllib.parse import quote
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.selection import choose
-from kuryr_pool.management.doctor.findings import ERROR, OK, WARNING, Finding, failure, guarded
+from kuryr_pool.management.doctor.findings import failure, guarded
 from kuryr_pool.management.doctor.needs import Needs
 from kuryr_pool.management.doctor.rights import try_rights
 from kuryr_pool.management.protocol import counted
+from kuryr_pool.management.results import ERROR, OK, WARNING, Diagnosis
 from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import BARE_METAL, NESTED
@@ -36,13 +37,13 @@ class CloudChecks:
         self._by_namespace = settings.kubernetes.pod_subnets_driver == "namespace"
         self._trunk_ids: list[str] = []
 
-    def run(self) -> Iterator[Finding]:
+    def run(self) -> Iterator[Diagnosis]:
         try:
             aliases = {one["alias"] for one in self._cloud.api.call("GET", "/extensions")["extensions"]}
         except NeutronError as error:
             yield failure("credentials", error)
             return
-        yield Finding("credentials", OK, "Keystone takes the login, and Neutron answers")
+        yield Diagnosis("credentials", OK, "Keystone takes the login, and Neutron answers")
         for check, findings in {
             "extensions": self._extensions(aliases),
             "subnets": self._subnets(),
@@ -55,7 +56,7 @@ class CloudChecks:
         }.items():
             yield from guarded(check, findings)
 
-    def _extensions(self, aliases: set[str]) -> Iterator[Finding]:
+    def _extensions(self, aliases: set[str]) -> Iterator[Diagnosis]:
         services = self._settings.services.enabled
         uses = {
             "ports": (True, "security-group", "standard-attr-description", "quota_details"),
@@ -71,11 +72,11 @@ class CloudChecks:
         ]
         for alias, use in missing:
             fix = "ask the cloud's operator to enable it"
-            yield Finding("extensions", ERROR, f"Neutron lacks the extension {alias}, needed for {use}", fix)
+            yield Diagnosis("extensions", ERROR, f"Neutron lacks the extension {alias}, needed for {use}", fix)
         if not missing:
-            yield Finding("extensions", OK, "Neutron has all that this configuration uses")
+            yield Diagnosis("extensions", OK, "Neutron has all that this configuration uses")
 
-    def _subnets(self) -> Iterator[Finding]:
+    def _subnets(self) -> Iterator[Diagnosis]:
         subnets = self._cloud.subnets
         ids = {*self._defaults.subnets, *(one for key, need in self._needs.items() if need for one in key.subnets)}
         subnets.refresh(ids)
@@ -85,39 +86,39 @@ class CloudChecks:
             yield self._room("subnets", f"Subnet {subnet.cidr}", subnets.free_addresses(subnet), need, fix)
             if subnet.gateway is None:
                 fix = f"openstack subnet set --gateway ADDRESS {subnet.id}"
-                yield Finding(
+                yield Diagnosis(
                     "subnets", WARNING, f"Subnet {subnet.cidr} has no gateway, so pods get no default route", fix
                 )
 
-    def _security_groups(self) -> Iterator[Finding]:
+    def _security_groups(self) -> Iterator[Diagnosis]:
         groups = self._defaults.pod_security_groups
         found = {group["id"] for group in self._cloud.api.list_by("security-groups", ("id",), "id", groups)}
         if missing := sorted(set(groups) - found):
             raise TroubleError("SecurityGroupNotFound", f"Group {missing[0]} does not exist, or we may not see it")
-        yield Finding("security groups", OK, f"Found {', '.join(groups)}")
+        yield Diagnosis("security groups", OK, f"Found {', '.join(groups)}")
 
-    def _router(self) -> Iterator[Finding]:
+    def _router(self) -> Iterator[Diagnosis]:
         if not self._by_namespace:
             return
         router = self._settings.namespace_subnet.pod_router
         self._cloud.networks.subnet_pools(self._settings.namespace_subnet.pools)
         if self._cloud.api.find(f"/routers/{router}") is None:
             fix = "set [namespace_subnet] pod_router to an id from `openstack router list`"
-            yield Finding("router", ERROR, f"Router {router} does not exist, or we may not see it", fix)
+            yield Diagnosis("router", ERROR, f"Router {router} does not exist, or we may not see it", fix)
         elif apart := sorted(set(self._defaults.subnets) - self._cloud.routers.joined_subnets(router)):
             message = f"The gateway ports' subnet is not on router {router}, so pods reach no Service"
-            yield Finding("router", ERROR, message, f"openstack router add subnet {router} {apart[0]}")
+            yield Diagnosis("router", ERROR, message, f"openstack router add subnet {router} {apart[0]}")
         else:
-            yield Finding("router", OK, "The router and the subnet pools for namespaces exist")
+            yield Diagnosis("router", OK, "The router and the subnet pools for namespaces exist")
 
-    def _quota(self) -> Iterator[Finding]:
+    def _quota(self) -> Iterator[Diagnosis]:
         for project in sorted({profile.project for profile in self._needs}):
             quotas = self._cloud.api.call("GET", f"/quotas/{quote(project, safe='')}/details")["quota"]
             need = sum(count for profile, count in self._needs.items() if profile.project == project)
             port, what = quotas["port"], f"The port quota of project {project}"
             used = port["used"] + port["reserved"]
             if port["limit"] < 0:
-                yield Finding("quota", OK, f"{what} has no limit")
+                yield Diagnosis("quota", OK, f"{what} has no limit")
             else:
                 enough = used + need + self._settings.vif_pool.ports_pool_batch
                 fix = f"have an admin raise it (openstack quota set --ports {enough} {project})"
@@ -125,27 +126,27 @@ class CloudChecks:
             for kind in ("network", "subnet") if self._by_namespace else ():
                 if 0 <= quotas[kind]["limit"] <= quotas[kind]["used"]:
                     message = f"The {kind} quota of project {project} is used up, so a new namespace gets no network"
-                    yield Finding(
+                    yield Diagnosis(
                         "quota", ERROR, message, f"have an admin run: openstack quota set --{kind}s N {project}"
                     )
 
-    def _room(self, check: str, what: str, free: int, need: int, fix: str) -> Finding:
+    def _room(self, check: str, what: str, free: int, need: int, fix: str) -> Diagnosis:
         message = f"{what} has room for {counted(free, 'more port')}; the pools need {need} now"
         fix += ", lower [vif_pool] ports_pool_min and ports_pool_batch, or run kuryr-pool pools free"
         if free < max(1, need):
-            return Finding(check, ERROR, message, fix)
+            return Diagnosis(check, ERROR, message, fix)
         if free < need + self._settings.vif_pool.ports_pool_batch:
-            return Finding(check, WARNING, f"{message}, and the next refill will not fit", fix)
-        return Finding(check, OK, message)
+            return Diagnosis(check, WARNING, f"{message}, and the next refill will not fit", fix)
+        return Diagnosis(check, OK, message)
 
-    def _trunks(self) -> Iterator[Finding]:
+    def _trunks(self) -> Iterator[Diagnosis]:
         if NESTED not in self._nodes:
             return
         nodes, by_address = self._nodes[NESTED], self._trunks_by_address()
         if not nodes:
             if not by_address:
                 raise TroubleError("TrunkNotFound", "No trunk has its parent port on the nodes' subnets")
-            yield Finding("trunks", OK, "Some are on the nodes' subnets; there is no cluster to match them with")
+            yield Diagnosis("trunks", OK, "Some are on the nodes' subnets; there is no cluster to match them with")
         for node in nodes:
             found = list({trunk.id: trunk for one in node.addresses for trunk in by_address.get(one, ())}.values())
             if len(found) != 1:
@@ -153,14 +154,14 @@ class CloudChecks:
                 yield failure("trunks", TroubleError("TrunkNotFound", f"{message} on worker_nodes_subnets"))
             elif not found[0].active:
                 fix = "start the VM; if its trunk was made after it booted, reboot it hard"
-                yield Finding("trunks", ERROR, f"Trunk {found[0].id} of {node.name} is not ACTIVE", fix)
+                yield Diagnosis("trunks", ERROR, f"Trunk {found[0].id} of {node.name} is not ACTIVE", fix)
             elif not found[0].free_vlans:
                 fix = f"kuryr-pool pools free {node.name}"
-                yield Finding("trunks", ERROR, f"Trunk {found[0].id} of {node.name} has no free VLAN id", fix)
+                yield Diagnosis("trunks", ERROR, f"Trunk {found[0].id} of {node.name} has no free VLAN id", fix)
             else:
                 self._trunk_ids.append(found[0].id)
         if self._trunk_ids:
-            yield Finding("trunks", OK, f"{len(self._trunk_ids)} of {counted(len(nodes), 'VM')} with a working trunk")
+            yield Diagnosis("trunks", OK, f"{len(self._trunk_ids)} of {counted(len(nodes), 'VM')} with a working trunk")
 
     def _trunks_by_address(self) -> dict[IpAddress, list[NeutronTrunk]]:
         """In a few calls: the driver's own look-up takes one for each node."""
@@ -173,7 +174,7 @@ class CloudChecks:
                 found.setdefault(address, []).append(by_parent[parent.id])
         return found
 
-    def _mtu(self) -> Iterator[Finding]:
+    def _mtu(self) -> Iterator[Diagnosis]:
         subnets = self._cloud.subnets
         homes = self._settings.pod_vif_nested.worker_nodes_subnets if NESTED in self._nodes else ()
         pods, vms = subnets.refresh(self._defaults.subnets).values(), subnets.refresh(homes).values()
@@ -181,14 +182,14 @@ class CloudChecks:
         carried = min((subnet.mtu for subnet in vms if subnet.mtu), default=mtu)
         if mtu > carried:
             message = f"The pods' MTU is {mtu}, but their VMs' network carries only {carried}"
-            yield Finding("mtu", ERROR, message, f"set [neutron_defaults] network_device_mtu = {carried}")
+            yield Diagnosis("mtu", ERROR, message, f"set [neutron_defaults] network_device_mtu = {carried}")
         elif any(subnet.cidr.version == 6 and 0 < subnet.mtu < _LEAST_IPV6_MTU for subnet in pods):
             fix = f"raise the network's MTU, and [neutron_defaults] network_device_mtu, to {_LEAST_IPV6_MTU}"
-            yield Finding("mtu", ERROR, f"The pods' MTU is {mtu}, which is too small for IPv6", fix)
+            yield Diagnosis("mtu", ERROR, f"The pods' MTU is {mtu}, which is too small for IPv6", fix)
         elif mtu:
-            yield Finding("mtu", OK, f"The pods' MTU is {mtu}")
+            yield Diagnosis("mtu", OK, f"The pods' MTU is {mtu}")
 
-    def _rights(self) -> Iterator[Finding]:
+    def _rights(self) -> Iterator[Diagnosis]:
         hosts = [node.name for node in self._nodes[BARE_METAL]] if BARE_METAL in self._nodes else None
         self._cloud.check_project(self._defaults.project)
         yield try_rights(self._settings, self._cloud, self._trunk_ids, hosts)

@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
-from kuryr_pool.management.doctor.findings import ERROR, NOTE, OK, WARNING, Finding, guarded
+from kuryr_pool.management.doctor.findings import guarded
 from kuryr_pool.management.protocol import counted, some_of
+from kuryr_pool.management.results import ERROR, NOTE, OK, WARNING, Diagnosis
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.startup.checks import ANNOTATION_POLICY
 
-NETWORK_POLICY = Finding(
+NETWORK_POLICY = Diagnosis(
     "network policy",
     NOTE,
     "NetworkPolicy is not enforced: its objects have no effect on pods",
@@ -31,16 +32,16 @@ _PROBES_AT_ONCE = 64
 _SEE_DAEMON = "see the log of kuryr-daemon there (kubectl -n kube-system logs -l app=kuryr-cni --prefix)"
 
 
-def check_cluster(settings: Settings, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Finding]:
+def check_cluster(settings: Settings, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Diagnosis]:
     yield from guarded("daemons", _daemons(settings.cni_health_server.port, kube, nodes))
     yield from guarded("admission policy", _admission(kube))
 
 
-def _daemons(port: int, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Finding]:
+def _daemons(port: int, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Diagnosis]:
     """An inventory tells only that a daemon once ran, so each is also asked for its health."""
     answered = {one["metadata"]["name"] for one in kube.items(paths.INVENTORIES) if "status" in one}
     if silent := sorted(node.name for node in nodes if node.name not in answered):
-        yield Finding(
+        yield Diagnosis(
             "daemons", ERROR, f"No daemon has ever answered on {some_of(silent)}", f"start it, or {_SEE_DAEMON}"
         )
     known = [node for node in nodes if node.name in answered]
@@ -53,11 +54,11 @@ def _daemons(port: int, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Fin
             faults.setdefault(outcome, []).append(node.name)
     for (level, fault), names in faults.items():
         fix = _SEE_DAEMON if level == ERROR else f"if the node is up, let the controller reach its TCP port {port}"
-        yield Finding("daemons", level, f"The daemon on {some_of(sorted(names))} {fault}", fix)
+        yield Diagnosis("daemons", level, f"The daemon on {some_of(sorted(names))} {fault}", fix)
     if ready := outcomes.count(None):
-        yield Finding("daemons", OK, f"Ready on {ready} of {counted(len(nodes), 'node')}")
+        yield Diagnosis("daemons", OK, f"Ready on {ready} of {counted(len(nodes), 'node')}")
     if unasked := len(known) - len(asked):
-        yield Finding("daemons", NOTE, f"Seen on {counted(unasked, 'node')}, with no health port to ask now")
+        yield Diagnosis("daemons", NOTE, f"Seen on {counted(unasked, 'node')}, with no health port to ask now")
 
 
 def _probe(address: str, port: int) -> tuple[str, str] | None:
@@ -73,11 +74,11 @@ def _probe(address: str, port: int) -> tuple[str, str] | None:
     return None if response.status == http.HTTPStatus.OK else (ERROR, f"is not ready: {cause}")
 
 
-def _admission(kube: KubeClient) -> Iterator[Finding]:
+def _admission(kube: KubeClient) -> Iterator[Diagnosis]:
     collections = (paths.ADMISSION_POLICIES, paths.ADMISSION_BINDINGS)
     missing = [name for name in _RISKS_WITHOUT if not all(kube.find(paths.named(at, name)) for at in collections)]
     for name in missing:
         fix = "kubectl apply -f contrib/manifests/policies.yaml (Kubernetes 1.30 or later)"
-        yield Finding("admission policy", WARNING, f"{name} is missing or unbound, so {_RISKS_WITHOUT[name]}", fix)
+        yield Diagnosis("admission policy", WARNING, f"{name} is missing or unbound, so {_RISKS_WITHOUT[name]}", fix)
     if not missing:
-        yield Finding("admission policy", OK, "Pods, the inventories and CAP_NET_ADMIN are guarded")
+        yield Diagnosis("admission policy", OK, "Pods, the inventories and CAP_NET_ADMIN are guarded")

@@ -1,12 +1,10 @@
-"""What a check says."""
+"""Turn what keeps a check from being made into a diagnosis."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from kuryr_pool.kube.client import KubeError
+from kuryr_pool.management.results import ERROR, Diagnosis, Trouble
 from kuryr_pool.model.trouble import TroubleError
-
-OK, NOTE, WARNING, ERROR = "ok", "note", "warning", "error"
 
 # For the troubles whose messages are Neutron's own, and so name no way out.
 _FIXES = {
@@ -22,20 +20,13 @@ _FIXES = {
 }
 
 
-@dataclass(frozen=True)
-class Finding:
-    check: str
-    level: str
-    message: str
-    fix: str | None = None
-
-
-def failure(check: str, error: TroubleError) -> Finding:
+def failure(check: str, error: TroubleError | Trouble) -> Diagnosis:
+    trouble = error if isinstance(error, Trouble) else Trouble(error.reason, str(error))
     fix = _FIXES.get(error.reason, f"see {error.reason} in docs/troubleshooting.md")
-    return Finding(check, ERROR, f"{error.reason}: {error}", fix)
+    return Diagnosis(check, ERROR, str(trouble), fix)
 
 
-def guarded(check: str, findings: Iterator[Finding]) -> Iterator[Finding]:
+def guarded(check: str, findings: Iterator[Diagnosis]) -> Iterator[Diagnosis]:
     """A check that cannot be made is a finding, and does not keep the others from being made."""
     try:
         yield from findings
@@ -43,4 +34,4 @@ def guarded(check: str, findings: Iterator[Finding]) -> Iterator[Finding]:
         yield failure(check, error)
     except KubeError as error:
         fix = "check that the API server is reachable, and that the chart's CRDs and RBAC are applied"
-        yield Finding(check, ERROR, str(error), fix)
+        yield Diagnosis(check, ERROR, str(error), fix)

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.profiles import default_profile
+from kuryr_pool.management.snapshot import NodeSnapshot, PoolSnapshot
 from kuryr_pool.model.port import Profile
-from kuryr_pool.pools.book import Book
-from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.sizing import Sizes, shortfall
 
 Needs = Counter[Profile]
@@ -18,20 +17,19 @@ def of_new_nodes(settings: Settings, count: int) -> Needs:
     return Counter({default_profile(settings): count * (_first_fill(settings) + settings.services.enabled)})
 
 
-def of_books(settings: Settings, books: Iterable[Book]) -> Needs:
+def of_nodes(settings: Settings, nodes: Iterable[NodeSnapshot]) -> Needs:
     needs = Counter({default_profile(settings): 0})
-    for book in books:
-        if book.driver:
-            needs[default_profile(settings)] += book.policy.services and book.gateway is None
-        for key, pool in book.pools.items():
-            needs[key.profile] += of_pool(book, pool)
+    for node in nodes:
+        if node.driver:
+            needs[default_profile(settings)] += settings.services.enabled and node.gateway is None
+        for key, pool in node.pools.items():
+            needs[key.profile] += of_pool(node, pool)
     return needs
 
 
-def of_pool(book: Book, pool: Pool) -> int:
-    minimum = 0 if pool.prefilled else pool.sizes(book.policy.settings, book.pooled, book.now).minimum
-    idle = [one for one in book.records.values() if one.pool == pool.key and not (one.holders or one.doomed)]
-    return max(pool.ordered, minimum + book.wanted(pool.key) - len(idle))
+def of_pool(node: NodeSnapshot, pool: PoolSnapshot) -> int:
+    idle = [one for one in node.ports_of(pool.key) if not (one.holders or one.doomed)]
+    return max(pool.ordered, (0 if pool.prefilled else pool.minimum) + pool.wanted - len(idle))
 
 
 def _first_fill(settings: Settings) -> int:

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.profiles import default_profile
-from kuryr_pool.management.doctor.findings import ERROR, NOTE, OK, Finding
+from kuryr_pool.management.results import ERROR, NOTE, OK, Diagnosis
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.neutron.cloud import Cloud
-from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.neutron.errors import NO_ADDRESS, OVER_QUOTA, NeutronError
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.ports import POD_OWNER, NeutronPort, Ports
-from kuryr_pool.pools.scarcity import is_shortage
 
 # To every controller, a port with this mark is another cluster's.
 _PROBE = Mark("doctor")
@@ -37,11 +36,11 @@ class Trial(Proof):
         return f"Port {port.id} may be in use by another doctor"
 
 
-def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts: Sequence[str] | None) -> Finding:
+def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts: Sequence[str] | None) -> Diagnosis:
     """`hosts` are the bare-metal nodes that are known, or None if there will be none."""
     profile, ports = default_profile(settings), Ports(cloud.api, _PROBE)
     if settings.vif_pool.halt_deletes or not profile.subnets:
-        return Finding("rights", NOTE, "Not tried: that takes a pod_subnet, and halt_deletes off")
+        return Diagnosis("rights", NOTE, "Not tried: that takes a pod_subnet, and halt_deletes off")
     network_id = cloud.subnets.get(profile.subnets)[0].network_id
     for port in ports.ours({"network_id": network_id}):
         if not (proof := Trial(port, made_here=False)).objection():
@@ -49,9 +48,9 @@ def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts
     try:
         (port,) = ports.create(profile, network_id, 1, {"name": _NAME, "device_owner": POD_OWNER})
     except NeutronError as error:
-        if not is_shortage(error):
+        if error.kind not in (OVER_QUOTA, NO_ADDRESS):
             raise
-        return Finding("rights", NOTE, "Not tried: there is no room for one more port")
+        return Diagnosis("rights", NOTE, "Not tried: there is no room for one more port")
     done, proof = ["create"], Trial(port, made_here=True)
     try:
         if settings.services.enabled:
@@ -68,7 +67,7 @@ def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts
             done.append("bind")
     finally:
         _delete(cloud, port, proof)
-    return Finding("rights", OK, f"The user may {', '.join(done)} and delete a port")
+    return Diagnosis("rights", OK, f"The user may {', '.join(done)} and delete a port")
 
 
 def _delete(cloud: Cloud, port: NeutronPort, proof: Trial) -> None:
@@ -77,17 +76,17 @@ def _delete(cloud: Cloud, port: NeutronPort, proof: Trial) -> None:
     cloud.ports.delete(port.id, proof)
 
 
-def _try_binding(cloud: Cloud, port: NeutronPort, host: str, proof: Trial) -> Finding | None:
+def _try_binding(cloud: Cloud, port: NeutronPort, host: str, proof: Trial) -> Diagnosis | None:
     fix = f"give it the role admin, or one that Neutron's policy allows {_BINDING_RULES}; for VMs, use nested-vlan"
     try:
         bound = cloud.ports.update(port.id, {"binding:host_id": host, "device_owner": POD_OWNER}, proof)
     except NeutronError as error:
         if error.reason != "NeutronForbidden":
             raise
-        return Finding("rights", ERROR, f"The user may not bind a port to a bare-metal node: {error}", fix)
+        return Diagnosis("rights", ERROR, f"The user may not bind a port to a bare-metal node: {error}", fix)
     if not bound.vif_type:
-        return Finding("rights", ERROR, "The user may not read a port's binding", fix)
+        return Diagnosis("rights", ERROR, "The user may not read a port's binding", fix)
     if host != _NO_HOST and bound.vif_type != "ovs":
         fix = f"run an Open vSwitch agent or ovn-controller there, under the host name {host}"
-        return Finding("rights", ERROR, f"Neutron cannot bind a port to {host}: it gives {bound.vif_type}", fix)
+        return Diagnosis("rights", ERROR, f"Neutron cannot bind a port to {host}: it gives {bound.vif_type}", fix)
     return None

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from werkzeug.test import Client
 
+from kuryr_pool.controller.leader import TermLeader
 from kuryr_pool.kube import paths
 from kuryr_pool.management import stored_requests
 from kuryr_pool.management.operations import OPERATIONS, Request
@@ -118,7 +119,7 @@ def test_any_bytes_are_a_request_or_a_format_error(body, data):
 
 def test_no_request_is_met_with_a_fault(cli, world):
     cli.start()
-    client = Client(SocketApi(lambda: world.leader.term, world.run).application())
+    client = Client(SocketApi(lambda: TermLeader(world.leader.term), world.run).application())
     kuryrs = st.sampled_from(["POST /populatePool", "POST /freePool", "GET /listPools", "GET /showPool"])
 
     @settings(derandomize=True, max_examples=250, deadline=None, database=None)

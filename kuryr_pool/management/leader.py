@@ -1,0 +1,104 @@
+"""All that management sees of the leading controller, and may ask of it."""
+
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager
+from typing import Protocol, TypeVar
+
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.drivers.profiles import Profiles
+from kuryr_pool.kube.client import KubeClient
+from kuryr_pool.kube.writer import Writer
+from kuryr_pool.management.results import Trouble
+from kuryr_pool.management.snapshot import ClusterSnapshot, NeutronSnapshot, NodeSnapshot
+from kuryr_pool.model.annotation import Vif
+from kuryr_pool.model.cluster import Namespace, Node, Pod
+from kuryr_pool.model.port import PoolKey
+from kuryr_pool.neutron.cloud import Cloud
+from kuryr_pool.neutron.ports import NeutronPort
+
+T = TypeVar("T")
+
+
+class Cache(Protocol[T]):
+    def get(self, key: str) -> T | None: ...
+
+    def values(self) -> list[T]: ...
+
+
+class Leader(Protocol):
+    kube: KubeClient
+    writer: Writer
+    cloud: Cloud
+    profiles: Profiles
+    pod_cache: Cache[Pod]
+    node_cache: Cache[Node]
+    namespace_cache: Cache[Namespace]
+
+    # Questions. None of them changes anything.
+
+    @property
+    def serving(self) -> bool: ...
+
+    @property
+    def settings(self) -> Settings:
+        """With [vif_pool] as it was last reloaded."""
+
+    def clock(self) -> float: ...
+
+    def cluster(self) -> ClusterSnapshot: ...
+
+    def node(self, name: str) -> NodeSnapshot | None: ...
+
+    def nodes(self) -> Iterator[NodeSnapshot]:
+        """Each is taken when its turn comes, so that pods are served in between."""
+
+    def find_ports(self, word: str) -> list[tuple[str, str]]:
+        """Return the node and the id of each pooled or gateway port with this id, MAC or IP address."""
+
+    def find_ports_left_by(self, pod_name: str) -> list[tuple[str, str]]:
+        """The same, for the ports whose last holder was this NAMESPACE/POD, which is gone."""
+
+    def pod_name(self, key: str) -> str: ...
+
+    def refusal(self, pod: Pod) -> Exception | None:
+        """Why the drivers cannot say what is due to it."""
+
+    def complaint(self, pod: Pod) -> Trouble | None:
+        """What is wrong with a port that its annotation names."""
+
+    def survey_neutron(self) -> NeutronSnapshot:
+        """Raises TroubleError."""
+
+    def differences(self, node: str, port: NeutronPort) -> tuple[str, ...] | None:
+        """Name the fields in which a pooled or gateway port is not as it should be; None if no update can mend it."""
+
+    # Commands
+
+    def order_ports(self, pool: PoolKey, count: int) -> None: ...
+
+    def cancel_order(self, pool: PoolKey, count: int) -> None: ...
+
+    def close_pool(self, pool: PoolKey) -> None:
+        """It is not refilled until its next pod."""
+
+    def discard_idle_ports(self, pool: PoolKey) -> set[str]:
+        """Return the ports that are now to be deleted: none, unless the pool is closed and no pod waits for it."""
+
+    def set_draining(self, draining: bool) -> None: ...
+
+    def audit_now(self) -> None:
+        """Thoroughly, the namespaces' networks too, and with no grace for changes to held ports."""
+
+    def take_in_marked_ports(self) -> None:
+        """Have an ordinary audit run at once."""
+
+    def taking_for_dead(self, hosts: Collection[str]) -> AbstractContextManager[None]:
+        """Meanwhile, audits may delete ports that Neutron shows ACTIVE on these hosts."""
+
+    def annotate(self, pod: Pod, vifs: tuple[Vif, ...]) -> None:
+        """Unsigned: it is signed once its ports are taken in. Raises KubeError if the pod has changed."""
+
+    def keep_ports(self, pod: Pod) -> bool:
+        """Book to a running pod the ports that its annotation names. False if it is gone, or cannot have them."""
+
+    def adopt_network(self, namespace: Namespace, subnets: tuple[str, ...]) -> None: ...

@@ -1,0 +1,232 @@
+"""What each operation returns. `-o json`, the socket and a request's status show these fields by these names.
+
+A command may ask a controller of the last release, so a new field needs a default.
+"""
+
+from dataclasses import dataclass
+
+from msgspec import UNSET, UnsetType
+
+
+@dataclass(frozen=True)
+class Trouble:
+    reason: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {self.message}"
+
+
+# Pools
+
+
+@dataclass(frozen=True)
+class PortView:
+    id: str
+    mac: str
+    addresses: tuple[str, ...]
+    vlan: int | None
+    state: str
+    # A gateway port has none of these.
+    seconds_in_state: int | UnsetType = UNSET
+    pod: str | UnsetType | None = UNSET
+    previous_pod: str | UnsetType | None = UNSET
+    fault: str | UnsetType | None = UNSET
+
+
+@dataclass(frozen=True)
+class PoolName:
+    node: str
+    driver: str
+    project: str
+    subnets: tuple[str, ...]
+    security_groups: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PoolView(PoolName):
+    node_address: str | None
+    trunk: str | None
+    creating: int
+    available: int
+    held: int
+    recyclable: int
+    deleting: int
+    waiting_pods: int
+    min: int
+    max: int
+    trouble: Trouble | None
+    ports: tuple[PortView, ...] | UnsetType = UNSET  # only of pools.show
+
+
+@dataclass(frozen=True)
+class Pools:
+    pools: tuple[PoolView, ...]
+
+
+@dataclass(frozen=True)
+class FilledPool(PoolName):
+    created: int
+
+
+@dataclass(frozen=True)
+class Created:
+    created: int
+    pools: tuple[FilledPool, ...]
+
+
+@dataclass(frozen=True)
+class Freed:
+    freed: int
+    held: int
+    pools: tuple[PoolName, ...]
+
+
+@dataclass(frozen=True)
+class NodeView:
+    node: str
+    driver: str | None
+    daemon_answered: bool
+    gateway: str | None
+    waiting_pods: int
+    trouble: Trouble | None
+
+
+@dataclass(frozen=True)
+class ClusterStatus:
+    cluster_id: str
+    draining: bool
+    halt_deletes: bool
+    trouble: Trouble | None
+    refused_pods: int
+    nodes: tuple[NodeView, ...]
+    pools: tuple[PoolView, ...]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    subject: str
+    summary: str
+    node: str | None = None
+    troubles: tuple[Trouble, ...] = ()
+    ports: tuple[PortView, ...] = ()
+    pools: tuple[PoolView, ...] = ()
+
+
+# audit and doctor
+
+
+@dataclass(frozen=True, order=True)
+class Discrepancy:
+    """One thing on which Neutron, Kubernetes and the pools disagree."""
+
+    kind: str
+    subject: str
+    node: str
+    detail: str
+    fix: str
+
+
+@dataclass(frozen=True, order=True)
+class UnadoptedPort:
+    port: str
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class AuditReport:
+    ports: int
+    halt_deletes: bool
+    findings: tuple[Discrepancy, ...]
+    fixed: tuple[Discrepancy, ...]
+    left_alone: tuple[UnadoptedPort, ...] = ()
+
+
+OK, NOTE, WARNING, ERROR = "ok", "note", "warning", "error"  # a Diagnosis' levels
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What one of the doctor's checks says."""
+
+    check: str
+    level: str
+    message: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class DoctorReport:
+    findings: tuple[Diagnosis, ...]
+
+
+# purge
+
+
+@dataclass(frozen=True, order=True)
+class MarkedResource:
+    kind: str
+    id: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class HoldingPod:
+    namespace: str
+    name: str
+    uid: str
+    node: str | None
+    static: bool
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class PurgePlan:
+    cluster_id: str
+    resources: tuple[MarkedResource, ...]
+    nodes: tuple[str, ...] = ()
+    pods: tuple[HoldingPod, ...] = ()
+    purged: bool | UnsetType = UNSET  # the command adds it
+
+
+@dataclass(frozen=True)
+class PurgeBegun:
+    pods: tuple[HoldingPod, ...]
+
+
+@dataclass(frozen=True)
+class PurgeFinished:
+    pass
+
+
+@dataclass(frozen=True)
+class PurgeCancelled:
+    cancelled: bool
+
+
+# migrate
+
+
+@dataclass(frozen=True)
+class MigrationStep:
+    action: str  # adopt, pool or delete
+    kind: str  # namespace, pod or port
+    name: str
+    node: str | None = None
+    ids: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class LeftToKuryr:
+    kind: str
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Migration:
+    steps: tuple[MigrationStep, ...]
+    left: tuple[LeftToKuryr, ...]

@@ -1,0 +1,101 @@
+"""What the leader held at one moment. Nothing here changes afterwards, and no lock is needed to read it."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kuryr_pool.management.results import Trouble, UnadoptedPort
+from kuryr_pool.model.port import PoolKey, Port
+from kuryr_pool.neutron.ports import NeutronPort
+
+
+class PortState(enum.StrEnum):
+    CREATING = "creating"
+    AVAILABLE = "available"
+    HELD = "held"
+    RECYCLABLE = "recyclable"
+
+
+@dataclass(frozen=True, slots=True)
+class PortSnapshot:
+    port: Port
+    pool: PoolKey
+    state: PortState
+    seconds_in_state: float
+    holders: frozenset[str]  # pods' keys
+    last_holder: str | None
+    fault: str | None
+    surplus: bool
+    rests_for: float  # while recyclable; negative once its rest is over
+    confirmed_free: bool  # by its node
+
+    @property
+    def doomed(self) -> bool:
+        return self.surplus or self.fault is not None
+
+
+@dataclass(frozen=True, slots=True)
+class PoolSnapshot:
+    key: PoolKey
+    open: bool
+    prefilled: bool
+    ordered: int  # ports still to be made for an operator
+    creating: int  # ports that Neutron is making now
+    wanted: int  # by the pods that wait
+    minimum: int
+    maximum: int
+    trouble: Trouble | None
+
+
+@dataclass(frozen=True, slots=True)
+class NodeSnapshot:
+    name: str
+    driver: str | None
+    pooled: bool
+    gone: bool
+    trunk_id: str | None
+    gateway: Port | None
+    pools: Mapping[PoolKey, PoolSnapshot]
+    ports: Mapping[str, PortSnapshot]  # of its pools, by id
+    retired: frozenset[str]  # ports that are yet to be deleted
+    holders: frozenset[str]  # the keys of the pods that ports are booked to
+    waiting: Mapping[str, tuple[PoolKey, ...]]  # by the pod's key
+    trouble: Trouble | None
+    stored_draining: bool | None  # what its PortInventory says, if there is one
+    # Of its daemon:
+    answered: bool
+    silence: Trouble | None
+    cleaned: bool
+    left_alone: tuple[str, ...]
+
+    def ports_of(self, pool: PoolKey, *states: PortState) -> list[PortSnapshot]:
+        """With no state given, in any."""
+        return [one for one in self.ports.values() if one.pool == pool and (not states or one.state in states)]
+
+    def knows(self, port_id: str) -> bool:
+        is_gateway = self.gateway is not None and self.gateway.id == port_id
+        return is_gateway or port_id in self.ports or port_id in self.retired
+
+
+@dataclass(frozen=True, slots=True)
+class ClusterSnapshot:
+    """What belongs to no one node."""
+
+    draining: bool
+    id_confirmed: bool
+    trouble: Trouble | None  # what keeps the leader from creating and deleting
+    refusals: tuple[Trouble | None, ...]  # one for each pod that can be given no port; None where that will pass
+    audit_began: float  # of the last that ended well, by the leader's clock
+    orphan_grace: float  # for how long an audit spares a port that is in no pool
+    unadopted: tuple[UnadoptedPort, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class NeutronSnapshot:
+    """The ports with our mark, beside what the nodes had just before they were listed."""
+
+    ports: Mapping[str, NeutronPort]
+    nodes: Mapping[str, str]  # by port id: where it is bound, or whose trunk it is on
+    booked: frozenset[str]  # a port that was booked later may not be listed
+    retired: frozenset[str]
+    misplaced: frozenset[str]  # booked, but not bound to that node, or not on its trunk with that VLAN id
