@@ -14,8 +14,7 @@ from kuryr_pool.kube.client import KubeClient, KubeError
 from kuryr_pool.kube.tokens import NodeTokens
 from kuryr_pool.model import direct
 from kuryr_pool.model.cluster import Pod
-from kuryr_pool.model.direct import dump_line, parse_line
-from kuryr_pool.model.reading import check_version, read
+from kuryr_pool.model.direct import Answer, Greeting, Question, Welcome, dump_line, parse_line
 from kuryr_pool.runtime.loop import LoopThread
 from kuryr_pool.runtime.server import descriptor_share
 
@@ -39,7 +38,7 @@ def lease_annotations(options: DirectCall) -> dict[str, str]:
     if address is None or address.is_unspecified:
         raise ConfigError(f"[direct_call] address = {options.address:.80} is not valid: give this controller's own IP")
     _load_certificate(options)
-    host = f"[{address}]" if ":" in options.address else str(address)
+    host = f"[{address}]" if address.version == 6 else str(address)
     return {direct.ADDRESS_ANNOTATION: f"{host}:{options.port}"}
 
 
@@ -98,9 +97,9 @@ class DirectCallServer:
         session = self._sessions[node]
         known = [pod for pod in (self._written.get(uid), self._find_pod(uid)) if pod]
         pod = max(known, key=lambda one: int(one.version), default=None)
-        if uid in session.questions and pod and pod.node == node and pod.vifs:
+        if uid in session.questions and pod and pod.node == node and pod.vifs and pod.vifs_text:
             del session.questions[uid]
-            session.writer.write(dump_line(pod=uid, vifs=pod.vifs_text))
+            session.writer.write(dump_line(Answer(uid, pod.vifs_text)))
 
     async def _listen(self) -> None:
         options, server, complained = self._options, None, ""
@@ -137,16 +136,14 @@ class DirectCallServer:
         try:
             async with asyncio.timeout(direct.GREETING_SECONDS):
                 await writer.start_tls(self._tls)
-                greeting = parse_line(await reader.readline())
-                check_version(greeting, direct.VERSION, "the greeting")
-                token = read(greeting, "token", str)
+                token = parse_line(await reader.readline(), Greeting).token
                 node = await asyncio.to_thread(self._tokens.node_of, token) if token else None
         finally:
             self._strangers -= 1
         refusal = f"the token must be kuryr-cni's, for the audience {direct.AUDIENCE}, and bound to a pod or a Node"
         if node and node not in self._sessions and len(self._sessions) >= self._max_sessions:
             node, refusal = None, f"the controller takes {self._max_sessions} nodes: raise its limit on open files"
-        writer.write(dump_line(node=node) if node else dump_line(refused=refusal))
+        writer.write(dump_line(Welcome(node=node) if node else Welcome(refused=refusal)))
         return node
 
     async def _converse(self, node: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -156,7 +153,7 @@ class DirectCallServer:
         try:
             async with asyncio.timeout(direct.SESSION_SECONDS):
                 while (line := await reader.readline()) and self._sessions.get(node) is session:
-                    uid = read(parse_line(line), "pod", str)[:_MAX_UID]
+                    uid = parse_line(line, Question).pod[:_MAX_UID]
                     session.questions[uid] = None
                     if len(session.questions) > direct.MAX_QUESTIONS:
                         del session.questions[next(iter(session.questions))]

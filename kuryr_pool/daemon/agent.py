@@ -127,7 +127,10 @@ class Agent:
 
     def inventory_changed(self, spec: Spec) -> None:
         state = self._state
-        before, self._kinds.subports.trunk = state.ports.spec, spec.trunk
+        before = state.ports.spec
+        if before and spec.unreadable_ports:
+            spec = _with_last_readable(spec, before)
+        self._kinds.subports.trunk = spec.trunk
         self._connections.service_ranges = spec.gateway.service_ranges if spec.gateway else ()
         with state.lock:
             state.pods.require_signature(spec.signing_key)
@@ -176,4 +179,10 @@ class Agent:
 
 
 def _node_part(spec: Spec) -> object:
-    return spec.services, spec.gateway, spec.trunk, spec.draining, spec.signing_key
+    return spec.services, spec.gateway, spec.trunk, spec.draining, spec.signing_key, spec.unreadable_ports
+
+
+def _with_last_readable(spec: Spec, before: Spec) -> Spec:
+    """A gateway or a trunk that has become malformed goes on serving as it was."""
+    spoilt = before.gateway is not None and before.gateway.port.id in spec.unreadable_ports
+    return replace(spec, gateway=spec.gateway or (before.gateway if spoilt else None), trunk=spec.trunk or before.trunk)

@@ -1,21 +1,17 @@
 """The pod annotation that names a pod's ports."""
 
 import hmac
-import json
 from dataclasses import dataclass
+
+from msgspec import field
 
 from kuryr_pool.model import API_GROUP
 from kuryr_pool.model.port import Port
 from kuryr_pool.model.reading import (
     FormatError,
-    check_version,
-    mac_address,
-    neutron_id,
-    read,
-    read_each,
-    table,
     text,
 )
+from kuryr_pool.model.stored import Mac, NeutronId, Stored, Versioned, from_text, load_version, to_text
 
 VIFS_ANNOTATION = f"{API_GROUP}/vifs"
 VERSION = 1
@@ -37,16 +33,41 @@ class Vif:
         return cls(name, port.id, port.mac, tuple(address.with_prefix for address in port.addresses))
 
 
+class _StoredVif(Stored, kw_only=True):
+    name: str
+    port_id: NeutronId = field(name="portID")
+    mac: Mac
+    addresses: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        link_name(self.name)
+
+
+class _StoredAnnotation(Versioned, kw_only=True):
+    pod_uid: str = field(name="podUID")
+    interfaces: list[_StoredVif]
+    signature: object = None  # a malformed one is only a wrong one
+
+    def __post_init__(self) -> None:
+        vifs = self.interfaces
+        if not 1 <= len(vifs) <= MAX_INTERFACES:
+            raise FormatError(f"it must list 1 to {MAX_INTERFACES} interfaces")
+        if len({vif.name for vif in vifs}) < len(vifs) or len({vif.port_id for vif in vifs}) < len(vifs):
+            raise FormatError("it lists an interface or a port twice")
+
+
 def dump_vifs(pod_uid: str, vifs: tuple[Vif, ...], signing_key: str | None = None) -> str:
-    interfaces = [{"name": vif.name, "portID": vif.port_id, "mac": vif.mac, "addresses": vif.addresses} for vif in vifs]
-    signed = {"signature": _signature(signing_key, pod_uid, vifs)} if signing_key else {}
-    document = {"version": VERSION, "podUID": pod_uid, "interfaces": interfaces, **signed}
-    return json.dumps(document, separators=(",", ":"))
+    """Raises FormatError for what `parse_vifs` would refuse."""
+    interfaces = [_StoredVif(name=vif.name, port_id=vif.port_id, mac=vif.mac, addresses=vif.addresses) for vif in vifs]
+    signature = _signature(signing_key, pod_uid, vifs) if signing_key else None
+    annotation = to_text(_StoredAnnotation(VERSION, pod_uid=pod_uid, interfaces=interfaces, signature=signature))
+    _check_length(annotation)
+    return annotation
 
 
 def is_signed(pod_uid: str, annotation: str, vifs: tuple[Vif, ...], signing_key: str) -> bool:
     """Whether the controller gave these ports to this pod. `vifs` are what `parse_vifs` made of the annotation."""
-    given = json.loads(annotation).get("signature")
+    given = from_text(annotation, "the annotation").get("signature")
     right = _signature(signing_key, pod_uid, vifs)
     return isinstance(given, str) and given.isascii() and hmac.compare_digest(given, right)
 
@@ -57,23 +78,18 @@ def _signature(signing_key: str, pod_uid: str, vifs: tuple[Vif, ...]) -> str:
 
 
 def parse_vifs(pod_uid: str, annotation: str) -> tuple[Vif, ...]:
-    """Return a pod's interfaces, the main one first. Raises FormatError."""
-    if len(annotation) > MAX_LENGTH:
-        raise FormatError(f"the annotation is longer than {MAX_LENGTH} characters")
-    try:
-        document = table(json.loads(annotation))
-    except (ValueError, RecursionError):
-        raise FormatError("the annotation is not a JSON object") from None
+    """Return a pod's interfaces, the main one first. Raises FormatError, or NewerFormatError."""
+    document = from_text(annotation, "the annotation")
     if document.get("podUID", pod_uid) != pod_uid:
         raise FormatError("the annotation was written for another pod")
-    check_version(document, VERSION, "the annotation")
-    read(document, "podUID", str)
-    vifs = read_each(document, "interfaces", _parse_vif)
-    if not 1 <= len(vifs) <= MAX_INTERFACES:
-        raise FormatError(f"the annotation must list 1 to {MAX_INTERFACES} interfaces")
-    if len({vif.name for vif in vifs}) < len(vifs) or len({vif.port_id for vif in vifs}) < len(vifs):
-        raise FormatError("the annotation lists an interface or a port twice")
-    return vifs
+    stored = load_version(document, _StoredAnnotation, VERSION, "the annotation")
+    _check_length(annotation)  # only now: a later release may allow more
+    return tuple(Vif(one.name, one.port_id, one.mac, one.addresses) for one in stored.interfaces)
+
+
+def _check_length(annotation: str) -> None:
+    if len(annotation) > MAX_LENGTH:
+        raise FormatError(f"the annotation is longer than {MAX_LENGTH} characters")
 
 
 def link_name(value: object) -> str:
@@ -83,13 +99,3 @@ def link_name(value: object) -> str:
     if not (printable and 1 <= len(name) <= 15) or name in (".", "..", "lo", "all", "default"):
         raise FormatError(f"{name!r:.60} cannot be the name of an interface")
     return name
-
-
-def _parse_vif(value: object) -> Vif:
-    document = table(value)
-    return Vif(
-        name=link_name(document.get("name")),
-        port_id=neutron_id(document.get("portID")),
-        mac=mac_address(document.get("mac")),
-        addresses=read_each(document, "addresses", text),
-    )

@@ -1,13 +1,9 @@
-"""The direct call's protocol: one JSON object a line, on a TLS connection that stays open.
+"""The direct call's protocol: one JSON object a line, on a TLS connection that stays open."""
 
-daemon: {"version": 1, "token": TOKEN}      controller: {"node": NAME} or {"refused": WHY}
-daemon: {"pod": UID}                        controller, in any order, or never: {"pod": UID, "vifs": ANNOTATION}
-"""
-
-import json
+from typing import TypeVar
 
 from kuryr_pool.model import API_GROUP
-from kuryr_pool.model.reading import FormatError, Json, table
+from kuryr_pool.model.stored import Stored, Versioned, from_text, load, load_version, to_text
 
 VERSION = 1
 ADDRESS_ANNOTATION = f"{API_GROUP}/direct-call"  # on the Lease, as HOST:PORT
@@ -19,13 +15,40 @@ SESSION_SECONDS = 300.0  # then the controller hangs up, and the daemon must sho
 GREETING_SECONDS = 10.0
 
 
-def dump_line(**fields: object) -> bytes:
-    return json.dumps(fields, separators=(",", ":")).encode() + b"\n"
+L = TypeVar("L", bound=Stored)
 
 
-def parse_line(line: bytes) -> Json:
+class Greeting(Versioned):
+    """The daemon's first line."""
+
+    token: str
+
+
+class Welcome(Stored):
+    """The controller's first line, with one of these."""
+
+    node: str | None = None
+    refused: str | None = None
+
+
+class Question(Stored):
+    pod: str  # its UID
+
+
+class Answer(Stored):
+    """Answers come in any order, or never."""
+
+    pod: str
+    vifs: str  # the annotation
+
+
+def dump_line(line: Stored) -> bytes:
+    return to_text(line).encode() + b"\n"
+
+
+def parse_line(line: bytes, kind: type[L]) -> L:
     """Raises FormatError."""
-    try:
-        return table(json.loads(line))
-    except (ValueError, RecursionError):
-        raise FormatError("a line is not a JSON object") from None
+    document = from_text(line, "a line")
+    if issubclass(kind, Versioned):
+        return load_version(document, kind, VERSION, "the greeting")
+    return load(document, kind, "a line")

@@ -1,253 +1,295 @@
-"""The PortInventory as it is stored. Pools and subnets stand once, in tables that the ports refer to."""
+"""From the stored PortInventory to values, and back. Pools and subnets are stored once, and ports refer to them."""
 
-from collections.abc import Mapping
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import field
 
 from kuryr_pool.model import API_VERSION
-from kuryr_pool.model.addresses import IpAddress, IpRange, parse_address, parse_range
+from kuryr_pool.model.addresses import parse_address, parse_range
 from kuryr_pool.model.inventory import Entry, Gateway, Inventory, Spec, Status
-from kuryr_pool.model.port import (
-    Address,
-    BridgePlug,
-    Plug,
-    PoolKey,
-    Port,
-    Profile,
-    Route,
-    Subnet,
-    Trunk,
-    VlanPlug,
-)
-from kuryr_pool.model.reading import (
-    FormatError,
-    Json,
-    check_version,
-    mac_address,
-    neutron_id,
-    read,
-    read_each,
-    read_table,
-    table,
-    text,
-    typed,
+from kuryr_pool.model.port import Address, BridgePlug, PoolKey, Port, Profile, Route, Subnet, Trunk, VlanPlug
+from kuryr_pool.model.reading import FormatError, Json
+from kuryr_pool.model.stored import NeutronId, dump, load, load_version
+from kuryr_pool.model.stored_inventory import (
+    MAX_PORTS,
+    MAX_SPEC_BYTES,
+    VERSION,
+    StoredAddress,
+    StoredEntry,
+    StoredGateway,
+    StoredPool,
+    StoredPort,
+    StoredRoute,
+    StoredSpec,
+    StoredStatus,
+    StoredSubnet,
+    StoredTrunk,
 )
 
-VERSION = 1
-MAX_PORTS = 4096  # a full trunk; about 0.9 MB of the 1.5 MB that etcd takes
+__all__ = ["MAX_PORTS", "dump_inventory", "dump_status", "parse_inventory"]
+
+P = TypeVar("P", bound=StoredPort)
+
+_bridge_plug = functools.lru_cache(maxsize=16)(BridgePlug)  # nearly all ports share one
 
 
 def parse_inventory(document: Json) -> Inventory:
-    """Raises FormatError for a bad spec. A bad status counts as none, so that a node can spoil nothing."""
-    metadata = read(document, "metadata", dict)
-    node = read(metadata, "name", str)
+    """Raises FormatError if the spec as a whole cannot be read. A malformed part spoils only the ports that need it."""
+    metadata = load(document.get("metadata"), _Metadata, "the metadata")
+    spec = load_version(document.get("spec"), _SpecInParts, VERSION, f"the inventory of {metadata.name}")
     status = fault = None
     try:
-        status = _parse_status(read(document, "status", dict)) if document.get("status") else None
+        status = _parse_status(document["status"]) if document.get("status") else None
     except FormatError as error:
         fault = str(error)
-    spec = _parse_spec(node, read(document, "spec", dict))
-    return Inventory(node, read(metadata, "resourceVersion", str), spec, status, fault)
+    return Inventory(metadata.name, metadata.resource_version, _SpecReader(metadata.name, spec).read(), status, fault)
 
 
 def dump_inventory(node: str, spec: Spec, version: str | None) -> Json:
-    """Return the object to create or, given the version that it replaces, to update."""
+    """Return the object to create or, given the version that it replaces, to update.
+
+    Raises FormatError for a spec that would not read back equal, or that etcd would not take.
+    """
+    _check_count(len(spec.ports))
     pools = sorted({entry.pool for entry in spec.ports.values()} | spec.prefilled)
+    if any(pool.node != node for pool in pools):
+        raise FormatError(f"the inventory of {node} cannot hold another node's pool")
     numbers = {pool: number for number, pool in enumerate(pools)}
     ports = [entry.port for entry in spec.ports.values()] + ([spec.gateway.port] if spec.gateway else [])
-    subnets = {address.subnet.id: address.subnet for port in ports for address in port.addresses}
-    body = _without_defaults(
+    stored = StoredSpec(
         version=VERSION,
-        pools=[_dump_pool(pool, pool in spec.prefilled) for pool in pools],
-        subnets=[_dump_subnet(subnet) for subnet in subnets.values()],
+        pools=[_store_pool(pool, pool in spec.prefilled) for pool in pools],
+        subnets=[_store_subnet(subnet) for subnet in _subnets_of(ports)],
         ports=[
-            _dump_port(entry.port) | {"pool": numbers[entry.pool]} | _without_defaults(release=entry.release)
+            _store_port(StoredEntry, entry.port, pool=numbers[entry.pool], release=entry.release or "")
             for entry in spec.ports.values()
         ],
-        trunk=spec.trunk and {"id": spec.trunk.id, "parentMAC": spec.trunk.parent_mac},
+        trunk=StoredTrunk(spec.trunk.id, spec.trunk.parent_mac) if spec.trunk else None,
         services=spec.services,
-        gateway=spec.gateway and _dump_gateway(spec.gateway),
+        gateway=_store_gateway(spec.gateway) if spec.gateway else None,
         draining=spec.draining,
-        signingKey=spec.signing_key,
-        challenge=spec.challenge,
-        clusterID=spec.cluster_id,
+        signing_key=spec.signing_key or "",
+        challenge=spec.challenge or "",
+        cluster_id=spec.cluster_id or "",
         retired=sorted(spec.retired),
         approved=dict(spec.approved),
     )
-    metadata = _without_defaults(name=node, resourceVersion=version)
-    return {"apiVersion": API_VERSION, "kind": "PortInventory", "metadata": metadata, "spec": body}
+    if (size := len(msgspec.json.encode(stored))) > MAX_SPEC_BYTES:
+        raise FormatError(f"the inventory of {node} would take {size} bytes, and at most {MAX_SPEC_BYTES} fit etcd")
+    metadata = {"name": node} | ({"resourceVersion": version} if version else {})
+    return {"apiVersion": API_VERSION, "kind": "PortInventory", "metadata": metadata, "spec": dump(stored)}
 
 
 def dump_status(status: Status) -> Json:
     """Return the whole status. Replace the old one with it: a merge would keep stale entries."""
-    return _without_defaults(
+    stored = StoredStatus(
         version=VERSION,
         free=dict(status.free),
         broken=dict(status.broken),
         held=dict(status.held),
-        switchReports=status.switch_reports,
-        nodeRanges=list(map(str, status.node_ranges)),
+        switch_reports=status.switch_reports,
+        node_ranges=_texts(status.node_ranges),
         cleaned=status.cleaned,
-        challenge=status.challenge,
-        otherVLANs=list(status.other_vlans),
-        openConnections=list(status.open_connections),
-        leftAlone=list(status.left_alone),
+        challenge=status.challenge or "",
+        other_vlans=list(status.other_vlans),
+        open_connections=list(status.open_connections),
+        left_alone=list(status.left_alone),
         features=list(status.features),
     )
+    return dump(stored)
 
 
-def _without_defaults(**fields: object) -> Json:
-    return {name: value for name, value in fields.items() if value}
-
-
-def _dump_pool(pool: PoolKey, prefilled: bool) -> Json:
-    return _without_defaults(
-        driver=pool.driver,
-        project=pool.profile.project,
-        securityGroups=list(pool.profile.security_groups),
-        subnets=list(pool.profile.subnets),
-        prefilled=prefilled,
-    )
-
-
-def _dump_subnet(subnet: Subnet) -> Json:
-    return _without_defaults(
-        id=subnet.id,
-        networkID=subnet.network_id,
-        cidr=str(subnet.cidr),
-        gateway=subnet.gateway and str(subnet.gateway),
-        mtu=subnet.mtu,
-        routes=[{"destination": str(route.destination), "nextHop": str(route.next_hop)} for route in subnet.routes],
-        dns=list(map(str, subnet.dns)),
-        namespaceUID=subnet.namespace_uid,
-    )
-
-
-def _dump_port(port: Port) -> Json:
-    addresses = [{"ip": str(address.ip), "subnet": address.subnet.id} for address in port.addresses]
-    common = _without_defaults(id=port.id, mac=port.mac, addresses=addresses, active=port.active)
-    if isinstance(port.plug, VlanPlug):
-        return common | {"vlan": port.plug.vlan}
-    return common | _without_defaults(bridge=port.plug.bridge, hybrid=port.plug.hybrid, netdev=port.plug.netdev)
-
-
-def _dump_gateway(gateway: Gateway) -> Json:
-    return _dump_port(gateway.port) | _without_defaults(
-        serviceRanges=list(map(str, gateway.service_ranges)),
-        nodeRanges=list(map(str, gateway.node_ranges)),
-        podRanges=list(map(str, gateway.pod_ranges)),
-    )
-
-
-def _parse_spec(node: str, document: Json) -> Spec:
-    check_version(document, VERSION, f"the inventory of {node}")
-    if len(read(document, "ports", list, [])) > MAX_PORTS:
+def _check_count(ports: int) -> None:
+    if ports > MAX_PORTS:
         raise FormatError(f"an inventory holds at most {MAX_PORTS} ports")
-    subnets = {subnet.id: subnet for subnet in read_each(document, "subnets", _parse_subnet)}
-    stored_pools = read_each(document, "pools", table)
-    pools = [_parse_pool(node, pool) for pool in stored_pools]
-    entries = read_each(document, "ports", lambda port: _parse_entry(table(port), pools, subnets))
-    trunk, gateway = read(document, "trunk", dict, {}), read(document, "gateway", dict, {})
-    return Spec(
-        ports={entry.port.id: entry for entry in entries},
-        trunk=Trunk(neutron_id(trunk.get("id")), mac_address(trunk.get("parentMAC"))) if trunk else None,
-        services=read(document, "services", bool, False),
-        gateway=_parse_gateway(gateway, subnets) if gateway else None,
-        draining=read(document, "draining", bool, False),
-        signing_key=read(document, "signingKey", str, "") or None,
-        challenge=read(document, "challenge", str, "") or None,
-        cluster_id=read(document, "clusterID", str, "") or None,
-        retired=frozenset(read_each(document, "retired", neutron_id)),
-        prefilled=frozenset(pool for pool, stored in zip(pools, stored_pools, strict=True) if stored.get("prefilled")),
-        approved=read_table(document, "approved", text),
+
+
+# Writing
+
+
+def _texts(values: Iterable[object]) -> list[str]:
+    return list(map(str, values))
+
+
+def _subnets_of(ports: Iterable[Port]) -> Iterable[Subnet]:
+    subnets: dict[str, Subnet] = {}
+    for subnet in (address.subnet for port in ports for address in port.addresses):
+        first = subnets.setdefault(subnet.id, subnet)
+        if first is not subnet and first != subnet:
+            raise FormatError(f"an inventory cannot hold two versions of subnet {subnet.id}")
+    return subnets.values()
+
+
+def _store_pool(pool: PoolKey, prefilled: bool) -> StoredPool:
+    profile = pool.profile
+    return StoredPool(pool.driver, profile.project, list(profile.security_groups), list(profile.subnets), prefilled)
+
+
+def _store_subnet(subnet: Subnet) -> StoredSubnet:
+    return StoredSubnet(
+        id=subnet.id,
+        network_id=subnet.network_id,
+        cidr=str(subnet.cidr),
+        gateway=str(subnet.gateway or ""),
+        mtu=subnet.mtu,
+        routes=[StoredRoute(str(route.destination), str(route.next_hop)) for route in subnet.routes],
+        dns=_texts(subnet.dns),
+        namespace_uid=subnet.namespace_uid or "",
     )
 
 
-def _parse_pool(node: str, document: Json) -> PoolKey:
-    profile = Profile(
-        read(document, "project", str),
-        read_each(document, "securityGroups", text),
-        read_each(document, "subnets", neutron_id),
+def _store_port(kind: type[P], port: Port, **more: Any) -> P:
+    addresses, plug = [StoredAddress(str(address.ip), address.subnet.id) for address in port.addresses], port.plug
+    if isinstance(plug, VlanPlug):
+        return kind(port.id, port.mac, addresses, port.active, plug.vlan, **more)
+    return kind(port.id, port.mac, addresses, port.active, None, plug.bridge, plug.hybrid, plug.netdev, **more)
+
+
+def _store_gateway(gateway: Gateway) -> StoredGateway:
+    return _store_port(
+        StoredGateway,
+        gateway.port,
+        service_ranges=_texts(gateway.service_ranges),
+        node_ranges=_texts(gateway.node_ranges),
+        pod_ranges=_texts(gateway.pod_ranges),
     )
-    return PoolKey(node, read(document, "driver", str), profile)
 
 
-def _parse_subnet(value: object) -> Subnet:
-    document = table(value)
-    gateway = document.get("gateway")
+# Reading
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    name: str
+    resource_version: str
+
+
+class _SpecInParts(StoredSpec):
+    """The spec with the parts left unchecked that can fail one by one."""
+
+    pools: list[Any] = field(default_factory=list)
+    subnets: list[Any] = field(default_factory=list)
+    ports: list[Any] = field(default_factory=list)
+    retired: list[Any] = field(default_factory=list)
+    trunk: Any = None
+    gateway: Any = None
+
+
+class _SpecReader:
+    def __init__(self, node: str, stored: _SpecInParts) -> None:
+        _check_count(len(stored.ports))
+        self._stored = stored
+        self._pools: dict[int, PoolKey] = {}
+        self._prefilled: set[PoolKey] = set()
+        self._subnets: dict[str, Subnet] = {}
+        self._trunk: Trunk | None = None
+        # The ports that need a malformed one of these will be named.
+        for number, row in enumerate(stored.pools):
+            with contextlib.suppress(FormatError):
+                pool = load(row, StoredPool, "a pool")
+                profile = Profile(pool.project, tuple(pool.security_groups), tuple(pool.subnets))
+                self._pools[number] = PoolKey(node, pool.driver, profile)
+                if pool.prefilled:
+                    self._prefilled.add(self._pools[number])
+        for row in stored.subnets:
+            with contextlib.suppress(FormatError):
+                subnet = _parse_subnet(row)
+                self._subnets[subnet.id] = subnet
+        if stored.trunk:
+            with contextlib.suppress(FormatError):
+                trunk = load(stored.trunk, StoredTrunk, "the trunk")
+                self._trunk = Trunk(trunk.id, trunk.parent_mac)
+
+    def read(self) -> Spec:
+        stored, entries, unreadable, gateway = self._stored, {}, {}, None
+        for position, row in enumerate(stored.ports):
+            try:
+                entry = self._entry(row)
+                entries[entry.port.id] = entry
+            except FormatError as error:
+                unreadable[_id_in(row) or f"ports[{position}]"] = str(error)
+        try:
+            gateway = self._gateway(stored.gateway) if stored.gateway else None
+        except FormatError as error:
+            unreadable[_id_in(stored.gateway) or "gateway"] = str(error)
+        return Spec(
+            ports=entries,
+            trunk=self._trunk,
+            services=stored.services,
+            gateway=gateway,
+            draining=stored.draining,
+            signing_key=stored.signing_key or None,
+            challenge=stored.challenge or None,
+            cluster_id=stored.cluster_id or None,
+            retired=frozenset(_ids_among(stored.retired)),
+            prefilled=frozenset(self._prefilled),
+            approved=stored.approved,
+            unreadable_ports={port_id: cause for port_id, cause in unreadable.items() if port_id not in entries},
+        )
+
+    def _entry(self, row: object) -> Entry:
+        stored = load(row, StoredEntry, "the port")
+        if stored.pool not in self._pools:
+            raise FormatError(f"its pool, number {stored.pool}, is malformed or not listed")
+        return Entry(self._port(stored), self._pools[stored.pool], stored.release or None)
+
+    def _gateway(self, row: object) -> Gateway:
+        stored = load(row, StoredGateway, "the gateway")
+        ranges = stored.service_ranges, stored.node_ranges, stored.pod_ranges
+        return Gateway(self._port(stored), *(tuple(map(parse_range, texts)) for texts in ranges))
+
+    def _port(self, stored: StoredPort) -> Port:
+        try:
+            addresses = tuple([Address(parse_address(one.ip), self._subnets[one.subnet]) for one in stored.addresses])
+        except KeyError as error:
+            raise FormatError(f"its subnet {error!s:.60} is malformed or not listed") from None
+        if stored.vlan is None:
+            plug = _bridge_plug(stored.bridge, stored.hybrid, stored.netdev)
+            return Port(stored.id, stored.mac, addresses, plug, stored.active)
+        if self._stored.trunk and not self._trunk:
+            raise FormatError("its trunk is malformed")
+        return Port(stored.id, stored.mac, addresses, VlanPlug(stored.vlan), stored.active)
+
+
+def _ids_among(values: Iterable[object]) -> Iterator[str]:
+    for value in values:
+        with contextlib.suppress(FormatError):
+            yield load(value, NeutronId, "an id")
+
+
+def _id_in(row: object) -> str | None:
+    return next(_ids_among([row.get("id")]), None) if isinstance(row, dict) else None
+
+
+def _parse_subnet(row: object) -> Subnet:
+    stored = load(row, StoredSubnet, "a subnet")
     return Subnet(
-        id=neutron_id(document.get("id")),
-        network_id=neutron_id(document.get("networkID")),
-        cidr=ip_range(document.get("cidr")),
-        gateway=ip_address(gateway) if gateway else None,
-        mtu=read(document, "mtu", int, 0),
-        routes=tuple(
-            Route(ip_range(route.get("destination")), ip_address(route.get("nextHop")))
-            for route in read_each(document, "routes", table)
-        ),
-        dns=read_each(document, "dns", ip_address),
-        namespace_uid=read(document, "namespaceUID", str, "") or None,
+        id=stored.id,
+        network_id=stored.network_id,
+        cidr=parse_range(stored.cidr),
+        gateway=parse_address(stored.gateway) if stored.gateway else None,
+        mtu=stored.mtu,
+        routes=tuple(Route(parse_range(one.destination), parse_address(one.next_hop)) for one in stored.routes),
+        dns=tuple(map(parse_address, stored.dns)),
+        namespace_uid=stored.namespace_uid or None,
     )
 
 
-def _parse_entry(document: Json, pools: list[PoolKey], subnets: Mapping[str, Subnet]) -> Entry:
-    number = read(document, "pool", int)
-    if not 0 <= number < len(pools):
-        raise FormatError(f"a port names pool {number}, which the inventory does not list")
-    return Entry(_parse_port(document, subnets), pools[number], read(document, "release", str, "") or None)
-
-
-def _parse_port(document: Json, subnets: Mapping[str, Subnet]) -> Port:
-    port_id = neutron_id(document.get("id"))
-    addresses = []
-    for address in read_each(document, "addresses", table):
-        subnet = subnets.get(read(address, "subnet", str))
-        if subnet is None:
-            raise FormatError(f"port {port_id} is on a subnet that the inventory does not list")
-        addresses.append(Address(ip_address(address.get("ip")), subnet))
-    if not addresses:
-        raise FormatError(f"port {port_id} has no address")
-    mac, active = mac_address(document.get("mac")), read(document, "active", bool, False)
-    return Port(port_id, mac, tuple(addresses), _parse_plug(document), active)
-
-
-def _parse_plug(document: Json) -> Plug:
-    if "vlan" not in document:
-        hybrid, netdev = read(document, "hybrid", bool, False), read(document, "netdev", bool, False)
-        return BridgePlug(read(document, "bridge", str), hybrid, netdev)
-    vlan = read(document, "vlan", int)
-    if not 1 <= vlan <= 4094:
-        raise FormatError(f"{vlan} is not a VLAN id")
-    return VlanPlug(vlan)
-
-
-def _parse_gateway(document: Json, subnets: Mapping[str, Subnet]) -> Gateway:
-    return Gateway(
-        _parse_port(document, subnets),
-        service_ranges=read_each(document, "serviceRanges", ip_range),
-        node_ranges=read_each(document, "nodeRanges", ip_range),
-        pod_ranges=read_each(document, "podRanges", ip_range),
-    )
-
-
-def _parse_status(document: Json) -> Status:
-    check_version(document, VERSION, "the inventory's status")
+def _parse_status(document: object) -> Status:
+    stored = load_version(document, StoredStatus, VERSION, "the inventory's status")
     return Status(
-        free=read_table(document, "free", text),
-        broken=read_table(document, "broken", text),
-        held=read_table(document, "held", text),
-        switch_reports=read(document, "switchReports", bool, False),
-        node_ranges=read_each(document, "nodeRanges", ip_range),
-        cleaned=read(document, "cleaned", bool, False),
-        challenge=read(document, "challenge", str, "") or None,
-        other_vlans=read_each(document, "otherVLANs", lambda vlan: typed(vlan, int, "a VLAN id")),
-        open_connections=read_each(document, "openConnections", text),
-        left_alone=read_each(document, "leftAlone", text),
-        features=read_each(document, "features", text),
+        free=stored.free,
+        broken=stored.broken,
+        held=stored.held,
+        switch_reports=stored.switch_reports,
+        node_ranges=tuple(map(parse_range, stored.node_ranges)),
+        cleaned=stored.cleaned,
+        challenge=stored.challenge or None,
+        other_vlans=tuple(stored.other_vlans),
+        open_connections=tuple(stored.open_connections),
+        left_alone=tuple(stored.left_alone),
+        features=tuple(stored.features),
     )
-
-
-def ip_address(value: object) -> IpAddress:
-    return parse_address(text(value))
-
-
-def ip_range(value: object) -> IpRange:
-    return parse_range(text(value))

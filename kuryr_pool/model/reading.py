@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 Json = dict[str, Any]
 T = TypeVar("T")
 
-_NEUTRON_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
+NEUTRON_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+MAC = re.compile(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}")
 
 
 class FormatError(ValueError):
@@ -42,13 +42,6 @@ def read_table(document: Json, key: str, convert: Callable[[Any], T]) -> dict[st
     return {name: convert(item) for name, item in read(document, key, dict, {}).items()}
 
 
-def check_version(document: Json, supported: int, what: str) -> None:
-    version = read(document, "version", int)
-    if version != supported:
-        kind = NewerFormatError if version > supported else FormatError
-        raise kind(f"{what} has format version {version}; this release reads version {supported}")
-
-
 def text(value: object) -> str:
     return typed(value, str, "a value")
 
@@ -58,17 +51,17 @@ def table(value: object) -> Json:
 
 
 def neutron_id(value: object) -> str:
-    if not _NEUTRON_ID.fullmatch(text(value)):
+    if not NEUTRON_ID.fullmatch(text(value)):
         raise FormatError(f"{value!r:.60} is not a Neutron id")
     return text(value)
 
 
 def ids_in(document: str) -> tuple[str, ...]:
     """Return whatever looks like a Neutron id, whichever version of whichever format holds it."""
-    return tuple(match[0] for match in _NEUTRON_ID.finditer(document))
+    return tuple(match[0] for match in NEUTRON_ID.finditer(document))
 
 
 def mac_address(value: object) -> str:
-    if not _MAC.fullmatch(text(value)):
+    if not MAC.fullmatch(text(value)):
         raise FormatError(f"{value!r:.60} is not a MAC address")
     return text(value)

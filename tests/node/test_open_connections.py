@@ -13,7 +13,7 @@ from kuryr_pool.daemon.links.layout import Layout, route_from
 from kuryr_pool.daemon.links.plan import PodLink
 from kuryr_pool.daemon.names import Sandbox
 from kuryr_pool.daemon.sandboxes.connections import ConnectionWatch
-from kuryr_pool.daemon.state.records import Attachment
+from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.daemon.switch.database import Switch
 
 POD, PEER, SERVICE = "10.10.0.2", "10.10.0.3", "10.96.0.1"

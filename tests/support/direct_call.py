@@ -4,7 +4,7 @@ import json
 import socket
 import ssl
 
-from kuryr_pool.model.direct import SERVER_NAME, dump_line
+from kuryr_pool.model.direct import SERVER_NAME
 
 
 class Caller:
@@ -14,7 +14,7 @@ class Caller:
         self._lines = self.socket.makefile("rb")
 
     def say(self, **fields):
-        self.socket.sendall(dump_line(**fields))
+        self.socket.sendall(json.dumps(fields).encode() + b"\n")
 
     def hear(self):
         """The next line, or None once the controller has hung up."""

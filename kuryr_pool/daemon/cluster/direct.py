@@ -20,8 +20,7 @@ from kuryr_pool.kube.lease import LEASE_NAME
 from kuryr_pool.model import direct
 from kuryr_pool.model.annotation import parse_vifs
 from kuryr_pool.model.cluster import Pod
-from kuryr_pool.model.direct import dump_line, parse_line
-from kuryr_pool.model.reading import read
+from kuryr_pool.model.direct import Answer, Greeting, Question, Welcome, dump_line, parse_line
 from kuryr_pool.runtime.loop import LoopThread
 
 LOG = logging.getLogger(__name__)
@@ -69,7 +68,7 @@ class LeaderLine:
             self._questions[name.uid] = (name, offer)
             if len(self._questions) > direct.MAX_QUESTIONS:
                 del self._questions[next(iter(self._questions))]
-            self._writer.write(dump_line(pod=name.uid))
+            self._writer.write(dump_line(Question(name.uid)))
 
     async def _keep_calling(self) -> None:
         pause, complained = _FIRST_PAUSE, ""
@@ -94,7 +93,7 @@ class LeaderLine:
         try:
             # A leader that vanishes sends no word of it.
             async with asyncio.timeout(direct.SESSION_SECONDS + direct.GREETING_SECONDS):
-                writer.write(dump_line(version=direct.VERSION, token=token))
+                writer.write(dump_line(Greeting(direct.VERSION, token)))
                 self._check_welcome(await asyncio.wait_for(reader.readline(), direct.GREETING_SECONDS))
                 self._writer = writer
                 self._connected.set(1)
@@ -120,15 +119,15 @@ class LeaderLine:
             raise ConfigError(f"[direct_call] ca_file cannot be used ({error}): give a PEM certificate") from None
 
     def _check_welcome(self, line: bytes) -> None:
-        welcome = parse_line(line) if line else {"refused": "it hung up"}
-        if welcome.get("node") != self._node_name:
-            raise ConnectionError(f"the leader refused: {welcome.get('refused', 'the token is for another node')}")
+        welcome = parse_line(line, Welcome) if line else Welcome(refused="it hung up")
+        if welcome.node != self._node_name:
+            raise ConnectionError(f"the leader refused: {welcome.refused or 'the token is for another node'}")
 
     def _hear(self, line: bytes) -> None:
-        answer = parse_line(line)
-        if question := self._questions.pop(read(answer, "pod", str), None):
+        answer = parse_line(line, Answer)
+        if question := self._questions.pop(answer.pod, None):
             name, offer = question
-            annotation = read(answer, "vifs", str)
+            annotation = answer.vifs
             vifs = parse_vifs(name.uid, annotation)
             offer(Pod(name.namespace, name.name, name.uid, node=self._node_name, vifs_text=annotation, vifs=vifs))
             self._answers.inc()

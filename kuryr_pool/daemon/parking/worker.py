@@ -99,7 +99,7 @@ class ParkingWorker:
         state = self._state
         with state.lock:
             spec = state.ports.spec
-            if spec is None:
+            if spec is None or port_id in spec.unreadable_ports:
                 return
             if state.in_burst and not state.is_awaited(port_id):
                 self.queue.add(port_id, LULL)

@@ -16,7 +16,8 @@ from kuryr_pool.daemon.names import PodName, Sandbox
 from kuryr_pool.daemon.parking.worker import ParkingWorker
 from kuryr_pool.daemon.sandboxes.connections import ConnectionWatch
 from kuryr_pool.daemon.sandboxes.waiting import Grant, PortWait, Target
-from kuryr_pool.daemon.state.records import Attachment, Records
+from kuryr_pool.daemon.state.attachment import Attachment
+from kuryr_pool.daemon.state.records import Records
 from kuryr_pool.daemon.state.shared import LULL, SharedState
 
 LOG = logging.getLogger(__name__)

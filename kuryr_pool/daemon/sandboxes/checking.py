@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kuryr_pool.daemon.kernel import addressing, links, netns
 from kuryr_pool.daemon.kernel.netlink import Netlink
-from kuryr_pool.daemon.state.records import Attachment
+from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.model.reading import Json
 
 

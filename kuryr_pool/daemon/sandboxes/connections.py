@@ -13,7 +13,7 @@ from kuryr_pool.daemon.kernel import netns, sockets
 from kuryr_pool.daemon.kernel.sockets import Socket
 from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.links.plan import PodLink
-from kuryr_pool.daemon.state.records import Attachment
+from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.model.addresses import IpRange
 
 _UDP_TRACKED = 180.0  # the longest that Linux or Open vSwitch keeps a silent flow, by default

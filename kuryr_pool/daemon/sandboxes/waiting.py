@@ -14,8 +14,8 @@ from kuryr_pool.daemon.links.plan import LinkPlan, PodInterface
 from kuryr_pool.daemon.names import PodName
 from kuryr_pool.daemon.parking.worker import ParkingWorker
 from kuryr_pool.daemon.setup.gateway import GatewaySetup
+from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.daemon.state.pods import DeletedPod, may_be_static, name_of
-from kuryr_pool.daemon.state.records import Attachment
 from kuryr_pool.daemon.state.shared import NODE, SharedState, Waiter
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.cluster import Pod

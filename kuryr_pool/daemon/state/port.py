@@ -5,7 +5,8 @@ from enum import Enum, auto
 
 from kuryr_pool.daemon.guard.occupants import Occupant
 from kuryr_pool.daemon.links.plan import LinkPlan, LowerLink
-from kuryr_pool.daemon.state.records import Attachment, History
+from kuryr_pool.daemon.state.attachment import Attachment
+from kuryr_pool.daemon.state.records import History
 from kuryr_pool.model.port import Port
 
 _LASTING = 3  # tries in a row

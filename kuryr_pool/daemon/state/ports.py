@@ -8,8 +8,9 @@ from kuryr_pool.daemon.guard.occupants import Occupant
 from kuryr_pool.daemon.links.plan import LinkPlan, PodLink
 from kuryr_pool.daemon.links.subport import vlan_of
 from kuryr_pool.daemon.names import Sandbox
+from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.daemon.state.port import LocalPort, PortState
-from kuryr_pool.daemon.state.records import Attachment, History
+from kuryr_pool.daemon.state.records import History
 from kuryr_pool.model.inventory import Spec
 
 # Any port can become HELD without an ADD: a deleted subport's VLAN id may pass to it while that one's pod runs on.
@@ -58,6 +59,8 @@ class PortTable:
     def obstacle(self, port_id: str, pod_key: str) -> str | None:
         """Say what a new sandbox of the pod would have to wait for before it could have the port."""
         local = self._ports.get(port_id)
+        if self._spec and (cause := self._spec.unreadable_ports.get(port_id)):
+            return f"to be mended in this node's inventory: {cause}"
         if local is None or not local.listed:
             return "to appear in this node's inventory"
         if local.release:
@@ -87,10 +90,17 @@ class PortTable:
         before, self._spec = self._spec, spec
         all_change = before is None or _common(before) != _common(spec)
         changed = []
+        was_unreadable = before.unreadable_ports if before else {}
         for port_id in self._ports | dict.fromkeys(spec.ports):
+            if port_id in spec.unreadable_ports:
+                continue  # It stays as it was last read.
             local, entry = self._entered(port_id), spec.ports.get(port_id)
             port, listed, release = (entry.port, True, entry.release) if entry else (local.port, False, None)
-            if all_change or (port, listed, release) != (local.port, local.listed, local.release):
+            if (
+                all_change
+                or port_id in was_unreadable
+                or (port, listed, release) != (local.port, local.listed, local.release)
+            ):
                 if port and local.port and port.plug != local.port.plug:
                     self.lost_plug(port_id)
                 self._change(port_id, port=port, listed=listed, release=release)

@@ -3,34 +3,17 @@
 The files describe links, which a reboot ends too. So they live in /run, and nothing is synced to disk.
 """
 
-import json
 import logging
 import os
 from dataclasses import astuple, dataclass
-from ipaddress import ip_interface, ip_network
 from pathlib import Path
 
 from kuryr_pool.daemon.guard import files
-from kuryr_pool.daemon.kernel.children import FIRST_INDEX, Parent
-from kuryr_pool.daemon.links.layout import Layout, route_from
-from kuryr_pool.daemon.links.plan import PodLink
 from kuryr_pool.daemon.names import Sandbox
-from kuryr_pool.model.addresses import parse_address, parse_range
-from kuryr_pool.model.annotation import link_name
-from kuryr_pool.model.reading import Json, check_version, ids_in, neutron_id, read, read_each, table, text
+from kuryr_pool.daemon.state.attachment import Attachment, dump_attachment, parse_attachment
+from kuryr_pool.model.reading import ids_in
 
 LOG = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Attachment:
-    sandbox: Sandbox
-    network: str
-    pod_key: str
-    pod_name: str
-    netns: str
-    inode: int
-    links: tuple[PodLink, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,8 +82,8 @@ class Records:
         for path in sorted(self._attachments.iterdir(), key=lambda path: path.lstat().st_mtime_ns):
             content = path.read_bytes() if path.is_file() else b""
             try:
-                found.append(_parse(table(json.loads(content))))
-            except (ValueError, RecursionError) as error:
+                found.append(parse_attachment(content))
+            except ValueError as error:
                 LOG.warning("Leaving the record %s alone: %s", path, error)
                 ids = ids_in(content.decode(errors="replace")) if files.is_from_another_release(content) else ()
                 self._unreadable.append(Unreadable(path, str(error), ids))
@@ -112,7 +95,7 @@ class Records:
 
     def save(self, attachment: Attachment) -> None:
         """Call before making any link. So a record that a crash has cut short stands for none."""
-        files.write_record(self._path(attachment.sandbox), json.dumps(_dump(attachment)))
+        files.write_record(self._path(attachment.sandbox), dump_attachment(attachment))
 
     def retire(self, attachment: Attachment, open_connections: list[str]) -> None:
         """Call once the links are gone."""
@@ -158,62 +141,3 @@ class Records:
 
     def _path(self, sandbox: Sandbox) -> str:
         return f"{self._attachments}/{':'.join(sandbox)}"
-
-
-def _dump_link(link: PodLink) -> Json:
-    layout = link.layout
-    return {
-        "name": layout.name,
-        "port": link.port_id,
-        "parentNamespace": link.parent.namespace,
-        "parentIndex": link.parent.index,
-        "vlan": link.parent.vlan_id,
-        "index": layout.index,
-        "addresses": [str(address) for address in layout.addresses],
-        "destinations": [*(route["dst"] for route in layout.listed_routes), *map(str, layout.bare_routes)],
-        "routes": layout.listed_routes,
-    }
-
-
-def _dump(attachment: Attachment) -> Json:
-    return {
-        "version": files.RECORD_VERSION,
-        "containerID": attachment.sandbox.container_id,
-        "ifname": attachment.sandbox.ifname,
-        "network": attachment.network,
-        "podKey": attachment.pod_key,
-        "pod": attachment.pod_name,
-        "netns": attachment.netns,
-        "inode": attachment.inode,
-        "links": [_dump_link(link) for link in attachment.links],
-    }
-
-
-def _parse(document: Json) -> Attachment:
-    check_version(document, files.RECORD_VERSION, "the record")
-    return Attachment(
-        sandbox=Sandbox(read(document, "containerID", str), read(document, "ifname", str)),
-        network=read(document, "network", str),
-        pod_key=read(document, "podKey", str),
-        pod_name=read(document, "pod", str),
-        netns=read(document, "netns", str),
-        inode=read(document, "inode", int),
-        links=tuple(_parse_link(*numbered) for numbered in enumerate(read_each(document, "links", table))),
-    )
-
-
-def _parse_link(position: int, document: Json) -> PodLink:
-    namespace, vlan = read(document, "parentNamespace", str, ""), read(document, "vlan", int, 0)
-    addresses = tuple(map(ip_interface, read_each(document, "addresses", text)))
-    hops = {read(route, "dst", str): read(route, "gw", str, "") for route in read_each(document, "routes", table)}
-    layout = Layout(
-        name=link_name(document.get("name")),
-        index=read(document, "index", int, FIRST_INDEX + position),
-        addresses=addresses,
-        routes=tuple(
-            route_from(addresses, parse_range(to), parse_address(via) if via else None) for to, via in hops.items()
-        ),
-        bare_routes=tuple(ip_network(one) for one in read_each(document, "destinations", text) if one not in hops),
-    )
-    parent = Parent(namespace or None, read(document, "parentIndex", int), vlan or None)
-    return PodLink(neutron_id(document.get("port")), parent, layout)

@@ -34,6 +34,11 @@ class PortStatus:
                 if holder and (fault or lingers or self._has_rival(local, holder)):
                     held[local.id] = holder
             held = self._unreleased(listed, absences) | held
+            ports = self._state.ports
+            for port_id, cause in ports.spec.unreadable_ports.items() if ports.spec else ():
+                broken[port_id] = f"its entry in the inventory cannot be read: {cause}"
+                if port_id in ports.by_id and (holder := self._holder_key(ports.by_id[port_id])):
+                    held[port_id] = holder
         return Status(
             free,
             broken,

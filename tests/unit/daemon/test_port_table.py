@@ -10,9 +10,10 @@ from kuryr_pool.daemon.kernel.children import Parent
 from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.links.plan import LowerLink, PodInterface
 from kuryr_pool.daemon.names import Sandbox
+from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.daemon.state.port import PortState
 from kuryr_pool.daemon.state.ports import PortTable
-from kuryr_pool.daemon.state.records import Attachment, History
+from kuryr_pool.daemon.state.records import History
 from kuryr_pool.daemon.switch.database import Switch
 from kuryr_pool.model.inventory import Entry, Spec
 from kuryr_pool.model.port import Address, PoolKey, Port, Profile, Subnet, VlanPlug

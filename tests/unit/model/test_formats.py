@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+from dataclasses import replace
 from ipaddress import ip_address, ip_network
 from pathlib import Path
 
@@ -69,6 +70,11 @@ STORED_VIFS = json.loads(Path(__file__).with_name("vifs-v1.json").read_text())
 STORED_INVENTORY = json.loads(Path(__file__).with_name("inventory-v1.json").read_text())
 
 
+def unchecked(*vifs):
+    interfaces = [{"name": vif.name, "portID": vif.port_id, "mac": vif.mac} for vif in vifs]
+    return json.dumps(STORED_VIFS | {"interfaces": interfaces})
+
+
 def places(document):
     """Yield each container in a document with each of its keys."""
     if isinstance(document, dict | list):
@@ -129,9 +135,10 @@ def test_a_later_version_is_refused_by_number():
         parse_inventory(STORED_INVENTORY | {"spec": {"version": 2}})
 
 
-def test_a_bad_status_counts_as_none_and_spoils_no_spec():
+def test_a_bad_status_is_named_and_spoils_no_spec():
     inventory = parse_inventory(STORED_INVENTORY | {"status": {"version": 1, "free": ["not", "a", "table"]}})
     assert (inventory.spec, inventory.status) == (SPEC, None)
+    assert "$.free" in inventory.status_fault
 
 
 def test_an_annotation_copied_from_another_pod_counts_as_absent():
@@ -146,7 +153,9 @@ def test_an_annotation_copied_from_another_pod_counts_as_absent():
 @pytest.mark.parametrize("name", ["", "lo", "..", "a/b", "a b", "eth%d", "eth0:1", "sixteen-letters-", "é", "eth0\n"])
 def test_a_name_that_the_kernel_would_change_or_refuse_is_refused(name):
     with pytest.raises(FormatError, match="name of an interface"):
-        parse_vifs("uid", dump_vifs("uid", (Vif.on(PLUGGED, name),)))
+        parse_vifs("uid", unchecked(Vif.on(PLUGGED, name)))
+    with pytest.raises(FormatError, match="name of an interface"):
+        dump_vifs("uid", (Vif.on(PLUGGED, name),))
 
 
 def test_an_annotation_is_read_up_to_its_limits_and_refused_past_them():
@@ -154,9 +163,9 @@ def test_an_annotation_is_read_up_to_its_limits_and_refused_past_them():
     assert parse_vifs("uid", dump_vifs("uid", most).ljust(MAX_LENGTH)) == most
     for annotation, cause in (
         (dump_vifs("uid", most).ljust(MAX_LENGTH + 1), "longer than"),
-        (dump_vifs("uid", (*most, Vif.on(a_port(99, VlanPlug(1)), "extra"))), "1 to 16"),
-        (dump_vifs("uid", ()), "1 to 16"),
-        (dump_vifs("uid", (VIFS[0], Vif.on(PLUGGED, "again"))), "twice"),
+        (unchecked(*most, Vif.on(a_port(99, VlanPlug(1)), "extra")), "1 to 16"),
+        (unchecked(), "1 to 16"),
+        (unchecked(VIFS[0], Vif.on(PLUGGED, "again")), "twice"),
         ("[" * MAX_LENGTH, "not a JSON object"),
         ('{"version": ' + "9" * 5000 + "}", "not a JSON object"),
     ):
@@ -189,4 +198,6 @@ def test_a_damaged_inventory_is_refused_or_read_faithfully(document):
         inventory = parse_inventory(document)
     except FormatError:
         return
-    assert parse_inventory(dump_inventory(inventory.node, inventory.spec, "1")).spec == inventory.spec
+    assert parse_inventory(dump_inventory(inventory.node, inventory.spec, "1")).spec == replace(
+        inventory.spec, unreadable_ports={}
+    )
