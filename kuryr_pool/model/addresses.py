@@ -23,6 +23,11 @@ def parse_address(text: str) -> IpAddress:
         raise FormatError(f"{text!r:.60} is not an IP address") from None
 
 
+def address_text(address: IpAddress) -> str:
+    """As `str`, but several times quicker."""
+    return socket.inet_ntop(socket.AF_INET if address.version == 4 else socket.AF_INET6, address.packed)
+
+
 @functools.lru_cache(maxsize=1024)  # every inventory repeats the same few
 def parse_range(text: str) -> IpRange:
     """Raises FormatError."""

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import field
 
 from kuryr_pool.model import API_VERSION
-from kuryr_pool.model.addresses import parse_address, parse_range
+from kuryr_pool.model.addresses import address_text, parse_address, parse_range
 from kuryr_pool.model.inventory import Entry, Gateway, Inventory, Spec, Status
 from kuryr_pool.model.port import Address, BridgePlug, PoolKey, Port, Profile, Route, Subnet, Trunk, VlanPlug
 from kuryr_pool.model.reading import FormatError, Json
@@ -143,7 +143,8 @@ def _store_subnet(subnet: Subnet) -> StoredSubnet:
 
 
 def _store_port(kind: type[P], port: Port, **more: Any) -> P:
-    addresses, plug = [StoredAddress(str(address.ip), address.subnet.id) for address in port.addresses], port.plug
+    addresses = [StoredAddress(address_text(address.ip), address.subnet.id) for address in port.addresses]
+    plug = port.plug
     if isinstance(plug, VlanPlug):
         return kind(port.id, port.mac, addresses, port.active, plug.vlan, **more)
     return kind(port.id, port.mac, addresses, port.active, None, plug.bridge, plug.hybrid, plug.netdev, **more)
