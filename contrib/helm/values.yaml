@@ -17,6 +17,11 @@ cloud:
 # config is kuryr.conf, as section: {option: value}; see docs/configuration.md. Lists and maps may be written as such.
 # contrib/setup/prepare_cloud.py prints the part that is required.
 config:
+  # Projects, subnets and groups may be names or ids. With ids, the controller starts even while the cloud is down.
+  # Left empty, the allow-lists open only the default project, its own groups and subnets, and a namespace's own
+  # NetworkAttachmentDefinitions. "*" opens all; see docs/namespaces.md and docs/interfaces.md.
+  # namespace_annotations: {allowed_projects: [], allowed_security_groups: []}
+  # multi_vif: {allowed_networks: []}
   kubernetes:
     # api_root is the API server's own address, as https://HOST:PORT. Without it, both parts need kube-proxy.
     api_root: ""

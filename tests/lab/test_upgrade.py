@@ -6,6 +6,7 @@ import pytest
 
 from contrib.lab.kuryr_lab.paths import CHECKOUT
 from contrib.lab.kuryr_lab.releases import Release
+from kuryr_pool.model.cluster import Pod
 from tests.support.lab import run_lab
 from tests.support.pools import wait_for_event
 from tests.support.steady_ping import SteadyPing
@@ -43,7 +44,9 @@ class Cluster:
         assert [server.vifs for server in self._servers] == self._vifs
         assert self._ports <= self._listed_ports() & {port["id"] for port in self._lab.ports()}
 
-    def check_audit(self):
+    def check_upgraded(self):
+        """Audit is clean, and the pods that the release annotated would be wired again if their sandboxes restarted."""
+        eventually(lambda: all(map(self._is_signed, self._servers + self._newcomers)))
         report = self._lab.run("kuryr-pool", "audit", "-o", "json", check=False)
         assert (report.returncode, json.loads(report.stdout)["findings"]) == (0, [])
         self._lab.check_invariants()
@@ -51,6 +54,10 @@ class Cluster:
     def _start(self, app):
         pods = [self._namespace.pod(f"{app}-{node}", node, wait=False, labels={"app": app}) for node in self._nodes]
         return [pod.wait_until_ready() for pod in pods]
+
+    def _is_signed(self, pod):
+        key = self._lab.inventories()[pod.node].spec.signing_key
+        return key and Pod.from_json(pod.read()).is_signed_with(key)
 
     def _listed_ports(self):
         """The gateways and the servers' pools. Other pools may be what an earlier test has left to drain."""
@@ -96,7 +103,7 @@ def test_pods_keep_their_packets_and_ports_through_an_upgrade_in_either_order(la
     cluster.check("new-controller", on_release=["daemon"])
     run_lab("upgrade", "daemon")
     cluster.check("then-new-daemons", on_release=[])
-    cluster.check_audit()
+    cluster.check_upgraded()
 
     roll_back(lab)
     cluster.check("rolled-back", on_release=["controller", "daemon"])
@@ -105,7 +112,7 @@ def test_pods_keep_their_packets_and_ports_through_an_upgrade_in_either_order(la
     cluster.check("new-daemons", on_release=["controller"])
     run_lab("upgrade", "controller")
     cluster.check("then-new-controller", on_release=[])
-    cluster.check_audit()
+    cluster.check_upgraded()
 
 
 def may_patch_pods(lab):
