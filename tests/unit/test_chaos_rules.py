@@ -29,7 +29,7 @@ def port(number, **changes):
     } | changes
 
 
-DUES = rules.Profiles("mark", "project", {"shop": frozenset(["group"])}, {"theirs": port(9, description="")})
+DUES = rules.Dues("mark", "project", {"shop": frozenset(["group"])}, {"theirs": port(9, description="")})
 SANDBOX = Sandbox("node1", 1, "web", "mac1", "10.0.0.1")
 POD = Pod("web", "shop", "node1", "Running", port="held")
 HEALTHY = Cluster(
