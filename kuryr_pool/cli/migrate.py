@@ -45,19 +45,19 @@ def add_parser(subparsers: Any) -> None:
 
 def take_over(kube: "KubeClient", adopt: Callable[[], Migration], dry_run: bool) -> MigrationReport:
     """`adopt` does Neutron's part, or plans it. Kuryr's records go only afterwards, since a repeat needs them."""
-    from kuryr_pool.cli.takeover.leftovers import find_leftovers, remove, running_kuryr_pods
+    from kuryr_pool.cli.kuryr_remnants import find_remnants, remove, running_kuryr_pods
 
     running = running_kuryr_pods(kube)
     if running and not dry_run:
         raise CommandError(f"Kuryr still runs, as {some_of(running)}: stop it first, as docs/migration.md says")
     report = adopt()
-    leftovers = list(find_leftovers(kube, {(one.kind, one.name) for one in report.left}))
+    remnants = list(find_remnants(kube, {(one.kind, one.name) for one in report.left}))
     with contextlib.closing(Progress()) as progress:
-        for done, leftover in enumerate(() if dry_run else leftovers):
+        for done, remnant in enumerate(() if dry_run else remnants):
             if done and done % _REPORT_EVERY == 0:
-                progress.show(f"Removing Kuryr's finalizers and objects: {done} of {len(leftovers)}")
-            remove(kube, leftover)
-    cleaned = [CleanUp("delete" if one.kind.obsolete else "release", one.kind.name, str(one)) for one in leftovers]
+                progress.show(f"Removing Kuryr's finalizers and objects: {done} of {len(remnants)}")
+            remove(kube, remnant)
+    cleaned = [CleanUp("delete" if one.kind.obsolete else "release", one.kind.name, str(one)) for one in remnants]
     return MigrationReport(dry_run, running, report.steps, report.left, cleaned)
 
 

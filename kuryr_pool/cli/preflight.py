@@ -15,7 +15,7 @@ from kuryr_pool.kube.client import KubeError
 from kuryr_pool.management.doctor import needs
 from kuryr_pool.management.doctor.cloud import CloudChecks
 from kuryr_pool.management.doctor.cluster import NETWORK_POLICY, check_cluster
-from kuryr_pool.management.doctor.findings import failure
+from kuryr_pool.management.doctor.failures import failure
 from kuryr_pool.management.results import ERROR, NOTE, OK, WARNING, Diagnosis, DoctorReport
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import NESTED
@@ -102,7 +102,7 @@ def _with_flags(settings: Settings, arguments: argparse.Namespace, cloud: Cloud)
     if arguments.subnets and not project:
         alone = checks.resolve_names(Settings(neutron_defaults=NeutronDefaults(pod_subnets=subnets)), cloud)
         subnet = cloud.subnets.get(alone.neutron_defaults.subnets)[0]
-        project = cloud.api.call("GET", f"/subnets/{subnet.id}")["subnet"]["project_id"]
+        project = cloud.subnets.project_of(subnet.id)
     groups = _resources(arguments.groups) or defaults.pod_security_groups
     changes = {"neutron_defaults": {"project": project, "pod_subnets": subnets, "pod_security_groups": groups}}
     if arguments.node_subnets:

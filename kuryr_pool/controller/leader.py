@@ -13,9 +13,9 @@ from kuryr_pool.management.snapshot import (
     ClusterSnapshot,
     NeutronSnapshot,
     NodeSnapshot,
+    PooledState,
     PoolSnapshot,
     PortSnapshot,
-    PortState,
 )
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
 from kuryr_pool.model.cluster import Namespace, Node, Pod
@@ -229,7 +229,7 @@ def _port(book: Book, record: Record) -> PortSnapshot:
     return PortSnapshot(
         port=record.port,
         pool=record.pool,
-        state=PortState(record.state.value),
+        state=PooledState(record.state.value),
         seconds_in_state=book.now - record.since,
         holders=frozenset(record.holders),
         last_holder=record.last_holder,

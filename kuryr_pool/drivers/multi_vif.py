@@ -5,10 +5,12 @@ import dataclasses
 import ipaddress
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from kuryr_pool.config.controller import ANY
 from kuryr_pool.drivers.contracts import MultiVifDriver
 from kuryr_pool.drivers.owners import Kind, Verdict
+from kuryr_pool.drivers.selection import choose
 from kuryr_pool.model.attachments import (
     KURYR_CONFIG_ANNOTATION,
     AttachmentDefinition,
@@ -133,10 +135,14 @@ class NetworkAttachments(MultiVifDriver):
             return Verdict(_OF_THE_NODES)
         return self.context.owners.judge(Kind.SUBNET, subnet, defaults.project, self._objection_to, for_pod)
 
+    @cached_property
+    def _per_namespace(self) -> bool:
+        return choose(self.context.settings).subnets.per_namespace
+
     def _objection_to(self, subnet: Ownership) -> str | None:
         settings = self.context.settings
         # Kuryr's subnets carry no mark until they are taken over.
-        by_namespace = settings.kubernetes.pod_subnets_driver == "namespace"
+        by_namespace = self._per_namespace
         if subnet.made_by_a_cluster or (by_namespace and subnet.network_pools & set(settings.namespace_subnet.pools)):
             return _OF_A_NAMESPACE
         if not subnet.network_subnets.keys().isdisjoint(settings.pod_vif_nested.worker_nodes_subnets):

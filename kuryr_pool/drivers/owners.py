@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from enum import Enum
 
 from kuryr_pool.model.trouble import NotYetError, TroubleError
-from kuryr_pool.neutron import ownership
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
-from kuryr_pool.neutron.ownership import Ownership
+from kuryr_pool.neutron.ownership import Ownership, Ownerships
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 
 _IDS_A_CALL = 100
@@ -26,9 +25,9 @@ class Kind(Enum):
     SUBNET = "Subnet"
 
 
-_LOOK_UP: Mapping[Kind, Callable[[Cloud, Collection[str]], dict[str, Ownership]]] = {
-    Kind.GROUP: ownership.of_groups,
-    Kind.SUBNET: ownership.of_subnets,
+_LOOK_UP: Mapping[Kind, Callable[[Ownerships, Collection[str]], dict[str, Ownership]]] = {
+    Kind.GROUP: Ownerships.of_groups,
+    Kind.SUBNET: Ownerships.of_subnets,
 }
 _NOT_FOUND = {Kind.GROUP: "SecurityGroupNotFound", Kind.SUBNET: "SubnetNotFound"}
 
@@ -111,7 +110,7 @@ class Owners:
 
     def _look_up(self, kind: Kind, ids: Collection[str]) -> None:
         try:
-            found = _LOOK_UP[kind](self._cloud, ids)
+            found = _LOOK_UP[kind](self._cloud.ownerships, ids)
         except NeutronError as error:
             is_news, self._failures[kind] = kind not in self._failures, error
             if is_news:

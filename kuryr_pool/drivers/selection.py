@@ -10,11 +10,10 @@ from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.contracts import MultiVifDriver, ProjectDriver, SecurityGroupsDriver, SubnetsDriver, VifDriver
 from kuryr_pool.model.cluster import Node
-from kuryr_pool.model.port import BARE_METAL, NESTED
+from kuryr_pool.model.port import BARE_METAL
 from kuryr_pool.model.trouble import TroubleError
 
 _UNSUPPORTED = ("sriov", "nested-dpdk", "nested-macvlan")
-_POOL_FOR = {BARE_METAL: "neutron", NESTED: "nested"}
 _NO_POOL = "noop"
 
 
@@ -52,11 +51,12 @@ def choose(settings: Settings) -> Choice:
     mapping = pools.vif_pool_mapping or {vif: pool for pool, vif in pools.pools_vif_drivers.items()}
     pairs |= {_vif_name(vif): (option, option, pool) for vif, pool in mapping.items()}
     vifs = {vif: _load("pod_vif", vif, vif_option) for vif, (vif_option, _, _) in pairs.items()}
-    if NESTED in vifs and not settings.pod_vif_nested.worker_nodes_subnets:
-        raise ConfigError(f"[pod_vif_nested] worker_nodes_subnets is required by {NESTED}: list the VMs' subnets")
+    for vif, driver in vifs.items():
+        if driver.uses_trunk and not settings.pod_vif_nested.worker_nodes_subnets:
+            raise ConfigError(f"[pod_vif_nested] worker_nodes_subnets is required by {vif}: list the VMs' subnets")
     return Choice(
         default_vif=default,
-        pooled={vif: _is_pooled(vif, pool, pool_option) for vif, (_, pool_option, pool) in pairs.items()},
+        pooled={vif: _is_pooled(vif, vifs[vif], pool, pool_option) for vif, (_, pool_option, pool) in pairs.items()},
         vifs=vifs,
         project=_load("pod_project", names.pod_project_driver, "[kubernetes] pod_project_driver"),
         namespace_project=_load("pod_project", names.namespace_project_driver, "[kubernetes] namespace_project_driver"),
@@ -72,8 +72,8 @@ def _vif_name(name: str) -> str:
     return BARE_METAL if name == "generic" else name
 
 
-def _is_pooled(vif: str, pool: str, option: str) -> bool:
-    fitting = _POOL_FOR.get(vif, "neutron")
+def _is_pooled(vif: str, driver: type[VifDriver], pool: str, option: str) -> bool:
+    fitting = "nested" if driver.uses_trunk else "neutron"
     if {"generic": "neutron", "": fitting}.get(pool, pool) not in (fitting, _NO_POOL):
         raise ConfigError(f"{option}: {pool} is not a pool driver for {vif}; use {fitting} or {_NO_POOL}")
     return pool != _NO_POOL

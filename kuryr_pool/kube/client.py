@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 import urllib3
 
+from kuryr_pool.kube.decoding import decode
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import TroubleError
 
@@ -76,7 +77,7 @@ class KubeClient:
     ) -> Json:
         """Return the answer's document. Raises KubeError."""
         with _translating_errors(method, path):
-            answer: Json = json.loads(self._send(method, path, body, query, content_type, timeout).data)
+            answer: Json = decode(self._send(method, path, body, query, content_type, timeout).data)
             return answer
 
     def find(self, path: str) -> Json | None:
@@ -155,7 +156,7 @@ class Watch:
             with _translating_errors("WATCH", self._path):
                 while chunk := self._response.read1():
                     *lines, unfinished = (unfinished + chunk).split(b"\n")
-                    for event in map(json.loads, lines):
+                    for event in map(decode, lines):
                         document = event["object"]
                         if event["type"] == "ERROR":
                             raise KubeError(f"WATCH {self._path}: {document.get('message')}", document.get("code"))

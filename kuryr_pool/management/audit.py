@@ -6,7 +6,7 @@ from kuryr_pool.kube import paths
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, Steps, counted
 from kuryr_pool.management.results import AuditReport, Discrepancy
-from kuryr_pool.management.snapshot import NeutronSnapshot, NodeSnapshot, PortSnapshot, PortState
+from kuryr_pool.management.snapshot import NeutronSnapshot, NodeSnapshot, PooledState, PortSnapshot
 from kuryr_pool.model.cluster import Namespace, Pod
 from kuryr_pool.model.inventory_format import parse_inventory
 from kuryr_pool.model.reading import FormatError
@@ -122,7 +122,7 @@ def _flaw(
         return "MissingPort", "Neutron has no such port with this cluster's mark", _BY_AUDIT
     if port_id in neutron.misplaced:
         return "MisplacedPort", "it is not bound to the node, or not on its trunk", _BY_AUDIT
-    if pooled and pooled.state is PortState.RECYCLABLE:
+    if pooled and pooled.state is PooledState.RECYCLABLE:
         if pooled.confirmed_free or -pooled.rests_for <= _NODE_ANSWERS_WITHIN:
             return None
         fix = "start kuryr-daemon there, end the sandbox that holds the port, or delete the Node if it is gone"
@@ -155,13 +155,15 @@ def _of_pods(nodes: Mapping[str, NodeSnapshot], pods: Mapping[str, Pod]) -> Iter
 
 def _of_inventories(leader: Leader, nodes: Mapping[str, NodeSnapshot]) -> Iterator[Discrepancy]:
     stored: dict[str, set[str]] = {}
+    unreadable = set()
     for document in leader.kube.items(paths.INVENTORIES):
         name = document["metadata"]["name"]
         try:
             stored[name] = set(parse_inventory(document).spec.ports)
         except FormatError as error:
+            unreadable.add(name)
             yield Discrepancy("UnreadableInventory", name, name, str(error), "run the release that wrote it")
-    for node in nodes.values():
+    for node in (one for one in nodes.values() if one.name not in unreadable):
         for port_id in stored.get(node.name, set()) ^ node.ports.keys():
             detail = "it is in only one of the pool and the node's PortInventory"
             yield Discrepancy(

@@ -8,7 +8,7 @@ from kuryr_pool.kube import paths
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError
 from kuryr_pool.management.results import Explanation, Trouble
-from kuryr_pool.management.snapshot import NodeSnapshot, PortSnapshot, PortState
+from kuryr_pool.management.snapshot import NodeSnapshot, PooledState, PortSnapshot
 from kuryr_pool.management.views import gateway_view, pool_view, port_view
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.port import VlanPlug
@@ -89,7 +89,7 @@ def _stage(leader: Leader, node: NodeSnapshot, pod: Pod, ports: list[PortSnapsho
             return f"It is waiting for kuryr-daemon, which has never answered on {node.name}."
         if node.silence or any(pool.trouble for pool in pools):
             return "It is waiting for a port: its pool is empty, and cannot be refilled."
-        if any(node.ports_of(key, PortState.CREATING) for key in awaited):
+        if any(node.ports_of(key, PooledState.CREATING) for key in awaited):
             return "It is waiting for a port: its pool's new ports are not ready yet."
         return "It is waiting for a port: its pool is empty, and Neutron is to make more."
     if not pod.vifs:
@@ -146,7 +146,7 @@ def _of_pooled(
 
 
 def _fate(idle: PortSnapshot) -> str:
-    if idle.state is not PortState.RECYCLABLE:
+    if idle.state is not PooledState.RECYCLABLE:
         return "It is in its pool, and no pod holds it."
     node, then = idle.pool.node, "deleted" if idle.doomed else "recycled"
     if idle.rests_for > 0 and not idle.doomed:

@@ -61,8 +61,7 @@ def find_leftovers(cloud: Cloud) -> Leftovers:
     ports = {port.id: port for port in cloud.ports.ours()}
     trunks = {port_id: trunk for port_id, trunk in cloud.trunks.by_subport().items() if port_id in ports}
     routes = _routes_through([port for port in ports.values() if port.is_gateway], cloud)
-    marked = cloud.api.list("networks", ("id", "name"), {"description": cloud.mark.description})
-    networks = [_network(cloud, network["id"], network["name"]) for network in marked]
+    networks = [_network(cloud, network_id, name) for network_id, name in cloud.networks.marked().items()]
     return Leftovers(ports, trunks, routes, networks, cloud.security_groups.ours())
 
 
@@ -126,7 +125,7 @@ def _routes_through(gateways: Collection[NeutronPort], cloud: Cloud) -> dict[str
         neighbours = cloud.ports.matching({"network_id": network_id})
         for router in {port.device_id for port in neighbours if port.owner.startswith(_ROUTER_OWNERS)}:
             # The router of a shared network may be hidden from us, and then has no route of ours.
-            if cloud.api.find(f"/routers/{router}") and (found := cloud.routers.routes(router) & ours):
+            if cloud.routers.exists(router) and (found := cloud.routers.routes(router) & ours):
                 routes.setdefault(router, []).extend(found)
     return routes
 

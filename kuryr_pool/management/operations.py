@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.management import audit, explain, pools, purge
-from kuryr_pool.management.doctor.leader import doctor
+from kuryr_pool.management.doctor.examination import doctor
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.migrate import migrate
 from kuryr_pool.management.protocol import (
@@ -78,13 +78,13 @@ OPERATIONS = {
 
 
 @dataclass(frozen=True)
-class Request:
+class OperationRequest:
     name: str
     operation: Operation
     arguments: Mapping[str, object]
 
     @classmethod
-    def from_json(cls, document: Json) -> "Request":
+    def from_json(cls, document: Json) -> "OperationRequest":
         """Raises FormatError. A misspelt argument is refused: to ignore it would widen what is acted on."""
         name = read(document, "operation", str)
         if name not in OPERATIONS:
@@ -114,7 +114,7 @@ def refusal(error: FormatError) -> Failed:
 class Run:
     """One request under way."""
 
-    def __init__(self, leader: Leader, request: Request) -> None:
+    def __init__(self, leader: Leader, request: OperationRequest) -> None:
         self._leader = leader
         self._request = request
         self._steps = self._begin()

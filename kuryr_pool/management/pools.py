@@ -6,8 +6,8 @@ from typing import Any
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, Steps, counted, some_of
 from kuryr_pool.management.results import ClusterStatus, Created, FilledPool, Freed, NodeView, Pools, PoolView
-from kuryr_pool.management.selection import Selection, select
-from kuryr_pool.management.snapshot import NodeSnapshot, PortState
+from kuryr_pool.management.selection import PoolFilter, select
+from kuryr_pool.management.snapshot import NodeSnapshot, PooledState
 from kuryr_pool.management.views import pool_name, pool_view, port_view
 from kuryr_pool.model.port import PoolKey, Profile
 
@@ -52,7 +52,7 @@ def create(leader: Leader, count: int = 1, **which: Any) -> Steps[Created]:
                     obstacles.append(f"The pool on {key.node} was freed meanwhile")
                     continue
                 missing[key] = min(missing[key], pool.ordered)
-                on_the_way = len(node.ports_of(key, PortState.CREATING))
+                on_the_way = len(node.ports_of(key, PooledState.CREATING))
                 arriving += on_the_way
                 if not (missing[key] or on_the_way):
                     unfinished.remove(key)
@@ -84,7 +84,7 @@ def free(leader: Leader, **which: Any) -> Steps[Freed]:
             chosen[key] |= leader.discard_idle_ports(key)  # each time, since a refill may have been under way
             node = leader.node(key.node)
             deleted[key] = sum(not (node and node.knows(port_id)) for port_id in chosen[key])
-            held[key] = len(node.ports_of(key, PortState.HELD)) if node else 0
+            held[key] = len(node.ports_of(key, PooledState.HELD)) if node else 0
             if not (node and _is_being_freed(node, key, chosen[key])):
                 unfinished.remove(key)
         if not unfinished:
@@ -110,7 +110,7 @@ def check_may_delete(leader: Leader) -> None:
         raise OperationError(f"Nothing is deleted until Neutron can be read. {trouble}")
 
 
-def _selected(leader: Leader, selection: Selection) -> list[tuple[NodeSnapshot, PoolKey]]:
+def _selected(leader: Leader, selection: PoolFilter) -> list[tuple[NodeSnapshot, PoolKey]]:
     nodes = filter(None, map(leader.node, selection.nodes)) if selection.nodes else leader.nodes()
     found = [(node, key) for node in nodes for key in node.pools if selection.matches(key)]
     return sorted(found, key=lambda pair: pair[1])
@@ -126,7 +126,7 @@ def _node_view(node: NodeSnapshot) -> NodeView:
     return NodeView(node.name, node.driver, node.answered, gateway, len(node.waiting), node.trouble)
 
 
-def _usable_profile(leader: Leader, selection: Selection) -> Profile:
+def _usable_profile(leader: Leader, selection: PoolFilter) -> Profile:
     profile = selection.narrow(leader.profiles.default)
     if profile not in leader.profiles.possible_profiles(leader.namespace_cache.values()):
         raise OperationError(
@@ -136,7 +136,7 @@ def _usable_profile(leader: Leader, selection: Selection) -> Profile:
     return profile
 
 
-def _pools_to_fill(leader: Leader, selection: Selection, profile: Profile) -> list[PoolKey]:
+def _pools_to_fill(leader: Leader, selection: PoolFilter, profile: Profile) -> list[PoolKey]:
     keys = []
     for name in selection.nodes or sorted(node.name for node in leader.node_cache.values() if node.schedulable):
         node = leader.node(name)

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from kuryr_pool.model.reading import FormatError, Json, table
+from kuryr_pool.model.reading import FormatError, Json, NewerFormatError, read, table
 
 T = TypeVar("T")
 
@@ -60,6 +60,14 @@ def only_looks(operation: str, arguments: Mapping[str, object]) -> bool:
             return arguments.get("dry_run") is True
         case _:  # doctor too, which makes a port to try its rights
             return False
+
+
+def phase_of(request: Json) -> str:
+    """Empty until a leader takes the stored request. Raises FormatError."""
+    phase = read(read(request, "status", dict, {}), "phase", str, "")
+    if phase not in ("", RUNNING, SUCCEEDED, FAILED):
+        raise NewerFormatError(f"this release has no phase {phase!r:.60}")
+    return phase
 
 
 def check_size(length: int) -> None:

@@ -6,6 +6,7 @@ The command deletes the pods, with its user's rights: the controller has none to
 import dataclasses
 from collections.abc import Iterable
 
+from kuryr_pool.drivers.selection import choose
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.leftovers import Leftovers, find_leftovers, remove
 from kuryr_pool.management.pools import check_may_delete
@@ -94,7 +95,7 @@ def _leftovers(leader: Leader) -> Leftovers:
     """Add the Service routes whose gateway is gone already, which a fail-over at the wrong moment leaves."""
     cloud, router = leader.cloud, leader.settings.namespace_subnet.pod_router
     found = find_leftovers(cloud)
-    if not (leader.settings.kubernetes.pod_subnets_driver == "namespace" and leader.settings.services.enabled):
+    if not (choose(leader.settings).subnets.per_namespace and leader.settings.services.enabled):
         return found
     services = service_ranges(leader.settings, leader.kube)
     homes = [subnet.cidr for subnet in cloud.subnets.get(leader.profiles.default.subnets)]

@@ -9,7 +9,7 @@ from kuryr_pool.model.port import PoolKey, Profile
 
 
 @dataclass(frozen=True)
-class Selection:
+class PoolFilter:
     """What is left empty matches everything."""
 
     nodes: tuple[str, ...] = ()
@@ -35,16 +35,16 @@ def select(
     project: str = "",
     security_groups: tuple[str, ...] = (),
     subnets: tuple[str, ...] = (),
-) -> Selection:
+) -> PoolFilter:
     """A namespace stands for the project, groups and subnets that are due to its pods."""
     names = tuple(dict.fromkeys(_node_name(leader, word) for word in nodes))
-    selection = Selection(names, project, security_groups, subnets)
+    selection = PoolFilter(names, project, security_groups, subnets)
     if not namespace:
         return selection
     found = leader.namespace_cache.get(namespace)
     if found is None:
         raise OperationError(f"There is no namespace {namespace}")
-    return Selection(names, **dataclasses.asdict(selection.narrow(leader.profiles.verified_main_profile(found))))
+    return PoolFilter(names, **dataclasses.asdict(selection.narrow(leader.profiles.verified_main_profile(found))))
 
 
 def _node_name(leader: Leader, word: str) -> str:

@@ -9,7 +9,7 @@ from kuryr_pool.model.port import PoolKey, Port
 from kuryr_pool.neutron.ports import NeutronPort
 
 
-class PortState(enum.StrEnum):
+class PooledState(enum.StrEnum):
     CREATING = "creating"
     AVAILABLE = "available"
     HELD = "held"
@@ -20,7 +20,7 @@ class PortState(enum.StrEnum):
 class PortSnapshot:
     port: Port
     pool: PoolKey
-    state: PortState
+    state: PooledState
     seconds_in_state: float
     holders: frozenset[str]  # pods' keys
     last_holder: str | None
@@ -68,7 +68,7 @@ class NodeSnapshot:
     cleaned: bool
     left_alone: tuple[str, ...]
 
-    def ports_of(self, pool: PoolKey, *states: PortState) -> list[PortSnapshot]:
+    def ports_of(self, pool: PoolKey, *states: PooledState) -> list[PortSnapshot]:
         """With no state given, in any."""
         return [one for one in self.ports.values() if one.pool == pool and (not states or one.state in states)]
 

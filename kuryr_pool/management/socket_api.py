@@ -16,7 +16,7 @@ from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.management import kuryr_routes
 from kuryr_pool.management.leader import Leader
-from kuryr_pool.management.operations import PAUSE, Request, Run, refusal
+from kuryr_pool.management.operations import PAUSE, OperationRequest, Run, refusal
 from kuryr_pool.management.protocol import (
     MAX_REQUEST,
     ROUTE,
@@ -71,7 +71,7 @@ class SocketApi:
 
     def _request(self) -> flask.Response:
         try:
-            request = Request.from_json(_body())
+            request = OperationRequest.from_json(_body())
         except FormatError as error:
             return flask.make_response(msgspec.to_builtins(refusal(error)), HTTPStatus.BAD_REQUEST)
         leader = self._leading()
@@ -87,7 +87,7 @@ class SocketApi:
             return _plain(f"{_NOT_LEADING}.", HTTPStatus.SERVICE_UNAVAILABLE)
 
         def call(operation: str, arguments: Json) -> object:
-            request = Request.from_json({"operation": operation, "arguments": arguments})
+            request = OperationRequest.from_json({"operation": operation, "arguments": arguments})
             deadline = time.monotonic() + _KURYR_PATIENCE
             for reply in self._replies(leader, request):
                 if isinstance(reply, Failed):
@@ -105,7 +105,7 @@ class SocketApi:
         except OperationError as error:
             return _plain(str(error), HTTPStatus.CONFLICT)
 
-    def _replies(self, leader: Leader, request: Request) -> Iterator[Reply]:
+    def _replies(self, leader: Leader, request: OperationRequest) -> Iterator[Reply]:
         with contextlib.closing(Run(leader, request)) as run:
             while isinstance(reply := run.step(), Running):
                 yield reply

@@ -14,9 +14,10 @@ from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.kube.writer import Unchanged
 from kuryr_pool.management.leader import Leader
-from kuryr_pool.management.operations import PAUSE, Request, Run, refusal
+from kuryr_pool.management.operations import PAUSE, OperationRequest, Run, refusal
 from kuryr_pool.management.protocol import (
     FAILED,
+    MAX_REQUEST,
     RUNNING,
     SUCCEEDED,
     Failed,
@@ -25,6 +26,8 @@ from kuryr_pool.management.protocol import (
     Succeeded,
     check_size,
     pack,
+    parse_body,
+    phase_of,
 )
 from kuryr_pool.model.reading import FormatError, Json
 from kuryr_pool.model.trouble import NotYetError
@@ -60,16 +63,18 @@ class StoredRequest:
     name: str
     version: str
     created: float
-    spec: Json
-    phase: str | None
+    spec: bytes  # checked when it is claimed, so that its author is told what is wrong
+    phase: str
     runner: str | None
 
     @classmethod
     def from_json(cls, document: Json) -> "StoredRequest":
-        metadata, status = document["metadata"], document.get("status") or {}
+        """Raises FormatError for a status that is not ours. Such a request is left as it is."""
+        phase, metadata, status = phase_of(document), document["metadata"], document.get("status") or {}
         created = datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
         identity = metadata["uid"], metadata["name"], metadata["resourceVersion"]
-        return cls(*identity, created, document.get("spec") or {}, status.get("phase"), status.get("runner"))
+        spec = json.dumps(document.get("spec") or {}).encode()[: MAX_REQUEST + 1]
+        return cls(*identity, created, spec, phase, status.get("runner"))
 
 
 @dataclass
@@ -135,8 +140,8 @@ class RequestServer:
 
     def _claim(self, stored: StoredRequest) -> _Job | None:
         try:
-            check_size(len(json.dumps(stored.spec)))
-            request = Request.from_json(stored.spec)
+            check_size(len(stored.spec))
+            request = OperationRequest.from_json(parse_body(stored.spec))
         except FormatError as error:
             self._write(stored, refusal(error))
             return None

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.results import PoolName, PoolView, PortView
-from kuryr_pool.management.snapshot import NodeSnapshot, PortSnapshot, PortState
+from kuryr_pool.management.snapshot import NodeSnapshot, PooledState, PortSnapshot
 from kuryr_pool.model.port import PoolKey, Port, VlanPlug
 
 _DELETING = "deleting"
@@ -22,10 +22,10 @@ def pool_view(leader: Leader, node: NodeSnapshot, key: PoolKey) -> PoolView:
         **vars(pool_name(key)),
         node_address=str(known.addresses[0]) if known and known.addresses else None,
         trunk=node.trunk_id,
-        creating=counts[PortState.CREATING] + max(pool.creating, pool.ordered),
-        available=counts[PortState.AVAILABLE],
-        held=counts[PortState.HELD],
-        recyclable=counts[PortState.RECYCLABLE],
+        creating=counts[PooledState.CREATING] + max(pool.creating, pool.ordered),
+        available=counts[PooledState.AVAILABLE],
+        held=counts[PooledState.HELD],
+        recyclable=counts[PooledState.RECYCLABLE],
         deleting=counts[_DELETING],
         waiting_pods=pool.wanted,
         min=pool.minimum,

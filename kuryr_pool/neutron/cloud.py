@@ -1,12 +1,15 @@
 """All that we ask of Neutron, behind one object."""
 
+from dataclasses import dataclass
 from urllib.parse import quote
 
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.api import Api
+from kuryr_pool.neutron.catalogue import Catalogue
 from kuryr_pool.neutron.floating_ips import FloatingIps
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.networks import Networks
+from kuryr_pool.neutron.ownership import Ownerships
 from kuryr_pool.neutron.ports import Ports
 from kuryr_pool.neutron.routers import Routers
 from kuryr_pool.neutron.security_groups import SecurityGroups
@@ -14,9 +17,21 @@ from kuryr_pool.neutron.subnets import Subnets
 from kuryr_pool.neutron.trunks import Trunks
 
 
+@dataclass(frozen=True)
+class Quota:
+    limit: int  # negative: none
+    used: int  # with what Neutron has reserved for creates under way
+
+    @property
+    def free(self) -> int | None:
+        return None if self.limit < 0 else max(0, self.limit - self.used)
+
+
 class Cloud:
+    """It keeps its Api to itself, so that only this package knows Neutron's URLs."""
+
     def __init__(self, api: Api, mark: Mark, mtu_limit: int = 0) -> None:
-        self.api = api
+        self._api = api
         self.mark = mark
         self.ports = Ports(api, mark)
         self.floating_ips = FloatingIps(api)
@@ -25,15 +40,24 @@ class Cloud:
         self.networks = Networks(api, mark, mtu_limit)
         self.routers = Routers(api)
         self.security_groups = SecurityGroups(api, mark)
+        self.ownerships = Ownerships(api, mark)
+        self.catalogue = Catalogue(api)
         self._real_projects: set[str] = set()
 
     def free_ports(self, project: str) -> int | None:
         """Return what is left of a project's port quota, or None if it has no limit."""
-        quota = self.api.call("GET", f"/quotas/{quote(project, safe='')}/details")["quota"]["port"]
-        return None if quota["limit"] < 0 else max(0, quota["limit"] - quota["used"] - quota["reserved"])
+        return self.quotas(project, "port")["port"].free
+
+    def quotas(self, project: str, *resources: str) -> dict[str, Quota]:
+        found = self._api.call("GET", f"/quotas/{quote(project, safe='')}/details")["quota"]
+        return {one: Quota(found[one]["limit"], found[one]["used"] + found[one]["reserved"]) for one in resources}
+
+    def ports_marked(self, mark: Mark) -> Ports:
+        """For ports that are not to count as this cluster's."""
+        return Ports(self._api, mark)
 
     def check_project(self, project: str) -> None:
         """Raises TroubleError if there is no such project."""
-        if project not in self._real_projects and not self.api.transport.project_exists(project):
+        if project not in self._real_projects and not self._api.transport.project_exists(project):
             raise TroubleError("ProjectNotFound", f"Project {project} does not exist, or the user has no role in it")
         self._real_projects.add(project)

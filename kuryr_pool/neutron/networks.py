@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from kuryr_pool.model.addresses import IpRange, parse_range
 from kuryr_pool.model.cluster import Namespace
@@ -19,6 +20,15 @@ class NamespaceNetwork:
     namespace_name: str
     subnets: Mapping[int, str]  # by IP version
     doubles: tuple[str, ...] = ()  # further subnets, of creates that landed late
+
+
+@dataclass(frozen=True)
+class NeutronNetwork:
+    id: str
+    name: str
+    description: str
+    subnets: tuple[str, ...]
+    tags: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,21 @@ class Networks:
             subnets.get(subnet["network_id"], []).append(subnet)
         named = [(network["id"], *network["name"].partition("/")) for network in networks]
         return [_network(one, uid, name, subnets[one], routed) for one, uid, slash, name in named if slash]
+
+    def marked(self) -> dict[str, str]:
+        """Return the names of all that have our mark, by id, even of those that someone has renamed."""
+        networks = self._api.list("networks", ("id", "name"), {"description": self._mark.description})
+        return {network["id"]: network["name"] for network in networks}
+
+    def find(self, key: Literal["id", "name"], values: Collection[str]) -> list[NeutronNetwork]:
+        """Whoever made them."""
+        found = self._api.list_by("networks", ("id", "name", "description", "subnets", "tags"), key, values)
+        return [
+            NeutronNetwork(
+                one["id"], one["name"], one["description"] or "", tuple(one["subnets"]), tuple(one.get("tags", ()))
+            )
+            for one in found
+        ]
 
     def subnet_pools(self, ids: Sequence[str]) -> list[SubnetPool]:
         found = self._api.list_by("subnetpools", ("id", "ip_version", "prefixes"), "id", ids)

@@ -16,6 +16,9 @@ class Routers:
     def __init__(self, api: Api) -> None:
         self._api = api
 
+    def exists(self, router: str) -> bool:
+        return self._api.find(f"/routers/{router}") is not None
+
     def joined_subnets(self, router: str) -> set[str]:
         ports = self._api.list("ports", ("id", "fixed_ips"), {"device_id": router})
         return {entry["subnet_id"] for port in ports for entry in port["fixed_ips"]}

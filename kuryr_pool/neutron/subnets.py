@@ -47,6 +47,9 @@ class Subnets:
             raise TroubleError("SubnetNotFound", f"Subnet {missing[0]} does not exist, or we may not see it")
         return [known[one] for one in ids]
 
+    def project_of(self, subnet_id: str) -> str:
+        return str(self._api.call("GET", f"/subnets/{subnet_id}")["subnet"]["project_id"])
+
     def automatic(self, network_id: str) -> set[str]:
         """Return the subnets on which each port of the network gets an address, asked for or not."""
         found = self._api.list("subnets", ("id", *_IPV6_MODES), {"network_id": network_id})

@@ -39,8 +39,7 @@ _RETRY_WITHIN = 4.0  # a call that hung is not tried again: warm pools are waiti
 def check_options(settings: Settings) -> None:
     """Raises ConfigError. Makes no request."""
     names, defaults, pools = settings.kubernetes, settings.neutron_defaults, settings.vif_pool
-    choose(settings)
-    by_namespace = names.pod_subnets_driver == "namespace"
+    by_namespace = choose(settings).subnets.per_namespace
     required = {
         "[neutron_defaults] project": defaults.project,
         "[neutron_defaults] pod_security_groups": defaults.pod_security_groups,
@@ -78,7 +77,7 @@ def check_options(settings: Settings) -> None:
 
 def resolve_names(settings: Settings, cloud: Cloud) -> Settings:
     """Return the settings with an id for each name. Raises ConfigError, or NeutronError: a name is never guessed."""
-    return _confirmed(lambda: resolve(settings, cloud.api))
+    return _confirmed(lambda: resolve(settings, cloud.catalogue))
 
 
 def check_surroundings(settings: Settings, kube: KubeClient, cloud: Cloud) -> None:
@@ -153,7 +152,7 @@ def _check_cloud(settings: Settings, cloud: Cloud) -> tuple[IpRange, ...]:
     with _blaming("[pod_vif_nested] worker_nodes_subnets"):
         cloud.subnets.get(settings.pod_vif_nested.worker_nodes_subnets)
     _require(cloud, "[neutron_defaults] pod_security_groups", "security-groups", defaults.pod_security_groups)
-    if settings.kubernetes.pod_subnets_driver == "namespace":
+    if choose(settings).subnets.per_namespace:
         _require(cloud, "[namespace_subnet] pod_router", "routers", (per_namespace.pod_router,))
     with _blaming(f"[namespace_subnet] {'pod_subnet_pools' if per_namespace.pod_subnet_pools else 'pod_subnet_pool'}"):
         of_namespaces = namespace_ranges(settings, cloud)
@@ -163,7 +162,7 @@ def _check_cloud(settings: Settings, cloud: Cloud) -> tuple[IpRange, ...]:
 
 
 def _require(cloud: Cloud, option: str, collection: str, ids: Sequence[str]) -> None:
-    if missing := set(ids) - {one["id"] for one in cloud.api.list_by(collection, ("id",), "id", ids)}:
+    if missing := cloud.catalogue.missing(collection, ids):
         raise ConfigError(f"{option}: {min(missing)} does not exist, or we may not see it; {_FIX}")
 
 

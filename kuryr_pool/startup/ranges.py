@@ -6,6 +6,7 @@ from http import HTTPStatus
 from ipaddress import ip_network
 
 from kuryr_pool.config.settings import Settings
+from kuryr_pool.drivers.selection import choose
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient, KubeError
 from kuryr_pool.model.addresses import IpRange, in_order, parse_range
@@ -35,7 +36,7 @@ def node_ranges(settings: Settings) -> tuple[IpRange, ...]:
 
 def namespace_ranges(settings: Settings, cloud: Cloud) -> tuple[IpRange, ...]:
     """Return the ranges that namespaces' subnets come from. Raises TroubleError."""
-    if settings.kubernetes.pod_subnets_driver != "namespace":
+    if not choose(settings).subnets.per_namespace:
         return ()
     pools = cloud.networks.subnet_pools(settings.namespace_subnet.pools)
     return in_order(prefix for pool in pools for prefix in pool.prefixes)

@@ -2,14 +2,13 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from kuryr_pool.config.controller import ANY
 from kuryr_pool.config.declaring import ConfigError, is_id
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.model.reading import Json
-from kuryr_pool.neutron.api import Api
+from kuryr_pool.neutron.catalogue import Catalogue
 
 LOG = logging.getLogger(__name__)
 
@@ -31,11 +30,11 @@ _OPTIONS = {
 }
 
 
-def resolve(settings: Settings, api: Api) -> Settings:
+def resolve(settings: Settings, catalogue: Catalogue) -> Settings:
     """Raises ConfigError for a name that is unknown or ambiguous, or NeutronError. Ids cost no call."""
     for (section, name), collection in _OPTIONS.items():
         options = getattr(settings, section)
-        finder = _Finder(api, f"[{section}] {name}", collection, settings.neutron_defaults.project)
+        finder = _Finder(catalogue, f"[{section}] {name}", collection, settings.neutron_defaults.project)
         overridden = getattr(options, f"{name}s", None)  # as pod_subnet is by pod_subnets
         value = "" if overridden else finder.ids_for(getattr(options, name))
         resolved: dict[str, Any] = {section: dataclasses.replace(options, **{name: value})}
@@ -45,7 +44,7 @@ def resolve(settings: Settings, api: Api) -> Settings:
 
 @dataclasses.dataclass(frozen=True)
 class _Finder:
-    api: Api
+    catalogue: Catalogue
     option: str
     collection: str
     project: str  # may be empty for the doctor, which takes it from the subnet
@@ -59,7 +58,7 @@ class _Finder:
     def _id_of(self, word: str) -> str:
         if not word or is_id(word) or (word == ANY and "allowed_" in self.option):
             return word
-        found = self.api.transport.projects_named(word) if self.collection == _PROJECTS else self._in_neutron(word)
+        found = self.catalogue.projects_named(word) if self.collection == _PROJECTS else self._in_neutron(word)
         noun = _NOUNS.get(self.collection, self.collection.removesuffix("s"))
         if not found:
             where = f"of project {self.project}" if self._own_only else "that the login may see"
@@ -79,13 +78,5 @@ class _Finder:
 
     def _in_neutron(self, name: str) -> list[str]:
         """The default project's own win over their namesakes: every project has a group named default."""
-        fields = ("id", "name")
-        own = self.api.list(self.collection, fields, {"project_id": self.project}) if self.project else ()
-        if (found := _named(own, name)) or self._own_only:
-            return found
-        return _named(self.api.list(self.collection, fields), name)
-
-
-def _named(resources: Sequence[Json], name: str) -> list[str]:
-    exact = [one["id"] for one in resources if one["name"] == name]
-    return exact or [one["id"] for one in resources if (one["name"] or "").casefold() == name.casefold()]
+        own = self.catalogue.named(self.collection, name, self.project) if self.project else []
+        return own if own or self._own_only else self.catalogue.named(self.collection, name)

@@ -12,8 +12,6 @@ from kuryr_pool.neutron.networks import network_name
 from kuryr_pool.takeover.proofs import KuryrsNetwork
 from kuryr_pool.takeover.steps import KuryrNetwork
 
-_FIELDS = ("id", "name", "description", "subnets", "tags")
-
 
 def kuryr_networks(kube: KubeClient, cloud: Cloud, namespaces: Collection[Namespace]) -> list[KuryrNetwork]:
     """Return those that lack our mark. Raises KubeError or NeutronError.
@@ -24,16 +22,16 @@ def kuryr_networks(kube: KubeClient, cloud: Cloud, namespaces: Collection[Namesp
     recorded = {record["netId"] for record in records.values() if record.get("netId")}
     # Kuryr may have been stopped between making a network and noting it.
     unnoted = [network_name(one) for one in namespaces if one.name in records and not records[one.name].get("netId")]
-    by_id = {network["id"]: network for network in cloud.api.list_by("networks", _FIELDS, "id", recorded)}
-    by_name = {network["name"]: network for network in cloud.api.list_by("networks", _FIELDS, "name", unnoted)}
+    by_id = {network.id: network for network in cloud.networks.find("id", recorded)}
+    by_name = {network.name: network for network in cloud.networks.find("name", unnoted)}
     found = []
     for namespace in namespaces:
         record = records.get(namespace.name, {})
-        network = by_id.get(record.get("netId")) or by_name.get(network_name(namespace))
-        proof = KuryrsNetwork(namespace, network["name"], network["description"] or "") if network else None
+        network = by_id.get(record.get("netId", "")) or by_name.get(network_name(namespace))
+        proof = KuryrsNetwork(namespace, network.name, network.description) if network else None
         if network and proof and not proof.objection():
-            subnets = [one for one in network["subnets"] if one == record.get("subnetId")] or network["subnets"]
-            found.append(KuryrNetwork(namespace, network["id"], tuple(subnets), tuple(network.get("tags", ())), proof))
+            subnets = tuple(one for one in network.subnets if one == record.get("subnetId")) or network.subnets
+            found.append(KuryrNetwork(namespace, network.id, subnets, network.tags, proof))
     return found
 
 

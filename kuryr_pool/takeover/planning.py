@@ -89,12 +89,12 @@ class _Planner:
     def consider_pods(self) -> None:
         holders = [holder for holder in self.holdings.holders if not self._has_moved_on(holder)]
         self.holdings.in_use.update(one for holder in holders for one in holder.mentioned)
-        claims = Counter(one for holder in holders if self._runs_on_them(holder) for one in holder.ports.values())
+        times_named = Counter(one for holder in holders if self._runs_on_them(holder) for one in holder.ports.values())
         for holder in holders:
             pod, ids = holder.pod, tuple(holder.ports.values())
             if pod.port_ids == ids and all(self._is_ours(one) for one in ids) and ids:
                 continue
-            if reason := self._objection_to_pod(holder, claims):
+            if reason := self._objection_to_pod(holder, times_named):
                 self.plan.refusals.append(Refusal("pod", str(pod), reason))
             else:
                 self.plan.pods.append(HeldPorts(pod, {name: self.ports[one] for name, one in holder.ports.items()}))
@@ -145,15 +145,15 @@ class _Planner:
         on_ours = pod.vifs and any(one.partition("/")[0] in map(str, pod.addresses) for one in pod.vifs[0].addresses)
         return bool(on_ours) and pod.port_ids != tuple(holder.ports.values())
 
-    def _objection_to_pod(self, holder: Holder, claims: Counter[str]) -> str | None:
+    def _objection_to_pod(self, holder: Holder, times_named: Counter[str]) -> str | None:
         pod = holder.pod
         if not pod.addresses:
             return "it has no address yet: let it start, or delete it"
-        if fault := holder.fault or self._objection_to_ports(holder, claims):
+        if fault := holder.fault or self._objection_to_ports(holder, times_named):
             return f"{fault}: recreate the pod"
         return None
 
-    def _objection_to_ports(self, holder: Holder, claims: Counter[str]) -> str | None:
+    def _objection_to_ports(self, holder: Holder, times_named: Counter[str]) -> str | None:
         pod, ids = holder.pod, list(holder.ports.values())
         if not ids:
             return "Kuryr left no record of its ports"
@@ -174,14 +174,14 @@ class _Planner:
             if not port.port_security or port.address_pairs:
                 return f"port {port.id} has address pairs or no port security, which the audit would undo"
             # Whoever may edit a pod could add any port to its annotation.
-            if port is not main and not self._could_be_extra(holder, port, main, claims):
+            if port is not main and not self._could_be_extra(holder, port, main, times_named):
                 return f"port {port.id} cannot be an extra interface of this pod"
         return None
 
-    def _could_be_extra(self, holder: Holder, port: NeutronPort, main: NeutronPort, claims: Counter[str]) -> bool:
+    def _could_be_extra(self, holder: Holder, port: NeutronPort, main: NeutronPort, times_named: Counter[str]) -> bool:
         alike = replace(port.profile, subnets=()) == replace(main.profile, subnets=())
         pooled_by_us = self._is_ours(port.id) and port.id not in holder.pod.port_ids
-        return alike and bool(holder.pod.networks) and claims[port.id] == 1 and not pooled_by_us
+        return alike and bool(holder.pod.networks) and times_named[port.id] == 1 and not pooled_by_us
 
     def _objection_to_port(self, port: NeutronPort) -> str | None:
         if self.cloud.mark.is_another_clusters(port.description):

@@ -2,18 +2,16 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from urllib.parse import quote
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.selection import choose
-from kuryr_pool.management.doctor.findings import failure, guarded
+from kuryr_pool.management.doctor.failures import failure, guarded
 from kuryr_pool.management.doctor.needs import Needs
 from kuryr_pool.management.doctor.rights import try_rights
 from kuryr_pool.management.protocol import counted
 from kuryr_pool.management.results import ERROR, OK, WARNING, Diagnosis
 from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.cluster import Node
-from kuryr_pool.model.port import BARE_METAL, NESTED
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
@@ -30,16 +28,18 @@ class CloudChecks:
         self._cloud = cloud
         self._needs = needs
         choice = choose(settings)
-        self._nodes: dict[str, list[Node]] = {} if nodes else {driver: [] for driver in choice.vifs}
+        # By whether their driver uses a trunk. With no cluster to ask, there may be nodes for each driver.
+        kinds: dict[bool, list[Node]] = {} if nodes else {driver.uses_trunk: [] for driver in choice.vifs.values()}
         for node in nodes:
             with contextlib.suppress(TroubleError):  # the cluster's checks report it
-                self._nodes.setdefault(choice.vif_for(node), []).append(node)
-        self._by_namespace = settings.kubernetes.pod_subnets_driver == "namespace"
+                kinds.setdefault(choice.vifs[choice.vif_for(node)].uses_trunk, []).append(node)
+        self._vms, self._bare_metal = kinds.get(True), kinds.get(False)
+        self._by_namespace = choice.subnets.per_namespace
         self._trunk_ids: list[str] = []
 
     def run(self) -> Iterator[Diagnosis]:
         try:
-            aliases = {one["alias"] for one in self._cloud.api.call("GET", "/extensions")["extensions"]}
+            aliases = self._cloud.catalogue.extensions()
         except NeutronError as error:
             yield failure("credentials", error)
             return
@@ -60,8 +60,8 @@ class CloudChecks:
         services = self._settings.services.enabled
         uses = {
             "ports": (True, "security-group", "standard-attr-description", "quota_details"),
-            "bare-metal nodes": (BARE_METAL in self._nodes, "binding"),
-            "nested nodes": (NESTED in self._nodes, "trunk", "trunk-details"),
+            "bare-metal nodes": (self._bare_metal is not None, "binding"),
+            "nested nodes": (self._vms is not None, "trunk", "trunk-details"),
             "[services] enabled": (services, "allowed-address-pairs"),
             "a subnet per namespace": (self._by_namespace, "router", "subnet_allocation"),
             "Services with a subnet per namespace": (self._by_namespace and services, "extraroute-atomic"),
@@ -92,8 +92,7 @@ class CloudChecks:
 
     def _security_groups(self) -> Iterator[Diagnosis]:
         groups = self._defaults.pod_security_groups
-        found = {group["id"] for group in self._cloud.api.list_by("security-groups", ("id",), "id", groups)}
-        if missing := sorted(set(groups) - found):
+        if missing := sorted(self._cloud.catalogue.missing("security-groups", groups)):
             raise TroubleError("SecurityGroupNotFound", f"Group {missing[0]} does not exist, or we may not see it")
         yield Diagnosis("security groups", OK, f"Found {', '.join(groups)}")
 
@@ -102,7 +101,7 @@ class CloudChecks:
             return
         router = self._settings.namespace_subnet.pod_router
         self._cloud.networks.subnet_pools(self._settings.namespace_subnet.pools)
-        if self._cloud.api.find(f"/routers/{router}") is None:
+        if not self._cloud.routers.exists(router):
             fix = "set [namespace_subnet] pod_router to an id from `openstack router list`"
             yield Diagnosis("router", ERROR, f"Router {router} does not exist, or we may not see it", fix)
         elif apart := sorted(set(self._defaults.subnets) - self._cloud.routers.joined_subnets(router)):
@@ -112,19 +111,19 @@ class CloudChecks:
             yield Diagnosis("router", OK, "The router and the subnet pools for namespaces exist")
 
     def _quota(self) -> Iterator[Diagnosis]:
+        of_namespaces = ("network", "subnet") if self._by_namespace else ()
         for project in sorted({profile.project for profile in self._needs}):
-            quotas = self._cloud.api.call("GET", f"/quotas/{quote(project, safe='')}/details")["quota"]
+            quotas = self._cloud.quotas(project, "port", *of_namespaces)
             need = sum(count for profile, count in self._needs.items() if profile.project == project)
             port, what = quotas["port"], f"The port quota of project {project}"
-            used = port["used"] + port["reserved"]
-            if port["limit"] < 0:
+            if port.free is None:
                 yield Diagnosis("quota", OK, f"{what} has no limit")
             else:
-                enough = used + need + self._settings.vif_pool.ports_pool_batch
+                enough = port.used + need + self._settings.vif_pool.ports_pool_batch
                 fix = f"have an admin raise it (openstack quota set --ports {enough} {project})"
-                yield self._room("quota", f"{what} ({port['limit']})", max(0, port["limit"] - used), need, fix)
-            for kind in ("network", "subnet") if self._by_namespace else ():
-                if 0 <= quotas[kind]["limit"] <= quotas[kind]["used"]:
+                yield self._room("quota", f"{what} ({port.limit})", port.free, need, fix)
+            for kind in of_namespaces:
+                if quotas[kind].free == 0:
                     message = f"The {kind} quota of project {project} is used up, so a new namespace gets no network"
                     yield Diagnosis(
                         "quota", ERROR, message, f"have an admin run: openstack quota set --{kind}s N {project}"
@@ -140,9 +139,9 @@ class CloudChecks:
         return Diagnosis(check, OK, message)
 
     def _trunks(self) -> Iterator[Diagnosis]:
-        if NESTED not in self._nodes:
+        if self._vms is None:
             return
-        nodes, by_address = self._nodes[NESTED], self._trunks_by_address()
+        nodes, by_address = self._vms, self._trunks_by_address()
         if not nodes:
             if not by_address:
                 raise TroubleError("TrunkNotFound", "No trunk has its parent port on the nodes' subnets")
@@ -176,7 +175,7 @@ class CloudChecks:
 
     def _mtu(self) -> Iterator[Diagnosis]:
         subnets = self._cloud.subnets
-        homes = self._settings.pod_vif_nested.worker_nodes_subnets if NESTED in self._nodes else ()
+        homes = self._settings.pod_vif_nested.worker_nodes_subnets if self._vms is not None else ()
         pods, vms = subnets.refresh(self._defaults.subnets).values(), subnets.refresh(homes).values()
         mtu = max((subnet.mtu for subnet in pods), default=0)
         carried = min((subnet.mtu for subnet in vms if subnet.mtu), default=mtu)
@@ -190,6 +189,6 @@ class CloudChecks:
             yield Diagnosis("mtu", OK, f"The pods' MTU is {mtu}")
 
     def _rights(self) -> Iterator[Diagnosis]:
-        hosts = [node.name for node in self._nodes[BARE_METAL]] if BARE_METAL in self._nodes else None
+        hosts = [node.name for node in self._bare_metal] if self._bare_metal is not None else None
         self._cloud.check_project(self._defaults.project)
         yield try_rights(self._settings, self._cloud, self._trunk_ids, hosts)

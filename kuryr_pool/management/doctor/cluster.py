@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
-from kuryr_pool.management.doctor.findings import guarded
+from kuryr_pool.management.doctor.failures import guarded
+from kuryr_pool.management.doctor.stored import check_stored
 from kuryr_pool.management.protocol import counted, some_of
 from kuryr_pool.management.results import ERROR, NOTE, OK, WARNING, Diagnosis
 from kuryr_pool.model.cluster import Node
@@ -34,6 +35,7 @@ _SEE_DAEMON = "see the log of kuryr-daemon there (kubectl -n kube-system logs -l
 
 def check_cluster(settings: Settings, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Diagnosis]:
     yield from guarded("daemons", _daemons(settings.cni_health_server.port, kube, nodes))
+    yield from guarded("stored objects", check_stored(kube))
     yield from guarded("admission policy", _admission(kube))
 
 

@@ -11,7 +11,7 @@ from kuryr_pool.model.proof import Proof
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NO_ADDRESS, OVER_QUOTA, NeutronError
 from kuryr_pool.neutron.mark import Mark
-from kuryr_pool.neutron.ports import POD_OWNER, NeutronPort, Ports
+from kuryr_pool.neutron.ports import POD_OWNER, NeutronPort
 
 # To every controller, a port with this mark is another cluster's.
 _PROBE = Mark("doctor")
@@ -38,7 +38,7 @@ class Trial(Proof):
 
 def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts: Sequence[str] | None) -> Diagnosis:
     """`hosts` are the bare-metal nodes that are known, or None if there will be none."""
-    profile, ports = default_profile(settings), Ports(cloud.api, _PROBE)
+    profile, ports = default_profile(settings), cloud.ports_marked(_PROBE)
     if settings.vif_pool.halt_deletes or not profile.subnets:
         return Diagnosis("rights", NOTE, "Not tried: that takes a pod_subnet, and halt_deletes off")
     network_id = cloud.subnets.get(profile.subnets)[0].network_id

@@ -71,3 +71,24 @@ def test_it_sees_past_a_watch_that_has_stalled(quiet, world):
     pod.delete()
 
     assert found(quiet.run("audit", "-o", "json").json) == [("StaleHolder", f"default/{pod.name}")]
+
+
+def test_it_reports_and_fixes_a_changed_gateway_port(quiet, world):
+    [gateway] = {port["id"] for port in world.ports("node1", gateways=True)} - world.port_ids("node1")
+    world.neutron.change_port(gateway, allowed_address_pairs=[])
+
+    [finding] = quiet.run("audit", "-o", "json").json["findings"]
+
+    assert (finding["kind"], finding["subject"]) == ("ChangedPort", gateway)
+    assert finding["detail"].endswith("in allowed_address_pairs")
+    assert found(quiet.ask("audit", "--fix"), "fixed") == [("ChangedPort", gateway)]
+
+
+def test_looking_at_a_pod_on_an_unknown_node_changes_nothing(quiet, world):
+    before = quiet.ask("status")
+    world.leader.feeds["pods"].paused = True
+    pod = {"metadata": {"name": "stray"}, "spec": {"nodeName": "unknown"}}
+    world.kube.admin("POST", "/api/v1/namespaces/default/pods", pod)
+
+    assert quiet.ask("explain", "stray")["node"] == "unknown"
+    assert quiet.ask("status") == before

@@ -15,7 +15,7 @@ from werkzeug.test import Client
 from kuryr_pool.controller.leader import TermLeader
 from kuryr_pool.kube import paths
 from kuryr_pool.management import stored_requests
-from kuryr_pool.management.operations import OPERATIONS, Request
+from kuryr_pool.management.operations import OPERATIONS, OperationRequest
 from kuryr_pool.management.protocol import MAX_REQUEST, ROUTE, parse_body, unpack
 from kuryr_pool.management.socket_api import SocketApi
 from kuryr_pool.model.reading import FormatError
@@ -113,7 +113,7 @@ def test_any_bytes_are_a_request_or_a_format_error(body, data):
     cut = data.draw(st.integers(0, len(body)))
     for variant in (body, body[:cut] + data.draw(st.binary(max_size=2)) + body[cut + 1 :]):
         with contextlib.suppress(FormatError):
-            request = Request.from_json(parse_body(variant))
+            request = OperationRequest.from_json(parse_body(variant))
             assert request.arguments.keys() <= request.operation.arguments.keys()
 
 

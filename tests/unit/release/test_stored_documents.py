@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from kuryr_pool.management.operations import Request
-from kuryr_pool.management.protocol import SUCCEEDED, unpack
+from kuryr_pool.management.operations import OperationRequest
+from kuryr_pool.management.protocol import SUCCEEDED, parse_body, unpack
 from kuryr_pool.management.stored_requests import StoredRequest
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, dump_vifs
 from kuryr_pool.model.cluster import Pod
@@ -45,7 +45,7 @@ def test_an_inventory_is_written_back_as_it_was(name):
 def test_a_request_keeps_its_arguments_and_its_answer():
     document = stored("request.json")
     opened = StoredRequest.from_json(document)
-    request = Request.from_json(opened.spec)
+    request = OperationRequest.from_json(parse_body(opened.spec))
     assert (opened.phase, opened.runner) == (SUCCEEDED, document["status"]["runner"])
     assert (request.name, request.arguments) == ("pools.create", {"count": 2, "namespace": "shop", "nodes": ("node2",)})
     assert unpack(document["status"]["result"])["created"] == 2

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kuryr_pool.management.doctor import needs
 from kuryr_pool.management.doctor.cloud import CloudChecks
 from kuryr_pool.management.doctor.cluster import NETWORK_POLICY, check_cluster
-from kuryr_pool.management.doctor.findings import failure, guarded
+from kuryr_pool.management.doctor.failures import failure, guarded
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import Steps, counted
 from kuryr_pool.management.results import ERROR, OK, WARNING, Diagnosis, DoctorReport

@@ -19,7 +19,7 @@ _ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
-class Kind:
+class KubernetesKind:
     name: str
     collection: str
     stands_for: str = ""  # the pod or namespace with which it is spared
@@ -27,22 +27,22 @@ class Kind:
 
 
 _KINDS = (
-    Kind("Pod", paths.PODS, "pod"),
-    Kind("KuryrPort", paths.KURYR_PORTS, "pod", obsolete=True),
-    Kind("KuryrNetwork", paths.KURYR_NETWORKS, "namespace", obsolete=True),
-    Kind("KuryrNet", paths.KURYR_NETS, "namespace", obsolete=True),
-    Kind("Namespace", paths.NAMESPACES, "namespace"),
-    Kind("Service", "/api/v1/services"),
-    Kind("NetworkPolicy", "/apis/networking.k8s.io/v1/networkpolicies"),
+    KubernetesKind("Pod", paths.PODS, "pod"),
+    KubernetesKind("KuryrPort", paths.KURYR_PORTS, "pod", obsolete=True),
+    KubernetesKind("KuryrNetwork", paths.KURYR_NETWORKS, "namespace", obsolete=True),
+    KubernetesKind("KuryrNet", paths.KURYR_NETS, "namespace", obsolete=True),
+    KubernetesKind("Namespace", paths.NAMESPACES, "namespace"),
+    KubernetesKind("Service", "/api/v1/services"),
+    KubernetesKind("NetworkPolicy", "/apis/networking.k8s.io/v1/networkpolicies"),
     # These two stay, since they name the load balancers and security groups that the operator has to delete.
-    Kind("KuryrLoadBalancer", "/apis/openstack.org/v1/kuryrloadbalancers"),
-    Kind("KuryrNetworkPolicy", "/apis/openstack.org/v1/kuryrnetworkpolicies"),
+    KubernetesKind("KuryrLoadBalancer", "/apis/openstack.org/v1/kuryrloadbalancers"),
+    KubernetesKind("KuryrNetworkPolicy", "/apis/openstack.org/v1/kuryrnetworkpolicies"),
 )
 
 
 @dataclass(frozen=True)
-class Leftover:
-    kind: Kind
+class KuryrRemnant:
+    kind: KubernetesKind
     namespace: str | None
     name: str
     uid: str
@@ -73,30 +73,30 @@ def running_kuryr_pods(kube: KubeClient) -> list[str]:
     return running
 
 
-def find_leftovers(kube: KubeClient, spared: Collection[tuple[str, str]]) -> Iterator[Leftover]:
+def find_remnants(kube: KubeClient, spared: Collection[tuple[str, str]]) -> Iterator[KuryrRemnant]:
     """`spared` are the pods and namespaces that were not taken over, as ("pod", "shop/web") and so on."""
     for kind in _KINDS:
         for document in kube.items_if_served(kind.collection):
             metadata = document["metadata"]
-            leftover = Leftover(kind, metadata.get("namespace"), metadata["name"], metadata["uid"])
+            remnant = KuryrRemnant(kind, metadata.get("namespace"), metadata["name"], metadata["uid"])
             undeleted = kind.obsolete and "deletionTimestamp" not in metadata
-            if (undeleted or _cleaning(metadata)) and leftover.owner not in spared:
-                yield leftover
+            if (undeleted or _cleaning(metadata)) and remnant.owner not in spared:
+                yield remnant
 
 
-def remove(kube: KubeClient, leftover: Leftover) -> None:
+def remove(kube: KubeClient, remnant: KuryrRemnant) -> None:
     """Safe to repeat. Raises KubeError."""
     writer = Writer(kube, Gate())
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
-            metadata = (kube.find(leftover.path) or {}).get("metadata", {})
-            if metadata.get("uid") != leftover.uid:
+            metadata = (kube.find(remnant.path) or {}).get("metadata", {})
+            if metadata.get("uid") != remnant.uid:
                 return
             if changes := _cleaning(metadata):
                 # A merge patch replaces a list whole, so the version guards other people's finalizers.
-                writer.merge_metadata(leftover.path, changes, Unchanged(version=metadata["resourceVersion"]))
-            if leftover.kind.obsolete:
-                writer.delete(leftover.path, Unchanged(leftover.uid))
+                writer.merge_metadata(remnant.path, changes, Unchanged(version=metadata["resourceVersion"]))
+            if remnant.kind.obsolete:
+                writer.delete(remnant.path, Unchanged(remnant.uid))
             return
         except KubeError as error:
             if not (error.outdated and attempts_left):

@@ -1,1 +1,0 @@
-"""The part of a take-over from Kuryr that needs the operator's own rights."""
