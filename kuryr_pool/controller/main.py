@@ -1,6 +1,7 @@
 """The controller's process: servers that always run, and a Term for each time that it leads."""
 
 import dataclasses
+import functools
 import logging
 import queue
 import threading
@@ -13,6 +14,7 @@ from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.connection import connect
 from kuryr_pool.kube.lease import Election, Tenure
+from kuryr_pool.kube.restores import RestoreCheck
 from kuryr_pool.management.socket_api import management_sites
 from kuryr_pool.management.stored_requests import RESOURCES, RequestServer
 from kuryr_pool.model.trouble import NotYetError
@@ -21,7 +23,7 @@ from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.transport import SdkTransport
-from kuryr_pool.runtime import process
+from kuryr_pool.runtime import process, threads
 from kuryr_pool.runtime.health import health_sites, metrics_sites
 from kuryr_pool.runtime.server import Server
 from kuryr_pool.startup import checks, identity
@@ -108,9 +110,13 @@ class Controller:
                 )
                 self._metrics.leading = (term.ledger, term.auditor)
                 servers = [RequestServer(TermLeader(term), resource) for resource in RESOURCES]
+                # The books compare versions, so a restored etcd takes a new term.
+                restores = RestoreCheck(term.informers, functools.partial(self._election.resign, tenure))
                 for server in servers:
                     server.start()
+                restores.start()
                 term.run(tenure.ended)
+                restores.stop()
                 for server in servers:
                     server.stop()
                 self.term = self._metrics.leading = None
@@ -140,4 +146,5 @@ class Controller:
 
 
 def main() -> int:
+    threads.exit_when_one_dies()
     return process.run(NAME, Controller)

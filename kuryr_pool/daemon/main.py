@@ -18,6 +18,7 @@ from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.connection import connect
 from kuryr_pool.kube.informer import Informer
+from kuryr_pool.kube.restores import RestoreCheck
 from kuryr_pool.model.inventory import Inventory, Status
 from kuryr_pool.model.inventory_format import parse_inventory
 from kuryr_pool.runtime import process, threads
@@ -42,6 +43,8 @@ class Daemon:
         self._pods.subscribe(self._agent.pod_changed)
         self._inventories = Informer(client, settings.kubernetes, paths.INVENTORIES, parse_inventory, query=named)
         self._inventories.subscribe(self._inventory_changed)
+        # Of the two lists, the inventory's is the cheap one to ask for.
+        self._restores = RestoreCheck([self._inventories], self._relist)
 
     def start(self) -> None:
         settings, metrics = self._settings, CollectorRegistry()
@@ -53,7 +56,7 @@ class Daemon:
         ]
         self._server = Server(sites, settings.cni_daemon.worker_num)
         self._agent.start()
-        for part in (self._pods, self._inventories, self._reporter.queue, self._server):
+        for part in (self._pods, self._inventories, self._restores, self._reporter.queue, self._server):
             part.start()
         if self._leader:
             self._leader.start(metrics)
@@ -65,10 +68,14 @@ class Daemon:
 
     def stop(self) -> None:
         self._agent.refuse_requests()
-        for part in (self._server, self._pods, self._inventories, self._reporter.queue, self._agent):
+        for part in (self._server, self._restores, self._pods, self._inventories, self._reporter.queue, self._agent):
             part.stop()
         if self._leader:
             self._leader.stop()
+
+    def _relist(self) -> None:
+        self._pods.relist()
+        self._inventories.relist()
 
     def _pods_known(self) -> bool:
         return self._pods.synced.is_set()

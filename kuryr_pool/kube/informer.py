@@ -15,6 +15,7 @@ from kuryr_pool.model.reading import FormatError, Json
 LOG = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 3.0
+_CHECK_TIMEOUT = 5.0
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
@@ -64,6 +65,9 @@ class Informer(Generic[T]):
         self._indexed: dict[str, dict[Hashable, list[str]]] = {name: {} for name in self._indexes}
         self._keys_by_uid: dict[str, str] = {}
         self._unreadable: dict[str, str] = {}
+        self._newest = 0  # the highest version that the server has shown since the last list
+        self._last_object = ("", 0)  # the UID and version of the last one applied
+        self._outdated = threading.Event()
         self._watch: Watch | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"watch-{path.rpartition('/')[2]}", daemon=True)
@@ -107,6 +111,26 @@ class Informer(Generic[T]):
             # A list under way cannot be interrupted, but it changes nothing once we are stopping.
             self._thread.join(timeout=1)
 
+    def relist(self) -> None:
+        """Have its thread give up the watch and list anew."""
+        self._outdated.set()
+        if watch := self._watch:
+            watch.interrupt()
+
+    def is_ahead_of_server(self) -> bool:
+        """Whether the server now shows an earlier state than it has shown us. Raises KubeError.
+
+        Only versions of one kind are compared, since another may be in another etcd.
+        """
+        if not self.synced.is_set() or not self._newest:
+            return False
+        newest, (uid, version) = self._newest, self._last_object
+        page = self._client.request("GET", self._path, query={**self._query, "limit": "1"}, timeout=_CHECK_TIMEOUT)
+        # The list's version may have caught up with ours, but an object's stays until it is written again.
+        reverted = any(one["metadata"]["uid"] == uid and _version(one) < version for one in page["items"] or ())
+        self._newest = max(self._newest, _version(page))
+        return reverted or _version(page) < newest
+
     def refresh(self) -> str:
         """List, report every difference from the cache, and return the version to watch from."""
         seen: set[str] = set()
@@ -122,13 +146,16 @@ class Informer(Generic[T]):
             self._forget(uid)
         for name in self._unreadable.keys() - names:
             self._note_unreadable(name, None)
+        self._newest = int(version)
         self.synced.set()
         return version
 
     def apply(self, event: str, document: Json) -> None:
         metadata = document["metadata"]
+        self._newest = max(self._newest, _version(document))
         if event == "BOOKMARK" or self._stopping.is_set():
             return
+        self._last_object = metadata["uid"], _version(document)
         if event == "DELETED":
             self._forget(metadata["uid"])
             self._note_unreadable(_name(document), None)
@@ -189,10 +216,13 @@ class Informer(Generic[T]):
         while not self._stopping.is_set():
             began = time.monotonic()
             try:
+                if self._outdated.is_set():
+                    self._outdated.clear()
+                    version = ""
                 if not version or (period and began - listed > period):
                     version, listed = self.refresh(), began
                 self._watch = self._client.watch(self._path, self._query, version, self._settings.watch_read_timeout)
-                if self._stopping.is_set():
+                if self._stopping.is_set() or self._outdated.is_set():
                     self._watch.interrupt()
                 for event, document in self._watch:
                     self.apply(event, document)
@@ -203,11 +233,16 @@ class Informer(Generic[T]):
                 if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND):
                     version = ""
                 if error.not_found and self._optional:
+                    self._newest = 0
                     self.synced.set()
-                elif not self._stopping.is_set():
+                elif not (self._stopping.is_set() or self._outdated.is_set()):
                     LOG.warning("%s", error)
                 self._stopping.wait(max(error.retry_after, pause * random.uniform(0.5, 1)))
                 pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _version(document: Json) -> int:
+    return int(document["metadata"]["resourceVersion"])
 
 
 def _name(document: Json) -> str:

@@ -21,6 +21,7 @@ from kuryr_pool.kube.client import KubeClient, KubeError
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import NotYetError
+from kuryr_pool.runtime.queue import Clock
 
 LOG = logging.getLogger(__name__)
 
@@ -55,59 +56,65 @@ class Lease:
 class Tenure:
     """One unbroken time as leader. It outlasts an outage of the API server if nobody else led meanwhile."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock = time.monotonic) -> None:
+        self._clock = clock
         self.deadline = -math.inf
         self.ended = threading.Event()
 
     def check(self) -> None:
-        if self.ended.is_set() or time.monotonic() >= self.deadline:
+        if self.ended.is_set() or self._clock() >= self.deadline:
             raise NotYetError("this controller cannot be sure that it still leads")
 
 
 class Election:
+    """To drive one by hand: `refresh` its `leases`, and call `step`."""
+
     def __init__(
         self,
         client: KubeClient,
         settings: Kubernetes,
         on_elected: Callable[[Tenure], None],
         annotations: Mapping[str, str] | None = None,
+        clock: Clock = time.monotonic,
     ) -> None:
         """`on_elected` must return at once. The Lease bears the annotations while we hold it."""
+        self._clock = clock
         self._annotations = annotations
         self._client = client
         self._collection = paths.leases(settings.lease_namespace)
         self._on_elected = on_elected
         self._identity = f"{_seat()}_{secrets.token_hex(8)}"
         self._heartbeat = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._heartbeat.bind(_socket_name(self._identity))
         self._tenure: Tenure | None = None
         self._held: Lease | None = None
-        self._changed_at = time.monotonic()
+        self._changed_at = self._clock()
         self._wake = threading.Event()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="election", daemon=True)
         only_ours = {"fieldSelector": f"metadata.name={LEASE_NAME}"}
-        self._leases = Informer(client, settings, self._collection, Lease.from_json, query=only_ours)
-        self._leases.subscribe(self._on_change)
+        self.leases = Informer(client, settings, self._collection, Lease.from_json, query=only_ours)
+        self.leases.subscribe(self._on_change)
 
     @property
     def alive(self) -> bool:
-        return self._thread.is_alive() and self._leases.alive
+        return self._thread.is_alive() and self.leases.alive
 
     @property
     def another_leads(self) -> bool:
-        lease = self._leases.get(LEASE_NAME)
+        lease = self.leases.get(LEASE_NAME)
         return lease is not None and lease.holder != self._identity and self._wait_for(lease) > 0
 
     def start(self) -> None:
-        self._heartbeat.bind(_socket_name(self._identity))
-        self._leases.start()
+        self.leases.start()
         self._thread.start()
 
     def stop(self) -> None:
         """Step down, and free the Lease so that a standby need not wait for it to expire."""
         self._stopping.set()
         self._wake.set()
-        self._thread.join(_RETRY_EVERY)
+        if self._thread.is_alive():
+            self._thread.join(_RETRY_EVERY)
         held = self._held
         self._step_down()
         try:
@@ -115,40 +122,53 @@ class Election:
                 self._write(held, "")
         except KubeError as error:
             LOG.warning("Cannot free the Lease: %s", error)
-        self._leases.stop()
+        self.leases.stop()
         self._heartbeat.close()
 
+    def resign(self, tenure: Tenure) -> None:
+        """End the tenure, from any thread. If the Lease is still ours, a new one follows at once."""
+        tenure.ended.set()
+        self._wake.set()
+
+    def step(self) -> float:
+        """Renew the Lease or try for it, and return the seconds until the next step."""
+        if self._tenure and self._tenure.ended.is_set():
+            self._step_down()
+            self.leases.relist()
+        try:
+            return self._renew(self._held) if self._held else self._campaign()
+        except KubeError as error:
+            LOG.warning("Lease %s: %s", LEASE_NAME, error)
+            if error.outdated:  # After etcd is restored, the watch would never bring the Lease as it is.
+                self.leases.relist()
+            return _RETRY_EVERY
+
     def _on_change(self, old: Lease | None, new: Lease | None) -> None:
-        self._changed_at = time.monotonic()
+        self._changed_at = self._clock()
         if new is None or new.holder != self._identity or self._held is None:
             self._wake.set()
 
     def _run(self) -> None:
         while not self._stopping.is_set():
             self._wake.clear()
-            try:
-                pause = self._renew(self._held) if self._held else self._campaign()
-            except KubeError as error:
-                LOG.warning("Lease %s: %s", LEASE_NAME, error)
-                pause = _RETRY_EVERY
-            self._wake.wait(pause)
+            self._wake.wait(self.step())
 
     def _campaign(self) -> float:
-        if not self._leases.synced.wait(_RETRY_EVERY):
+        if not self.leases.synced.wait(_RETRY_EVERY):
             return 0.0
-        lease = self._leases.get(LEASE_NAME)
+        lease = self.leases.get(LEASE_NAME)
         if lease and (wait := self._wait_for(lease)) > 0:
             return min(wait, _RETRY_EVERY)
-        began = time.monotonic()
+        began = self._clock()
         self._held = self._write(lease, self._identity)
-        self._tenure = Tenure()
+        self._tenure = Tenure(self._clock)
         self._tenure.deadline = began + _DEADLINE
         LOG.info("Leading, as %s", self._identity)
         self._on_elected(self._tenure)
         return _RENEW_EVERY
 
     def _renew(self, held: Lease) -> float:
-        began = time.monotonic()
+        began = self._clock()
         try:
             self._held = self._write(held, self._identity)
         except KubeError as error:
@@ -157,11 +177,12 @@ class Election:
             # Our own last renewal may have landed unanswered.
             document = self._client.find(paths.named(self._collection, LEASE_NAME))
             current = Lease.from_json(document) if document else None
-            if current and current.holder == self._identity:
+            if current and current.holder == self._identity and int(current.version) >= int(held.version):
                 self._held = current
                 return 0.0
-            LOG.warning("No longer leading: the Lease was taken or deleted")
+            LOG.warning("No longer leading: the Lease was taken, deleted, or restored from a snapshot")
             self._step_down()
+            self.leases.relist()
             return _RETRY_EVERY
         if self._tenure:
             self._tenure.deadline = began + _DEADLINE
@@ -176,7 +197,7 @@ class Election:
         """Expiry counts on our own clock, from the last change that we saw: clocks differ."""
         if lease.holder in ("", self._identity) or _has_died_here(lease.holder):
             return 0.0
-        return self._changed_at + lease.duration - time.monotonic()
+        return self._changed_at + lease.duration - self._clock()
 
     def _write(self, lease: Lease | None, holder: str) -> Lease:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

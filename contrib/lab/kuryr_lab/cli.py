@@ -73,6 +73,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
     chaos = verbs.add_parser("chaos", help="churn pods while services are killed, and check that nothing is lost")
     chaos.add_argument("--minutes", type=_minutes, default=5, metavar="N", help="default: 5")
     chaos.add_argument("--seed", type=int, default=1, metavar="S", help="chooses the faults and pods; default: 1")
+    verbs.add_parser("snapshot", help="save etcd")
+    verbs.add_parser("restore", help="put etcd back to the snapshot, and restart Kubernetes but not the product")
     verbs.add_parser("info", help="print the lab's ids, addresses and files as JSON")
     verbs.add_parser("down", help="end the lab; its logs stay until the next start")
 

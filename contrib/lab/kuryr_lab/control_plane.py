@@ -15,6 +15,7 @@ _USERS = paths.ETC / "users.csv"
 _AUDIT_POLICY = paths.ETC / "audit-policy.json"
 _COREFILE = paths.ETC / "Corefile"
 _SERVICE_CIDRS = f"{addresses.SERVICE_CIDR},{addresses.SERVICE_CIDR6}"
+ETCD_DATA = "/var/lib/etcd"
 _ETCD_URL = "http://127.0.0.1:2379"
 _DNS_HEALTH = "127.0.0.1:8181"
 
@@ -63,7 +64,7 @@ def prepare() -> None:
 
 
 def etcd() -> Service:
-    return Service("etcd", CONTROL, ["etcd", "--data-dir=/var/lib/etcd"], ready=answers(f"{_ETCD_URL}/health"))
+    return Service("etcd", CONTROL, ["etcd", f"--data-dir={ETCD_DATA}"], ready=answers(f"{_ETCD_URL}/health"))
 
 
 def apiserver() -> Service:

@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from . import catalogue, checks, demo, install, machine, product, stack
+from . import catalogue, checks, demo, install, machine, product, snapshots, stack
 from .chaos.run import run_chaos
 from .releases import Release
 from .state import State
@@ -37,6 +37,10 @@ def perform(arguments: argparse.Namespace) -> None:
             _print_logs(arguments.service)
         case "chaos":
             run_chaos(State.load(), arguments.minutes, arguments.seed)
+        case "snapshot":
+            snapshots.save()
+        case "restore":
+            snapshots.restore(State.load())
         case "info":
             print(json.dumps(catalogue.describe(State.load()), indent=2, default=str))
         case "down":
