@@ -46,6 +46,16 @@ class KubeStandIn:
         """Return the answer's document, which must not be changed. Raises StatusError."""
         return self._route(Call(method, path, {}, body), content_type)
 
+    def snapshot(self):
+        return self.version, {resource: dict(objects) for resource, objects in self.objects.items()}
+
+    def restore(self, snapshot):
+        """Go back in time. As with the real server, an open watch stays silent until its version is passed."""
+        self.version, saved = snapshot
+        for resource, objects in self.objects.items():
+            objects.clear()
+            objects.update(saved.get(resource, {}))
+
     def urlopen(self, method, url, body, headers, faults=None, **_):
         """The one method of urllib3's pool that KubeClient uses."""
         target = urlsplit(url)
@@ -169,6 +179,7 @@ class Feed:
         self._informer = informer
         self._selector = informer._query.get("fieldSelector", "")
         self._position = len(self._history)
+        self._version = 0
 
     @property
     def behind(self):
@@ -177,15 +188,22 @@ class Feed:
     def relist(self):
         """Skip the events not yet delivered, as after a 410."""
         position = len(self._history)
-        self._informer.refresh()
+        self._version = int(self._informer.refresh())
+        self._informer._outdated.clear()
         self._position = position
+
+    def follow(self):
+        """Do what the thread would do next: list if the informer was told to, and else deliver."""
+        return self.relist() if self._informer._outdated.is_set() else self.deliver()
 
     def deliver(self, most=None):
         """Hand over the oldest events, and return whether there were any."""
         events = self._history[self._position :][:most]
         for event, document in events:
             self._position += 1
-            self._informer.apply(event if selects(self._selector, document) else "DELETED", document)
+            if (version := int(document["metadata"]["resourceVersion"])) > self._version:
+                self._version = version
+                self._informer.apply(event if selects(self._selector, document) else "DELETED", document)
         return bool(events)
 
 

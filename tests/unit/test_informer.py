@@ -139,6 +139,16 @@ def test_an_expired_watch_lists_again_and_reports_what_vanished(server, code, in
     assert server.changes.empty()
 
 
+def test_told_to_relist_it_leaves_a_silent_watch_and_goes_back_to_an_earlier_version(server):
+    informer = server.inform()
+    server.list(900, node("kept", 2), node("forgotten", 800))
+    server.watch(900).stream()
+    informer.relist()
+    server.list(5, node("kept", 2))
+    server.watch(5)
+    assert server.next_changes(3)[2] == ("forgotten", None)
+
+
 def test_a_list_that_fails_half_way_deletes_nothing(server):
     informer = server.inform()
     server.list(5, node("a", 1), node("b", 2))
