@@ -13,6 +13,8 @@ from kuryr_pool.cli.errors import CommandError, UnreachableError
 from kuryr_pool.management.protocol import FAILED, ROUTE, SUCCEEDED, only_looks, unpack
 from kuryr_pool.model import API_VERSION
 from kuryr_pool.model.reading import Json
+from kuryr_pool.model.stored import load
+from kuryr_pool.model.stored_request import RequestStatus
 
 if TYPE_CHECKING:
     from kuryr_pool.kube.client import KubeClient
@@ -51,18 +53,18 @@ def over_kubernetes(kube: "KubeClient", request: Json, patience: float) -> Repli
             time.sleep(pause)
             pause = min(1.5 * pause, _SLOWEST_POLL)
             try:
-                status = kube.request("GET", path).get("status") or {}
+                status = load(kube.request("GET", path).get("status") or {}, RequestStatus, "the answer")
             except KubeError as error:
                 if error.not_found:
                     raise CommandError(f"Someone deleted the request {path}, which cancels it") from None
                 yield {"progress": "Waiting for the Kubernetes API"}
                 continue
-            if status.get("phase") == SUCCEEDED:
-                yield {"result": unpack(status["result"])}
-            elif status.get("phase") == FAILED:
-                yield {"error": status["error"]}
-            elif status:
-                yield {"progress": status.get("progress", "")}
+            if status.phase == SUCCEEDED:
+                yield {"result": unpack(status.result or "")}
+            elif status.phase == FAILED:
+                yield {"error": status.error}
+            elif status.phase:
+                yield {"progress": status.progress or ""}
             elif time.monotonic() > deadline:
                 raise UnreachableError(f"no leader took the request in {patience:g} s: see kuryr-controller's log")
     finally:

@@ -19,7 +19,9 @@ from kuryr_pool.management.protocol import (
     Succeeded,
     only_looks,
 )
-from kuryr_pool.model.reading import FormatError, Json, read, text, typed
+from kuryr_pool.model.reading import FormatError, Json, text, typed
+from kuryr_pool.model.stored import load
+from kuryr_pool.model.stored_request import RequestSpec
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 
 LOG = logging.getLogger(__name__)
@@ -86,13 +88,14 @@ class OperationRequest:
     @classmethod
     def from_json(cls, document: Json) -> "OperationRequest":
         """Raises FormatError. A misspelt argument is refused: to ignore it would widen what is acted on."""
-        name = read(document, "operation", str)
+        spec = load({key: value for key, value in document.items() if value is not None}, RequestSpec, "it")
+        name = spec.operation
         if name not in OPERATIONS:
             raise FormatError(f"there is no operation {name!r:.60}; this release has {', '.join(OPERATIONS)}")
-        if unknown := document.keys() - {"operation", "arguments"}:
+        if unknown := document.keys() - set(RequestSpec.__struct_fields__):
             raise FormatError(f"it has the unknown field {min(unknown)!r:.60}")
         operation, arguments = OPERATIONS[name], {}
-        for key, value in read(document, "arguments", dict, {}).items():
+        for key, value in spec.arguments.items():
             if key not in operation.arguments:
                 raise FormatError(f"{name} has no argument {key!r:.60}")
             try:

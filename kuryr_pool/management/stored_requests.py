@@ -30,6 +30,8 @@ from kuryr_pool.management.protocol import (
     phase_of,
 )
 from kuryr_pool.model.reading import FormatError, Json
+from kuryr_pool.model.stored import dump, load
+from kuryr_pool.model.stored_request import RequestStatus
 from kuryr_pool.model.trouble import NotYetError
 from kuryr_pool.runtime.queue import WorkQueue
 
@@ -70,11 +72,12 @@ class StoredRequest:
     @classmethod
     def from_json(cls, document: Json) -> "StoredRequest":
         """Raises FormatError for a status that is not ours. Such a request is left as it is."""
-        phase, metadata, status = phase_of(document), document["metadata"], document.get("status") or {}
+        phase, metadata = phase_of(document), document["metadata"]
+        status = load(document.get("status") or {}, RequestStatus, "the status")
         created = datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
         identity = metadata["uid"], metadata["name"], metadata["resourceVersion"]
         spec = json.dumps(document.get("spec") or {}).encode()[: MAX_REQUEST + 1]
-        return cls(*identity, created, spec, phase, status.get("runner"))
+        return cls(*identity, created, spec, phase, status.runner)
 
 
 @dataclass
@@ -181,7 +184,7 @@ class RequestServer:
         status: Json = {
             "op": "add",
             "path": "/status",
-            "value": {"phase": phase, "runner": self._runner, **msgspec.to_builtins(reply)},
+            "value": dump(RequestStatus(phase, self._runner, **msgspec.to_builtins(reply))),
         }
         proof = Unchanged(stored.key, None if claimed else stored.version)
         self._leader.writer.patch(f"{self._path(stored)}/status", [*patch, status], proof)

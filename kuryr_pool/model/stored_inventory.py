@@ -59,7 +59,7 @@ class StoredPort(Stored):
 
 
 class StoredEntry(StoredPort, kw_only=True):
-    """A port for pods: on a bridge of the node, or with a VLAN id on its trunk."""
+    """Each port for pods is on a bridge of the node, or has a VLAN id on its trunk."""
 
     pool: Annotated[int, Meta(ge=0, description="A position in spec.pools.")]
     release: Annotated[str, Meta(description="Set while the port is being recycled.")] = ""

@@ -44,30 +44,7 @@ spec:
             type: array
             items: {type: string}
           namespaceUID: {type: string}
-    ports:
-      type: array
-      items:
-        description: 'A port for pods: on a bridge of the node, or with a VLAN id on its trunk.'
-        type: object
-        x-kubernetes-preserve-unknown-fields: true
-        properties:
-          id: {type: string}
-          mac: {type: string}
-          addresses:
-            type: array
-            items:
-              type: object
-              x-kubernetes-preserve-unknown-fields: true
-              properties:
-                ip: {type: string}
-                subnet: {description: The id of one of spec.subnets., type: string}
-          active: {type: boolean}
-          vlan: {type: integer}
-          bridge: {type: string}
-          hybrid: {type: boolean}
-          netdev: {type: boolean}
-          pool: {description: A position in spec.pools., type: integer}
-          release: {description: Set while the port is being recycled., type: string}
+    ports: {description: 'Each port for pods is on a bridge of the node, or has a VLAN id on its trunk.', x-kubernetes-preserve-unknown-fields: true}
     trunk:
       description: The trunk of the VM that is the node.
       type: object

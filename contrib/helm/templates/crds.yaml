@@ -22,20 +22,12 @@ spec:
       storage: true
       subresources:
         status: {}
-      # Left open: an older version must not prune what a newer one wrote, and pods wait on these writes.
       schema:
         openAPIV3Schema:
           description: The Neutron ports of the node of the same name.
           type: object
           properties:
-            spec:
-              description: Written by the controller. The node's ports, how to plug them, and which are being recycled.
-              type: object
-              x-kubernetes-preserve-unknown-fields: true
-            status:
-              description: Written by the node's daemon. Which ports are free, and which are broken.
-              type: object
-              x-kubernetes-preserve-unknown-fields: true
+            {{- .Files.Get "schemas/inventory.yaml" | trim | nindent 12 }}
       additionalPrinterColumns:
         - {name: Gateway, type: string, jsonPath: ".spec.gateway.addresses[0].ip"}
         - {name: Trunk, type: string, jsonPath: .spec.trunk.id}
@@ -72,21 +64,7 @@ spec:
           type: object
           required: [spec]
           properties:
-            spec:
-              type: object
-              required: [operation]
-              properties:
-                operation:
-                  description: What the controller is to do.
-                  type: string
-                arguments:
-                  description: The operation's arguments.
-                  type: object
-                  x-kubernetes-preserve-unknown-fields: true
-            status:
-              description: The controller's progress and answer.
-              type: object
-              x-kubernetes-preserve-unknown-fields: true
+            {{- $.Files.Get "schemas/request.yaml" | trim | nindent 12 }}
       additionalPrinterColumns:
         - {name: Operation, type: string, jsonPath: .spec.operation}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}

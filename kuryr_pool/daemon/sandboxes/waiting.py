@@ -216,6 +216,8 @@ class PortWait:
 def _why_no_ports(known: list[Pod]) -> str:
     if not known:
         return "the Kubernetes API to show it"
+    if any(pod.newer_annotation for pod in known):
+        return "kuryr-daemon to be upgraded: a later release wrote its annotation"
     if any(pod.vifs for pod in known):
         return "the controller to assign its ports: its annotation is not signed with the key in this node's inventory"
     return "the controller to assign its ports; the pod's events may say why"

@@ -41,9 +41,10 @@ class Rig:
             f"[health_server]\nport = {self.health_port}\n[prometheus_exporter]\ncontroller_exporter_port = 0\n{more}"
         )
 
-    def start(self, subnet):
+    def start(self, subnet, program=None):
         self.write(subnet)
-        command = [Path(sys.executable).with_name("kuryr-k8s-controller"), "--config-file", self.folder / "kuryr.conf"]
+        program = program or [Path(sys.executable).with_name("kuryr-k8s-controller")]
+        command = [*program, "--config-file", self.folder / "kuryr.conf"]
         with (self.folder / "log").open("w") as log:
             environment = {"PATH": os.environ["PATH"], "HOME": str(self.folder)}
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
@@ -102,3 +103,19 @@ def test_sighup_keeps_the_ids_of_names_and_takes_nothing_from_a_bad_file(rig):
     rig.process.send_signal(signal.SIGHUP)
     rig.wait_for("Applied [vif_pool]\n")
     assert "Traceback" not in rig.log
+
+
+FAILING_LEADER = """
+from kuryr_pool.controller import main
+main.Election.start = lambda self: self._on_elected(main.Tenure())
+main.Controller._identify = lambda self, tenure: {}["unexpected"]
+raise SystemExit(main.main())
+"""
+
+
+def test_an_unexpected_error_in_the_leaders_thread_ends_the_process(rig):
+    rig.outage.lift()
+    rig.start(rig.neutron.subnet, [sys.executable, "-c", FAILING_LEADER])
+    rig.wait_for("KeyError")
+    assert rig.process.wait(10) == 1
+    assert "the thread leader has died" in rig.log
