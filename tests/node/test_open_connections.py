@@ -2,7 +2,7 @@
 
 import socket
 from contextlib import ExitStack
-from ipaddress import ip_interface, ip_network
+from ipaddress import ip_address, ip_interface, ip_network
 
 import pytest
 
@@ -36,7 +36,7 @@ def pod(host, namespaces):
     for words in ("link set lo up", "link set eth0 up", f"route add default via {PEER}"):
         inside.ip(words)
     addresses = ip_interface(f"{POD}/24"), ip_interface(f"{POD6}/64")
-    layout = Layout("eth0", 1, addresses, (route_from(addresses, "10.96.0.0/16", PEER),))
+    layout = Layout("eth0", 1, addresses, (route_from(addresses, ip_network("10.96.0.0/16"), ip_address(PEER)),))
     link = PodLink("port", Parent(None, 1, 7), layout)
     path = str(inside.path)
     return Attachment(Sandbox("id", "eth0"), "kuryr", "key", "default/pod", path, netns.identify(path), (link,))
