@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from kuryr_pool.management.leader import Leader
-from kuryr_pool.management.protocol import OperationError, Steps, counted, some_of
+from kuryr_pool.management.protocol import OperationError, Steps, counted, pause_after, some_of
 from kuryr_pool.management.results import ClusterStatus, Created, FilledPool, Freed, NodeView, Pools, PoolView
 from kuryr_pool.management.selection import PoolFilter, select
 from kuryr_pool.management.snapshot import NodeSnapshot, PooledState
@@ -63,7 +63,7 @@ def create(leader: Leader, count: int = 1, **which: Any) -> Steps[Created]:
                 raise OperationError(f"{made}. {obstacles[0]}")
             if not unfinished:
                 return Created(total, tuple(FilledPool(**vars(pool_name(key)), created=count) for key in keys))
-            yield made + (f"; {arriving} not yet ready" if arriving else "")
+            yield from pause_after(len(unfinished), f"{made}; {arriving} not yet ready" if arriving else made)
     finally:
         for key, left in missing.items():
             if left:
@@ -91,7 +91,8 @@ def free(leader: Leader, **which: Any) -> Steps[Freed]:
             return Freed(sum(deleted.values()), sum(held.values()), tuple(map(pool_name, keys)))
         check_may_delete(leader)
         done = f"Deleted {sum(deleted.values())} of {counted(sum(map(len, chosen.values())), 'port')}"
-        yield f"{done}; waiting for Neutron and the daemon on {some_of(sorted({key.node for key in unfinished}))}"
+        busy = some_of(sorted({key.node for key in unfinished}))
+        yield from pause_after(len(unfinished), f"{done}; waiting for Neutron and the daemon on {busy}")
 
 
 def _is_being_freed(node: NodeSnapshot, key: PoolKey, chosen: set[str]) -> bool:

@@ -13,13 +13,16 @@ from typing import TypeVar
 
 import msgspec
 
-from kuryr_pool.model.reading import FormatError, Json, NewerFormatError, read, table
+from kuryr_pool.model.reading import FormatError, Json, NewerFormatError, table
+from kuryr_pool.model.stored import load
+from kuryr_pool.model.stored_request import RequestStatus
 
 T = TypeVar("T")
 
 ROUTE = "/v1/requests"
 MAX_REQUEST = 64 * 1024
 MAX_ORDER = 1000  # ports for one pool in one request
+_NODES_A_STEP = 50
 
 RUNNING, SUCCEEDED, FAILED = "Running", "Succeeded", "Failed"  # a ControllerRequest's phases
 
@@ -62,9 +65,15 @@ def only_looks(operation: str, arguments: Mapping[str, object]) -> bool:
             return False
 
 
+def pause_after(nodes: int, progress: str) -> Steps[None]:
+    """Wait before looking at so many nodes again: a large cluster's snapshot is too dear to take at every step."""
+    for _ in range(1 + nodes // _NODES_A_STEP):
+        yield progress
+
+
 def phase_of(request: Json) -> str:
     """Empty until a leader takes the stored request. Raises FormatError."""
-    phase = read(read(request, "status", dict, {}), "phase", str, "")
+    phase = load(request.get("status") or {}, RequestStatus, "it").phase or ""
     if phase not in ("", RUNNING, SUCCEEDED, FAILED):
         raise NewerFormatError(f"this release has no phase {phase!r:.60}")
     return phase

@@ -10,7 +10,7 @@ from kuryr_pool.drivers.selection import choose
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.leftovers import Leftovers, find_leftovers, remove
 from kuryr_pool.management.pools import check_may_delete
-from kuryr_pool.management.protocol import OperationError, Steps, counted, some_of
+from kuryr_pool.management.protocol import OperationError, Steps, counted, pause_after, some_of
 from kuryr_pool.management.results import HoldingPod, PurgeBegun, PurgeCancelled, PurgeFinished, PurgePlan
 from kuryr_pool.management.snapshot import NodeSnapshot
 from kuryr_pool.startup.ranges import service_ranges
@@ -39,8 +39,9 @@ def finish(leader: Leader) -> Steps[PurgeFinished]:
         if not leader.cluster().draining:
             raise OperationError("The purge was cancelled, or never begun")
         check_may_delete(leader)
-        if obstacle := _obstacle(leader):
-            yield obstacle
+        nodes = list(leader.nodes())
+        if obstacle := _obstacle(leader, nodes):
+            yield from pause_after(len(nodes), obstacle)
         elif (leftovers := _leftovers(leader)).items():
             for progress in remove(leader.cloud, leftovers):
                 yield progress
@@ -61,10 +62,12 @@ def cancel(leader: Leader) -> Steps[PurgeCancelled]:
 def _set_draining(leader: Leader, draining: bool) -> Steps[None]:
     """One inventory that says so makes the next leader drain, so wait until all agree."""
     leader.set_draining(draining)
-    while untold := [node.name for node in leader.nodes() if node.stored_draining not in (None, draining)]:
+    nodes: Iterable[NodeSnapshot] = leader.nodes()
+    while untold := [node.name for node in nodes if node.stored_draining not in (None, draining)]:
         if leader.cluster().draining != draining:
             raise OperationError("Someone else has begun or cancelled a purge meanwhile")
-        yield f"Writing the PortInventory of {some_of(sorted(untold))}"
+        yield from pause_after(len(untold), f"Writing the PortInventory of {some_of(sorted(untold))}")
+        nodes = filter(None, map(leader.node, untold))
 
 
 def _holders(leader: Leader, nodes: Iterable[NodeSnapshot]) -> tuple[HoldingPod, ...]:
@@ -76,8 +79,7 @@ def _has_daemon(node: NodeSnapshot) -> bool:
     return not node.gone and node.answered
 
 
-def _obstacle(leader: Leader) -> str | None:
-    nodes = list(leader.nodes())
+def _obstacle(leader: Leader, nodes: list[NodeSnapshot]) -> str | None:
     if holders := [str(pod) for pod in _holders(leader, nodes)]:
         return f"Waiting for {counted(len(holders), 'pod')} to end: {some_of(holders)}"
     ports, busy, unclean = 0, [], []

@@ -128,7 +128,7 @@ class RequestServer:
     def _reconcile(self, uid: str) -> None:
         stored = self.requests.get(uid)
         try:
-            if stored is None:
+            if stored is None or stored.name in self.requests.unreadable:
                 self._forget(uid)
             elif not self._leader.serving:
                 self.queue.add(uid, PAUSE)

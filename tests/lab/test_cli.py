@@ -117,6 +117,20 @@ def test_an_operators_kubeconfig_is_enough(brisk, lab, operators_kubeconfig, tmp
     assert lab.kube.get(REQUESTS)["items"] == []
 
 
+def test_a_request_nested_deeper_than_python_reads_holds_up_no_other(brisk, lab, operators_kubeconfig, tmp_path):
+    spec = {"operation": "pools.list", "arguments": {"nodes": "DEEP"}}
+    request = {"apiVersion": "pool.kuryr.openstack.org/v1", "kind": "ControllerRequest", "metadata": {"name": "deep"}}
+    (tmp_path / "deep.json").write_text(
+        json.dumps({**request, "spec": spec}).replace('"DEEP"', "[" * 2000 + "]" * 2000)
+    )
+    lab.run("kubectl", "create", "--raw", REQUESTS, "-f", tmp_path / "deep.json")
+    try:
+        assert elsewhere(lab, tmp_path, "--kubeconfig", operators_kubeconfig, "status").returncode == 0
+        eventually(lambda: "The request is not valid" in lab.run("kubectl", "get", "--raw", f"{REQUESTS}/deep").stdout)
+    finally:
+        lab.run("kubectl", "delete", "--raw", f"{REQUESTS}/deep")
+
+
 @pytest.mark.long
 def test_doctor_and_explain_name_a_spent_quota(brisk, lab, namespace):
     quota = f"/quotas/{lab.info['project_id']}"

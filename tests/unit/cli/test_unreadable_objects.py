@@ -57,6 +57,24 @@ def test_a_request_with_a_strange_status_is_left_as_it_is_and_named(cli, world, 
     assert world.kube.admin("GET", path) == stored
 
 
+def test_a_running_request_whose_status_turns_strange_is_dropped(cli, world):
+    cli.start()
+    pod = world.start_pod()
+    submit(
+        world, {"operation": "purge.begin", "arguments": {"cluster_id": cli.ask("status")["cluster_id"], "evict": True}}
+    )
+    world.run(5)
+    path = submit(world, {"operation": "purge.finish"})
+    world.run(1)
+    assert world.kube.admin("GET", path)["status"]["phase"] == "Running"
+
+    stored = world.kube.admin("PATCH", f"{path}/status", {"status": {"phase": "Paused"}})
+    pod.delete()
+    world.run(600)
+
+    assert world.kube.admin("GET", path) == stored
+
+
 def test_an_object_that_is_nested_too_deeply_does_not_spoil_the_list(world, monkeypatch):
     deep = "[" * 9000 + '"]\\"["' + "]" * 9000
     text = f'{{"metadata": {{}}, "items": [{{"name": "[", "spec": {deep}}}, {{"name": "sound"}}]}}'
