@@ -22,8 +22,10 @@ def is_from_another_release(record: bytes) -> bool:
 
 def write_record(path: str | Path, content: str) -> None:
     try:
-        with open(path, "xb") as record:
-            record.write(content.encode())
+        with open(path, "xb", buffering=0) as record:
+            unwritten = content.encode()
+            while unwritten:  # A disk that fills up takes a part first, and refuses only the rest.
+                unwritten = unwritten[record.write(unwritten) :]
     except FileExistsError:
         remove_record(Path(path))
         write_record(path, content)

@@ -6,6 +6,7 @@ import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 _CLONE_NEWNET = 0x40000000
@@ -31,11 +32,16 @@ def may_manage() -> bool:
     return int(status["CapEff"], 16) & _CAPABILITIES == _CAPABILITIES
 
 
+@cache
+def _namespaces_device() -> int:
+    return os.stat(_CURRENT).st_dev
+
+
 def identify(path: str | Path) -> int | None:
     """Return the inode of the network namespace at `path`, or None if there is none."""
     try:
         found = os.stat(path)
-        if found.st_dev != os.stat(_CURRENT).st_dev:  # Open nothing else: a device or a pipe could block.
+        if found.st_dev != _namespaces_device():  # Open nothing else: a device or a pipe could block.
             return None
         with opened(path) as namespace:
             return found.st_ino if fcntl.ioctl(namespace, _NS_GET_NSTYPE) == _CLONE_NEWNET else None

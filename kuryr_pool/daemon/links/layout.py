@@ -2,8 +2,7 @@
 
 import errno
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 from kuryr_pool.daemon.kernel import addressing, links, netns
 from kuryr_pool.daemon.kernel.addressing import Address, KernelRoute, Network
@@ -21,18 +20,19 @@ class Gap:
     destination: Network | None = None  # if it is a route
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Layout:
     name: str
     index: int
     addresses: tuple[Address, ...]
     routes: tuple[KernelRoute, ...]
     bare_routes: tuple[Network, ...] = ()  # the first release recorded no next hops: these can only be checked
+    # As a CNI result lists them. Worked out here, so that ADD need not.
+    listed_routes: tuple[Json, ...] = field(init=False, compare=False)
 
-    @cached_property
-    def listed_routes(self) -> tuple[Json, ...]:
-        """As a CNI result lists them."""
-        return tuple({"dst": str(one.destination)} | ({"gw": str(one.via)} if one.via else {}) for one in self.routes)
+    def __post_init__(self) -> None:
+        routes = ({"dst": str(one.destination)} | ({"gw": str(one.via)} if one.via else {}) for one in self.routes)
+        object.__setattr__(self, "listed_routes", tuple(routes))
 
     def requests(self) -> bytes:
         """Encode all that a link just made lacks."""
