@@ -17,18 +17,19 @@ from kuryr_pool.management.snapshot import (
     PoolSnapshot,
     PortSnapshot,
 )
+from kuryr_pool.model.addresses import addresses_among
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
 from kuryr_pool.model.cluster import Namespace, Node, Pod
-from kuryr_pool.model.port import PoolKey, Port
+from kuryr_pool.model.port import PoolKey
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.ports import NeutronPort
-from kuryr_pool.pools import inspection
-from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.dependencies import CLUSTER
 from kuryr_pool.pools.orphans import GRACE
 from kuryr_pool.pools.pool import Pool
-from kuryr_pool.pools.record import Record, State
+from kuryr_pool.pools.record import IDLE, Purpose, Record, State
 from kuryr_pool.pools.survey import take_survey
+from kuryr_pool.pools.target import has_other_addresses, target_of
+from kuryr_pool.pools.view import BookView
 
 
 class TermLeader:
@@ -48,18 +49,18 @@ class TermLeader:
 
     @property
     def settings(self) -> Settings:
-        return dataclasses.replace(self._term.deps.settings, vif_pool=self._ledger.policy.settings)
+        return dataclasses.replace(self._term.deps.settings, vif_pool=self._ledger.cluster.settings)
 
     def clock(self) -> float:
         return self._ledger.clock()
 
     def cluster(self) -> ClusterSnapshot:
-        term, policy = self._term, self._ledger.policy
+        term, cluster = self._term, self._ledger.cluster
         unadopted = dict(term.auditor.adopter.left_alone)
         return ClusterSnapshot(
-            draining=policy.draining,
-            id_confirmed=bool(policy.cluster_id),
-            trouble=_trouble(self._ledger.trouble),
+            draining=cluster.draining,
+            id_confirmed=bool(cluster.cluster_id),
+            trouble=_trouble(self._ledger.cluster.trouble),
             refusals=tuple(map(_trouble, list(term.pods.refused.values()))),
             audit_began=term.auditor.began,
             orphan_grace=GRACE,
@@ -71,19 +72,14 @@ class TermLeader:
             return _node(book) if book else None
 
     def nodes(self) -> Iterator[NodeSnapshot]:
-        return iter([_node(book) for book in self._ledger.books()])
+        return iter([_node(book) for book in self._ledger.read_all()])
 
     def find_ports(self, word: str) -> list[tuple[str, str]]:
-        return [
-            (book.node, port.id)
-            for book in self._ledger.books()
-            for port in _ports(book)
-            if word in (port.id, port.mac, *(str(address.ip) for address in port.addresses))
-        ]
+        return self._ledger.find(next(iter(addresses_among([word])), word))
 
     def find_ports_left_by(self, pod_name: str) -> list[tuple[str, str]]:
         keys = {key for key, departed in list(self._term.pods.departed.items()) if departed == pod_name}
-        books = self._ledger.books() if keys else ()
+        books = self._ledger.read_all() if keys else ()
         return [(book.node, one.port.id) for book in books for one in book.records.values() if one.last_holder in keys]
 
     def pod_name(self, key: str) -> str:
@@ -98,7 +94,7 @@ class TermLeader:
 
     def survey_neutron(self) -> NeutronSnapshot:
         survey = take_survey(self._term.deps)
-        booked = [(book.node, port) for book in self._ledger.books() for port in _ports(book)]
+        booked = [(book.node, record.port) for book in self._ledger.read_all() for record in book.records.values()]
         return NeutronSnapshot(
             ports=survey.ports,
             nodes={port_id: placement.node for port_id, (_, placement) in survey.placements.items()},
@@ -108,47 +104,41 @@ class TermLeader:
         )
 
     def differences(self, node: str, port: NeutronPort) -> tuple[str, ...] | None:
-        with self._read(node) as book:
-            record = book.records.get(port.id) if book else None
-            if record is None:
-                return self._term.gateways.differences(book, port) if book else ()
-            if inspection.beyond_repair(port, record):
-                return None
-            if record.state is State.HELD:
-                return tuple(inspection.security_repairs(port, record.pool.profile))
-            return tuple(inspection.repairs(port, record.pool.profile, self._term.deps.pooled_name))
+        with self._ledger.read(node) as book:
+            record = book.records.get(port.id)
+            target = target_of(book, record, self._term.deps.pooled_name) if record else None
+        if record and record.purpose is Purpose.POOLED and has_other_addresses(port, record.port):
+            return None
+        return tuple(target.repairs(port)) if target else ()
 
     @contextlib.contextmanager
-    def _read(self, node: str) -> Iterator[Book | None]:
-        with self._ledger.open(node, replan=False) if self._ledger.has(node) else contextlib.nullcontext() as book:
+    def _read(self, node: str) -> Iterator[BookView | None]:
+        with self._ledger.read(node) if self._ledger.has(node) else contextlib.nullcontext() as book:
             yield book
 
     # Commands
 
     def order_ports(self, pool: PoolKey, count: int) -> None:
-        with self._ledger.open(pool.node) as book:
-            book.order(pool, count)
+        with self._ledger.edit(pool.node) as book:
+            book.ordered(pool, count)
 
     def cancel_order(self, pool: PoolKey, count: int) -> None:
-        with self._ledger.open(pool.node) as book:
-            if found := book.pools.get(pool):
-                found.ordered = max(0, found.ordered - count)
-                if not (found.ordered or book.wanted(pool)):
-                    found.trouble = None  # with no refill to come, nothing else would clear it
+        with self._ledger.edit(pool.node) as book:
+            book.order_cancelled(pool, count)
 
     def close_pool(self, pool: PoolKey) -> None:
-        with self._ledger.open(pool.node) as book:
+        with self._ledger.edit(pool.node) as book:
             book.close(pool)
 
     def discard_idle_ports(self, pool: PoolKey) -> set[str]:
-        with self._read(pool.node) as book:
-            if not book or pool not in book.pools or book.pools[pool].open or book.wanted(pool):
-                return set()
-            idle = book.in_state(State.CREATING, State.AVAILABLE, State.RECYCLABLE, pool=pool)
-            for record in (one for one in idle if not one.surplus):
-                book.discard(record)
-                self._ledger.replan(pool.node)
-            return {record.port.id for record in idle}
+        if not self._ledger.has(pool.node):
+            return set()
+        with self._ledger.edit(pool.node) as book:
+            closed = pool in book.pools and not book.pools[pool].open and not book.wanted(pool)
+            idle = {record.id for record in book.in_state(*IDLE, State.RECYCLABLE, pool=pool) if closed}
+            for port_id in idle:
+                book.discard(port_id)
+        return idle
 
     def set_draining(self, draining: bool) -> None:
         self._term.set_draining(draining)
@@ -162,19 +152,19 @@ class TermLeader:
 
     @contextlib.contextmanager
     def taking_for_dead(self, hosts: Collection[str]) -> Iterator[None]:
-        self._ledger.dead_hosts |= set(hosts)
+        self._ledger.update(dead_hosts=self._ledger.cluster.dead_hosts.union(hosts))
         try:
             yield
         finally:
-            self._ledger.dead_hosts -= set(hosts)
+            self._ledger.update(dead_hosts=self._ledger.cluster.dead_hosts.difference(hosts))
 
     def annotate(self, pod: Pod, vifs: tuple[Vif, ...]) -> None:
         annotate(self.writer, pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs)})
 
     def keep_ports(self, pod: Pod) -> bool:
-        with self._ledger.open(pod.node or "") as book:
+        with self._ledger.edit(pod.node or "") as book:
             # Under the lock, so that the pod's release cannot come just before its booking.
-            return self.pod_cache.get(pod.key) is not None and book.keep(pod.key, pod.port_ids)
+            return self.pod_cache.get(pod.key) is not None and book.pod_names(pod.key, pod.port_ids)
 
     def adopt_network(self, namespace: Namespace, subnets: tuple[str, ...]) -> None:
         self._term.networks.adopt(namespace, subnets)
@@ -184,34 +174,30 @@ def _trouble(error: Exception | None) -> Trouble | None:
     return Trouble(error.reason, str(error)) if isinstance(error, TroubleError) else None
 
 
-def _ports(book: Book) -> list[Port]:
-    return [record.port for record in book.records.values()] + ([book.gateway.port] if book.gateway else [])
-
-
-def _node(book: Book) -> NodeSnapshot:
+def _node(book: BookView) -> NodeSnapshot:
     return NodeSnapshot(
         name=book.node,
-        driver=book.driver,
-        pooled=book.pooled,
-        gone=book.gone,
-        trunk_id=book.trunk.id if book.trunk else None,
+        driver=book.machine.driver,
+        pooled=book.machine.pooled,
+        gone=book.machine.gone,
+        trunk_id=book.machine.trunk.id if book.machine.trunk else None,
         gateway=book.gateway.port if book.gateway else None,
         pools={key: _pool(book, pool) for key, pool in book.pools.items()},
-        ports={port_id: _port(book, record) for port_id, record in book.records.items()},
+        ports={record.id: _port(book, record) for record in book.in_state(*State)},
         retired=frozenset(book.retired),
         holders=frozenset(book.bookings),
         waiting={pod: wish.pools for pod, wish in book.waiting.items()},
         trouble=_trouble(book.trouble),
         stored_draining=book.stored.spec.draining if book.stored else None,
-        answered=book.answered,
+        answered=book.exchange.answered,
         silence=_trouble(book.silence),
         cleaned=book.status.cleaned,
         left_alone=book.status.left_alone,
     )
 
 
-def _pool(book: Book, pool: Pool) -> PoolSnapshot:
-    sizes = pool.sizes(book.policy.settings, book.pooled, book.now)
+def _pool(book: BookView, pool: Pool) -> PoolSnapshot:
+    sizes = book.sizes(pool)
     return PoolSnapshot(
         key=pool.key,
         open=pool.open,
@@ -225,7 +211,7 @@ def _pool(book: Book, pool: Pool) -> PoolSnapshot:
     )
 
 
-def _port(book: Book, record: Record) -> PortSnapshot:
+def _port(book: BookView, record: Record) -> PortSnapshot:
     return PortSnapshot(
         port=record.port,
         pool=record.pool,

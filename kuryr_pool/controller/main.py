@@ -77,12 +77,14 @@ class Controller:
         checks.check_options(resized)
         self._settings = resized
         if term := self.term:
-            term.resize(resized.vif_pool)
+            term.ledger.update(settings=resized.vif_pool)
         whole = settings in (resized, dataclasses.replace(self._written, vif_pool=resized.vif_pool))
         LOG.info("Applied [vif_pool]%s", "" if whole else "; the other changes need a restart")
 
     def stop(self) -> None:
         if self._started:
+            if term := self.term:
+                term.hand_over()
             self._election.stop()
             self._tenures.put(None)
             self._leader.join(timeout=5)

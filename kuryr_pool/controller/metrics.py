@@ -52,13 +52,13 @@ class Metrics(Collector):
 def _of_the_pools(ledger: Ledger) -> Iterator[Metric]:
     states: Counter[str] = Counter(dict.fromkeys([*(state.value for state in State), "deleting"], 0))
     pools = waiting = silent = 0
-    for book in ledger.books():
-        states.update(record.state.value for record in book.records.values())
+    for book in ledger.read_all():
+        states.update(record.state.value for record in book.in_state(*State))
         states["creating"] += sum(pool.creating for pool in book.pools.values())
         states["deleting"] += len(book.retired)
         pools += len(book.pools)
         waiting += len(book.waiting)
-        silent += book.driver is not None and not book.answered
+        silent += book.machine.driver is not None and not book.exchange.answered
     ports = GaugeMetricFamily("kuryr_pool_ports", "Ports in all pools", labels=["state"])
     for state, count in states.items():
         ports.add_metric([state], count)

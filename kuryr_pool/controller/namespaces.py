@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Callable
 
-from kuryr_pool.drivers.contracts import ProjectDriver
+from kuryr_pool.drivers.contracts import Context
+from kuryr_pool.drivers.selection import Choice
 from kuryr_pool.kube import paths
 from kuryr_pool.model.cluster import Namespace
+from kuryr_pool.model.inventory import Inventory
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.networks import NamespaceNetwork, network_name
 from kuryr_pool.neutron.ports import NeutronPort
@@ -28,22 +30,35 @@ class NamespaceNetworks:
     def __init__(
         self,
         deps: Dependencies,
-        projects: ProjectDriver,
+        choice: Choice,
+        context: Context,
         subnets: dict[str, tuple[str, ...]],
         on_ready: Callable[[Namespace], None],
     ) -> None:
         """Keeps `subnets`, which the driver reads, to the subnets that are made and routed, by namespace UID."""
         self._deps = deps
-        self._projects = projects
+        self._projects = choice.namespace_project(context)
         self._subnets = subnets
         self._on_ready = on_ready
         self._options = deps.settings.namespace_subnet
-        self._enabled = deps.settings.kubernetes.pod_subnets_driver == "namespace"
+        self._enabled = choice.subnets.per_namespace
         self._surveyed = False
         self.queue = deps.queue("namespace", self._reconcile, workers=2)
+        deps.namespaces.subscribe(self._on_change)
 
     def survey(self) -> None:
         self.queue.add(_SURVEY)
+
+    def remember(self, inventory: Inventory) -> None:
+        """Take an earlier leader's word, so that its pools serve while Neutron is down."""
+        for entry in inventory.spec.ports.values():
+            if uid := entry.port.addresses[0].subnet.namespace_uid:
+                self._subnets[uid] = entry.pool.profile.subnets
+
+    def draining_changed(self) -> None:
+        if not self._deps.ledger.cluster.draining:
+            self._subnets.clear()  # a purge may have deleted them
+        self.survey()
 
     def adopt(self, namespace: Namespace, subnets: tuple[str, ...]) -> None:
         """A network of Kuryr's has just been given our mark."""
@@ -56,7 +71,7 @@ class NamespaceNetworks:
         if self._enabled and not self._surveyed:
             self._survey()
 
-    def on_change(self, old: Namespace | None, new: Namespace | None) -> None:
+    def _on_change(self, old: Namespace | None, new: Namespace | None) -> None:
         if old and (new is None or new.uid != old.uid) and (self._enabled or old.uid in self._subnets):
             self.queue.add((old.uid, old.name))
         if new and self._enabled and self._surveyed and new.uid not in self._subnets:
@@ -69,7 +84,7 @@ class NamespaceNetworks:
             self._survey()
         elif namespace is None or namespace.uid != uid:
             self._remove(uid, name)
-        elif self._enabled and not (namespace.terminating or self._deps.ledger.policy.draining):
+        elif self._enabled and not (namespace.terminating or self._deps.ledger.cluster.draining):
             try:
                 self._make(namespace)
             except TroubleError as error:
@@ -116,7 +131,7 @@ class NamespaceNetworks:
             raise TroubleError("AwaitingMigration", "Kuryr's has yet to be taken over; run kuryr-pool migrate")
         network = found[0] if found else cloud.networks.create(namespace, project)
         for double in found[1:]:  # of a create that landed late
-            if not (double.subnets or self._deps.ledger.policy.settings.halt_deletes):
+            if not (double.subnets or self._deps.ledger.cluster.settings.halt_deletes):
                 cloud.networks.delete(double.id, Vacant(cloud.ports.matching({"network_id": double.id})))
         subnets = dict(network.subnets)
         for pool in pools:
@@ -126,7 +141,7 @@ class NamespaceNetworks:
             cloud.routers.join(self._options.pod_router, subnet)
         LOG.info("Namespace %s has network %s", namespace.name, network.id)
         self._ready(namespace, tuple(subnets.values()))
-        for subnet in () if self._deps.ledger.policy.settings.halt_deletes else set(network.doubles) - routed:
+        for subnet in () if self._deps.ledger.cluster.settings.halt_deletes else set(network.doubles) - routed:
             cloud.networks.delete_subnet(subnet, Vacant(cloud.ports.matching({"fixed_ips": f"subnet_id={subnet}"})))
 
     def _ready(self, namespace: Namespace, subnets: tuple[str, ...]) -> None:
@@ -158,7 +173,7 @@ class NamespaceNetworks:
                 self.queue.add((uid, name), _IN_USE_CHECK)
                 return
             proof = Vacant(ports)
-            if deps.ledger.policy.settings.halt_deletes or proof.objection():
+            if deps.ledger.cluster.settings.halt_deletes or proof.objection():
                 self.queue.add((uid, name), _DRAIN_CHECK)
                 return
             for subnet in (*network.subnets.values(), *network.doubles) if self._options.pod_router else ():
@@ -169,10 +184,12 @@ class NamespaceNetworks:
 
     def _close_pools(self, network: NamespaceNetwork) -> None:
         subnets = set(network.subnets.values())
-        for book in self._deps.ledger.books():
-            for key in [key for key in book.pools if not subnets.isdisjoint(key.profile.subnets)]:
+        ledger = self._deps.ledger
+        for key in [
+            key for view in ledger.read_all() for key in view.pools if subnets.intersection(key.profile.subnets)
+        ]:
+            with ledger.edit(key.node) as book:
                 book.close(key)
-                self._deps.ledger.replan(book.node)
 
 
 def _unused_of_ours(deps: Dependencies, port: NeutronPort) -> bool:

@@ -6,8 +6,8 @@ from kuryr_pool.drivers.selection import Choice
 from kuryr_pool.kube import paths
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.trouble import TroubleError
-from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.pools.view import BookView
 
 
 class NodeHandler:
@@ -15,42 +15,40 @@ class NodeHandler:
         self._deps = deps
         self._choice = choice
         self._on_known = on_known
-        self._left_alone: dict[str, tuple[str, ...]] = {}  # by node, as last told
         self._deleted: set[str] = set()  # while we watched, knowing this cluster to be the one that the nodes follow
+        self._told: dict[str, dict[str, str]] = {}  # by node and reason, what its last Events said
         self.queue = deps.queue("node", self._reconcile)
+        deps.nodes.subscribe(self._on_change)
 
-    def plan(self, book: Book) -> None:
-        self._tell_left_alone(book)
-        if not book.gone and self._deps.nodes.get(book.node) is None:
+    def plan(self, book: BookView) -> None:
+        if node := self._deps.nodes.get(book.node):
+            self._tell(node, book)
+        elif not book.machine.gone:
             self.queue.add(book.node)
 
-    def _tell_left_alone(self, book: Book) -> None:
-        left = book.status.left_alone
-        if left != self._left_alone.get(book.node, ()) and (node := self._deps.nodes.get(book.node)):
-            self._left_alone[book.node] = left
-            if left:
-                self._deps.events.warn(node, TroubleError("LeftAloneOnNode", "; ".join(left)))
+    def enter(self, node: Node) -> None:
+        with self._deps.ledger.edit(node.name) as book:
+            try:
+                driver = self._choice.vif_for(node)
+                book.node_seen(driver, self._choice.pooled[driver], self._choice.vifs[driver].uses_trunk)
+            except TroubleError as error:
+                book.node_refused(error)
+        self._on_known()
 
-    def on_change(self, old: Node | None, new: Node | None) -> None:
-        if old and not new and self._deps.ledger.policy.cluster_id:
+    def _tell(self, node: Node, book: BookView) -> None:
+        troubles = [book.trouble, book.silence if book.stored and book.stored.status_fault else None]
+        news = {trouble.reason: str(trouble) for trouble in troubles if trouble}
+        news |= {"LeftAloneOnNode": "; ".join(book.status.left_alone)} if book.status.left_alone else {}
+        for reason, message in news.items() - self._told.pop(node.name, {}).items():
+            self._deps.events.warn(node, TroubleError(reason, message))
+        if news:
+            self._told[node.name] = news
+
+    def _on_change(self, old: Node | None, new: Node | None) -> None:
+        if old and not new and self._deps.ledger.cluster.cluster_id:
             self._deleted.add(old.name)
         if node := new or old:
             self.queue.add(node.name)
-
-    def enter(self, node: Node) -> None:
-        driver, trouble = None, None
-        try:
-            driver = self._choice.vif_for(node)
-        except TroubleError as error:
-            trouble = error
-            self._deps.events.warn(node, error)
-        with self._deps.ledger.open(node.name) as book:
-            if driver != book.driver or trouble:
-                book.trouble = trouble
-                book.woken.update(book.waiting)
-            book.driver, book.gone, book.removed = driver, False, False
-            book.pooled = self._choice.pooled.get(driver or "", book.pooled)
-        self._on_known()
 
     def _reconcile(self, name: str) -> None:
         deps = self._deps
@@ -61,8 +59,7 @@ class NodeHandler:
         elif deps.kube.find(paths.named(paths.NODES, name)) is not None:
             self.queue.add(name, 1.0)
         elif deps.ledger.has(name):
-            with deps.ledger.open(name) as book:
-                book.driver, book.gone = None, True
-                book.removed |= name in self._deleted
-                book.woken.update(book.waiting)
+            with deps.ledger.edit(name) as book:
+                book.node_deleted(witnessed=name in self._deleted)
+            self._told.pop(name, None)
             self._deleted.discard(name)

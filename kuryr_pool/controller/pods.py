@@ -15,9 +15,9 @@ from kuryr_pool.model.cluster import NETWORK_STATUS_ANNOTATION, Pod
 from kuryr_pool.model.port import PoolKey, Port
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import NotYetError, TroubleError
-from kuryr_pool.pools.book import Wish
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.record import Record
+from kuryr_pool.pools.view import Wish
 
 LOG = logging.getLogger(__name__)
 
@@ -45,8 +45,11 @@ class PodHandler:
         self.refused: dict[_Ref, TroubleError | NotYetError] = {}  # pods for which nothing can be ordered yet
         self.departed: OrderedDict[str, str] = OrderedDict()  # names by key, to tell who last had a port
         self.queue = deps.queue("pod", self._reconcile, workers=8, first_pause=0.05)
+        deps.pods.subscribe(self._on_change)
+        deps.namespaces.subscribe(lambda *_: self.reconsider_waiting())
+        deps.ledger.subscribe_to_pods(lambda node, pod: self.queue.add((node, pod)))
 
-    def on_change(self, old: Pod | None, new: Pod | None) -> None:
+    def _on_change(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         if pod is None or pod.node is None or pod.host_network:
             return
@@ -69,13 +72,15 @@ class PodHandler:
         if pod is None or not pod.needs_ports:
             self._forget(ref)
             self._written.pop(key, None)
-            with deps.ledger.open(node) as book:
-                book.release(key)
+            with deps.ledger.edit(node) as book:
+                book.pod_ended(key)
             return
         if int(pod.version) < self._written.get(key, 0):
             return
         self._written.pop(key, None)
-        if pod.vifs and self._may_keep_its_ports(ref, pod):
+        if pod.newer_annotation:
+            self._leave_alone(ref, pod)
+        elif pod.vifs and self._may_keep_its_ports(ref, pod):
             self._forget(ref)
         elif pod.vifs or not pod.wired_by_kuryr:
             self._provide(ref, pod)
@@ -84,16 +89,26 @@ class PodHandler:
         self.refused.pop(ref, None)
         self._first_seen.pop(ref, None)
 
+    def _leave_alone(self, ref: _Ref, pod: Pod) -> None:
+        self._forget(ref)
+        with self._deps.ledger.edit(ref[0]) as book:
+            book.pod_refused(pod.key)
+            book.pod_mentions(pod.key, pod.newer_port_ids)
+        message = f"A later release wrote its annotation {VIFS_ANNOTATION}, which is left as it is, with its ports"
+        self._deps.events.warn(
+            pod, TroubleError("NewerAnnotation", f"{message}: run that release, or recreate the pod")
+        )
+
     def _may_keep_its_ports(self, ref: _Ref, pod: Pod) -> bool:
         """An unsigned annotation is an earlier release's, or the work of whoever may edit the pod."""
         node, key = ref
-        with self._deps.ledger.open(node, replan=False) as book:
-            signed, booked = pod.is_signed_with(book.signing_key), book.bookings.get(key, pod.port_ids)
+        with self._deps.ledger.read(node) as book:
+            signed, booked = pod.is_signed_with(book.exchange.signing_key), book.bookings.get(key, pod.port_ids)
         if signed or booked != pod.port_ids:
             return signed and self._keep(node, pod)
         if not self._keep(node, pod):
             return False
-        with self._deps.ledger.open(node, replan=False) as book:
+        with self._deps.ledger.read(node) as book:
             records = [book.records[one] for one in pod.port_ids if one in book.records]
         if len(records) < len(pod.vifs):
             return True  # until the audit has found them, or has not. No daemon wires them meanwhile.
@@ -122,9 +137,9 @@ class PodHandler:
         return True
 
     def _keep(self, node: str, pod: Pod) -> bool:
-        with self._deps.ledger.open(node) as book:
+        with self._deps.ledger.edit(node) as book:
             complaint = book.complaint(pod.key, pod.port_ids)
-            kept = book.keep(pod.key, pod.port_ids)
+            kept = book.pod_names(pod.key, pod.port_ids, running=bool(pod.addresses))
         if complaint:
             outlook = "delete the pod to give it a working one" if kept or pod.addresses else "the pod gets another"
             self._deps.events.warn(pod, TroubleError(complaint.reason, f"{complaint}; {outlook}"))
@@ -137,19 +152,19 @@ class PodHandler:
             driver, interfaces = self._due_to(node, pod)
         except (TroubleError, NotYetError) as refusal:
             self.refused[ref] = refusal
-            with deps.ledger.open(node) as book:
-                book.waiting.pop(key, None)
+            with deps.ledger.edit(node) as book:
+                book.pod_refused(key)
             if isinstance(refusal, TroubleError):
                 deps.events.warn(pod, refusal)
                 self.queue.add(ref, _REMIND_AFTER)
             return
         self.refused.pop(ref, None)
         wish = Wish(tuple(PoolKey(node, driver, interface.profile) for interface in interfaces), pod.addresses)
-        with deps.ledger.open(node) as book:
+        with deps.ledger.edit(node) as book:
             missed_before = key in book.waiting
-            ports = book.acquire(key, wish)
+            ports = book.pod_asks(key, wish)
             troubles = [] if ports else [book.pool(pool).trouble for pool in wish.pools]
-            troubles += [book.trouble] if ports else [book.trouble, deps.ledger.trouble]
+            troubles += [book.trouble] if ports else [book.trouble, deps.ledger.cluster.trouble]
             silence = None if ports else book.silence
         if silence and deps.ledger.clock() < began + _NODE_ANSWERS_WITHIN:
             self.queue.add(ref, _NODE_ANSWERS_WITHIN)
@@ -167,11 +182,11 @@ class PodHandler:
 
     def _due_to(self, node: str, pod: Pod) -> tuple[str, list[Interface]]:
         deps = self._deps
-        with deps.ledger.open(node, replan=False) as book:
-            driver, trouble = book.driver, book.trouble
-        if deps.ledger.policy.draining:
+        with deps.ledger.read(node) as book:
+            driver, trouble, unreadable = book.machine.driver, book.trouble, book.exchange.unreadable
+        if deps.ledger.cluster.draining:
             raise TroubleError("Draining", "kuryr-pool is being removed from this cluster, and gives out no ports")
-        if driver is None:
+        if driver is None or unreadable:
             raise TroubleError(trouble.reason, str(trouble)) if trouble else NotYetError(f"node {node} is not known")
         namespace = deps.namespaces.get(pod.namespace)
         if namespace is None:
@@ -185,8 +200,8 @@ class PodHandler:
 
     def _write(self, pod: Pod, vifs: tuple[Vif, ...], more: dict[str, str]) -> bool:
         """On any failure the ports stay booked for the pod: the write may have landed, and is tried again."""
-        with self._deps.ledger.open(str(pod.node), replan=False) as book:
-            signing_key = book.signing_key
+        with self._deps.ledger.read(str(pod.node)) as book:
+            signing_key = book.exchange.signing_key
         try:
             answer = annotate(self._deps.writer, pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs, signing_key), **more})
         except KubeError as error:

@@ -10,6 +10,7 @@ from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.pools.record import State
 
 LOG = logging.getLogger(__name__)
 
@@ -23,23 +24,31 @@ class Prefiller:
         self._enabled = not PREFILL_HANDLERS.isdisjoint(deps.settings.kubernetes.enabled_handlers)
         self._done: set[str] = set()
         self.queue = deps.queue("prefill", self._prefill)
+        deps.namespaces.subscribe(self._on_change)
 
     def consider(self, namespace: Namespace) -> None:
         if self._enabled and namespace.uid not in self._done:
             self.queue.add(namespace.name)
 
-    def forget(self, namespace: Namespace) -> None:
-        self._done.discard(namespace.uid)
+    def consider_all(self) -> None:
+        for namespace in self._deps.namespaces.values():
+            self.consider(namespace)
+
+    def _on_change(self, old: Namespace | None, new: Namespace | None) -> None:
+        if new:
+            self.consider(new)
+        elif old:
+            self._done.discard(old.uid)
 
     def _prefill(self, name: str) -> None:
         deps, namespace = self._deps, self._deps.namespaces.get(name)
-        settings = deps.ledger.policy.settings
-        if namespace is None or namespace.terminating or namespace.uid in self._done or deps.ledger.policy.draining:
+        settings = deps.ledger.cluster.settings
+        if namespace is None or namespace.terminating or namespace.uid in self._done or deps.ledger.cluster.draining:
             return
         # Its pools may have been filled and have idled away since; a restart must not fill them again.
         if 0 < settings.ports_pool_idle_timeout < time.time() - namespace.created:
             return
-        if not deps.ledger.surveyed:
+        if not deps.ledger.cluster.surveyed:
             self.queue.add(name, 0.5)
             return
         profile = None
@@ -52,18 +61,18 @@ class Prefiller:
         for position, key in enumerate(keys):
             # Round up, so that a budget too small for all still warms some nodes.
             count = min(max(1, settings.ports_pool_min), -(-budget // (len(keys) - position)))
-            with deps.ledger.open(key.node) as book:
+            with deps.ledger.edit(key.node) as book:
                 if count and key not in book.pools:
-                    book.order(key, count)
+                    book.ordered(key, count)
                     budget -= count
         self._done.add(namespace.uid)
 
     def _missing_pools(self, profile: Profile) -> list[PoolKey]:
         keys = []
-        for book in self._deps.ledger.books():
+        for book in self._deps.ledger.read_all():
             node = self._deps.nodes.get(book.node)
-            if node and node.schedulable and book.driver and book.pooled:
-                key = PoolKey(book.node, book.driver, profile)
+            if node and node.schedulable and book.machine.driver and book.machine.pooled:
+                key = PoolKey(book.node, book.machine.driver, profile)
                 keys += [] if key in book.pools else [key]
         return keys
 
@@ -72,8 +81,8 @@ class Prefiller:
         deps = self._deps
         # Counted before Neutron is asked, so that a port made in between can only make the budget smaller.
         pools = [
-            (key.profile, sum(record.pool == key for record in book.records.values()), pool.ordered)
-            for book in deps.ledger.books()
+            (key.profile, len(book.in_state(*State, pool=key)), pool.ordered)
+            for book in deps.ledger.read_all()
             for key, pool in book.pools.items()
             if pool.prefilled
         ]

@@ -1,11 +1,12 @@
 """Route Services through the Neutron router, for pods whose own network has no gateway port."""
 
+from kuryr_pool.drivers.selection import Choice
 from kuryr_pool.model.addresses import IpAddress, IpRange
 from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import Route
 from kuryr_pool.neutron.proofs import LeadsNowhereElse
-from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
+from kuryr_pool.pools.view import BookView
 
 _MAX_ROUTES = 24  # of the 30 that Neutron allows a router by default
 _MAX_NEXT_HOPS = 8
@@ -16,23 +17,24 @@ _GATHER = 0.2
 class ServiceRoutes:
     """A route is ours if it leads a Service range to one of our gateways, or to where one of them was."""
 
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: Dependencies, choice: Choice) -> None:
         self._deps = deps
         self._router = deps.settings.namespace_subnet.pod_router
-        self._enabled = deps.settings.kubernetes.pod_subnets_driver == "namespace"
+        self._enabled = choice.subnets.per_namespace
         self._seen: dict[str, tuple[Gateway, bool]] = {}  # by node, with whether it is Ready
         self._destinations: set[IpRange] = set()
         self._subnets: set[IpRange] = set()
         self._gateway_ids: set[str] = set()  # all that our inventories have listed
         self.queue = deps.queue("service-routes", self._reconcile)
 
-    def plan(self, book: Book) -> None:
+    def plan(self, book: BookView) -> None:
         if self._enabled and book.stored and book.stored.spec.gateway:
             self._gateway_ids.add(book.stored.spec.gateway.port.id)
-        if not (self._enabled and self._deps.ledger.surveyed):
+        if not (self._enabled and self._deps.ledger.cluster.surveyed):
             return
         node = self._deps.nodes.get(book.node)
-        now = (book.gateway, node is not None and node.ready) if book.gateway else None
+        gateway = book.listed_gateway
+        now = (gateway, node is not None and node.ready) if gateway else None
         if now == self._seen.get(book.node):
             return
         if now:
@@ -64,7 +66,7 @@ class ServiceRoutes:
         deps = self._deps
         gateways = {one.ip for gateway, _ in list(self._seen.values()) for one in gateway.port.addresses}
         ours, homes = next_hops & gateways, set(deps.settings.neutron_defaults.subnets)
-        retired = {port_id for book in deps.ledger.books() for port_id in book.retired}
+        retired = {port_id for book in deps.ledger.read_all() for port_id in book.retired}
         for next_hop in next_hops - gateways:
             ports = deps.cloud.ports.matching({"fixed_ips": f"ip_address={next_hop}"})
             if all(

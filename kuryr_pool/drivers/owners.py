@@ -10,10 +10,10 @@ from enum import Enum
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.neutron.limits import IDS_A_CALL
 from kuryr_pool.neutron.ownership import Ownership, Ownerships
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 
-_IDS_A_CALL = 100
 # However many ids tenants name, a minute has at most 12 calls: 4 saved up, 6 earned, and the 2 of a last look-up.
 _CALL_EVERY, _CALLS_SAVED = 10.0, 4
 _FURTHER_LOOKS = (10.0, 15.0, 60.0)  # at what Neutron did not list, as it may be starting
@@ -106,7 +106,7 @@ class Owners:
 
     def _take(self, kind: Kind, is_due: Callable[[_Key], bool]) -> list[str]:
         with self._lock:
-            return [key[1] for key in self._wanted if key[0] is kind and is_due(key)][:_IDS_A_CALL]
+            return [key[1] for key in self._wanted if key[0] is kind and is_due(key)][:IDS_A_CALL]
 
     def _look_up(self, kind: Kind, ids: Collection[str]) -> None:
         try:

@@ -22,20 +22,19 @@ class UnprovenError(TroubleError):
 class Gate:
     """Every write to Neutron or Kubernetes passes one, at the last moment before it is sent."""
 
-    def __init__(
-        self, check_may_write: Callable[[], None] = lambda: None, check_may_delete: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, *checks: Callable[[], None], check_may_delete: Callable[[], None] = lambda: None) -> None:
         """The checks raise to stop a write, as when the controller no longer leads."""
-        self._check_may_write = check_may_write
+        self._checks = checks
         self._check_may_delete = check_may_delete
 
     def admit_addition(self) -> None:
-        self._check_may_write()
+        for check in self._checks:
+            check()
 
     def admit_change(self, proof: Proof) -> None:
         if objection := proof.objection():
             raise UnprovenError(objection)
-        self._check_may_write()
+        self.admit_addition()
 
     def admit_removal(self, proof: Proof) -> None:
         self._check_may_delete()

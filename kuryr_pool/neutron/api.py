@@ -13,12 +13,11 @@ from retrying import Retrying
 from kuryr_pool.model.proof import Gate, Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.errors import NeutronError, NoAnswerError
+from kuryr_pool.neutron.limits import IDS_A_CALL, PAGE_SIZE
 from kuryr_pool.neutron.transport import Query, Reply, Transport
 
 LOG = logging.getLogger(__name__)
 
-_PAGE_SIZE = 1000
-_VALUES_PER_QUERY = 100  # 4.5 KB of the 8 KB that web servers allow a URL
 _LIST_ATTEMPTS = 3
 _DENIALS = 2  # a Neutron that is starting may deny what it has, so one 404 or empty list is not believed
 
@@ -78,7 +77,7 @@ class Api:
     ) -> Sequence[Json]:
         """Return the resources whose `key` is one of the values."""
         wanted = sorted(values)
-        parts = (wanted[start : start + _VALUES_PER_QUERY] for start in range(0, len(wanted), _VALUES_PER_QUERY))
+        parts = (wanted[start : start + IDS_A_CALL] for start in range(0, len(wanted), IDS_A_CALL))
         return [one for part in parts for one in self.list(collection, fields, {key: part}, doubt_empty=doubt_empty)]
 
     def create(self, collection: str, body: Json) -> Json:
@@ -133,7 +132,7 @@ class Api:
     def _read_pages(self, collection: str, query: Query) -> Sequence[Json]:
         key = collection.replace("-", "_")
         resources = []
-        paging = {"limit": str(_PAGE_SIZE)}
+        paging = {"limit": str(PAGE_SIZE)}
         while True:
             page = self.call("GET", f"/{collection}", query={**query, **paging})
             resources += page[key]

@@ -1,11 +1,13 @@
 """How a Neutron call fails. Causes are told apart by Neutron's error type, never by its wording."""
 
+import re
 from http import HTTPStatus
 
 from kuryr_pool.model.trouble import TroubleError
 
 OVER_QUOTA = "OverQuota"
 NO_ADDRESS = "IpAddressGenerationFailure"
+_OVER_QUOTA_OF = re.compile(r"\[[^]]*]")  # as in: Quota exceeded for resources: ['port']
 
 _REASON_BY_TYPE = {
     OVER_QUOTA: "NeutronQuotaExceeded",
@@ -37,6 +39,12 @@ class NeutronError(TroubleError):
     def outage(self) -> bool:
         """Other requests would fail too. Neutron's own 500 may be about this one resource."""
         return self.unclear and self.status != HTTPStatus.INTERNAL_SERVER_ERROR
+
+    @property
+    def shortage(self) -> bool:
+        """Of ports or addresses, which deleting idle ports would end. Every quota has the same type of error."""
+        resources = _OVER_QUOTA_OF.search(str(self))
+        return self.kind == NO_ADDRESS or (self.kind == OVER_QUOTA and (not resources or "'port'" in resources[0]))
 
     @property
     def refused_for_good(self) -> bool:

@@ -12,7 +12,7 @@ from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.mark import Mark
-from kuryr_pool.neutron.timestamps import changed_since, updated_at
+from kuryr_pool.neutron.timestamps import updated_at
 from kuryr_pool.neutron.transport import Query
 
 POD_OWNER = "compute:kuryr"
@@ -132,9 +132,6 @@ class Ports:
     def ours(self, filters: Query | None = None, *, doubt_empty: bool = True) -> list[NeutronPort]:
         marked = self.matching({**(filters or {}), "description": self._mark.description}, doubt_empty=doubt_empty)
         return [port for port in marked if self.is_ours(port)]
-
-    def ours_changed(self, since: float) -> list[NeutronPort]:
-        return self.ours(changed_since(since), doubt_empty=False)
 
     def named(self, names: Collection[str]) -> list[NeutronPort]:
         return [NeutronPort.from_json(port) for port in self._api.list_by("ports", _FIELDS, "name", names)]

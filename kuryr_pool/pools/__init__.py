@@ -1,1 +1,1 @@
-"""The pools. `record`, `sizing`, `pool`, `book` and `tidying` are pure; the rest does the I/O around them."""
+"""The pools. A node's `book` and its parts are pure; the workers around them do the I/O and tell it what happened."""

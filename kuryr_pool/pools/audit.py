@@ -1,21 +1,24 @@
 """Compare the books with Neutron, at start and then now and again, and mend what differs."""
 
+import contextlib
 import logging
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.trouble import TroubleError
-from kuryr_pool.pools.book import Book
+from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
-from kuryr_pool.pools.handouts import HandoutCheck
+from kuryr_pool.pools.exposure import Exposure
+from kuryr_pool.pools.gateway import Ranges
 from kuryr_pool.pools.id_check import IdCheck
 from kuryr_pool.pools.mending import Mender
 from kuryr_pool.pools.orphans import GRACE, Orphans
 from kuryr_pool.pools.precreated import Adopter
 from kuryr_pool.pools.survey import Survey, take_survey
+from kuryr_pool.pools.view import BookView
 
 LOG = logging.getLogger(__name__)
 
@@ -29,21 +32,24 @@ class Auditor:
         self,
         deps: Dependencies,
         profiles: Profiles,
+        mender: Mender,
+        exposure: Exposure,
         on_deleted: Callable[[], None],
         learn_subnets: Callable[[], None],
-        on_survey: Callable[[Survey], None],
+        prepare_gateways: Callable[[], None],
     ) -> None:
         self._deps = deps
         self._profiles = profiles
         self._learn_subnets = learn_subnets
-        self._on_survey = on_survey
-        self._mender = Mender(deps)
+        self._prepare_gateways = prepare_gateways
+        self._mender = mender
+        self._exposure = exposure
         self._id_check = IdCheck(deps)
-        self.adopter = Adopter(deps)
-        self.handouts = HandoutCheck(deps, self._mender)
         self._follow_ups = list(_FOLLOW_UPS)
         self._until_thorough = 0
         self._impatient = False
+        self._gateway_ranges: dict[str, Ranges] = {}  # by node: those for which an audit was asked
+        self.adopter = Adopter(deps)
         self.orphans = Orphans(deps, on_deleted)
         self.tried = threading.Event()  # the first audit has ended, well or not
         self.began = -math.inf  # of the last audit that ended well
@@ -51,10 +57,16 @@ class Auditor:
         self.free_addresses: dict[str, int] = {}
         self.queue = deps.queue("audit", self._audit)
 
-    def plan(self, book: Book) -> None:
-        if book.status.challenge == self._id_check.challenge and not book.policy.cluster_id:
+    def plan(self, book: BookView) -> None:
+        if book.status.challenge == self._id_check.challenge and not book.cluster.cluster_id:
             self.queue.retry_now(CLUSTER)
-        elif book.spares_unjudged and book.answered:
+        elif book.machine.awaits_audit and book.exchange.answered:
+            self.queue.add(CLUSTER)
+        due = book.gateway_ranges if book.cluster.surveyed and book.wants_gateway else None
+        if not (due and book.gateway and book.gateway.ranges != due):
+            self._gateway_ranges.pop(book.node, None)
+        elif self._gateway_ranges.get(book.node) != due:
+            self._gateway_ranges[book.node] = due
             self.queue.add(CLUSTER)
 
     def soon(self) -> None:
@@ -72,29 +84,27 @@ class Auditor:
         try:
             survey = self._compare(thorough, impatient)
         except (TroubleError, KubeError) as error:
-            if not ledger.surveyed:
-                ledger.trouble = error.as_trouble() if isinstance(error, KubeError) else error
-                self._deps.events.warn_cluster(ledger.trouble)
-                for book in ledger.books():
-                    book.woken.update(book.waiting)
+            if not ledger.cluster.surveyed:
+                self._hold_up(error.as_trouble() if isinstance(error, KubeError) else error)
             raise
         finally:
             self.tried.set()
-        if not ledger.surveyed:
+        if not ledger.cluster.surveyed:
             LOG.info("Recovered %d ports", len(survey.ports))
-            ledger.surveyed, ledger.trouble = True, None
-        self._drain_pools_that_no_pod_can_use()
-        self._on_survey(survey)
+        ledger.update(surveyed=True, trouble=None)
+        self._close_pools_that_no_pod_can_use()
         ledger.replan_all()
-        self.orphans.delete_the_unused(survey)
+        with _step("delete orphans"):
+            self.orphans.delete_the_unused(survey)
         if thorough:
-            self._measure()
+            with _step("read the quota and the free addresses"):
+                self._measure()
             self._until_thorough = _THOROUGH_EVERY
         self._until_thorough -= 1
         self._impatient &= not impatient
         self.began = began
 
-        pause = max(ledger.policy.settings.audit_interval, (ledger.clock() - began) / _MOST_BUSY)
+        pause = max(ledger.cluster.settings.audit_interval, (ledger.clock() - began) / _MOST_BUSY)
         if self._follow_ups:
             pause = min(pause, self._follow_ups.pop(0))
         if self._mender.doubted or any(when >= began for when in self.orphans.unused_since.values()):
@@ -103,42 +113,68 @@ class Auditor:
 
     def _compare(self, thorough: bool, impatient: bool) -> Survey:
         deps, ledger = self._deps, self._deps.ledger
+        awaiting = [book.node for book in ledger.read_all() if book.machine.awaits_audit and book.exchange.answered]
         survey = take_survey(deps)
-        if not ledger.policy.cluster_id:
+        if not ledger.cluster.cluster_id:
             self._id_check.confirm(survey)
-        heard = [book.node for book in ledger.books() if book.spares_unjudged and book.answered]
-        adopting = (heard or not ledger.surveyed) and not ledger.policy.draining
-        if adopting:
+        deferred: set[str] = set()
+        if (awaiting or not ledger.cluster.surveyed) and not ledger.cluster.draining:
             self._learn_subnets()  # else the ports on them would seem to be of no use
             if self.adopter.adopt(self._profiles.verified_profiles(deps.namespaces.values()), self._profiles.default):
                 survey = take_survey(deps)
-        floating_ips = []
-        if thorough and survey.ports:
-            deps.cloud.subnets.refresh({subnet for port in survey.ports.values() for subnet in port.profile.subnets})
-            floating_ips = deps.cloud.floating_ips.changed()
+            deferred = self.adopter.deferred
+        self._prepare_gateways()
+        if thorough:
+            with _step("read the subnets"):
+                self._read_subnets(survey)
         self.orphans.take_in(survey)
-        for book in ledger.books() if heard or adopting else ():
-            book.spares_unjudged = bool(adopting) and book.node in self.adopter.deferred
+        for node in filter(ledger.has, {*awaiting, *deferred}):
+            with ledger.edit(node) as book:
+                book.audited(must_look_again=node in deferred)
         self._mender.mend(survey, impatient)
-        self._mender.mend_floating_ips(floating_ips)
-        self.handouts.audited(survey.ports.values(), floating_ips)
+        if thorough and survey.ports:
+            with _step("read the floating IPs"):
+                self._exposure.check_all()
         return survey
 
-    def _drain_pools_that_no_pod_can_use(self) -> None:
+    def _hold_up(self, trouble: TroubleError) -> None:
+        ledger = self._deps.ledger
+        ledger.update(trouble=trouble)
+        self._deps.events.warn_cluster(trouble)
+        for node in [book.node for book in ledger.read_all() if book.waiting]:
+            with ledger.edit(node) as book:
+                book.held_up()
+
+    def _read_subnets(self, survey: Survey) -> None:
+        ledger = self._deps.ledger
+        subnets = self._deps.cloud.subnets.refresh(
+            {one for port in survey.ports.values() for one in port.profile.subnets}
+        )
+        for node in ledger.nodes():
+            with ledger.edit(node) as book:
+                used = {address.subnet.id for record in book.records.values() for address in record.port.addresses}
+                book.subnets_seen(subnets[one] for one in used & subnets.keys())
+
+    def _close_pools_that_no_pod_can_use(self) -> None:
         """Their idle ports would keep a security group or a subnet from being deleted."""
-        possible = self._profiles.possible_profiles(self._deps.namespaces.values())
-        for book in self._deps.ledger.books():
-            for key in book.pools:
-                if key.profile not in possible:
-                    book.close(key)
+        ledger, possible = self._deps.ledger, self._profiles.possible_profiles(self._deps.namespaces.values())
+        for key in [key for view in ledger.read_all() for key in view.pools if key.profile not in possible]:
+            with ledger.edit(key.node) as book:
+                book.close(key)
 
     def _measure(self) -> None:
         cloud, default = self._deps.cloud, self._profiles.default
-        try:
-            quota = cloud.free_ports(default.project)
-            self.free_quota = math.inf if quota is None else quota
-            self.free_addresses = {
-                one.id: cloud.subnets.free_addresses(one) for one in cloud.subnets.get(default.subnets)
-            }
-        except TroubleError as error:
-            LOG.warning("Cannot read the quota and the free addresses: %s", error)
+        quota = cloud.free_ports(default.project)
+        self.free_quota = math.inf if quota is None else quota
+        self.free_addresses = {one.id: cloud.subnets.free_addresses(one) for one in cloud.subnets.get(default.subnets)}
+
+
+@contextlib.contextmanager
+def _step(what: str) -> Iterator[None]:
+    """A step that Neutron refuses does not stop the rest. In an outage they would fail too."""
+    try:
+        yield
+    except TroubleError as error:
+        if isinstance(error, NeutronError) and error.outage:
+            raise
+        LOG.warning("Cannot %s: %s", what, error)

@@ -1,351 +1,423 @@
-"""One node's ports, and which pod has which. A port never changes node, so each book stands alone."""
+"""The only writer of one node's records. Others tell it what happened, and it decides. It does no I/O."""
 
-import dataclasses
-import secrets
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from typing import Any
 
-from kuryr_pool.config.controller import VifPool
 from kuryr_pool.model.addresses import IpAddress
-from kuryr_pool.model.inventory import Entry, Gateway, Inventory, Spec, Status
-from kuryr_pool.model.port import PoolKey, Port, Trunk, VlanPlug
+from kuryr_pool.model.inventory import Inventory, Spec
+from kuryr_pool.model.port import PoolKey, Port, Profile, Subnet, Trunk, VlanPlug
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.pools.cluster_state import ClusterState
+from kuryr_pool.pools.gateway import Ranges
+from kuryr_pool.pools.index import PortIndex
 from kuryr_pool.pools.pool import Pool
-from kuryr_pool.pools.record import Record, State
+from kuryr_pool.pools.record import IDLE, Purpose, Record, State
+from kuryr_pool.pools.sizing import Demand
+from kuryr_pool.pools.view import BookView, Wish
 
 _PAUSE_AFTER_BROKEN_PORT = 10.0
-_MOST_UNANSWERED = 10  # releases; past that, the node gets no new ports
+_REMEMBER_LOST = 3600.0  # long enough for any pod that named the port to have been given another
 
 
-@dataclass
-class Policy:
-    """What all books share."""
+class Book(BookView):
+    """A method that is given a port's id does nothing if the port has left the book meanwhile."""
 
-    settings: VifPool
-    services: bool = False
-    draining: bool = False
-    cluster_id: str | None = None  # once it is shown to be this cluster's
-    tally: Counter[str] = dataclasses.field(default_factory=Counter)  # of "hit", "miss" and "broken"
-    approved: Mapping[str, str] = dataclasses.field(default_factory=dict)  # as in Spec; the drivers keep it
+    def __init__(
+        self,
+        node: str,
+        cluster: Callable[[], ClusterState],
+        clock: Callable[[], float],
+        index: PortIndex,
+        tally: Counter[str],
+    ) -> None:
+        """`tally` counts "hit", "miss" and "broken"."""
+        super().__init__(node, cluster, clock, index)
+        self._tally = tally
+        self._subnets: dict[str, Subnet] = {}  # one version of each, as an inventory can store no more
+        self._woken: set[str] = set()
 
+    def settle(self) -> set[str]:
+        """Make available what has arrived, serve the pods that wait, and return those that have news."""
+        listed = self.stored.spec.ports if self.stored else {}
+        arrived = False
+        for record in self.in_state(State.CREATING):
+            entry = listed.get(record.id)
+            # A subport needs no plugging, so it can be ACTIVE beforehand.
+            if entry and not entry.release and (entry.port.active or not isinstance(entry.port.plug, VlanPlug)):
+                self._records.move(record.id, State.AVAILABLE, self.now)
+                arrived = True
+        if arrived:
+            self._woken.update([pod for pod in list(self._waiting) if self._serve(pod)])
+        woken, self._woken = self._woken, set()
+        return woken
 
-@dataclass(frozen=True, slots=True)
-class Wish:
-    pools: tuple[PoolKey, ...]  # one for each interface
-    addresses: tuple[IpAddress, ...] = ()  # that the pod has already
+    def forget_the_past(self) -> None:
+        """Drop closed pools that have nothing left, and what no pod can still ask about."""
+        now = self.now
+        self._lost = {port_id: lost for port_id, lost in self._lost.items() if lost[0] + _REMEMBER_LOST > now}
+        for pool in [pool for pool in self.pools.values() if not (pool.open or pool.creating)]:
+            if not (self.in_state(*State, pool=pool.key) or self.wanted(pool.key)):
+                del self._pools[Purpose.POOLED][pool.key]
+                self._demand.pop(pool.key, None)
+        current = None if self.gateway else self.gateway_pool
+        pools = self._pools[Purpose.GATEWAY]
+        self._pools[Purpose.GATEWAY] = {key: pool for key, pool in pools.items() if pool.creating or pool == current}
 
+    # The node
 
-class Book:
-    """Does no I/O and reads no clock: the ledger sets `now` when it opens the book."""
+    def node_seen(self, driver: str, pooled: bool, uses_trunk: bool) -> None:
+        if driver != self._machine.driver:
+            self._woken.update(self._waiting)
+            unknown = not self._records and self.cluster.has_orphans
+            self._note(awaits_audit=self._machine.awaits_audit or unknown)
+        self._note(driver=driver, pooled=pooled, uses_trunk=uses_trunk, trouble=None, gone=False, removed=False)
 
-    def __init__(self, node: str, policy: Policy) -> None:
-        self.node = node
-        self.policy = policy
-        self.now = 0.0
-        self.driver: str | None = None  # None while the Node is unknown, or asks for a driver that we lack
-        self.pooled = True
-        self.gone = False  # the API server has confirmed that the Node is deleted
-        self.removed = False  # and we saw that happen, so it is the operator's word that the machine is out of use
-        self.trouble: TroubleError | None = None  # with the node's driver or gateway, which holds up all its pods
-        self.trunk: Trunk | None = None
-        self.gateway: Gateway | None = None
-        self.pools: dict[PoolKey, Pool] = {}
-        self.records: dict[str, Record] = {}
-        self.bookings: dict[str, tuple[str, ...]] = {}  # pod key: port ids, which we may not know yet
-        self.waiting: dict[str, Wish] = {}
-        self.retired: set[str] = set()
-        self.lost: dict[str, float] = {}  # ports that turned out not to be there, and when
-        self.lost_vlans: dict[str, int] = {}  # of those that a sandbox may still be wired to
-        self.signing_key = secrets.token_hex(16)
-        self.challenge: str | None = None
-        self.handouts_unchecked = False
-        self.spares_unjudged = False  # its trunk has subports that may be for us, but its daemon has yet to answer
-        self.stored: Inventory | None = None
-        self.status = Status()
-        self._releases_heard: set[str] = set()  # the tokens that were stored when the node last wrote
-        self.woken: set[str] = set()  # pods for which something has changed; the ledger empties it
+    def node_refused(self, trouble: TroubleError) -> None:
+        self._note(driver=None, trouble=trouble, gone=False, removed=False)
+        self._woken.update(self._waiting)
+
+    def node_deleted(self, witnessed: bool) -> None:
+        self._note(driver=None, gone=True, removed=self._machine.removed or witnessed)
+        self._woken.update(self._waiting)
+
+    def trunk_found(self, trunk: Trunk | None) -> None:
+        self._note(trunk=trunk)
+
+    def audited(self, must_look_again: bool) -> None:
+        self._note(awaits_audit=must_look_again)
+
+    def challenged(self, challenge: str) -> None:
+        self._exchange = replace(self._exchange, challenge=challenge)
+
+    def held_up(self) -> None:
+        """The waiting pods have a new cause to be told of."""
+        self._woken.update(self._waiting)
+
+    def _note(self, **changes: Any) -> None:
+        self._machine = replace(self._machine, **changes)
 
     # Pods
 
-    def keep(self, pod: str, port_ids: tuple[str, ...]) -> bool:
-        """Book the ports that a pod's annotation names. If it cannot keep them all, say so and book nothing."""
-        if not all(self._usable(port_id, pod) for port_id in port_ids):
+    def pod_names(self, pod: str, port_ids: tuple[str, ...], running: bool = False) -> bool:
+        """Book the ports in a pod's annotation. If it cannot keep them all, say so and book nothing."""
+        if not all(self._usable(port_id, pod, running) for port_id in port_ids):
             return False
-        if self.bookings.get(pod) != port_ids:
-            self.release(pod)
+        if self._bookings.get(pod) != port_ids:
+            self.pod_ended(pod)
             self._assign(pod, port_ids)
         return True
 
-    def acquire(self, pod: str, wish: Wish) -> list[Port] | None:
+    def pod_mentions(self, pod: str, ids: Collection[str]) -> None:
+        """Its annotation cannot be read, so keep for it those of the ids that are ports which no other pod has."""
+        unheld = [record.id for record in self._known(ids) if record.purpose is Purpose.POOLED and not record.holders]
+        if unheld:
+            self._assign(pod, (*self._bookings.get(pod, ()), *unheld))
+
+    def pod_asks(self, pod: str, wish: Wish) -> list[Port] | None:
         """Return the pod's ports, all or none. With none it waits, and is woken when it has them."""
-        booked = self.bookings.get(pod, ())
+        booked = self._bookings.get(pod, ())
         if not self._fulfil(booked, pod, wish):
-            new = self.waiting.get(pod) != wish
+            new = self._waiting.get(pod) != wish
             if booked:
-                self.release(pod)
-            self.waiting[pod] = wish
+                self.pod_ended(pod)
+            self._waiting[pod] = wish
             served = self._serve(pod)
             if new:
-                self.policy.tally["hit" if served else "miss"] += 1
-                for key in wish.pools:
-                    self.pool(key).count_pod(self.now)
-        return [self.records[port_id].port for port_id in self.bookings[pod]] if pod in self.bookings else None
+                self._tally["hit" if served else "miss"] += 1
+                for pool in map(self.pool, wish.pools):
+                    self._change(pool, open=True, prefilled=False, last_used=self.now, granted=max(0, pool.granted - 1))
+                    self._demand.setdefault(pool.key, Demand()).count(self.now)
+        return [self._records[port_id].port for port_id in self._bookings[pod]] if pod in self._bookings else None
 
-    def release(self, pod: str) -> None:
-        self.waiting.pop(pod, None)
-        for port_id in self.bookings.pop(pod, ()):
-            if record := self.records.get(port_id):
-                record.holders.discard(pod)
-                if not record.holders:
-                    record.move(State.RECYCLABLE, self.now)
-                    record.last_holder = pod
-                    record.rests_until = self.now + self.policy.settings.ports_pool_update_frequency
-                    self.pool(record.pool).last_used = self.now
+    def pod_refused(self, pod: str) -> None:
+        self._waiting.pop(pod, None)
 
-    def complaint(self, pod: str, port_ids: Iterable[str]) -> TroubleError | None:
-        """Say what is wrong with one of these ports, for this pod."""
-        for port_id in port_ids:
-            record = self.records.get(port_id)
-            if port_id in self.lost or port_id in self.retired:
-                return TroubleError("PortLost", f"Port {port_id} is gone from Neutron, or from this node")
-            if self.status.held.get(port_id, record and record.owner) not in (None, pod):
-                return TroubleError("PortTaken", f"Port {port_id} still belongs to another pod")
-            if record and record.fault:
-                return TroubleError("PortNotReady", f"Port {port_id} does not work: {record.fault}")
-        return None
+    def pod_runs_on(self, addresses: Collection[IpAddress]) -> None:
+        """Its annotation was removed. No new pod must take its port before it has found that again."""
+        for record in self.in_state(*IDLE):
+            if record.port.addresses[0].ip in addresses:
+                self.suspected(record.id)
 
-    def _usable(self, port_id: str, pod: str) -> bool:
+    def pod_ended(self, pod: str) -> None:
+        self._waiting.pop(pod, None)
+        for record in self._known(self._bookings.pop(pod, ())):
+            if others := tuple(holder for holder in record.holders if holder != pod):
+                self._records.change(record.id, holders=others)
+                continue
+            self._handouts.discard(record.id)
+            rested = self.now + self.cluster.settings.ports_pool_update_frequency
+            changes = {"holders": (), "last_holder": pod, "rests_until": rested, "surplus": record.fault is not None}
+            self._records.move(record.id, State.RECYCLABLE, self.now, **changes)
+            self._change(self.pool(record.pool), last_used=self.now)
+
+    def _usable(self, port_id: str, pod: str, running: bool = False) -> bool:
         # A pod that is wired to a broken port keeps it: it may yet come up, and no other can take its place.
-        wired = port_id in self.records and self.status.held.get(port_id) == pod
-        return wired or self.complaint(pod, [port_id]) is None
+        record, wired_to = self._records.get(port_id), self.status.held.get(port_id)
+        # The node says so only of the ports that it finds broken itself.
+        runs_on = running and record and record.holders == (pod,) and not (wired_to or record.node_fault)
+        return bool(record and (wired_to == pod or runs_on)) or self.complaint(pod, [port_id]) is None
 
     def _fulfil(self, port_ids: tuple[str, ...], pod: str, wish: Wish) -> bool:
-        records = [self.records[one] for one in port_ids if one in self.records and self._usable(one, pod)]
+        records = [record for record in self._known(port_ids) if self._usable(record.id, pod)]
         # What is due may change while a pod waits. One that runs keeps what it has.
         running = bool(records) and records[0].port.addresses[0].ip in wish.addresses
         return len(records) == len(wish.pools) and (running or tuple(one.pool for one in records) == wish.pools)
 
-    def _assign(self, pod: str, port_ids: tuple[str, ...]) -> None:
-        self.waiting.pop(pod, None)
-        self.bookings[pod] = port_ids
-        for port_id in port_ids:
-            if record := self.records.get(port_id):
-                if record.state is State.AVAILABLE:
-                    record.handed_out, record.unchecked, self.handouts_unchecked = self.now, True, True
-                if not record.holders:
-                    record.move(State.HELD, self.now)
-                record.holders.add(pod)
-
     def _serve(self, pod: str) -> bool:
-        wish = self.waiting[pod]
+        wish = self._waiting[pod]
+        # A static pod's next mirror, or a pod whose annotation was removed, is wired to a port already.
+        own = [
+            record
+            for record in self.in_state(State.RECYCLABLE, *(IDLE if wish.addresses else ()))
+            if (record.last_holder == pod and record.release) or record.port.addresses[0].ip in wish.addresses
+            if self._usable(record.id, pod)
+        ]
+        choices = [*own, *self.in_state(State.AVAILABLE)]
         chosen: list[str] = []
         for key in wish.pools:
-            candidates = [record for record in self.records.values() if record.pool == key and not record.holders]
-            candidates = [record for record in candidates if record.port.id not in chosen]
-            # A static pod's next mirror, or a pod whose annotation was removed, is wired to a port already.
-            own = [
-                record
-                for record in candidates
-                if (record.last_holder == pod and record.state is State.RECYCLABLE)
-                or record.port.addresses[0].ip in wish.addresses
-                if self._usable(record.port.id, pod)
-            ]
-            choices = own or [record for record in candidates if record.state is State.AVAILABLE]
-            if not choices:
+            if not (port_id := next((one.id for one in choices if one.pool == key and one.id not in chosen), None)):
                 return False
-            chosen.append(min(choices, key=lambda record: record.since).port.id)
+            chosen.append(port_id)
         self._assign(pod, tuple(chosen))
         return True
 
+    def _assign(self, pod: str, port_ids: tuple[str, ...]) -> None:
+        self._waiting.pop(pod, None)
+        self._bookings[pod] = port_ids
+        for record in self._known(port_ids):
+            if record.holders:
+                self._records.change(record.id, holders=tuple(sorted({*record.holders, pod})))
+            elif record.state is State.AVAILABLE:
+                self._records.move(record.id, State.HELD, self.now, holders=(pod,), handed_out=self.now, unchecked=True)
+                self._handouts.add(record.id)
+            else:
+                self._records.move(record.id, State.HELD, self.now, holders=(pod,))
+
     # Ports
 
-    def pool(self, key: PoolKey) -> Pool:
-        if key not in self.pools:
-            self.pools[key] = Pool(key, self.now)
-        return self.pools[key]
+    def created(self, port: Port, key: PoolKey, purpose: Purpose, name: str, ranges: Ranges | None = None) -> None:
+        """Nothing has ever used it."""
+        if purpose is Purpose.GATEWAY and self.gateway:
+            self.retire(port.id)  # a node uses only the one that its inventory lists
+            return
+        state = State.HELD if purpose is Purpose.GATEWAY else State.CREATING
+        self._lost.pop(port.id, None)
+        self._records.add(Record(port, key, purpose, state, self.now, name=name, ranges=ranges))
+        self.subnets_seen(address.subnet for address in port.addresses)
+        if purpose is Purpose.POOLED:
+            self._change(self.pool(key))
+            for pod in self.pods_on(port.id):
+                self._assign(pod, self._bookings[pod])
+                self._woken.add(pod)
 
-    def in_state(self, *states: State, pool: PoolKey | None = None) -> list[Record]:
-        return [one for one in self.records.values() if one.state in states and (pool is None or one.pool == pool)]
+    def found(self, port: Port, key: PoolKey, purpose: Purpose, name: str) -> None:
+        """It was in Neutron and in no book, so anything may have used it."""
+        self.created(port, key, purpose, name)
+        self.suspected(port.id)
 
-    def wanted(self, key: PoolKey) -> int:
-        return sum(wish.pools.count(key) for wish in self.waiting.values())
+    def seen(self, port_id: str, name: str, fault: str | None, read_at: float) -> None:
+        """Neutron shows a held port so, and its filters are right."""
+        for record in self._known([port_id]):
+            if fault:
+                self.found_broken(port_id, fault)
+            unchecked = record.unchecked and record.since >= read_at
+            self._records.change(port_id, name=name, neutron_fault=fault, unchecked=unchecked)
 
-    def knows(self, port_id: str) -> bool:
-        is_gateway = self.gateway is not None and self.gateway.port.id == port_id
-        return is_gateway or port_id in self.records or port_id in self.retired
+    def handouts_checked(self, port_ids: Collection[str]) -> None:
+        self._handouts.difference_update(port_ids)
 
-    def pods_on(self, port_id: str) -> list[str]:
-        return [pod for pod, port_ids in self.bookings.items() if port_id in port_ids]
+    def named(self, port_id: str, name: str) -> None:
+        for record in self._known([port_id]):
+            self._records.change(record.id, name=name)
 
-    def admit(self, port: Port, key: PoolKey, name: str | None) -> Record:
-        """Enter a port. Unless it is brand new, `recall` it next."""
-        self.pool(key)
-        self.lost.pop(port.id, None)
-        record = self.records[port.id] = Record(port, key, State.CREATING, self.now, name=name)
-        for pod in self.pods_on(port.id):
-            self._assign(pod, self.bookings[pod])
-            self.woken.add(pod)
-        return record
+    def became_active(self, port_id: str) -> None:
+        for record in self._known([port_id]):
+            self._records.change(record.id, port=replace(record.port, active=True))
 
-    def recall(self, record: Record) -> None:
+    def subnets_seen(self, subnets: Iterable[Subnet]) -> None:
+        """Their routes, DNS servers or MTU may have changed."""
+        news = {subnet.id: subnet for subnet in subnets if self._subnets.setdefault(subnet.id, subnet) != subnet}
+        self._subnets |= news
+        for record in list(self._records.values()) if news else ():
+            addresses = tuple(replace(one, subnet=news.get(one.subnet.id, one.subnet)) for one in record.port.addresses)
+            self._records.change(record.id, port=replace(record.port, addresses=addresses))
+
+    def gateway_mended(self, port: Port, key: PoolKey, name: str, ranges: Ranges) -> None:
+        """Its addresses may have changed too."""
+        if (gateway := self.gateway) and gateway.id == port.id:
+            self._records.remove(port.id)
+            self.created(replace(port, active=gateway.port.active), key, Purpose.GATEWAY, name, ranges)
+
+    def exposed(self, port_id: str) -> None:
+        """A floating IP leads to it."""
+        for record in self._known([port_id]):
+            self._records.change(record.id, exposed=True)
+            self.discard(record.id)
+
+    def suspected(self, port_id: str) -> None:
         """Have an idle port confirmed free by the node and checked against Neutron before its next pod."""
-        if record.state in (State.CREATING, State.AVAILABLE):
-            record.move(State.RECYCLABLE, self.now)
+        for record in self._known([port_id]):
+            if record.state in IDLE:
+                self._records.move(record.id, State.RECYCLABLE, self.now)
 
-    def hold_back(self, addresses: tuple[IpAddress, ...]) -> None:
-        """Keep the port with one of these addresses from new pods: an unannotated pod is running on it."""
-        for record in self.in_state(State.CREATING, State.AVAILABLE):
-            if record.port.addresses[0].ip in addresses:
-                self.recall(record)
+    def found_broken(self, port_id: str, fault: str) -> None:
+        for record in self._known([port_id]):
+            self._records.change(record.id, neutron_fault=fault)
+            if not record.fault:
+                self._broke(record, fault)
 
-    def discard(self, record: Record) -> None:
+    def recycled(self, port_id: str, release: str | None, name: str) -> None:
+        """Neutron shows nothing of the holder that `release` ended."""
+        for record in self._known([port_id]):
+            if record.release == release and not record.surplus:
+                self._records.move(record.id, State.CREATING, self.now, name=name, wired_to=None, handed_out=None)
+
+    def recycling_failed(self, port_id: str, retry_after: float) -> None:
+        for record in self._known([port_id]):
+            self._records.change(record.id, rests_until=self.now + retry_after)
+
+    def discard(self, port_id: str) -> None:
         """Delete a port that no pod has, once the node agrees."""
-        self.recall(record)
-        record.surplus = record.state is State.RECYCLABLE
+        self.suspected(port_id)
+        for record in self._known([port_id]):
+            if record.state is State.RECYCLABLE and not record.surplus:
+                self._records.change(record.id, surplus=True)
 
-    def condemn(self, record: Record, fault: str) -> None:
-        """Replace a port that does not work, and slow down: the next may fare no better."""
-        record.fault = fault
-        self.policy.tally["broken"] += 1
-        self.woken |= record.holders
-        self.recall(record)
-        self.pool(record.pool).paused_until = self.now + _PAUSE_AFTER_BROKEN_PORT
-        self.report(record.pool, TroubleError("PortNotReady", f"Port {record.port.id} does not work: {fault}"))
-
-    def report(self, key: PoolKey, trouble: TroubleError | None) -> None:
-        pool = self.pool(key)
-        pool.trouble, pool.troubled_at = trouble, self.now
-        self.woken.update(pod for pod, wish in self.waiting.items() if trouble and key in wish.pools)
-
-    def is_free(self, record: Record) -> bool:
-        """Whether it is certain that no sandbox holds a recyclable port, nor can get it."""
-        return record.release is not None and (self.removed or self.status.free.get(record.port.id) == record.release)
-
-    @property
-    def answered(self) -> bool:
-        return self.stored is not None and self.stored.status is not None
-
-    @property
-    def silence(self) -> TroubleError | None:
-        """Ports that a silent node is given never come back, so it must not use up what other nodes need."""
-        if self.stored is None or self.stored.status is None:
-            cause = "has never answered"
-        else:
-            stored = {entry.release for entry in self.stored.spec.ports.values() if entry.release}
-            if len(stored - self._releases_heard) < _MOST_UNANSWERED:
-                return None
-            cause = "has stopped confirming that released ports are free"
-        return TroubleError("NodeNotAnswering", f"No port is made for node {self.node}, as its kuryr-daemon {cause}")
-
-    def vlans_in_use(self) -> set[int]:
-        """A link may outlast its subport, and would get the traffic of a new one with its VLAN id."""
-        listed = (record.port.plug for record in self.records.values())
-        return {
-            *self.status.other_vlans,
-            *self.lost_vlans.values(),
-            *(p.vlan for p in listed if isinstance(p, VlanPlug)),
-        }
-
-    def lose(self, port_id: str) -> None:
-        """Strike out a port that is not there. Its pods get another."""
-        record = self.records.pop(port_id, None)
-        if record and isinstance(record.port.plug, VlanPlug) and not self.is_free(record):
-            self.lost_vlans[port_id] = record.port.plug.vlan
-        self.lost[port_id] = self.now
-        self.woken.update(self.pods_on(port_id))
-        if self.gateway and self.gateway.port.id == port_id:
-            self.gateway = None
+    def lost(self, port_id: str) -> None:
+        """It is not there, or no longer ours. Its pods get another."""
+        vlan = None
+        for record in self._known([port_id]):
+            self._records.remove(port_id)
+            if isinstance(record.port.plug, VlanPlug) and record.purpose is Purpose.POOLED and not self.is_free(record):
+                vlan = record.port.plug.vlan
+        self._lost[port_id] = (self.now, vlan)
+        self._woken.update(self.pods_on(port_id))
 
     def retire(self, port_id: str) -> None:
-        """Strike out a port that no sandbox can be using. It is deleted once the stored inventory says so."""
-        self.lose(port_id)
-        self.retired.add(port_id)
+        """No sandbox can be using it. It is deleted once the stored inventory says so."""
+        self.lost(port_id)
+        self._retired.add(port_id)
+        self._index.add(self.node, port_id)
 
-    @property
-    def deletable(self) -> set[str]:
-        return self.retired & self.stored.spec.retired if self.stored else set()
+    def deleted(self, port_ids: Iterable[str]) -> None:
+        for port_id in self._retired.intersection(port_ids):
+            self._retired.remove(port_id)
+            self._index.remove(self.node, port_id)
 
-    def order(self, key: PoolKey, count: int) -> None:
-        """Have this many more ports made for a pool, even past its maximum."""
-        unused = key not in self.pools or not self.pools[key].open
+    def _broke(self, record: Record, fault: str) -> None:
+        """Replace it, and slow down: the next may fare no better."""
+        self._tally["broken"] += 1
+        self._woken.update(record.holders)
+        if record.purpose is Purpose.GATEWAY:
+            self.retire(record.id)
+        self.discard(record.id)
+        self._change(self.pool(record.pool, record.purpose), paused_until=self.now + _PAUSE_AFTER_BROKEN_PORT)
+        trouble = TroubleError("PortNotReady", f"Port {record.id} does not work: {fault}")
+        self.refill_failed(record.pool, record.purpose, trouble)
+
+    def _known(self, port_ids: Iterable[str]) -> list[Record]:
+        return [self._records[port_id] for port_id in port_ids if port_id in self._records]
+
+    # Pools
+
+    def ordered(self, key: PoolKey, count: int) -> None:
+        """This many more ports are to be made for a pool, even past its maximum."""
         pool = self.pool(key)
-        pool.open, pool.prefilled, pool.last_used = True, pool.prefilled or unused, self.now
-        pool.ordered += count
-        pool.granted = pool.ordered + len(self.in_state(State.CREATING, State.AVAILABLE, pool=key))
-        pool.trouble = None
+        prefilled, ordered = pool.prefilled or key not in self.pools or not pool.open, pool.ordered + count
+        granted = ordered + len(self.in_state(*IDLE, pool=key))
+        changes = {"prefilled": prefilled, "ordered": ordered, "granted": granted}
+        self._change(pool, open=True, last_used=self.now, trouble=None, **changes)
+
+    def order_cancelled(self, key: PoolKey, count: int) -> None:
+        if pool := self.pools.get(key):
+            ordered = max(0, pool.ordered - count)
+            # With no refill to come, nothing else would clear its trouble.
+            self._change(pool, ordered=ordered, trouble=pool.trouble if ordered or self.wanted(key) else None)
 
     def close(self, key: PoolKey) -> None:
-        pool = self.pool(key)
-        pool.open, pool.prefilled, pool.ordered, pool.granted = False, False, 0, 0
+        if pool := self.pools.get(key):
+            self._change(pool, open=False, prefilled=False, ordered=0, granted=0)
+
+    def refill_began(self, key: PoolKey, purpose: Purpose, count: int) -> None:
+        self._change(self.pool(key, purpose), creating=count, creating_since=self.now)
+
+    def refilled(self, key: PoolKey, purpose: Purpose, count: int) -> None:
+        pool = self.pool(key, purpose)
+        self._change(pool, ordered=max(0, pool.ordered - count), refilled_at=self.now, trouble=None)
+
+    def refill_failed(self, key: PoolKey, purpose: Purpose, trouble: TroubleError) -> None:
+        self._change(self.pool(key, purpose), trouble=trouble, troubled_at=self.now)
+        self._woken.update(pod for pod, wish in self._waiting.items() if key in wish.pools)
+
+    def refill_ended(self, key: PoolKey, purpose: Purpose) -> None:
+        self._change(self.pool(key, purpose), creating=0)
+
+    def _change(self, pool: Pool, **changes: Any) -> None:
+        self._pools[pool.purpose][pool.key] = replace(pool, **changes) if changes else pool
 
     # The inventory
 
-    def restore(self, inventory: Inventory) -> None:
+    def restored(self, inventory: Inventory) -> None:
         """Start from what the last leader stored. Book the pods' annotations first."""
         spec = inventory.spec
-        self.trunk, self.gateway, self.retired = spec.trunk, spec.gateway, set(spec.retired)
-        self.challenge = spec.challenge
+        self._note(trunk=spec.trunk)
+        self._exchange = replace(self._exchange, challenge=spec.challenge)
+        for port_id in spec.retired - self._records.keys():
+            self.retire(port_id)
+        if (gateway := spec.gateway) and not self.gateway:
+            subnets = tuple(address.subnet.id for address in gateway.port.addresses)
+            ranges = Ranges(gateway.service_ranges, gateway.node_ranges, gateway.pod_ranges)
+            self.created(gateway.port, PoolKey(self.node, "", Profile("", (), subnets)), Purpose.GATEWAY, "", ranges)
         for entry in spec.ports.values():
-            record = self.admit(entry.port, entry.pool, None)
-            if entry.release and not record.holders:
-                self.recall(record)
-                record.release = entry.release
-                record.rests_until = self.now + self.policy.settings.ports_pool_update_frequency
+            if not self.knows(entry.port.id):
+                self.created(entry.port, entry.pool, Purpose.POOLED, "")
+                self._records.change(entry.port.id, name=None)
+        rested = self.now + self.cluster.settings.ports_pool_update_frequency
+        for record in self._used(spec):
+            release = {"release": token} if (token := spec.ports[record.id].release) else {}
+            self._records.move(record.id, State.RECYCLABLE, self.now, rests_until=rested, **release)
         for key in spec.prefilled:
-            self.pool(key).prefilled = True
-        self.observe(inventory)
+            self._change(self.pool(key), prefilled=True)
+        self.inventory_seen(inventory, replaces=self.stored)
 
-    def observe(self, inventory: Inventory) -> None:
-        """Take note of the stored inventory, from a watch or from the reply to a write, whichever is first."""
-        if self.stored is None or int(inventory.version) > int(self.stored.version):
-            held_before, before = self.status.held, self.stored
-            self.stored, self.status = inventory, inventory.status or Status()
-            if inventory.status != (before and before.status):
-                answered = (before or inventory).spec.ports.values()
-                self._releases_heard = {
-                    *self.status.free.values(),
-                    *(one.release for one in answered if before and one.release),
-                }
-            if inventory.spec.signing_key not in (None, self.signing_key):
-                self.signing_key = str(inventory.spec.signing_key)
-                self.woken.update(self.bookings)
-            for port_id in self.status.broken.keys() & self.records.keys():
-                if not self.records[port_id].fault:
-                    self.condemn(self.records[port_id], self.status.broken[port_id])
-                elif port_id in held_before and port_id not in self.status.held:
-                    self.woken |= self.records[port_id].holders  # no longer wired, so free to take another
-            for port_id in self.status.held.keys() & self.records.keys():
-                record = self.records[port_id]
-                record.owner = self.status.held[port_id]
-                self.recall(record)
-                self.woken |= record.holders - {record.owner}
+    def inventory_seen(self, inventory: Inventory, replaces: Inventory | None = None) -> None:
+        """The answer to a write `replaces` what the write was based on whatever its version: etcd may be restored."""
+        before = self._exchange
+        if not (before.is_news(inventory) or before.stored is replaces):
+            return
+        self._exchange = before.with_stored(inventory, self.now)
+        if before.unreadable or self._exchange.signing_key != before.signing_key:
+            self._woken.update(self._bookings, self._waiting)
+        broken, held = self.status.broken, self.status.held
+        for record in self._known(sorted({*broken, *before.status.broken})):
+            if record.purpose is Purpose.POOLED and record.node_fault != (fault := broken.get(record.id)):
+                self._records.change(record.id, node_fault=fault)
+                if fault and not record.fault:
+                    self._broke(record, fault)
+        for record in self._known(before.status.held.keys() - held.keys()):
+            if record.fault:
+                self._woken.update(record.holders)  # no longer wired, so free to take another
+        for record in self._known(held):
+            self._records.change(record.id, wired_to=held[record.id])
+            self.suspected(record.id)
+            self._woken.update(holder for holder in record.holders if holder != held[record.id])
 
-    def spec(self) -> Spec:
-        named = {one for key in self.pools for one in (*key.profile.security_groups, *key.profile.subnets)}
-        return Spec(
-            ports={port_id: Entry(one.port, one.pool, one.release) for port_id, one in self.records.items()},
-            trunk=self.trunk,
-            services=self.policy.services,
-            gateway=self.gateway,
-            draining=self.policy.draining,
-            signing_key=self.signing_key,
-            challenge=self.challenge,
-            cluster_id=self.policy.cluster_id or (self.stored.spec.cluster_id if self.stored else None),
-            retired=frozenset(self.retired),
-            prefilled=frozenset(key for key, pool in self.pools.items() if pool.prefilled),
-            approved={one: project for one in named if (project := self.policy.approved.get(one))},
-        )
+    def inventory_missing(self) -> None:
+        self._exchange = replace(self._exchange, stored=None, unreadable=None)
 
-    def settle(self) -> None:
-        """Make available what has arrived, and serve the pods that wait, oldest first."""
-        listed = self.stored.spec.ports if self.stored else {}
-        arrived = False
-        for record in self.in_state(State.CREATING):
-            entry = listed.get(record.port.id)
-            # A subport needs no plugging, so it can be ACTIVE beforehand.
-            if entry and not entry.release and (entry.port.active or not isinstance(entry.port.plug, VlanPlug)):
-                record.move(State.AVAILABLE, self.now)
-                arrived = True
-        if arrived:
-            self.woken.update(pod for pod in list(self.waiting) if self._serve(pod))
+    def inventory_unreadable(self, cause: str) -> None:
+        self._exchange = replace(self._exchange, unreadable=cause)
+        self._woken.update(self._waiting)
+
+    def _used(self, spec: Spec) -> list[Record]:
+        """Return the idle ports that a pod has had: those released, and those in line before one that is now held."""
+        used, passed = [], set()
+        for record in reversed(self._known(spec.ports)):
+            entry = spec.ports[record.id]
+            if record.holders and not entry.release and spec.signing_key:  # the last release kept no order
+                passed.add(record.pool)
+            elif record.state is State.CREATING and (entry.release or record.pool in passed):
+                used.append(record)
+        return used[::-1]

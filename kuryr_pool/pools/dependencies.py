@@ -26,8 +26,6 @@ CLUSTER = "cluster"  # the only key of a worker that treats all nodes in one bat
 
 @dataclass(frozen=True)
 class Dependencies:
-    """A worker has a `queue`, and a `plan(book)` that only decides what to put on it and when."""
-
     settings: Settings
     ledger: Ledger
     cloud: Cloud
@@ -58,17 +56,22 @@ class Dependencies:
 
     def trunk_of(self, node_name: str, driver: str) -> Trunk | None:
         """Return a node's trunk, asking Neutron only the first time. Raises TroubleError or NotYetError."""
-        with self.ledger.open(node_name, replan=False) as book:
-            if book.trunk:
-                return book.trunk
+        with self.ledger.read(node_name) as view:
+            if view.machine.trunk:
+                return view.machine.trunk
         node = self.nodes.get(node_name)
         if node is None:
             raise NotYetError(f"there is no node {node_name}")
-        trunk = self.vifs[driver].trunk_of(node)
-        with self.ledger.open(node_name, replan=trunk is not None) as book:
-            book.trunk = trunk
+        if trunk := self.vifs[driver].trunk_of(node):
+            with self.ledger.edit(node_name) as book:
+                book.trunk_found(trunk)
         return trunk
 
-    def forget_trunk(self, node_name: str) -> None:
-        with self.ledger.open(node_name) as book:
-            book.trunk = None
+    def tell_of_trouble(self, node_name: str) -> None:
+        """Give the node, and its pods that have yet to start, an Event for whatever holds them all up."""
+        with self.ledger.read(node_name) as book:
+            trouble, pods = book.trouble, [*book.bookings, *book.waiting]
+        starting = [pod for pod in map(self.pods.get, pods) if pod and not pod.addresses]
+        for subject in filter(None, [self.nodes.get(node_name), *starting]):
+            if trouble:
+                self.events.warn(subject, trouble)

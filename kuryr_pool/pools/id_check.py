@@ -34,7 +34,7 @@ class IdCheck:
         deps = self._deps
         if not survey.ports:
             self._refuse_another_id(survey)
-        elif in_use := [port for port in survey.ports.values() if is_in_use(port, deps.ledger.dead_hosts)]:
+        elif in_use := [port for port in survey.ports.values() if is_in_use(port, deps.ledger.cluster.dead_hosts)]:
             placements = locate(deps, survey.ports.values(), afresh=True).values()
             nodes = {placement.node for _, placement in placements if deps.nodes.get(placement.node)}
             if not (nodes and self._one_follows_us(nodes)):
@@ -44,7 +44,7 @@ class IdCheck:
                     f"use, but none of their nodes follows this cluster. Another has that id, or this is a copy of "
                     f"it; see docs/troubleshooting.md. They are {describe(in_use)}",
                 )
-        deps.ledger.policy.cluster_id = deps.cloud.mark.cluster_id
+        deps.ledger.update(cluster_id=deps.cloud.mark.cluster_id)
 
     def _refuse_another_id(self, survey: Survey) -> None:
         """With no port under our id, those of our records or nodes under another would all be leaked."""
@@ -67,13 +67,13 @@ class IdCheck:
     def _one_follows_us(self, nodes: Collection[str]) -> bool:
         """A kubelet's heartbeat takes no write. Failing that, the daemons are asked."""
         ledger = self._deps.ledger
-        answers = [book.status.challenge for book in ledger.books() if book.node in nodes]
+        answers = [book.status.challenge for book in ledger.read_all() if book.node in nodes]
         if self.challenge in answers or self._has_heartbeat(nodes):
             return True
         ready_first = sorted(nodes, key=lambda name: (not getattr(self._deps.nodes.get(name), "ready", False), name))
         for node in ready_first[:_MOST_CHALLENGED]:
-            with ledger.open(node) as book:
-                book.challenge = self.challenge
+            with ledger.edit(node) as book:
+                book.challenged(self.challenge)
         self._asked_at = self._asked_at or ledger.clock()
         if ledger.clock() < self._asked_at + _NODES_ANSWER_WITHIN:
             raise NotYetError("waiting for a node that has our ports to show that it follows this cluster")

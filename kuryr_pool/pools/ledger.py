@@ -2,72 +2,140 @@
 
 import contextlib
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
 
-from kuryr_pool.model.trouble import TroubleError
-from kuryr_pool.pools.book import Book, Policy
+from kuryr_pool.model.trouble import NotYetError, TroubleError
+from kuryr_pool.pools.book import Book
+from kuryr_pool.pools.cluster_state import ClusterState
+from kuryr_pool.pools.index import PortIndex
+from kuryr_pool.pools.view import BookView
 from kuryr_pool.runtime.queue import Clock
 
 
 class Ledger:
-    def __init__(
-        self, policy: Policy, clock: Clock, wake_pod: Callable[[str, str], None], replan: Callable[[str], None]
-    ) -> None:
-        """`wake_pod(node, pod)` and `replan(node)` must do no more than queue a key."""
-        self.policy = policy
+    def __init__(self, cluster: ClusterState, clock: Clock, tally: Counter[str]) -> None:
         self.clock = clock
-        self._wake_pod = wake_pod
-        self.replan = replan
+        self._cluster = cluster
+        self._tally = tally
         self._lock = threading.RLock()
         self._books: dict[str, Book] = {}
+        self._index = PortIndex()
         self._reserved: set[str] = set()
-        self.surveyed = False  # until the books have been compared with Neutron, nothing is created or deleted
-        self.trouble: TroubleError | None = None  # what keeps that from happening
-        self.dead_hosts: frozenset[str] = frozenset()  # on an operator's word, while their request runs
+        self._on_pod: list[Callable[[str, str], None]] = []
+        self._on_node: list[Callable[[str], None]] = []
 
-    @contextlib.contextmanager
-    def open(self, node: str, *, replan: bool = True) -> Iterator[Book]:
-        """Lend a node's book. Afterwards, waiting pods are served and the node's work is planned anew."""
+    def subscribe_to_pods(self, wake: Callable[[str, str], None]) -> None:
+        """`wake(node, pod)` hears that a book has news for a pod. It must do no more than queue a key."""
+        self._on_pod.append(wake)
+
+    def subscribe_to_books(self, replan: Callable[[str], None]) -> None:
+        """`replan(node)` hears that a book may have changed. It must do no more than queue a key."""
+        self._on_node.append(replan)
+
+    # What all books share
+
+    @property
+    def cluster(self) -> ClusterState:
+        return self._cluster
+
+    def update(self, **changes: Any) -> None:
+        """Change fields of `cluster`."""
         with self._lock:
-            book = self._books.get(node) or self._books.setdefault(node, Book(node, self.policy))
-            book.now = self.clock()
-            yield book
-            book.settle()
-            woken, book.woken = book.woken, set()
-        for pod in sorted(woken):
-            self._wake_pod(node, pod)
-        if replan:
-            self.replan(node)
+            before, self._cluster = self._cluster, replace(self._cluster, **changes)
+        if self._cluster != before:
+            self.replan_all()
 
-    def books(self, *, replan: bool = False) -> Iterator[Book]:
-        """Lend each book in turn, so that pods are served in between. Do not leave the loop early."""
-        for node in list(self._books):
-            with self.open(node, replan=replan) as book:
-                yield book
+    def check_may_write(self) -> None:
+        """To Neutron. Raises TroubleError or NotYetError."""
+        if not self._cluster.cluster_id:
+            trouble = self._cluster.trouble
+            raise TroubleError(trouble.reason, str(trouble)) if trouble else NotYetError("Neutron has yet to be read")
 
-    def replan_all(self) -> None:
-        for node in list(self._books):
-            self.replan(node)
+    def check_may_delete(self) -> None:
+        if self._cluster.settings.halt_deletes:
+            raise NotYetError("[vif_pool] halt_deletes is on")
+
+    # Reading
+
+    def nodes(self) -> list[str]:
+        return list(self._books)
 
     def has(self, node: str) -> bool:
         return node in self._books
 
-    def drop(self, node: str) -> None:
+    @contextlib.contextmanager
+    def read(self, node: str) -> Iterator[BookView]:
+        """Lend a node's book, or an empty one if it has none."""
         with self._lock:
-            self._books.pop(node, None)
+            yield self._books.get(node) or self._new_book(node)
+
+    def read_all(self) -> Iterator[BookView]:
+        """Lend each book in turn, so that pods are served in between."""
+        for node in self.nodes():
+            with self.read(node) as book:
+                yield book
+
+    def vlans_in_use(self, node: str) -> set[int]:
+        with self.read(node) as book:
+            return book.vlans_in_use()
+
+    @property
+    def port_count(self) -> int:
+        return len(self._index)
+
+    def node_of(self, port_id: str) -> str | None:
+        """Return the node whose book has the port, or has retired it."""
+        return self._index.node_of(port_id)
+
+    def find(self, key: object) -> list[tuple[str, str]]:
+        """Return the node and the id of each port with this id, MAC or IP address."""
+        with self._lock:
+            return [(node, port_id) for node, port_id in self._index.find(key) if port_id in self._books[node].records]
+
+    # Writing
+
+    @contextlib.contextmanager
+    def edit(self, node: str, *, replan: bool = True) -> Iterator[Book]:
+        """Lend a node's book. Afterwards, waiting pods are served and the node's work is planned anew."""
+        with self._lock:
+            book = self._books.get(node) or self._books.setdefault(node, self._new_book(node))
+            yield book
+            woken = book.settle()
+        for pod in sorted(woken):
+            for wake in self._on_pod:
+                wake(node, pod)
+        if replan:
+            self.replan(node)
+
+    def replan(self, node: str) -> None:
+        for replan in self._on_node:
+            replan(node)
+
+    def replan_all(self) -> None:
+        for node in self.nodes():
+            self.replan(node)
+
+    def drop_if_finished(self, node: str) -> None:
+        with self._lock:
+            if (book := self._books.get(node)) and book.finished:
+                del self._books[node]
+                if not book.machine.removed:
+                    self._cluster = replace(self._cluster, has_orphans=True)
 
     @contextlib.contextmanager
     def reserve(self, port_ids: Iterable[str]) -> Iterator[set[str]]:
         """Lend those of the ports that no book has and nobody else is entering or deleting."""
         with self._lock:
-            mine = set(port_ids) - self._reserved
-            for book in self._books.values():
-                mine -= {*(mine & book.records.keys()), *(mine & book.retired)}
-                if book.gateway:
-                    mine.discard(book.gateway.port.id)
+            mine = {one for one in port_ids if one not in self._reserved and self._index.node_of(one) is None}
             self._reserved |= mine
         try:
             yield mine
         finally:
             with self._lock:
                 self._reserved -= mine
+
+    def _new_book(self, node: str) -> Book:
+        return Book(node, lambda: self._cluster, self.clock, self._index, self._tally)

@@ -10,9 +10,11 @@ from collections.abc import Callable
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
-from kuryr_pool.neutron.ports import GATEWAY_PREFIX, NeutronPort
+from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.neutron.proofs import Unused, describe, is_in_use
 from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.pools.record import Purpose
+from kuryr_pool.pools.shortfall import room_in_inventory
 from kuryr_pool.pools.survey import Survey
 
 LOG = logging.getLogger(__name__)
@@ -34,19 +36,19 @@ class Orphans:
         unbooked = survey.ports.keys() - survey.booked.keys() - survey.retired
         with ledger.reserve(unbooked) as orphans:
             left = [survey.ports[one] for one in sorted(orphans) if not self._book(survey, survey.ports[one])]
-        self.in_use = [port for port in left if is_in_use(port, ledger.dead_hosts)]
+        self.in_use = [port for port in left if is_in_use(port, ledger.cluster.dead_hosts)]
         unused = {port.id for port in left}.difference(port.id for port in self.in_use)
         self.unused_since = {port_id: self.unused_since.get(port_id, ledger.clock()) for port_id in unused}
+        ledger.update(has_orphans=bool(left))
 
     def delete_the_unused(self, survey: Survey) -> None:
         deps, ledger = self._deps, self._deps.ledger
         spared: set[str] = set()
         refills: dict[Profile, float] = {}  # when the oldest one under way began; it may have made any later orphan
-        for book in ledger.books():
+        for book in ledger.read_all():
             spared.update(port_id for port_ids in book.bookings.values() for port_id in port_ids)
-            for key, pool in book.pools.items():
-                if pool.creating:
-                    refills[key.profile] = min(pool.creating_since, refills.get(key.profile, math.inf))
+            for pool in book.refills:
+                refills[pool.key.profile] = min(pool.creating_since, refills.get(pool.key.profile, math.inf))
         if strangers := [port for port in self.in_use if port.id not in spared and port.profile not in refills]:
             message = (
                 f"Left alone, as in use on no node of this cluster: port {describe(strangers)}; see kuryr-pool audit"
@@ -58,7 +60,7 @@ class Orphans:
             if survey.began - when >= GRACE and port_id not in spared
             if when < refills.get(survey.ports[port_id].profile, math.inf)
         ]
-        if overdue and not ledger.policy.settings.halt_deletes:
+        if overdue and not ledger.cluster.settings.halt_deletes:
             trunks = deps.cloud.trunks.by_subport()
             with ledger.reserve(overdue) as port_ids:
                 for port_id in sorted(port_ids):
@@ -68,10 +70,10 @@ class Orphans:
         cloud, ledger = self._deps.cloud, self._deps.ledger
         placed = trunk_id or (listed.host and listed.vif_type != "binding_failed")
         waited = ledger.clock() - self.unused_since[listed.id]
-        if placed and listed.host.lower() not in ledger.dead_hosts and waited < _RESTART_TAKES:
+        if placed and listed.host.lower() not in ledger.cluster.dead_hosts and waited < _RESTART_TAKES:
             return
         port = cloud.ports.find(listed.id)
-        if port is None or (proof := Unused(cloud.mark, [port], ledger.dead_hosts)).objection():
+        if port is None or (proof := Unused(cloud.mark, [port], ledger.cluster.dead_hosts)).objection():
             return
         try:
             if trunk_id:
@@ -91,29 +93,23 @@ class Orphans:
         deps = self._deps
         driver, placement = survey.placements.get(port.id, ("", None))
         if placement is None or deps.nodes.get(placement.node) is None or not port.fixed_ips:
-            return port.is_gateway and not port.active and self._is_awaited_gateway(port)
-        if port.is_gateway:
-            if port.name != f"{GATEWAY_PREFIX}{placement.node}"[:255] or not self._is_awaited_gateway(port):
-                # A node uses only the gateway that its inventory lists.
-                with deps.ledger.open(placement.node) as book:
-                    if not book.knows(port.id):
-                        book.trunk = book.trunk or placement.trunk
-                        book.retire(port.id)
-            return True
-        described = deps.cloud.subnets.describe(port, placement.plug)
-        with deps.ledger.open(placement.node) as book:
-            # A refill books its own ports, and no pod has one of those yet.
-            maybe_of_a_refill = not book.pods_on(port.id) and any(pool.creating for pool in book.pools.values())
-            if not (book.knows(port.id) or maybe_of_a_refill):
-                LOG.info("Taking port %s into the pools of node %s", port.id, book.node)
-                book.trunk = book.trunk or placement.trunk
-                book.recall(book.admit(described, PoolKey(book.node, driver, port.profile), port.name))
-        return True
-
-    def _is_awaited_gateway(self, port: NeutronPort) -> bool:
-        """A node that lacks a gateway looks for one by name before it makes one."""
-        node, policy = port.name.removeprefix(GATEWAY_PREFIX), self._deps.ledger.policy
-        if not (policy.services and self._deps.nodes.get(node)) or policy.draining:
             return False
-        with self._deps.ledger.open(node, replan=False) as book:
-            return book.gateway is None
+        try:
+            described = deps.cloud.subnets.describe(port, placement.plug)
+        except TroubleError as error:
+            if isinstance(error, NeutronError) and error.outage:
+                raise
+            LOG.warning("Cannot take in port %s: %s", port.id, error)
+            return True
+        key, purpose = (
+            PoolKey(placement.node, driver, port.profile),
+            Purpose.GATEWAY if port.is_gateway else Purpose.POOLED,
+        )
+        with deps.ledger.edit(placement.node) as book:
+            # A refill books its own ports, and no pod has one of those yet.
+            refilling = not book.pods_on(port.id) and any(pool.purpose is purpose for pool in book.refills)
+            if not (book.knows(port.id) or refilling or book.exchange.unreadable) and room_in_inventory(book) > 0:
+                LOG.info("Taking port %s into the book of node %s", port.id, book.node)
+                book.trunk_found(book.machine.trunk or placement.trunk)
+                book.found(described, key, purpose, port.name)
+        return True

@@ -53,8 +53,8 @@ class Adopter:
         self, port: NeutronPort, placement: Placement, profile: Profile, around: Surroundings, active_trunks: set[str]
     ) -> bool:
         cloud = self._deps.cloud
-        with self._deps.ledger.open(placement.node, replan=False) as book:
-            answered, proof = book.answered, Spare(port, placement, around, book.status.other_vlans)
+        with self._deps.ledger.read(placement.node) as book:
+            answered, proof = book.exchange.answered, Spare(port, placement, around, book.status.other_vlans)
         inactive = placement.trunk and placement.trunk.id not in active_trunks
         if objection := proof.objection() or ("its trunk is not ACTIVE" if inactive else None):
             self._leave(port, placement.node, objection, tell=port.id not in around.in_use)

@@ -20,8 +20,8 @@ class Recorded(Proof):
     def objection(self) -> str | None:
         if self.seen and self.deps.cloud.ports.is_anothers(self.seen):
             return f"Port {self.port_id} has been taken by someone else"
-        with self.deps.ledger.open(self.node, replan=False) as book:
-            recorded = book.knows(self.port_id) and self.port_id not in book.retired
+        with self.deps.ledger.read(self.node) as book:
+            recorded = self.port_id in book.records
         return None if recorded else f"Port {self.port_id} is no longer one of node {self.node}'s"
 
 
@@ -34,7 +34,7 @@ class ConfirmedFree(Proof):
     port: NeutronPort
 
     def objection(self) -> str | None:
-        with self.deps.ledger.open(self.node, replan=False) as book:
+        with self.deps.ledger.read(self.node) as book:
             free = self.port.id in book.records and book.is_free(book.records[self.port.id])
         if not free:
             return f"Node {self.node} has not confirmed that port {self.port.id} is free"
@@ -50,7 +50,7 @@ class Retired(Proof):
     ports: Collection[NeutronPort]  # as just read
 
     def objection(self) -> str | None:
-        with self.deps.ledger.open(self.node, replan=False) as book:
+        with self.deps.ledger.read(self.node) as book:
             deletable = book.deletable
         for port in self.ports:
             if port.id not in deletable:
@@ -61,20 +61,3 @@ class Retired(Proof):
             if port.parent_of or (port.active and not port.is_subport and port.host not in ("", self.node)):
                 return f"Port {port.id} has been put to use elsewhere"
         return None
-
-
-@dataclass(frozen=True)
-class LeftBehind(Proof):
-    """A gateway that no book has is on this node, or on none. Another cluster's node may have the same name."""
-
-    deps: Dependencies
-    node: str
-    port: NeutronPort
-    placed_on: str | None
-
-    def objection(self) -> str | None:
-        port = self.port
-        nowhere = self.placed_on is None and not (port.active or port.is_subport or port.host not in ("", self.node))
-        if self.deps.cloud.ports.is_ours(port) and (nowhere or self.placed_on == self.node):
-            return None
-        return f"Port {port.id} is the gateway of another machine"

@@ -1,10 +1,17 @@
-"""One port's life."""
+"""What is known of one port."""
 
 import enum
-import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from kuryr_pool.model.port import PoolKey, Port
+from kuryr_pool.pools.gateway import Ranges
+
+
+class Purpose(enum.Enum):
+    """It decides what the port should look like in Neutron. All else is the same for every port."""
+
+    POOLED = "pooled"
+    GATEWAY = "gateway"  # its node holds it, from its creation until it is retired
 
 
 class State(enum.Enum):
@@ -14,41 +21,34 @@ class State(enum.Enum):
     RECYCLABLE = "recyclable"  # goes nowhere until its node has confirmed that no sandbox holds it
 
 
-# A pod's annotation outranks our books, so any port can become assigned.
-_NEXT = {
-    State.CREATING: {State.AVAILABLE, State.HELD, State.RECYCLABLE},
-    State.AVAILABLE: {State.HELD, State.RECYCLABLE},
-    State.HELD: {State.RECYCLABLE},
-    State.RECYCLABLE: {State.CREATING, State.HELD},
-}
+IDLE = (State.CREATING, State.AVAILABLE)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Record:
     port: Port
     pool: PoolKey
+    purpose: Purpose
     state: State
     since: float
-    holders: set[str] = field(default_factory=set)  # two, only after two leaders overlapped
+    holders: tuple[str, ...] = ()  # two, only after two leaders overlapped
     last_holder: str | None = None
-    owner: str | None = None  # the pod that the node last named: no other gets the port before it is recycled
+    wired_to: str | None = None  # the pod that the node last named: no other gets the port before it is recycled
     release: str | None = None  # while recyclable: the token that the node must repeat
     rests_until: float = 0.0  # while recyclable: others may still take its address for the last pod's
     surplus: bool = False  # to be deleted, not recycled, unless a pod turns out to hold it
-    fault: str | None = None  # to be deleted, and of no use to any pod
+    node_fault: str | None = None  # as the node last reported it
+    neutron_fault: str | None = None  # as Neutron last showed it
     name: str | None = None  # in Neutron, if we know
     unchecked: bool = True  # not compared with Neutron since its pod got it, so no flaw is that pod's doing
     handed_out: float | None = None  # when its pod got it from the pool, if this leader saw that
-    exposed: bool = False  # a floating IP has been seen on it
+    exposed: bool = False  # a floating IP has been seen to lead to it, so it goes to no other pod
+    ranges: Ranges | None = None  # of a gateway: those for which it has address pairs
 
     @property
-    def doomed(self) -> bool:
-        return self.surplus or self.fault is not None
+    def id(self) -> str:
+        return self.port.id
 
-    def move(self, state: State, now: float) -> None:
-        if state not in _NEXT[self.state]:
-            raise AssertionError(f"port {self.port.id} cannot go from {self.state.name} to {state.name}")
-        self.state, self.since, self.rests_until = state, now, now
-        self.release = secrets.token_hex(6) if state is State.RECYCLABLE else None
-        if state is State.HELD:
-            self.surplus = False
+    @property
+    def fault(self) -> str | None:
+        return self.neutron_fault or self.node_fault

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from kuryr_pool.model.port import Trunk
 from kuryr_pool.neutron.errors import NeutronError
-from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.proofs import Retired
+from kuryr_pool.pools.view import BookView
 
 LOG = logging.getLogger(__name__)
 
@@ -20,23 +20,18 @@ class Retirer:
         self._on_deleted = on_deleted
         self.queue = deps.queue("delete", self._retire, deps.share_of_calls(1 / 4))
 
-    def plan(self, book: Book) -> None:
-        if book.deletable and self._may_delete:
+    def plan(self, book: BookView) -> None:
+        if book.deletable and book.cluster.may_delete:
             self.queue.add(book.node)
 
-    @property
-    def _may_delete(self) -> bool:
-        ledger = self._deps.ledger
-        return ledger.surveyed and not ledger.policy.settings.halt_deletes
-
     def _retire(self, node: str) -> None:
-        with self._deps.ledger.open(node, replan=False) as book:
-            port_ids, trunk = book.deletable, book.trunk
-        if not (port_ids and self._may_delete):
+        with self._deps.ledger.read(node) as view:
+            port_ids, trunk = view.deletable, view.machine.trunk
+        if not (port_ids and self._deps.ledger.cluster.may_delete):
             return
         done = self._delete(node, port_ids, trunk)
-        with self._deps.ledger.open(node) as book:
-            book.retired -= done
+        with self._deps.ledger.edit(node) as book:
+            book.deleted(done)
         if done:
             self._on_deleted()
         if done != port_ids:

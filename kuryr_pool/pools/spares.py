@@ -35,7 +35,8 @@ class Surroundings:
     ) -> "Surroundings":
         """Raises NeutronError."""
         port_ids = [port.id for port in ports]
-        exposed = cloud.floating_ips.exposed_among(port_ids) or cloud.floating_ips.exposed_among(port_ids)
+        floating_ips = cloud.floating_ips.on(port_ids) or cloud.floating_ips.on(port_ids)
+        exposed = {port_id for one in floating_ips for port_id in one.port_ids}
         groups = {group for port in ports if port.is_subport for group in port.profile.security_groups}
         defaults = cloud.security_groups.defaults_among(groups.difference(pod_groups))
         return cls(cloud.mark, in_use, exposed, {*pod_groups, *defaults})

@@ -31,10 +31,10 @@ def take_survey(deps: Dependencies) -> Survey:
     began = deps.ledger.clock()
     booked: dict[str, str] = {}
     retired: set[str] = set()
-    for book in deps.ledger.books():
-        booked |= dict.fromkeys([*book.records, *([book.gateway.port.id] if book.gateway else [])], book.node)
+    for book in deps.ledger.read_all():
+        booked |= dict.fromkeys(book.records, book.node)
         retired |= book.retired
-    ports = deps.cloud.ports.ours(doubt_empty=not deps.ledger.surveyed)
+    ports = deps.cloud.ports.ours(doubt_empty=not deps.ledger.cluster.surveyed)
     return Survey(began, booked, frozenset(retired), {port.id: port for port in ports}, locate(deps, ports))
 
 
@@ -42,7 +42,7 @@ def locate(
     deps: Dependencies, ports: Collection[NeutronPort], *, afresh: bool = False
 ) -> dict[str, tuple[str, Placement]]:
     """`afresh` matches trunks with nodes by address alone, whatever the books say."""
-    trunks = {} if afresh else {book.node: book.trunk for book in deps.ledger.books() if book.trunk}
+    trunks = {} if afresh else {book.node: trunk for book in deps.ledger.read_all() if (trunk := book.machine.trunk)}
     found: dict[str, tuple[str, Placement]] = {}
     for name, driver in deps.vifs.items():
         for port_id, placement in driver.placements(ports, deps.nodes.values(), trunks).items():

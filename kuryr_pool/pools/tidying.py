@@ -1,74 +1,88 @@
-"""What time and the size limits do to a book."""
+"""What time, the size limits and a node's fate do to its book."""
 
 import math
 
+from kuryr_pool.model.port import VlanPlug
 from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.pool import Pool
-from kuryr_pool.pools.record import Record, State
+from kuryr_pool.pools.record import IDLE, Record, State
 from kuryr_pool.pools.sizing import NO_POOL
+from kuryr_pool.pools.view import BookView
 
 _LAST_ANSWER = 10.0  # for the daemon of a Node that vanished while nobody led
-_REMEMBER_LOST = 3600.0  # long enough for any pod that named the port to have been given another
 
 
 def tidy(book: Book) -> float:
-    """Close idle pools, discard surplus ports and retire the doomed. Return when more will be due."""
-    book.lost = {port_id: when for port_id, when in book.lost.items() if when + _REMEMBER_LOST > book.now}
-    book.lost_vlans = {port_id: vlan for port_id, vlan in book.lost_vlans.items() if port_id in book.lost}
-    if book.policy.settings.halt_deletes:
+    """Close idle pools, discard surplus ports and retire those that are free. Return when more will be due."""
+    if book.cluster.settings.halt_deletes or book.exchange.unreadable:
         return math.inf
     due = min((_tidy_pool(book, pool) for pool in list(book.pools.values())), default=math.inf)
     for record in book.in_state(State.RECYCLABLE):
-        if record.doomed and book.is_free(record):
-            book.retire(record.port.id)
-        elif book.gone and book.now >= record.since + _LAST_ANSWER:
-            book.lose(record.port.id)  # the audit deletes it once Neutron shows it unused
-        elif book.gone:
+        if record.surplus and book.is_free(record):
+            book.retire(record.id)
+        elif book.machine.gone and book.now >= record.since + _LAST_ANSWER:
+            book.lost(record.id)  # the audit deletes it once Neutron shows it unused
+        elif book.machine.gone:
             due = min(due, record.since + _LAST_ANSWER)
-    in_use = {record.pool for record in book.records.values()}
-    for key, pool in list(book.pools.items()):
-        if not (pool.open or pool.creating or key in in_use or book.wanted(key)):
-            del book.pools[key]
+    if gateway := book.gateway:
+        _tidy_gateway(book, gateway)
+    book.forget_the_past()
     return due
 
 
-def room(book: Book, pool: Pool) -> float:
+def room(book: BookView, pool: Pool) -> float:
     """Return how many more ports the pool may have available; below zero, it has too many."""
-    sizes = pool.sizes(book.policy.settings, book.pooled, book.now)
+    sizes = book.sizes(pool)
     limit = 0 if sizes is NO_POOL else max(sizes.maximum or math.inf, pool.granted)
-    return limit + book.wanted(pool.key) - len(book.in_state(State.CREATING, State.AVAILABLE, pool=pool.key))
+    return limit + book.wanted(pool.key) - len(book.in_state(*IDLE, pool=pool.key))
+
+
+def _tidy_gateway(book: Book, gateway: Record) -> None:
+    cluster, machine, port = book.cluster, book.machine, gateway.port
+    if machine.gone and not machine.removed:
+        if not book.bookings and len(book.records) == 1:
+            book.lost(port.id)
+        return
+    unwanted = not cluster.services or machine.gone or (cluster.draining and not book.bookings)
+    unfit = (
+        cluster.gateways
+        and book.wants_gateway
+        and (
+            isinstance(port.plug, VlanPlug) != machine.uses_trunk
+            or port.addresses[0].subnet.network_id != cluster.gateways.network_id
+        )
+    )
+    if unwanted or unfit:
+        book.retire(port.id)
 
 
 def _tidy_pool(book: Book, pool: Pool) -> float:
-    settings, now = book.policy.settings, book.now
+    key, timeout, machine = pool.key, book.cluster.settings.ports_pool_idle_timeout, book.machine
     due = math.inf
-    if book.gone or book.policy.draining or book.driver not in (None, pool.key.driver):
-        book.close(pool.key)
-    elif pool.open and settings.ports_pool_idle_timeout:
-        busy = book.wanted(pool.key) or book.in_state(State.HELD, pool=pool.key)
-        due = math.inf if busy else pool.last_used + settings.ports_pool_idle_timeout
-        if due <= now:
-            book.close(pool.key)
-            due = math.inf
+    if pool.open and timeout and not (book.wanted(key) or book.in_state(State.HELD, pool=key)):
+        due = pool.last_used + timeout
+    if machine.gone or book.cluster.draining or machine.driver not in (None, key.driver) or due <= book.now:
+        book.close(key)
+        pool, due = book.pool(key), math.inf
 
-    idle = sorted(book.in_state(State.CREATING, State.AVAILABLE, pool=pool.key), key=lambda record: record.since)
+    idle = sorted(book.in_state(*IDLE, pool=key), key=lambda record: record.since)
     for _ in range(int(max(0, -room(book, pool)))):
-        book.discard(idle.pop())
-    if not (book.pooled and pool.open):
-        for record in book.in_state(State.RECYCLABLE, pool=pool.key):
-            book.discard(record)
+        book.discard(idle.pop().id)
+    if not (machine.pooled and pool.open):
+        for record in book.in_state(State.RECYCLABLE, pool=key):
+            book.discard(record.id)
     return min(due, _shrink(book, pool, idle))
 
 
 def _shrink(book: Book, pool: Pool, oldest_first: list[Record]) -> float:
-    settings, now = book.policy.settings, book.now
+    settings = book.cluster.settings
     limits = (settings.ports_pool_idle_timeout, settings.ports_pool_demand_window)
     patience = min((limit for limit in limits if limit), default=math.inf)
-    keep = pool.sizes(settings, book.pooled, now).minimum + book.wanted(pool.key)
-    _, peak_ends = pool.demand.peak(now, settings.ports_pool_demand_window)
+    keep = book.sizes(pool).minimum + book.wanted(pool.key)
+    _, peak_ends = book.peak(pool.key)
     for record in oldest_first[: max(0, len(oldest_first) - keep)]:
         # A refill's batch must not push out the older ports, or the next pod would cause another.
-        if (due := max(record.since, pool.refilled_at) + patience) > now:
+        if (due := max(record.since, pool.refilled_at) + patience) > book.now:
             return min(due, peak_ends or math.inf)
-        book.discard(record)
+        book.discard(record.id)
     return peak_ends or math.inf

@@ -2,6 +2,7 @@
 
 import contextlib
 import uuid
+from datetime import datetime
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -131,11 +132,16 @@ class NeutronContract:
         project.do("DELETE", path)
         assert project.refusal("DELETE", path) == project.refusal("GET", path) == (404, "PortNotFound")
 
-    def test_changed_since_takes_in_the_second_that_it_names(self, project, batch):
-        port = project.port(batch[2])
-        assert port["id"] in project.ids(changed_since=port["updated_at"])
-        for collection in ("ports", "floatingips"):
-            assert project.do("GET", f"/{collection}", changed_since="2999-01-01T00:00:00Z")[collection] == []
+    def test_a_change_moves_the_stamp_and_no_list_can_be_filtered_by_it(self, project, subnet):
+        [port] = project.ports(project.request(subnet))
+        renamed = project.do("PUT", f"/ports/{port['id']}", {"port": {"name": "new"}})["port"]
+        assert datetime.fromisoformat(port["updated_at"]) <= datetime.fromisoformat(renamed["updated_at"])
+        assert project.refusal("GET", "/ports", changed_since=port["updated_at"]) == (400, "HTTPBadRequest")
+
+    def test_addresses_are_given_out_in_no_order(self, project, subnet):
+        ports = [project.ports(project.request(subnet))[0] for _ in range(4)]
+        numbers = sorted(int(port["fixed_ips"][0]["ip_address"].rpartition(".")[2]) for port in ports)
+        assert numbers != list(range(numbers[0], numbers[0] + 4))
 
     def test_a_bad_request_creates_none_of_its_batch(self, project, subnet):
         good = project.request(subnet, description="doomed")

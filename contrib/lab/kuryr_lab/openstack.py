@@ -150,7 +150,7 @@ def _write_configuration(folder: Path, socket: Path) -> None:
         folder / "neutron.conf",
         {
             "DEFAULT.core_plugin": "ml2",
-            "DEFAULT.service_plugins": "ovn-router,trunk",
+            "DEFAULT.service_plugins": "ovn-router,trunk,port_forwarding",
             "DEFAULT.api_paste_config": paths.OPENSTACK / "etc/neutron/api-paste.ini",
             # OVN needs no agents, so there is no message broker; nor is there a Nova to notify.
             "DEFAULT.transport_url": "fake://",

@@ -184,6 +184,10 @@ class NeutronStandIn:
             case "PUT", "tags", tag:
                 store.change(table, row["id"], {"tags": sorted({*row["tags"], tag})})
                 return 201, None
+            case "POST", "port_forwardings":
+                return 201, {"port_forwarding": ports.create_port_forwarding(store, row, call.body["port_forwarding"])}
+            case "DELETE", "port_forwardings", forwarding_id:
+                return 204, ports.delete_port_forwarding(store, row, forwarding_id)
             case "GET", "get_subports":
                 return 200, {"sub_ports": row["sub_ports"]}
             case "PUT", verb if (name, verb) in _ACTIONS:

@@ -17,7 +17,7 @@ _FILTERS = {
     *("id", "name", "description", "project_id", "tenant_id", "status", "admin_state_up", "revision_number"),
     *("network_id", "subnetpool_id", "cidr", "ip_version", "port_id", "shared", "router:external"),
     *("device_id", "device_owner", "mac_address", "binding:host_id", "fixed_ips", "security_groups"),
-    *("security_group_id", "direction", "changed_since", *_TAG_FILTERS),
+    *("security_group_id", "direction", *_TAG_FILTERS),
 }
 
 
@@ -45,8 +45,6 @@ def selected(row, query):
 def _matches(row, name, values):
     if name in _TAG_FILTERS:
         return _TAG_FILTERS[name](set(",".join(values).split(",")), set(row["tags"]))
-    if name == "changed_since":
-        return row["updated_at"] >= min(values)
     if name == "security_groups":
         return not values.isdisjoint(row[name])
     if name == "fixed_ips":

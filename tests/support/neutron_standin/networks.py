@@ -1,14 +1,14 @@
 """Networks, subnets with their addresses, subnet pools and security groups."""
 
-import heapq
 import ipaddress
+import random
 
 from tests.support.neutron_standin.store import RefusalError
 
+_WINDOW = 100  # Neutron draws from about so many of the lowest free addresses
+
 
 class Allocator:
-    """Gives out the lowest free address, so that one which is freed too early is soon held twice."""
-
     def __init__(self, cidr):
         self.network = ipaddress.ip_network(cidr)
         self._next = 2 if self.network.version == 4 else 1
@@ -17,25 +17,26 @@ class Allocator:
         self.pool = {"start": str(self.network[self._next]), "end": str(self.network[self._end - 1])}
         self.total = self._end - self._next
         self.used = set()
-        self._returned = []
+        self._free = []
+        self._random = random.Random(cidr)
 
     def take(self, wanted=None):
         if wanted in self.used:
             raise RefusalError(409, "IpAddressAlreadyAllocated", f"IP address {wanted} already allocated.")
         while wanted is None or wanted in self.used:
-            if self._returned:
-                wanted = str(heapq.heappop(self._returned))
-            elif self._next < self._end:
-                wanted, self._next = str(self.network[self._next]), self._next + 1
-            else:
+            while len(self._free) < _WINDOW and self._next < self._end:
+                self._free.append(str(self.network[self._next]))
+                self._next += 1
+            if not self._free:
                 raise RefusalError(409, "IpAddressGenerationFailure", "No more IP addresses available on network.")
+            wanted = self._free.pop(self._random.randrange(len(self._free)))
         self.used.add(wanted)
         return wanted
 
     def give_back(self, address):
         self.used.remove(address)
         if address != self.gateway:
-            heapq.heappush(self._returned, ipaddress.ip_address(address))
+            self._free.append(address)
 
 
 def create_network(store, given):

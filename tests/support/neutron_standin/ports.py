@@ -15,6 +15,8 @@ _WRITABLE = {
     "port_security_enabled": True,
     "allowed_address_pairs": [],
     "extra_dhcp_opts": [],
+    "dns_name": "",
+    "qos_policy_id": None,
     "binding:host_id": "",
     "binding:vnic_type": "normal",
     "binding:profile": {},
@@ -124,6 +126,9 @@ def delete_port(store, port):
 def remove_port(store, port):
     for floating in store.floatingips.where("port_id", port["id"]):
         store.change(store.floatingips, floating["id"], {"port_id": None})
+    for floating in list(store.floatingips.rows.values()):
+        for forwarding in (one for one in floating["port_forwardings"] if one["internal_port_id"] == port["id"]):
+            delete_port_forwarding(store, floating, forwarding["id"])
     _release(store, port["fixed_ips"])
     store.ports.remove(port["id"])
 
@@ -139,4 +144,19 @@ def create_floatingip(store, given):
     row = store.new_row(given, floating_network_id=None, port_id=None)
     if row["port_id"]:
         row["fixed_ip_address"] = store.ports[row["port_id"]]["fixed_ips"][0]["ip_address"]
+    row["port_forwardings"] = []
     return store.floatingips.put(row | {"floating_ip_address": f"203.0.113.{len(store.floatingips.rows) + 1}"})
+
+
+def create_port_forwarding(store, floating, given):
+    forwarding = {"id": store.new_id(), **given, "internal_port_id": store.ports[given["internal_port_id"]]["id"]}
+    store.change(store.floatingips, floating["id"], {"port_forwardings": [*floating["port_forwardings"], forwarding]})
+    return forwarding
+
+
+def delete_port_forwarding(store, floating, forwarding_id):
+    present = store.floatingips[floating["id"]]["port_forwardings"]
+    if forwarding_id not in [one["id"] for one in present]:
+        raise RefusalError(404, "PortForwardingNotFound")
+    others = [one for one in present if one["id"] != forwarding_id]
+    store.change(store.floatingips, floating["id"], {"port_forwardings": others})

@@ -62,6 +62,16 @@ class Cloud(NeutronStandIn):
     def change_port(self, port_id, **fields):
         self.admin("PUT", f"/ports/{port_id}", {"port": fields})
 
+    def forward_to(self, port_id):
+        path = f"/floatingips/{self.create('floatingip')['id']}/port_forwardings"
+        self.admin("POST", path, {"port_forwarding": {"internal_port_id": port_id}})
+
+    def leads_to(self, port_id):
+        """Whether a floating IP does, or a port forwarding of one."""
+        rows = self.store.floatingips.rows.values()
+        forwarded = [one["internal_port_id"] for row in rows for one in row["port_forwardings"]]
+        return port_id in forwarded or bool(self.store.floatingips.count("port_id", port_id))
+
     def leave_quota(self, ports):
         """Set the project's quota so that just this many more ports fit. None lifts it."""
         used = self.store.ports.count("project_id", self.project)

@@ -43,7 +43,7 @@ class Judge(logging.Handler):
                 ):
                     self._faults.append(f"port {port_id} was given away while {sandbox.pod} was wired to it")
         self._offers[leader, offer["podUID"]] = port_ids
-        if not leader.term.ledger.surveyed:
+        if not leader.term.ledger.cluster.surveyed:
             self._unaudited.update((offer["podUID"], port_id) for port_id in port_ids)
 
     def wired(self, node, sandbox):
@@ -127,6 +127,7 @@ class Judge(logging.Handler):
             == {str(one.ip) for one in port.addresses},
             "no port security": row["port_security_enabled"],
             "address pairs": not row["allowed_address_pairs"],
-            "a floating IP": not store.floatingips.count("port_id", port.id),
+            "a floating IP": not world.neutron.leads_to(port.id),
+            "a DNS name, a QoS policy or a device": not (row["dns_name"] or row["qos_policy_id"] or row["device_id"]),
         }
         return ", ".join(flaw for flaw, fine in right.items() if not fine)

@@ -43,6 +43,7 @@ class Node:
         self.trunk = trunk  # a VM's id of it
         self.sandboxes = {}  # by pod key
         self.daemon_up = self.kubelet_up = True
+        self.disk_full = False  # then no sandbox can be recorded, and no port of one that ended is freed
         self.other_links = set()  # the VLAN ids of links that are no pod's
         self.switch_reports = trunk is None
         self.stuck = set()  # ports that never become ready
@@ -66,7 +67,14 @@ class Node:
     def turn(self):
         """Act on the cluster as it is now, and return whether that changed anything in Kubernetes."""
         world = self._world
-        seen = (world.kube.version, world.neutron.store.ports.writes, self.next_due(), self.daemon_up, len(self.stuck))
+        seen = (
+            world.kube.version,
+            world.neutron.store.ports.writes,
+            self.next_due(),
+            self.daemon_up,
+            self.disk_full,
+            len(self.stuck),
+        )
         if seen == self._seen:
             return False
         self._seen = seen
@@ -74,14 +82,14 @@ class Node:
         pods = {pod.key: pod for pod in (world.parse(Pod.from_json, one) for one in documents) if pod.needs_ports}
         for key, sandbox in list(self.sandboxes.items()):
             sandbox.ended = math.inf if key in pods else min(sandbox.ended, world.now)
-            if sandbox.ended + sandbox.lingers <= world.now and self.daemon_up:
+            if sandbox.ended + sandbox.lingers <= world.now and self.daemon_up and not self.disk_full:
                 del self.sandboxes[key]
                 overdue = sandbox.ended + world.settings.vif_pool.ports_pool_update_frequency + _USUAL_RELEASE
                 self._departures |= {port.id: (key, overdue) for port in sandbox.ports}
         if self.daemon_up and (inventory := self.inventory):
             self._plug(inventory.spec)
             for pod in pods.values():
-                if _is_trusted(pod, inventory.spec) and pod.key not in self.sandboxes:
+                if _is_trusted(pod, inventory.spec) and pod.key not in self.sandboxes and not self.disk_full:
                     self._add(pod, inventory.spec)
             self._answer(inventory, {key: _as_trusted(pod, inventory.spec) for key, pod in pods.items()})
         return world.kube.version != seen[0]
@@ -90,6 +98,9 @@ class Node:
         self.forgotten.update(self._departures, (port.id for one in self.sandboxes.values() for port in one.ports))
         self.sandboxes.clear()
         self._departures.clear()
+        self._seen = None
+
+    def went_back_in_time(self):
         self._seen = None
 
     def lose_sandbox(self, key):

@@ -1,9 +1,9 @@
 """A cluster, its cloud and its controller, and the loop that gives each its turn."""
 
 import dataclasses
+import heapq
 import itertools
 import logging
-import math
 import random
 from datetime import UTC, datetime
 
@@ -39,6 +39,7 @@ class World:
         self.settings = Settings()
         self._order = None if seed is None else random.Random(seed)
         self._parsed = {}
+        self._timers, self._timer_numbers = [], itertools.count()
         self._numbers = itertools.count(1)
         self.configure(
             cluster_id=CLUSTER_ID,
@@ -75,7 +76,7 @@ class World:
             sections[section] = dataclasses.replace(sections[section], **{name: value})
         self.settings = Settings(**sections)
         if self.leader:
-            self.leader.term.resize(self.settings.vif_pool)
+            self.leader.term.ledger.update(settings=self.settings.vif_pool)
 
     def start(self, **options):
         """Kill the controller if one runs, and give a new one a second."""
@@ -83,6 +84,12 @@ class World:
         self.configure(**options)
         self.leader = Leader(self)
         self.run(1)
+
+    def stop(self):
+        """As on SIGTERM."""
+        self.leader.term.ledger.update(stopping=True)
+        self.run(1)
+        self.kill()
 
     def kill(self):
         if self.leader:
@@ -119,6 +126,19 @@ class World:
         """Neutron learns that nothing runs there. It never does of a bare-metal machine that loses power."""
         for port in self.ports(name, gateways=True):
             self.neutron.force(port["id"], status="DOWN")
+
+    def snapshot(self):
+        return {resource: dict(objects) for resource, objects in self.kube.objects.items()}
+
+    def restore(self, snapshot):
+        """etcd goes back in time. The controller notices and begins a new term; pods that are unknown now end."""
+        self.kill()
+        for resource, objects in self.kube.objects.items():
+            objects.clear()
+            objects.update(snapshot.get(resource, {}))
+        self.kube.version += 1
+        for node in self.nodes.values():
+            node.went_back_in_time()
 
     def renew_node_leases(self):
         """Only when they are read: every write gives each node a turn."""
@@ -217,6 +237,9 @@ class World:
 
     # Time
 
+    def later(self, seconds, action):
+        heapq.heappush(self._timers, (self.now + seconds, next(self._timer_numbers), action))
+
     def run(self, seconds=0.0, until=lambda: False):
         """Let time pass, and return whether `until` came true before it had."""
         deadline, second, turns = self.now + seconds, self.now, 0
@@ -228,7 +251,8 @@ class World:
             if until() or self.now >= deadline:
                 return bool(until())
             actors = filter(None, (self.leader, *self.nodes.values()))
-            self.now = max(self.now, min(deadline, min((one.next_due() for one in actors), default=math.inf)))
+            times = [deadline, *(one.next_due() for one in actors), *(timer[0] for timer in self._timers[:1])]
+            self.now = max(self.now, min(times))
 
     def wait_until(self, condition, seconds=_PATIENCE):
         assert self.run(seconds, until=condition), f"it did not come true in {seconds} s"
@@ -251,7 +275,18 @@ class World:
         if probe:
             self.start_pod(probe).delete()
 
+    def assert_nothing_more_is_written(self):
+        """Once all has settled, the idle time-outs have passed and a thorough audit has run."""
+        sizes = self.settings.vif_pool
+        self.run(2 * sizes.ports_pool_update_frequency + sizes.ports_pool_idle_timeout + 6 * sizes.audit_interval)
+        version = self.kube.version
+        self.neutron_calls()
+        self.run(6 * sizes.audit_interval)
+        assert (self.neutron_calls("(POST|PUT|DELETE) .*"), self.kube.version) == ([], version)
+
     def _take_turns(self):
+        while self._timers and self._timers[0][0] <= self.now:
+            heapq.heappop(self._timers)[2]()
         leader = self.leader
         turns = [node.turn for node in self.nodes.values()] + (leader.turns() if leader else [])
         if self._order:

@@ -145,6 +145,8 @@ def test_someone_elses_route_for_the_same_service_range_stays(world):
 def tamper(world, port_id, how):
     if how == "floating IP":
         world.neutron.create("floatingip", port_id=port_id)
+    elif how == "port forwarding":
+        world.neutron.forward_to(port_id)
     else:
         world.neutron.change_port(port_id, port_security_enabled=False, security_groups=[])
 
@@ -152,10 +154,10 @@ def tamper(world, port_id, how):
 def is_clean(world, port_id):
     row = world.neutron.store.ports.rows.get(port_id)
     secure = row is None or (row["port_security_enabled"] and row["security_groups"] == [world.neutron.group])
-    return secure and not world.neutron.store.floatingips.count("port_id", port_id)
+    return secure and not world.neutron.leads_to(port_id)
 
 
-@pytest.mark.parametrize("how", ["floating IP", "port security"])
+@pytest.mark.parametrize("how", ["floating IP", "port forwarding", "port security"])
 def test_the_audit_takes_a_changed_port_out_of_its_pool(world, node, how):
     world.start()
     world.start_pod(node)
@@ -168,7 +170,10 @@ def test_the_audit_takes_a_changed_port_out_of_its_pool(world, node, how):
 
 
 @pytest.mark.parametrize("crash", [False, True])
-@pytest.mark.parametrize(("how", "event"), [("floating IP", "FloatingIPRemoved"), ("port security", "PortChanged")])
+@pytest.mark.parametrize(
+    ("how", "event"),
+    [("floating IP", "FloatingIPRemoved"), ("port forwarding", "FloatingIPRemoved"), ("port security", "PortChanged")],
+)
 def test_a_changed_port_that_a_pod_got_first_is_mended_within_ten_seconds(world, node, how, event, crash):
     world.start(ports_pool_min=1, ports_pool_batch=1)
     world.start_pod(node)
@@ -209,18 +214,18 @@ def test_one_empty_list_of_floating_ips_passes_none_to_the_next_pod(world, other
     world.run(30)
     world.neutron.create("floatingip", port_id=(port_id := pod.port_id))
     pod.delete()
+    released = world.now
     if others_start:
         world.start_pod("node2")
     empty = Answer(200, {"floatingips": []})
-    rule = world.neutron.faults.on("GET /floatingips", lambda work: empty, when=lambda call: "port_id" in call.query)
+    rule = world.neutron.faults.on("GET /floatingips", lambda work: empty, when=lambda _: world.now > released + 19)
     world.run(25)
-    assert (rule.hits, world.start_pod().port_id != port_id) == (1, True)
+    assert (rule.hits, world.start_pod().port_id != port_id) == (not others_start, True)  # or their check found it
 
 
 def test_the_checks_cost_the_same_however_many_pods_start_and_nothing_while_none_does(world):
     def checks():
-        reads = world.neutron_calls("GET /(ports|floatingips)")
-        return [one for one in reads if "changed_since" in one.query or one.path == "/floatingips"]
+        return world.neutron_calls("GET /(ports|floatingips)")
 
     world.start(audit_interval=3600)
     world.run(60)

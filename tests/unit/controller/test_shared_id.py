@@ -142,7 +142,7 @@ def test_a_nodes_kubelet_or_its_daemon_is_enough_to_show_whose_the_id_is(first, 
         setattr(node, silent, False)
     first.run(60)
     first.start()
-    assert first.leader.term.ledger.surveyed
+    assert first.leader.term.ledger.cluster.surveyed
 
 
 def test_a_cluster_whose_nodes_were_all_down_serves_again_when_one_is_back(first):

@@ -12,6 +12,8 @@ from kuryr_pool.neutron.mark import Mark
 from tests.support import fault_rules
 from tests.support.fault_rules import Late, after, before, crash_after, crash_before, lose_reply, refuse, unreachable
 from tests.support.simulation import World
+from tests.support.simulation.pods import PodHandle
+from tests.support.simulation.slow_creates import SlowCreates
 
 NODES = st.sampled_from(["node1", "vm1", "vm2"])
 WHICH = st.integers(0, 7)
@@ -32,7 +34,7 @@ CALLS = st.sampled_from(
 FAULTS = st.sampled_from(
     ["refused", "unreachable", "reply lost", "late", "slow there", "slow back", "crash before", "crash after", "paused"]
 )
-DIRT = st.sampled_from(["address pair", "groups", "floating IP", None])
+DIRT = st.sampled_from(["address pair", "groups", "floating IP", "port forwarding", None])
 SIZES = st.sampled_from(
     [
         {"ports_pool_min": 0, "ports_pool_batch": 1},
@@ -51,7 +53,7 @@ def pick(items, which):
 class Cluster(RuleBasedStateMachine):
     """Every rule lets some time pass, so that a short history goes far."""
 
-    world = None
+    world = snapshot = None
 
     @initialize(seed=st.integers(0, 1000), sizes=SIZES, rest=st.sampled_from([0, 3]), ovn=st.booleans())
     def set_up(self, seed, sizes, rest, ovn):
@@ -65,7 +67,11 @@ class Cluster(RuleBasedStateMachine):
         for port_id in (subport, world.neutron.add_port(host="node1", **theirs)["id"], world.neutron.add_port()["id"]):
             world.foreign(port_id)
         world.start(
-            pod_security_groups_driver="annotation", ports_pool_update_frequency=rest, audit_interval=15, **sizes
+            pod_security_groups_driver="annotation",
+            ports_pool_update_frequency=rest,
+            audit_interval=15,
+            timeout=20,
+            **sizes,
         )
         for node in ("node1", "vm1"):
             self.pods += world.start_pods(2, node)
@@ -100,6 +106,8 @@ class Cluster(RuleBasedStateMachine):
             self.world.neutron.change_port(port_id, security_groups=[])
         elif how == "floating IP":
             self.world.neutron.create("floatingip", port_id=port_id)
+        elif how == "port forwarding":
+            self.world.neutron.forward_to(port_id)
 
     @rule(which=WHICH, seconds=SECONDS)
     def remove_annotation(self, which, seconds):
@@ -147,6 +155,29 @@ class Cluster(RuleBasedStateMachine):
             self.world.delete_port(port["id"])
         self.pass_time(seconds)
 
+    @rule(dns=st.sampled_from([[], ["192.0.2.53"], ["192.0.2.54", "192.0.2.53"]]), seconds=SECONDS)
+    def change_the_subnet(self, dns, seconds):
+        self.world.neutron.admin("PUT", f"/subnets/{self.world.neutron.subnet}", {"subnet": {"dns_nameservers": dns}})
+        if self.world.leader:
+            self.world.leader.term.auditor.now()
+        self.pass_time(seconds)
+
+    @rule(seconds_a_port=st.sampled_from([2, 25]), times=st.sampled_from([1, 3]))
+    def slow_neutron_down(self, seconds_a_port, times):
+        SlowCreates(self.world, seconds_a_port, times)
+
+    @rule()
+    def take_a_snapshot(self):
+        self.snapshot = self.world.snapshot()
+
+    @rule(seconds=SECONDS)
+    def restore_the_snapshot(self, seconds):
+        # A write that was under way ends with the API server.
+        if self.snapshot and not self.late:
+            self.world.restore(self.snapshot)
+            self.pods = [PodHandle(self.world, one) for one in self.world.kube.objects["pods"].values()]
+            self.pass_time(seconds)
+
     @rule(room=st.sampled_from([0, 1, None]))
     def set_quota(self, room):
         self.world.neutron.leave_quota(room)
@@ -172,9 +203,10 @@ class Cluster(RuleBasedStateMachine):
             elif how == "410":
                 feed.relist()
 
-    @rule(node=NODES, what=st.sampled_from(["daemon dies", "daemon returns", "reboot"]), seconds=SECONDS)
+    @rule(node=NODES, what=st.sampled_from(["daemon dies", "daemon returns", "reboot", "disk fills"]), seconds=SECONDS)
     def disturb_node(self, node, what, seconds):
         self.world.nodes[node].daemon_up = what != "daemon dies"
+        self.world.nodes[node].disk_full = what == "disk fills"
         if what == "reboot":
             self.world.nodes[node].reboot()
         self.pass_time(seconds)
@@ -215,11 +247,12 @@ class Cluster(RuleBasedStateMachine):
                 server.faults.lift_all()
             world.neutron.leave_quota(None)
             for node in world.nodes.values():
-                node.daemon_up = True
+                node.daemon_up, node.disk_full = True, False
             self.commit_late_requests(0)
             for feed in world.leader.feeds.values():
                 feed.paused = False
             world.settle()
+            world.assert_nothing_more_is_written()
         finally:
             world.__exit__()
 

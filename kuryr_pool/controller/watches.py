@@ -1,0 +1,28 @@
+"""What a leader watches."""
+
+from typing import Any
+
+from kuryr_pool.config.shared import Kubernetes
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import KubeClient
+from kuryr_pool.kube.informer import Informer
+from kuryr_pool.model.attachments import AttachmentDefinition
+from kuryr_pool.model.cluster import Namespace, Node, Pod
+from kuryr_pool.model.inventory_format import parse_inventory
+
+# A pod that stops matching arrives as deleted, which is just what its ports need.
+_LIVE_PODS = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+
+
+class Watches:
+    def __init__(self, kube: KubeClient, settings: Kubernetes, with_definitions: bool) -> None:
+        self.pods = Informer(kube, settings, paths.PODS, Pod.from_json, query=_LIVE_PODS)
+        self.nodes = Informer(kube, settings, paths.NODES, Node.from_json)
+        self.namespaces = Informer(kube, settings, paths.NAMESPACES, Namespace.from_json)
+        self.inventories = Informer(kube, settings, paths.INVENTORIES, parse_inventory)
+        # Unless it is started, it stays empty.
+        self.definitions = Informer(
+            kube, settings, paths.NETWORK_ATTACHMENTS, AttachmentDefinition.from_json, optional=True
+        )
+        self.all: list[Informer[Any]] = [self.pods, self.nodes, self.namespaces, self.inventories]
+        self.all += [self.definitions] if with_definitions else []

@@ -1,0 +1,71 @@
+"""Keep a floating IP that was meant for nobody, or for an earlier pod, from the pod that has its port."""
+
+import math
+from collections.abc import Collection
+
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.floating_ips import FloatingIp
+from kuryr_pool.neutron.limits import IDS_A_CALL, PAGE_SIZE
+from kuryr_pool.neutron.proofs import Predates
+from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.pools.mending import each_on_its_own
+
+
+class Exposure:
+    """Its methods tell the books what they find, and raise TroubleError if Neutron stops answering.
+
+    Only the whole list shows port forwardings, but an administrator's may be long.
+    """
+
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
+        self._pages = 1  # of the whole list
+        self._can_forward = False
+        self._all_read = -math.inf
+
+    def check_all(self) -> None:
+        began, floating_ips = self._deps.ledger.clock(), self._deps.cloud.floating_ips.all()
+        self._pages = max(1, math.ceil(len(floating_ips) / PAGE_SIZE))
+        self._can_forward = any(one.forwardings is not None for one in floating_ips)
+        self._mend(floating_ips)
+        self._all_read = began
+
+    def check(self, port_ids: Collection[str]) -> None:
+        """In as few calls as can be."""
+        if self._pages <= math.ceil(len(port_ids) / IDS_A_CALL):
+            self.check_all()
+        else:
+            self._mend(self._deps.cloud.floating_ips.on(port_ids))
+
+    def check_released(self, port_ids: Collection[str], last_release: float) -> None:
+        """It takes two answers, since a port's release, to say that nothing leads to it."""
+        for _ in range(1 if self._all_read > last_release else 2):
+            if self._can_forward:
+                self.check_all()
+            else:
+                self.check(port_ids)
+
+    def _mend(self, floating_ips: Collection[FloatingIp]) -> None:
+        for floating_ip in floating_ips:
+            for port_id in floating_ip.port_ids:
+                if node := self._deps.ledger.node_of(port_id):
+                    with each_on_its_own(port_id):
+                        self._disconnect_if_stale(node, port_id, floating_ip)
+
+    def _disconnect_if_stale(self, node: str, port_id: str, floating_ip: FloatingIp) -> None:
+        """An idle port is replaced. A pod keeps only what it was given itself."""
+        deps = self._deps
+        with deps.ledger.edit(node) as book:
+            if (record := book.records.get(port_id)) is None:
+                return
+            book.exposed(port_id)
+            pods = [pod for pod in map(deps.pods.get, record.holders) if pod]
+            # A pod's stamp is cut to whole seconds, and a static pod is older than its mirror.
+            starts = [pod.created - 1 for pod in pods if not pod.config_hash]
+            starts += [] if record.handed_out is None else [deps.wall_clock() - (book.now - record.handed_out)]
+        proof = Predates(floating_ip, max(starts, default=0.0))
+        if pods and not proof.objection():
+            message = f"Floating IP {floating_ip.address} led to port {port_id} before the pod had it; that is undone"
+            for pod in pods:
+                deps.events.warn(pod, TroubleError("FloatingIPRemoved", message))
+            deps.cloud.floating_ips.disconnect(floating_ip, port_id, proof)

@@ -1,0 +1,81 @@
+"""How many ports a pool should have made now."""
+
+from kuryr_pool.model.inventory_format import MAX_PORTS
+from kuryr_pool.model.port import PoolKey, VlanPlug
+from kuryr_pool.pools.pool import Pool
+from kuryr_pool.pools.record import IDLE, Purpose, State
+from kuryr_pool.pools.sizing import shortfall
+from kuryr_pool.pools.view import BookView
+
+BINDING_FAILED = "PortBindingFailed"
+_REQUEST_SIZES = (20, 50)  # a request may hold a whole batch, within these bounds; Neutron takes 0.5 s a port
+_RETRY_WITHOUT_PODS = 30.0
+_NODE_ANSWERS_WITHIN = 3.0
+_NEW_PORT_TAKES = 2.0
+
+
+def next_refill(book: BookView, pool: Pool, scarce_until: float) -> tuple[int, float | None]:
+    """Return how many ports to create now, and when to do so or to look again."""
+    cluster, machine, key, now = book.cluster, book.machine, pool.key, book.now
+    if not cluster.surveyed or cluster.draining or machine.driver != key.driver or machine.awaits_audit:
+        return 0, None
+    if book.exchange.unreadable or book.exchange.silence:
+        return 0, None
+    if pool.purpose is Purpose.GATEWAY:
+        current = book.gateway_pool
+        if book.gateway or current is None or current.key != key:
+            return 0, None
+        return (1, now) if pool.paused_until <= now else (0, pool.paused_until)
+    if _stillborn(book, key):
+        return 0, None
+    settings, waiting, returning = cluster.settings, book.wanted(key), _returning(book, key)
+    stock = len(book.in_state(*IDLE, pool=key)) + returning
+    count = max(0 if pool.prefilled else shortfall(book.sizes(pool), stock, waiting), pool.ordered)
+    if not count:
+        return 0, now + _NODE_ANSWERS_WITHIN if returning else None
+    start = pool.paused_until
+    if waiting <= stock:
+        start = max(start, scarce_until, pool.troubled_at + _RETRY_WITHOUT_PODS if pool.trouble else 0.0)
+    elif now < scarce_until:
+        count = waiting - stock
+    if stock - waiting >= settings.ports_pool_batch and not pool.ordered:
+        # With a batch in hand, let the pods start first: new ports make work for their node and its switch.
+        start = max(start, book.rush_ends(key))
+    if start > now:
+        return 0, start
+    if pool.trouble and pool.trouble.reason == BINDING_FAILED:
+        return 1, now  # one is enough to learn whether it works again
+    least, most = _REQUEST_SIZES
+    return min(count, max(settings.ports_pool_batch, least), most), now
+
+
+def room_in_inventory(book: BookView) -> int:
+    return MAX_PORTS - len(book.records) - sum(pool.creating for pool in book.refills)
+
+
+def wave_ends(book: BookView, rested: list[float]) -> float:
+    """While no pod waits, ports wait for the rest of their wave, so that it takes one call. But not for ever."""
+    return min(max(rested), min(rested) + book.cluster.settings.ports_pool_update_frequency)
+
+
+def _stillborn(book: BookView, key: PoolKey) -> bool:
+    """Whether subports failed to come up and their node is silent. A VM that is off would pile up batch after batch."""
+    return any(
+        record.fault and isinstance(record.port.plug, VlanPlug) and not record.port.active
+        for record in book.in_state(State.RECYCLABLE, pool=key)
+        if not book.is_free(record) and record.id not in book.status.held
+    )
+
+
+def _returning(book: BookView, key: PoolKey) -> int:
+    """Return how many recyclable ports will be back in the pool sooner than new ones."""
+    now = book.now
+    rested = [
+        record.rests_until
+        for record in book.in_state(State.RECYCLABLE, pool=key)
+        if not record.surplus and (book.is_free(record) or now < record.rests_until + _NODE_ANSWERS_WITHIN)
+    ]
+    # Unless a pod waits, they come back with their wave. To count them sooner would let the pool run dry.
+    if rested and not book.wanted(key) and wave_ends(book, rested) > now + _NEW_PORT_TAKES:
+        return 0
+    return sum(when <= now + _NEW_PORT_TAKES for when in rested)

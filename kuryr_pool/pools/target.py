@@ -1,0 +1,76 @@
+"""What a port should look like in Neutron, and how one differs from that."""
+
+from dataclasses import dataclass
+
+from kuryr_pool.model.port import PoolKey, Port
+from kuryr_pool.model.reading import Json
+from kuryr_pool.neutron.ports import GATEWAY_OWNER, GATEWAY_PREFIX, POD_OWNER, NeutronPort
+from kuryr_pool.pools.gateway import Ranges
+from kuryr_pool.pools.record import Purpose, Record
+from kuryr_pool.pools.view import BookView
+
+
+@dataclass(frozen=True)
+class Target:
+    key: PoolKey
+    name: str
+    owner: str
+    ranges: Ranges | None = None
+    in_a_pod: bool = False  # then only its filters are ours to decide
+
+    @property
+    def address_pairs(self) -> list[Json]:
+        return [{"ip_address": str(cidr)} for cidr in self.ranges.address_pairs] if self.ranges else []
+
+    @property
+    def create_fields(self) -> Json:
+        pairs = {"allowed_address_pairs": self.address_pairs} if self.ranges else {}
+        return {"name": self.name, "device_owner": self.owner, **pairs}
+
+    def repairs(self, port: NeutronPort) -> Json:
+        """Return the update that makes the port so."""
+        profile, pairs = self.key.profile, frozenset(self.ranges.address_pairs if self.ranges else ())
+        other_groups = port.profile.security_groups != profile.security_groups or not port.port_security
+        wrong = {
+            "security_groups": (other_groups, list(profile.security_groups)),
+            "port_security_enabled": (not port.port_security, True),
+            "allowed_address_pairs": (port.address_pairs != pairs, self.address_pairs),
+            "admin_state_up": (not port.enabled, True),
+        }
+        if not self.in_a_pod:
+            # A gateway can gain or lose a family. Running pods route through its addresses, so those are kept.
+            kept = {subnet: {"ip_address": str(address)} for subnet, address in port.fixed_ips}
+            addresses = [{"subnet_id": subnet, **kept.get(subnet, {})} for subnet in profile.subnets]
+            wrong |= {
+                "name": (port.name != self.name, self.name),
+                "device_id": (bool(port.device_id), ""),
+                "device_owner": (port.owner != self.owner and not port.is_subport, self.owner),
+                "qos_policy_id": (port.qos_policy is not None and not self.ranges, None),
+                "dns_name": (bool(port.dns_name) and not self.ranges, ""),
+                "fixed_ips": (port.profile.subnets != profile.subnets, addresses),
+            }
+        return {field: right for field, (differs, right) in wrong.items() if differs}
+
+
+def new_target(book: BookView, key: PoolKey, purpose: Purpose, pooled_name: str) -> Target:
+    if purpose is Purpose.GATEWAY:
+        return Target(key, gateway_name(book.node), GATEWAY_OWNER, book.gateway_ranges)
+    return Target(key, pooled_name, POD_OWNER)
+
+
+def target_of(book: BookView, record: Record, pooled_name: str) -> Target | None:
+    """None for a gateway while it is not known what one should be."""
+    if record.purpose is Purpose.GATEWAY:
+        pool = book.gateway_pool
+        return new_target(book, pool.key, pool.purpose, pooled_name) if pool else None
+    return Target(record.pool, pooled_name, POD_OWNER, in_a_pod=bool(record.holders))
+
+
+def gateway_name(node: str) -> str:
+    return f"{GATEWAY_PREFIX}{node}"[:255]
+
+
+def has_other_addresses(port: NeutronPort, known: Port) -> bool:
+    """Its MAC or addresses are not those that the node knows."""
+    addresses = {(address.subnet.id, address.ip) for address in known.addresses}
+    return port.mac != known.mac or set(port.fixed_ips) != addresses
