@@ -7,6 +7,8 @@ from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.writer import Unchanged
 from kuryr_pool.model.inventory_format import dump_inventory, parse_inventory
+from kuryr_pool.model.reading import FormatError
+from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.record import State
 from kuryr_pool.pools.view import BookView
@@ -44,9 +46,13 @@ class Publisher:
             else:
                 deps.ledger.drop_if_finished(node)
                 return
+        except FormatError as error:
+            self._tell_waiting_pods(node, TroubleError("NodeFull", f"The node's ports cannot be stored: {error}"))
+            raise
         except KubeError as error:
             if not error.outdated:
-                self._tell_waiting_pods(node, error)
+                if error.status:
+                    self._tell_waiting_pods(node, error.as_trouble())
                 raise
             answer = deps.kube.find(path)
             # A node's answer often comes in between. Only a refusal with no such cause is a failure.
@@ -59,15 +65,15 @@ class Publisher:
             else:
                 book.inventory_seen(inventory, replaces=stored)
         if failure:
-            self._tell_waiting_pods(node, failure)
+            self._tell_waiting_pods(node, failure.as_trouble())
             raise failure
 
-    def _tell_waiting_pods(self, node: str, error: KubeError) -> None:
+    def _tell_waiting_pods(self, node: str, trouble: TroubleError) -> None:
         """No new port is handed out until the inventory lists it."""
         with self._deps.ledger.read(node) as book:
-            waiting = list(book.waiting) if error.status else []
+            waiting = list(book.waiting)
         for pod in filter(None, map(self._deps.pods.get, waiting)):
-            self._deps.events.warn(pod, error.as_trouble())
+            self._deps.events.warn(pod, trouble)
 
 
 def _due(book: BookView) -> float:

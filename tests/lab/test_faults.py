@@ -1,5 +1,7 @@
 """The faults that are worth seeing on the real Neutron. tests/unit/controller has the rest."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.fault_proxy import FaultProxy
@@ -69,4 +71,31 @@ def test_ports_deleted_behind_our_back_are_replaced_and_their_pod_is_told(lab, p
     eventually(lambda: deleted.isdisjoint(lab.inventories()[NODE].spec.ports), timeout=30)
     server, client = (namespace.pod(name, NODE) for name in ("server", "client"))
     assert client.fetch(server.ip) == "server"
+    lab.check_invariants()
+
+
+def test_pods_on_a_cold_pool_all_start_while_a_batch_outlasts_the_time_out(lab, namespace):
+    """Neutron takes seconds for ten ports, so a time-out of two makes it too slow."""
+    lab.configure(neutron__timeout=2, vif_pool__ports_pool_min=0)
+    lab.run("kuryr-pool", "pools", "free")
+    access_log = Path(lab.info["neutron_access_log"])
+    logged, controller_log = len(access_log.read_text()), len(lab.log("controller"))
+
+    pods = namespace.deployment("web", NODE).scale(30)
+
+    calls = [line.split() for line in access_log.read_text()[logged:].splitlines()]
+    creates = [
+        (int(status), int(took)) for _, method, path, status, took, *_ in calls if method == "POST" if "ports" in path
+    ]
+    assert max(took for _, took in creates) > 2000
+    assert {status for status, _ in creates} == {201}
+    assert [call for call in calls if call[1] == "DELETE" or call[3] == "500"] == []
+    told = {
+        event["reason"]
+        for pod in pods
+        for event in pod.events()
+        if event["source"].get("component") == "kuryr-controller"
+    }
+    assert told == set()
+    assert "PortBindingFailed" not in lab.log("controller")[controller_log:]
     lab.check_invariants()

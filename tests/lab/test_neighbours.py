@@ -142,13 +142,19 @@ def test_a_strangers_subports_and_link_are_unchanged_by_a_restart_an_audit_and_a
     eventually(lambda: all(inventory.spec.gateway for inventory in lab.inventories().values()))
 
 
-def test_a_pod_keeps_no_floating_ip_or_open_filter_that_its_port_got_while_idle(lab, neutron, namespace):
-    lab.configure(BRISK)
+@pytest.fixture
+def outside(lab, neutron):
+    """The id of an external network behind the pods' router."""
     router = f"/routers/{lab.info['router_id']}"
     outside = neutron("network", name="outside", **{"router:external": True})["id"]
     neutron("subnet", network_id=outside, cidr="198.51.100.0/24", ip_version=4, enable_dhcp=False)
     lab.neutron.put(router, {"router": {"external_gateway_info": {"network_id": outside}}})
     neutron.afterwards(lab.neutron.put, router, {"router": {"external_gateway_info": None}})
+    return outside
+
+
+def test_a_pod_keeps_no_floating_ip_or_open_filter_that_its_port_got_while_idle(lab, neutron, outside, namespace):
+    lab.configure(BRISK)
     owner = namespace.pod("owner", "node1")
     lab.run("kuryr-pool", "pools", "free", "node1")
     lab.run("kuryr-pool", "pools", "create", "node1")
@@ -168,6 +174,20 @@ def test_a_pod_keeps_no_floating_ip_or_open_filter_that_its_port_got_while_idle(
         wait_for_event(heir, "PortChanged")
     assert heir.port["security_groups"] == [lab.info["security_group_id"]]
     assert points_at(own) == owner.port["id"]
+
+
+def test_a_port_forwarding_does_not_pass_to_the_next_pod(lab, neutron, outside, namespace):
+    lab.configure(BRISK)
+    pod = namespace.pod("web", "node1")
+    port = pod.port
+    path = f"/floatingips/{neutron('floatingip', floating_network_id=outside)['id']}/port_forwardings"
+    inside = {"internal_port_id": port["id"], "internal_ip_address": pod.ip, "internal_port": 8080}
+    lab.neutron.post(path, {"port_forwarding": {"protocol": "tcp", "external_port": 80, **inside}})
+
+    pod.delete()
+
+    eventually(lambda: port["id"] not in port_ids(lab))
+    assert lab.neutron.get(path)["port_forwardings"] == []
 
 
 def test_an_annotation_that_the_controller_did_not_sign_gets_a_pod_no_port(lab, namespace):

@@ -18,6 +18,7 @@ class Judge(logging.Handler):
         self._faults = []
         self._offers = {}
         self._unaudited = set()  # given out before Neutron could be read
+        self._restored = set()
         self.foreign = {}  # other people's ports, as they left them
         self.sabotaged = set()  # ports that the test took away, which the controller cannot answer for
 
@@ -30,6 +31,12 @@ class Judge(logging.Handler):
             pod = self._world.parse(Pod.from_json, document)
             if pod.needs_ports:
                 self._offers[leader, pod.uid] = set(pod.port_ids)
+
+    def went_back_in_time(self):
+        """The restored inventories vouch for ports that have been used or deleted since. Only an audit can tell."""
+        listed = {port_id for spec in self._world.specs() for port_id in spec.ports}
+        self._restored |= listed
+        self.sabotaged |= listed - self._world.neutron.store.ports.rows.keys()
 
     def offered(self, leader, patch):
         """A leader may not know of every sandbox, but it knows the pods that it found or annotated."""
@@ -50,7 +57,7 @@ class Judge(logging.Handler):
         for position, port in enumerate(sandbox.ports):
             # With no word from the last leader, the node or Neutron, the promise is to mend a port, not to know.
             unknowable = port.id in node.forgotten and (sandbox.pod.uid, port.id) in self._unaudited
-            excused = port.id in self.sabotaged or unknowable
+            excused = port.id in self.sabotaged or port.id in self._restored or unknowable
             if not excused and (flaw := self._flaw(sandbox.pod, port, position)):
                 self._faults.append(f"{sandbox.pod} was wired to port {port.id} with {flaw}")
 

@@ -127,16 +127,12 @@ class World:
         for port in self.ports(name, gateways=True):
             self.neutron.force(port["id"], status="DOWN")
 
-    def snapshot(self):
-        return {resource: dict(objects) for resource, objects in self.kube.objects.items()}
-
     def restore(self, snapshot):
         """etcd goes back in time. The controller notices and begins a new term; pods that are unknown now end."""
         self.kill()
-        for resource, objects in self.kube.objects.items():
-            objects.clear()
-            objects.update(snapshot.get(resource, {}))
-        self.kube.version += 1
+        self.kube.restore(snapshot)
+        self._parsed.clear()
+        self.judge.went_back_in_time()
         for node in self.nodes.values():
             node.went_back_in_time()
 

@@ -154,7 +154,7 @@ def test_every_event_reason_has_an_entry_in_the_troubleshooting_page():
     reasons = set()
     for path in package.rglob("*.py"):
         source = path.read_text()
-        reasons.update(re.findall(r'(?:TroubleError\(\s*|_UNUSABLE = )"([A-Z]\w+)"', source))
+        reasons.update(re.findall(r'(?:TroubleError\(\s*|BINDING_FAILED = )"([A-Z]\w+)"', source))
         if path == package / "neutron/errors.py":
             reasons.update(re.findall(r'(?:: |= (?="Neutron)|else )"([A-Z]\w+)"', source))
     page = (Path(__file__).parents[3] / "docs/troubleshooting.md").read_text()

@@ -75,7 +75,7 @@ def test_the_socket_answers_odd_requests_plainly(cli, method, target, body, stat
 
 def test_a_client_that_hangs_up_cancels_its_order(cli, world):
     cli.start()
-    world.leader.term.ledger.surveyed = False  # so that the order is neither filled nor refused
+    world.leader.term.ledger.update(surveyed=False)  # so that the order is neither filled nor refused
     world.leader.term.queues.remove(world.leader.term.auditor.queue)
     body = json.dumps({"operation": "pools.create", "arguments": {"nodes": ["node1"], "count": 9}})
     with socket.socket(socket.AF_UNIX) as client:
@@ -190,7 +190,7 @@ def test_a_request_that_nobody_waits_for_is_not_run_and_is_swept(cli, world):
 def test_deleting_a_request_cancels_it(cli, world):
     cli.start()
     ledger = world.leader.term.ledger
-    ledger.surveyed = False
+    ledger.update(surveyed=False)
     path = submit(world, nodes=["node1"], count=3)
     world.run(1)
     assert status(world, path)["progress"] == "Made 0 of 3 ports"
@@ -198,7 +198,7 @@ def test_deleting_a_request_cancels_it(cli, world):
     world.kube.admin("DELETE", path)
     world.run(600)
 
-    assert (ledger.surveyed, world.ports()) == (True, [])
+    assert (ledger.cluster.surveyed, world.ports()) == (True, [])
 
 
 def test_the_command_deletes_its_request_even_when_no_leader_answers(cli, world):

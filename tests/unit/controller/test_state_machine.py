@@ -168,7 +168,7 @@ class Cluster(RuleBasedStateMachine):
 
     @rule()
     def take_a_snapshot(self):
-        self.snapshot = self.world.snapshot()
+        self.snapshot = self.world.kube.snapshot()
 
     @rule(seconds=SECONDS)
     def restore_the_snapshot(self, seconds):
