@@ -78,7 +78,6 @@ def brisk(lab):
     lab.configure(BRISK)
 
 
-@pytest.mark.long
 def test_pools_of_both_kinds_are_filled_and_freed_around_a_running_pod(brisk, lab, namespace):
     pod = namespace.pod("holder", "vm1")
     wait_until_settled(lab)
@@ -131,7 +130,6 @@ def test_a_request_nested_deeper_than_python_reads_holds_up_no_other(brisk, lab,
         lab.run("kubectl", "delete", "--raw", f"{REQUESTS}/deep")
 
 
-@pytest.mark.long
 def test_doctor_and_explain_name_a_spent_quota(brisk, lab, namespace):
     quota = f"/quotas/{lab.info['project_id']}"
     lab.run("kuryr-pool", "pools", "free", "vm1")
@@ -188,7 +186,6 @@ def test_sighup_applies_new_sizes_and_halts_deletes(brisk, lab, namespace, hang_
     eventually(lambda: in_neutron(lab) < everything and len(available(lab, "node1")) == size)
 
 
-@pytest.mark.long
 def test_the_command_finds_whichever_replica_leads(brisk, lab):
     lab.start("standby")
     lab.stop("controller")
@@ -201,7 +198,6 @@ def test_the_command_finds_whichever_replica_leads(brisk, lab):
     assert len(available(lab, "node2") - before) == 1
 
 
-@pytest.mark.long
 def test_audit_finds_and_fixes_what_was_done_behind_the_controllers_back(brisk, lab):
     lab.run("kuryr-pool", "pools", "create", "node2", "-n", "2")
     wait_until_settled(lab)
@@ -236,7 +232,6 @@ def with_everything(lab):
     lab.run("kuryr-pool", "purge", "--cancel")
 
 
-@pytest.mark.long
 def test_purge_asks_evicts_leaves_nothing_and_can_be_cancelled(with_everything, lab, namespace):
     pods = [namespace.pod(node, node) for node in ("node1", "vm1")]
 
@@ -260,7 +255,6 @@ def test_purge_asks_evicts_leaves_nothing_and_can_be_cancelled(with_everything, 
     assert eventually(lambda: again[0].can_ping(again[1].ip))
 
 
-@pytest.mark.long
 def test_a_cluster_that_is_gone_is_purged_with_clouds_yaml_alone(with_everything, lab, tmp_path):
     login = ["--clouds-file", lab.info["clouds_yaml"], "--os-cloud", "admin"]
     purge = ["purge", "--yes", "--cluster-id", lab.mark.rpartition(":")[2], *login]
@@ -276,7 +270,6 @@ def test_a_cluster_that_is_gone_is_purged_with_clouds_yaml_alone(with_everything
     assert {port["id"] for port in lab.neutron.get("/ports", network_id=lab.info["network_id"])["ports"]} == others
 
 
-@pytest.mark.long
 def test_a_members_application_credential_serves_nested_pods_and_is_rotated(lab, namespace, tmp_path):
     keystone, clouds = cloud.keystone_api("member"), tmp_path / "clouds.yaml"
     (user,) = cloud.keystone_api().get("/users", name="member")["users"]

@@ -4,7 +4,6 @@ import os
 import re
 from contextlib import closing
 
-import pytest
 import yaml
 
 from contrib.lab.kuryr_lab import addresses, paths
@@ -58,7 +57,6 @@ def test_the_leader_tells_each_daemon_of_its_own_pods(lab, namespace, make_sandb
         assert parse_vifs(uids[1], caller.hear()["vifs"]) == other.vifs
 
 
-@pytest.mark.long
 def test_pods_start_when_the_call_fails(lab, namespace):
     lab.configure(direct_call__enabled=True, direct_call__ca_file=paths.CERTIFICATE)
     assert namespace.pod("a", "node1").can_ping(namespace.pod("b", "node2").ip)

@@ -12,7 +12,7 @@ def holder(lab):
     return lab.kube.get(LEASE)["spec"]["holderIdentity"]
 
 
-@pytest.mark.parametrize("ending", [pytest.param("stop", marks=pytest.mark.long), "kill"])
+@pytest.mark.parametrize("ending", ["stop", "kill"])
 def test_the_standby_takes_over_the_pools_as_they_are(lab, namespace, ending):
     lab.configure(BRISK)
     first = namespace.pod("first", "node1")

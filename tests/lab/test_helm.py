@@ -114,7 +114,6 @@ def release(lab, tmp_path_factory):
     return release
 
 
-@pytest.mark.long
 def test_pods_lose_no_packet_and_keep_starting_through_an_upgrade_and_a_rollback(release, namespace):
     lab = release.lab
     namespace.service("server")
@@ -141,7 +140,6 @@ def test_pods_lose_no_packet_and_keep_starting_through_an_upgrade_and_a_rollback
     lab.check_invariants()
 
 
-@pytest.mark.long
 def test_the_credential_is_rotated_without_a_restart(release, namespace, tmp_path):
     lab, successor = release.lab, Credential.create("second")
     before = {pod["metadata"]["uid"] for pod in release.pods()}
@@ -165,7 +163,6 @@ def test_the_credential_is_rotated_without_a_restart(release, namespace, tmp_pat
     assert {pod["metadata"]["uid"] for pod in release.pods()} == before
 
 
-@pytest.mark.long
 def test_purge_and_uninstall_leave_nothing(release, namespace):
     lab = release.lab
     namespace.pod("last", "node1")

@@ -116,7 +116,6 @@ def test_a_paused_service_answers_again_when_resumed(lab):
     eventually(answers)
 
 
-@pytest.mark.long
 def test_pods_outlive_their_kubelet_and_their_switch(lab, namespace):
     lab.configure()
     near, far = namespace.pod("near", "node1"), namespace.pod("far", "node2")
@@ -131,7 +130,6 @@ def test_pods_outlive_their_kubelet_and_their_switch(lab, namespace):
     assert 'ct_zero_snat="false"' in lab.host("node1").run("ovs-vsctl", "list", "datapath").stdout
 
 
-@pytest.mark.long
 def test_a_vms_cable_carries_frames_between_its_own_subports(lab, namespace):
     lab.configure()
     client, server = (namespace.pod(name, "vm1", wait=False) for name in ("client", "server"))
@@ -140,7 +138,6 @@ def test_a_vms_cable_carries_frames_between_its_own_subports(lab, namespace):
     eventually(lambda: client.fetch(server.ip) == "server")
 
 
-@pytest.mark.long
 def test_set_reports_a_part_that_cannot_start_and_the_next_set_forgets_its_options(lab):
     result = run_lab("set", "vif_pool.ports_pool_min=-1", check=False)
     lab.configure()

@@ -267,7 +267,6 @@ def test_pods_of_every_era_are_taken_over_without_losing_a_packet(lab, old_kuryr
     lab.check_invariants()
 
 
-@pytest.mark.long
 def test_namespaces_keep_kuryrs_networks_until_they_are_deleted(lab, old_kuryr, make_namespace):
     shop, legacy = make_namespace(), make_namespace()
     subnets = [old_kuryr.network(shop, "new"), old_kuryr.network(legacy, "old")]

@@ -2,8 +2,6 @@
 
 import uuid
 
-import pytest
-
 from tests.support.pools import BRISK, gauge, make_group, pooled_ports, wait_for_event
 from tests.support.waiting import eventually
 
@@ -23,7 +21,6 @@ def subnets_of(lab, namespace):
     return [subnet for subnet in subnets if subnet["name"].endswith(f"/{namespace.name}")]
 
 
-@pytest.mark.long
 def test_each_namespace_gets_a_warm_subnet_that_goes_with_it(lab, make_namespace):
     lab.configure(PER_NAMESPACE)
     shop, blog = make_namespace(), make_namespace()

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from tests.support.pools import BRISK, held_ports, pooled_ports, wait_until_settled
 from tests.support.waiting import eventually
 from tests.support.workloads import events
@@ -40,7 +38,6 @@ def test_a_nested_pod_and_a_bare_metal_pod_reach_each_other(lab, namespace):
     assert nested.run("cat", "/sys/class/net/eth0/address").stdout.strip() == nested.port["mac_address"]
 
 
-@pytest.mark.long
 def test_a_member_can_fill_recycle_and_trim_a_nested_pool(lab, namespace):
     lab.configure(BRISK)
     peer = namespace.pod("peer", "node1")
@@ -60,7 +57,6 @@ def test_a_member_can_fill_recycle_and_trim_a_nested_pool(lab, namespace):
     assert_trunk_matches_inventory(lab)
 
 
-@pytest.mark.long
 def test_a_kill_between_create_and_attach_leaves_no_orphan(lab, namespace):
     lab.configure({**BRISK, **SMALL})
     wait_until_settled(lab)
@@ -96,7 +92,6 @@ def test_an_unknown_pod_vif_is_an_event_on_that_node_alone(lab, namespace):
     stuck.wait_until_ready()
 
 
-@pytest.mark.long
 def test_ports_made_beforehand_are_used_and_look_alikes_are_untouched(lab, namespace):
     lab.configure(kubernetes__vif_pool_driver="noop", vif_pool__vif_pool_mapping="nested-vlan:noop")
     eventually(lambda: not pooled_ports(lab, "node1") | pooled_ports(lab, "vm1"))

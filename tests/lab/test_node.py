@@ -20,7 +20,6 @@ def test_subports_on_a_kernel_with_vlans(lab):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.long
 def test_killing_and_restarting_the_daemon_drops_no_packet(lab, namespace):
     lab.configure()
     pinger, target = namespace.pod("pinger", "node1"), namespace.pod("target", "node1")
@@ -66,7 +65,6 @@ def test_pods_and_services_come_back_after_the_switch_restarts_and_after_a_reboo
     assert len(node.run(*on_switch.split()).stdout.split()) == 1
 
 
-@pytest.mark.long
 @pytest.mark.parametrize(("mode", "runs_unready"), [("all", False), ("main", False), ("none", True)])
 def test_the_wait_mode_decides_whether_a_pod_runs_on_a_port_that_is_not_ready(lab, namespace, mode, runs_unready):
     lab.configure(kubernetes__vif_pool_driver="noop", cni_daemon__wait_for=mode)

@@ -153,7 +153,6 @@ def test_a_warm_pool_serves_pods_with_neutron_stopped_even_after_a_restart(lab, 
     assert [client.fetch(pod.ip) for pod in (before, after, nested)] == ["before", "after", "nested"]
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("victim", ["controller", "daemon"])
 def test_a_kill_during_a_scale_up_shares_and_loses_no_port(lab, namespace, victim):
     lab.configure(BRISK)
