@@ -1,6 +1,7 @@
 """Keep a floating IP that was meant for nobody, or for an earlier pod, from the pod that has its port."""
 
 import math
+from collections import deque
 from collections.abc import Collection
 
 from kuryr_pool.model.trouble import TroubleError
@@ -9,6 +10,8 @@ from kuryr_pool.neutron.limits import IDS_A_CALL, PAGE_SIZE
 from kuryr_pool.neutron.proofs import Predates
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.mending import each_on_its_own
+
+_ANSWERS = 2  # it takes so many, since a port's release, to say that nothing leads to it
 
 
 class Exposure:
@@ -21,14 +24,14 @@ class Exposure:
         self._deps = deps
         self._pages = 1  # of the whole list
         self._can_forward = False
-        self._all_read = -math.inf
+        self._all_read: deque[float] = deque(maxlen=_ANSWERS)  # when it last was
 
     def check_all(self) -> None:
         began, floating_ips = self._deps.ledger.clock(), self._deps.cloud.floating_ips.all()
         self._pages = max(1, math.ceil(len(floating_ips) / PAGE_SIZE))
         self._can_forward = any(one.forwardings is not None for one in floating_ips)
         self._mend(floating_ips)
-        self._all_read = began
+        self._all_read.append(began)
 
     def check(self, port_ids: Collection[str]) -> None:
         """In as few calls as can be."""
@@ -38,8 +41,8 @@ class Exposure:
             self._mend(self._deps.cloud.floating_ips.on(port_ids))
 
     def check_released(self, port_ids: Collection[str], last_release: float) -> None:
-        """It takes two answers, since a port's release, to say that nothing leads to it."""
-        for _ in range(1 if self._all_read > last_release else 2):
+        """While pods are starting, their checks have given the answers already."""
+        for _ in range(_ANSWERS - sum(when > last_release for when in tuple(self._all_read))):
             if self._can_forward:
                 self.check_all()
             else:
