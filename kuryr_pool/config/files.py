@@ -18,7 +18,7 @@ _OPTION_IN_MESSAGE = re.compile(r"\[(\w+)\] (\w+)")
 
 
 @dataclass(frozen=True)
-class Entry:
+class Line:
     value: str
     place: str  # the file and the line
     quoted: bool = False
@@ -28,7 +28,7 @@ class Entry:
         return not self.quoted and bool(re.search(r"(^|\s)[#;]", self.value))
 
 
-Sections = Mapping[str, Mapping[str, Entry]]
+Sections = Mapping[str, Mapping[str, Line]]
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Files:
 
     @property
     def merged(self) -> Sections:
-        merged: dict[str, dict[str, Entry]] = {}
+        merged: dict[str, dict[str, Line]] = {}
         for sections in self.by_path.values():
             for section, entries in sections.items():
                 merged.setdefault(section, {}).update(entries)
@@ -109,7 +109,7 @@ def _parse(path: Path) -> Sections:
 
 class _Parser(iniparser.BaseParser):
     def __init__(self, path: Path) -> None:
-        self.sections: dict[str, dict[str, Entry]] = {}
+        self.sections: dict[str, dict[str, Line]] = {}
         self._path = path
         self._section = ""
         self._began, self._quoted = 0, False  # of the option that is being read
@@ -126,7 +126,7 @@ class _Parser(iniparser.BaseParser):
                 f"[{self._section}] {key} is followed by an indented option, which reads as part of its value: "
                 f"start that line in the first column ({place})"
             )
-        self.sections.setdefault(self._section, {})[key] = Entry("\n".join(value), place, self._quoted)
+        self.sections.setdefault(self._section, {})[key] = Line("\n".join(value), place, self._quoted)
 
     def _split_key_value(self, line: str) -> Any:
         key, value = super()._split_key_value(line)

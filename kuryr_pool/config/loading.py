@@ -17,7 +17,7 @@ from oslo_log import log as oslo_log
 from kuryr_pool.config import kuryr
 from kuryr_pool.config.controller import VifPool
 from kuryr_pool.config.declaring import ConfigError, options_of
-from kuryr_pool.config.files import Entry, Files, Sections, read_files, section_name, variable_for
+from kuryr_pool.config.files import Files, Line, Sections, read_files, section_name, variable_for
 from kuryr_pool.config.options import list_options
 from kuryr_pool.config.settings import Settings
 
@@ -158,7 +158,7 @@ def _warnings(known: _Known, written: Sections) -> Iterator[str]:
                 yield f"{entry.place}: all of [{section}] {name} is taken as the secret: {_COMMENT_FIX}"
 
 
-def _unknown(known: _Known, section: str, name: str, entry: Entry) -> str:
+def _unknown(known: _Known, section: str, name: str, entry: Line) -> str:
     word, here = name.lower().replace("-", "_"), known.get(section, {})
     places = {other: f"[{place}] {other}" for place in (*known, section) for other in known.get(place, ())}
     longer = sorted((other for other in here if f"_{word}_" in f"_{other}_"), key=len)

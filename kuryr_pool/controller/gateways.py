@@ -14,7 +14,7 @@ from kuryr_pool.pools.view import BookView
 from kuryr_pool.startup.ranges import namespace_ranges, node_ranges, service_ranges
 
 
-class GatewaySetup:
+class GatewayTemplates:
     def __init__(self, deps: Dependencies, choice: Choice, default: Profile) -> None:
         self._deps = deps
         self._default = default

@@ -24,11 +24,11 @@ from kuryr_pool.model.port import PoolKey
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools.dependencies import CLUSTER
+from kuryr_pool.pools.desired import desired_for, has_other_addresses
 from kuryr_pool.pools.orphans import GRACE
 from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import IDLE, Purpose, Record, State
 from kuryr_pool.pools.survey import take_survey
-from kuryr_pool.pools.target import has_other_addresses, target_of
 from kuryr_pool.pools.view import BookView
 
 
@@ -106,10 +106,10 @@ class TermLeader:
     def differences(self, node: str, port: NeutronPort) -> tuple[str, ...] | None:
         with self._ledger.read(node) as book:
             record = book.records.get(port.id)
-            target = target_of(book, record, self._term.deps.pooled_name) if record else None
+            desired = desired_for(book, record, self._term.deps.pooled_name) if record else None
         if record and record.purpose is Purpose.POOLED and has_other_addresses(port, record.port):
             return None
-        return tuple(target.repairs(port)) if target else ()
+        return tuple(desired.repairs(port)) if desired else ()
 
     @contextlib.contextmanager
     def _read(self, node: str) -> Iterator[BookView | None]:

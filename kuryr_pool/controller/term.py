@@ -8,7 +8,7 @@ from typing import Any
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.direct import DirectCallServer
-from kuryr_pool.controller.gateways import GatewaySetup
+from kuryr_pool.controller.gateways import GatewayTemplates
 from kuryr_pool.controller.inventories import InventoryHandler
 from kuryr_pool.controller.metrics import Metrics
 from kuryr_pool.controller.namespaces import NamespaceNetworks
@@ -96,7 +96,7 @@ class Term:
         self._nodes = NodeHandler(deps, choice, self.pods.reconsider_waiting)
         self._prefiller = Prefiller(deps, self.profiles)
         self.networks = NamespaceNetworks(deps, choice, context, subnets, self._on_network)
-        self._gateways = GatewaySetup(deps, choice, self.profiles.default)
+        self._gateways = GatewayTemplates(deps, choice, self.profiles.default)
         self._inventories = InventoryHandler(deps, watches.inventories, self._learn)
 
         others = (self._nodes, self._gateways, ServiceRoutes(deps, choice))

@@ -45,7 +45,7 @@ class KubeError(Exception):
         return TroubleError("KubernetesRefused", f"A request of the controller failed: {self}")
 
 
-class Pool(Protocol):
+class Connections(Protocol):
     def urlopen(self, method: str, url: str, *, headers: dict[str, str], **options: Any) -> urllib3.BaseHTTPResponse:
         """As urllib3's PoolManager has it."""
 
@@ -55,7 +55,7 @@ class KubeClient:
 
     def __init__(
         self,
-        pool: Pool,
+        pool: Connections,
         root: str,
         headers: Callable[[], dict[str, str]],
         connect_timeout: float,

@@ -6,7 +6,7 @@ from kuryr_pool.model.port import Port
 
 
 class PortIndex:
-    """The books' `Records` keep it."""
+    """The books' `RecordTable` keep it."""
 
     def __init__(self) -> None:
         self._nodes: dict[str, str] = {}  # by port id, of retired ports too

@@ -10,10 +10,10 @@ from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.pools.desired import Desired, desired_for, has_other_addresses
 from kuryr_pool.pools.proofs import Recorded
 from kuryr_pool.pools.record import Record
 from kuryr_pool.pools.survey import Survey
-from kuryr_pool.pools.target import Target, has_other_addresses, target_of
 
 LOG = logging.getLogger(__name__)
 
@@ -92,41 +92,44 @@ class Mender:
         deps = self._deps
         with deps.ledger.read(node) as view:
             record = view.records.get(port.id)
-            target = target_of(view, record, deps.pooled_name) if record else None
-        if record is None or target is None:
+            desired = desired_for(view, record, deps.pooled_name) if record else None
+        if record is None or desired is None:
             return
-        if target.ranges:
-            self._mend_gateway(record, port, target)
+        if desired.ranges:
+            self._mend_gateway(record, port, desired)
         elif record.holders:
-            self._restore_filters(record, port, target, at_once=record.unchecked or impatient)
+            self._restore_filters(record, port, desired, at_once=record.unchecked or impatient)
             changed = has_other_addresses(port, record.port)
             fault = "its addresses were changed" if changed else None if in_place else record.neutron_fault
             if record.unchecked or (record.name, record.neutron_fault) != (port.name, fault):
                 with deps.ledger.edit(node) as book:
                     book.seen(port.id, port.name, fault, read_at)
-        elif (spoilt := has_other_addresses(port, record.port) or target.repairs(port)) or record.name != port.name:
+        elif (spoilt := has_other_addresses(port, record.port) or desired.repairs(port)) or record.name != port.name:
             with deps.ledger.edit(node) as book:
                 book.named(port.id, port.name)
                 if spoilt:
                     book.suspected(port.id)
         deps.cloud.ports.tag(port)
 
-    def _mend_gateway(self, record: Record, port: NeutronPort, target: Target) -> None:
+    def _mend_gateway(self, record: Record, port: NeutronPort, desired: Desired) -> None:
         """No pod has it, so it is mended where it stands."""
         deps, node = self._deps, record.pool.node
-        if target.ranges is None or port.network_id != deps.cloud.subnets.get(target.key.profile.subnets)[0].network_id:
+        if (
+            desired.ranges is None
+            or port.network_id != deps.cloud.subnets.get(desired.key.profile.subnets)[0].network_id
+        ):
             return
-        if repairs := target.repairs(port):
+        if repairs := desired.repairs(port):
             port = deps.cloud.ports.update(port.id, repairs, Recorded(deps, node, port.id, port))
-        if has_other_addresses(port, record.port) or (record.pool, record.ranges) != (target.key, target.ranges):
+        if has_other_addresses(port, record.port) or (record.pool, record.ranges) != (desired.key, desired.ranges):
             described = deps.cloud.subnets.describe(port, record.port.plug)
             with deps.ledger.edit(node) as book:
-                book.gateway_mended(described, target.key, port.name, target.ranges)
+                book.gateway_mended(described, desired.key, port.name, desired.ranges)
 
-    def _restore_filters(self, record: Record, port: NeutronPort, target: Target, at_once: bool) -> None:
+    def _restore_filters(self, record: Record, port: NeutronPort, desired: Desired, at_once: bool) -> None:
         """An operator may be trying something on a running pod: say so first, and undo it one audit later."""
         deps, now = self._deps, self._deps.ledger.clock()
-        repairs = target.repairs(port)
+        repairs = desired.repairs(port)
         if not repairs:
             self._altered_since.pop(port.id, None)
             return

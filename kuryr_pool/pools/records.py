@@ -22,7 +22,7 @@ class IllegalTransitionError(Exception):
     """A fault in the program."""
 
 
-class Records(Mapping[str, Record]):
+class RecordTable(Mapping[str, Record]):
     """By port id. Only the book has this; others see it as a Mapping."""
 
     def __init__(self, node: str, index: PortIndex) -> None:

@@ -7,11 +7,11 @@ from kuryr_pool.model.proof import UnprovenError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
+from kuryr_pool.pools.desired import desired_when_new, has_other_addresses
 from kuryr_pool.pools.exposure import Exposure
 from kuryr_pool.pools.proofs import ConfirmedFree
 from kuryr_pool.pools.record import Record, State
 from kuryr_pool.pools.shortfall import wave_ends
-from kuryr_pool.pools.target import has_other_addresses, new_target
 from kuryr_pool.pools.tidying import room
 from kuryr_pool.pools.view import BookView
 
@@ -88,7 +88,7 @@ class Recycler:
                 LOG.info("Not recycling port %s: %s", port.id, flaw or "its pool is full")
                 book.discard(record.id)
                 return
-            repairs = new_target(book, record.pool, record.purpose, deps.pooled_name).repairs(port)
+            repairs = desired_when_new(book, record.pool, record.purpose, deps.pooled_name).repairs(port)
         try:
             if repairs:
                 deps.cloud.ports.update(port.id, repairs, ConfirmedFree(deps, node, port))

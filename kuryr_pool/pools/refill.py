@@ -11,12 +11,12 @@ from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.pools.desired import Desired, desired_when_new
 from kuryr_pool.pools.pace import SLOW, Pace
 from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import IDLE, Purpose
 from kuryr_pool.pools.scarcity import Scarcity
 from kuryr_pool.pools.shortfall import BINDING_FAILED, next_refill, room_in_inventory
-from kuryr_pool.pools.target import Target, new_target
 from kuryr_pool.pools.unanswered import UnansweredCreate
 from kuryr_pool.pools.view import BookView
 
@@ -36,7 +36,7 @@ class _Ref(NamedTuple):
 @dataclass
 class _Batch:
     ref: _Ref
-    target: Target
+    desired: Desired
     trunk: Trunk | None = None
     network_id: str = ""
     unanswered: UnansweredCreate | None = None
@@ -92,7 +92,7 @@ class Refiller:
             wanted, room = self._next(book, book.pool(*ref))[0] if exists else 0, room_in_inventory(book)
             if (count := min(wanted, room, self._pace.limit)) > 0:
                 book.refill_began(*ref, count)
-                self._batches[ref] = _Batch(ref, new_target(book, *ref, deps.pooled_name))
+                self._batches[ref] = _Batch(ref, desired_when_new(book, *ref, deps.pooled_name))
         if count > 0:
             self._create(self._batches[ref], count)
         elif wanted:
@@ -107,7 +107,7 @@ class Refiller:
         batch.trunk = deps.trunk_of(key.node, key.driver)
         count = driver.room(batch.trunk, count)
         batch.network_id = deps.cloud.subnets.get(key.profile.subnets)[0].network_id
-        fields = batch.target.create_fields | driver.create_fields(key.node)
+        fields = batch.desired.create_fields | driver.create_fields(key.node)
         while True:
             sent = clock()
             try:
@@ -128,9 +128,9 @@ class Refiller:
 
     def _look_for(self, batch: _Batch, create: UnansweredCreate) -> None:
         """To send the create again could double it."""
-        deps, key, target = self._deps, batch.ref.key, batch.target
+        deps, key, desired = self._deps, batch.ref.key, batch.desired
         placing = deps.vifs[key.driver].create_fields(key.node)
-        filters = {"network_id": batch.network_id, "device_owner": target.owner, "name": target.name, **placing}
+        filters = {"network_id": batch.network_id, "device_owner": desired.owner, "name": desired.name, **placing}
         alike = [
             port
             for port in deps.cloud.ports.ours({name: value for name, value in filters.items() if value})
@@ -159,7 +159,7 @@ class Refiller:
                     elif found:
                         book.found(usable[port.id], key, purpose, port.name)
                     else:
-                        book.created(usable[port.id], key, purpose, port.name, batch.target.ranges)
+                        book.created(usable[port.id], key, purpose, port.name, batch.desired.ranges)
                 if usable:
                     book.refilled(key, purpose, len(usable))
         if usable:

@@ -14,7 +14,7 @@ from kuryr_pool.pools.gateway import Ranges, ranges_of
 from kuryr_pool.pools.index import PortIndex
 from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import Purpose, Record, State
-from kuryr_pool.pools.records import Records
+from kuryr_pool.pools.records import RecordTable
 from kuryr_pool.pools.sizing import NO_POOL, Demand, Sizes
 
 _NO_DEMAND = Demand()
@@ -52,7 +52,7 @@ class BookView:
         self._index = index
         self._machine = Machine()
         self._exchange = Exchange()
-        self._records = Records(node, index)
+        self._records = RecordTable(node, index)
         self._pools: dict[Purpose, dict[PoolKey, Pool]] = {purpose: {} for purpose in Purpose}
         self._demand: dict[PoolKey, Demand] = {}
         self._bookings: dict[str, tuple[str, ...]] = {}

@@ -7,7 +7,7 @@ import pytest
 
 from contrib.lab.kuryr_lab import cloud
 from contrib.lab.kuryr_lab.chaos import looking, rules
-from contrib.lab.kuryr_lab.chaos.checker import Checker, read_dues
+from contrib.lab.kuryr_lab.chaos.checker import Checker, read_expected
 from tests.support.lab import run_lab
 
 
@@ -28,9 +28,9 @@ def test_a_senseless_length_is_refused(minutes):
 def test_the_checker_finds_a_planted_leak_a_wrong_group_and_a_shared_port(lab, namespace):
     lab.configure()
     info, victim, thief = lab.info, namespace.pod("victim", "node1"), namespace.pod("thief", "node2")
-    dues = read_dues(lab.kube, lab.neutron, info["project_id"], {namespace.name: {info["security_group_id"]}})
+    expected = read_expected(lab.kube, lab.neutron, info["project_id"], {namespace.name: {info["security_group_id"]}})
     patience_runs_out = itertools.count(step=rules.REPAIRABLE).__next__
-    checker = Checker(lab.kube, lab.neutron, info["nodes"], dues, patience_runs_out)
+    checker = Checker(lab.kube, lab.neutron, info["nodes"], expected, patience_runs_out)
 
     def found():
         checker.check_kernel()

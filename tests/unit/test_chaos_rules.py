@@ -29,13 +29,13 @@ def port(number, **changes):
     } | changes
 
 
-DUES = rules.Dues("mark", "project", {"shop": frozenset(["group"])}, {"theirs": port(9, description="")})
+EXPECTED = rules.Expected("mark", "project", {"shop": frozenset(["group"])}, {"theirs": port(9, description="")})
 SANDBOX = Sandbox("node1", 1, "web", "mac1", "10.0.0.1")
 POD = Pod("web", "shop", "node1", "Running", port="held")
 HEALTHY = Cluster(
     pods=[POD],
     listed={"held": Listed("node1"), "idle": Listed("node1")},
-    ports={"held": port(1), "idle": port(2), **DUES.strangers},
+    ports={"held": port(1), "idle": port(2), **EXPECTED.strangers},
     taps={"tapheld": "node1", "tapidle": "node1"},
 )
 
@@ -45,7 +45,7 @@ def with_ports(**ports):
 
 
 def test_a_healthy_cluster_has_no_findings():
-    assert rules.judge([SANDBOX], HEALTHY, DUES) == set()
+    assert rules.judge([SANDBOX], HEALTHY, EXPECTED) == set()
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_healthy_cluster_has_no_findings():
     ],
 )
 def test_each_defect_is_found(cluster, kind):
-    assert {finding.kind for finding in rules.judge([SANDBOX], cluster, DUES)} == {kind}
+    assert {finding.kind for finding in rules.judge([SANDBOX], cluster, EXPECTED)} == {kind}
 
 
 @pytest.mark.parametrize("other", [{"mac": "mac2"}, {"address": "10.0.0.2"}])
@@ -86,7 +86,7 @@ def test_work_in_flight_becomes_a_finding_only_if_it_lasts_without_a_break():
 
 
 def test_an_idle_port_that_no_pod_gets_is_lost():
-    idle = roll_call.idle_ports(HEALTHY, DUES, ["node1"], "subnet")
+    idle = roll_call.idle_ports(HEALTHY, EXPECTED, ["node1"], "subnet")
     assert idle == {"idle": ("shop", "node1")}
     assert [finding.kind for finding in roll_call.absentees(idle, HEALTHY)] == ["lost"]
     assert not list(roll_call.absentees(idle, replace(HEALTHY, pods=[POD, replace(POD, port="idle")])))

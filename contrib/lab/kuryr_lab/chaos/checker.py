@@ -8,13 +8,13 @@ from ..api import Api
 from ..tasks import say
 from . import looking, rules
 from .looking import Cluster
-from .rules import Dues, Finding, Suspicions
+from .rules import Expected, Finding, Suspicions
 
 
-def read_dues(kube: Api, neutron: Api, project: str, groups: Mapping[str, frozenset[str]]) -> Dues:
+def read_expected(kube: Api, neutron: Api, project: str, groups: Mapping[str, frozenset[str]]) -> Expected:
     mark = f"kuryr-pool:v1:{kube.get('/api/v1/namespaces/kube-system')['metadata']['uid']}"
     strangers = {port["id"]: port for port in neutron.get("/ports")["ports"] if port["description"] != mark}
-    return Dues(mark, project, groups, strangers)
+    return Expected(mark, project, groups, strangers)
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Checker:
     kube: Api
     neutron: Api
     nodes: Sequence[str]
-    dues: Dues
+    expected: Expected
     calm_seconds: Callable[[], float]
     findings: set[Finding] = field(default_factory=set)
     kernel_checks: int = 0
@@ -44,7 +44,7 @@ class Checker:
             return None
         # Only a sandbox that was there all the while can be compared with what the APIs said.
         lasting = list(set(before) & set(looking.sandboxes(self.nodes)))
-        self.report(self._suspicions.confirmed(rules.judge(lasting, cluster, self.dues), self.calm_seconds()))
+        self.report(self._suspicions.confirmed(rules.judge(lasting, cluster, self.expected), self.calm_seconds()))
         self.full_checks += 1
         return cluster
 

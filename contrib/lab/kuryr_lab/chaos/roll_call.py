@@ -4,18 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from ..pods import Namespace, pod_spec
 from .looking import Cluster
-from .rules import Dues, Finding
+from .rules import Expected, Finding
 
 
-def idle_ports(cluster: Cluster, dues: Dues, nodes: Sequence[str], subnet: str) -> dict[str, tuple[str, str]]:
+def idle_ports(cluster: Cluster, expected: Expected, nodes: Sequence[str], subnet: str) -> dict[str, tuple[str, str]]:
     """For each idle port that a pod of the run could get, that pod's namespace and node."""
     held = {pod.port for pod in cluster.pods if pod.phase in ("Pending", "Running")}
-    namespaces = {groups: name for name, groups in dues.groups.items()}
+    namespaces = {groups: name for name, groups in expected.groups.items()}
     idle = {}
     for port_id in cluster.listed.keys() & cluster.ports.keys() - held:
         port, node = cluster.ports[port_id], cluster.listed[port_id].node
         namespace = namespaces.get(frozenset(port["security_groups"]))
-        pooled = port["device_owner"] != "kuryr:gateway" and port["project_id"] == dues.project
+        pooled = port["device_owner"] != "kuryr:gateway" and port["project_id"] == expected.project
         if namespace and pooled and node in nodes and [fixed["subnet_id"] for fixed in port["fixed_ips"]] == [subnet]:
             idle[port_id] = (namespace, node)
     return idle

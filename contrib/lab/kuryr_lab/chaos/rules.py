@@ -23,7 +23,7 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Dues:
+class Expected:
     mark: str
     project: str
     groups: Mapping[str, frozenset[str]]  # by namespace
@@ -40,22 +40,22 @@ def shared(sandboxes: Iterable[Sandbox]) -> Iterator[Finding]:
             yield Finding("shared", f"{item} is in the sandboxes of {' and '.join(sorted(pods))}")
 
 
-def misgiven(sandboxes: Iterable[Sandbox], cluster: Cluster, dues: Dues) -> Iterator[Finding]:
+def misgiven(sandboxes: Iterable[Sandbox], cluster: Cluster, expected: Expected) -> Iterator[Finding]:
     """Judge each sandbox by the Neutron port that its link really is, whatever the pod's annotation says."""
     by_mac = {port["mac_address"]: port for port in cluster.ports.values()}
-    namespaces = {pod.name: pod.namespace for pod in cluster.pods if pod.namespace in dues.groups}
+    namespaces = {pod.name: pod.namespace for pod in cluster.pods if pod.namespace in expected.groups}
     for sandbox in sandboxes:
         if (port := by_mac.get(sandbox.mac)) is None:
             yield Finding("vanished", f"{sandbox.pod} is on {sandbox.mac}, which no port has", BRIEF)
             continue
         due: dict[str, object] = {
-            "project_id": dues.project,
+            "project_id": expected.project,
             "port_security_enabled": True,
             "allowed_address_pairs": [],
             "binding:host_id": sandbox.node,
         }
         if sandbox.pod in namespaces:
-            due["security_groups"] = sorted(dues.groups[namespaces[sandbox.pod]])
+            due["security_groups"] = sorted(expected.groups[namespaces[sandbox.pod]])
         actual = port | {"security_groups": sorted(port["security_groups"])}
         for name, value in due.items():
             if actual[name] != value:
@@ -64,10 +64,10 @@ def misgiven(sandboxes: Iterable[Sandbox], cluster: Cluster, dues: Dues) -> Iter
             yield Finding("wrongly secured", f"{sandbox.pod} has {sandbox.address}, which is not its port's")
 
 
-def lost(cluster: Cluster, dues: Dues) -> Iterator[Finding]:
+def lost(cluster: Cluster, expected: Expected) -> Iterator[Finding]:
     for port_id, port in cluster.ports.items():
-        if port["description"] != dues.mark:
-            if port_id not in dues.strangers:
+        if port["description"] != expected.mark:
+            if port_id not in expected.strangers:
                 yield Finding("lost", f"port {port_id} was made without the cluster's mark")
         elif port_id not in cluster.listed:
             yield Finding("lost", f"port {port_id} is in Neutron and in no inventory", REPAIRABLE)
@@ -83,17 +83,17 @@ def lost(cluster: Cluster, dues: Dues) -> Iterator[Finding]:
         yield Finding("lost", f"link {link} on {cluster.taps[link]} belongs to no listed port", REPAIRABLE)
 
 
-def trespassed(cluster: Cluster, dues: Dues) -> Iterator[Finding]:
-    for port_id, before in dues.strangers.items():
+def trespassed(cluster: Cluster, expected: Expected) -> Iterator[Finding]:
+    for port_id, before in expected.strangers.items():
         now = cluster.ports.get(port_id, {})
         if any(now.get(name) != before[name] for name in ("name", "description", "device_owner", "security_groups")):
             yield Finding("trespass", f"port {port_id} is not the product's, and was changed or deleted", BRIEF)
 
 
-def stuck(cluster: Cluster, dues: Dues) -> Iterator[Finding]:
+def stuck(cluster: Cluster, expected: Expected) -> Iterator[Finding]:
     named = defaultdict(list)
     for pod in cluster.pods:
-        if pod.namespace not in dues.groups:
+        if pod.namespace not in expected.groups:
             continue
         if pod.ending or pod.phase not in ("Running", "Succeeded"):
             yield Finding("stuck", f"{pod.name} does not {'end' if pod.ending else 'start'}", REPAIRABLE)
@@ -104,12 +104,12 @@ def stuck(cluster: Cluster, dues: Dues) -> Iterator[Finding]:
             yield Finding("shared", f"port {port_id} is named by {' and '.join(sorted(pods))}", REPAIRABLE)
 
 
-def judge(sandboxes: list[Sandbox], cluster: Cluster, dues: Dues) -> set[Finding]:
+def judge(sandboxes: list[Sandbox], cluster: Cluster, expected: Expected) -> set[Finding]:
     return {
-        *misgiven(sandboxes, cluster, dues),
-        *lost(cluster, dues),
-        *trespassed(cluster, dues),
-        *stuck(cluster, dues),
+        *misgiven(sandboxes, cluster, expected),
+        *lost(cluster, expected),
+        *trespassed(cluster, expected),
+        *stuck(cluster, expected),
     }
 
 

@@ -15,7 +15,7 @@ from ..services import Service
 from ..state import State
 from ..tasks import LabError, say, wait_for
 from . import looking, pings, roll_call, rules, usage
-from .checker import Checker, read_dues
+from .checker import Checker, read_expected
 from .churn import Churn
 from .faults import VICTIMS, Faults
 from .looking import Cluster
@@ -90,9 +90,9 @@ def _set_stage(state: State, seed: int, cleanup: ExitStack) -> _Stage:
         cleanup.callback(namespace.empty)
 
     groups = {plain.name: frozenset([usual]), guarded.name: frozenset([other])}
-    dues = read_dues(kube, neutron, state.ids["project_id"], groups)
+    expected = read_expected(kube, neutron, state.ids["project_id"], groups)
     faults = Faults(services, seed)
-    checker = Checker(kube, neutron, state.nodes, dues, faults.calm_seconds)
+    checker = Checker(kube, neutron, state.nodes, expected, faults.calm_seconds)
     return _Stage(state, services, [plain, guarded], _start_pingers(plain, state.nodes), faults, checker)
 
 
@@ -113,7 +113,7 @@ def _start_pingers(namespace: pods.Namespace, nodes: Sequence[str]) -> list[ping
 def _call_the_roll(stage: _Stage) -> int:
     say("The faults are over; waiting for every pod to run and every port to be accounted for")
     checker = stage.checker
-    idle = roll_call.idle_ports(_settled(checker), checker.dues, stage.state.nodes, stage.state.ids["subnet_id"])
+    idle = roll_call.idle_ports(_settled(checker), checker.expected, stage.state.nodes, stage.state.ids["subnet_id"])
     say(f"Starting a pod for each of the {len(idle)} idle ports")
     roll_call.call(idle, stage.namespaces)
     checker.report(roll_call.absentees(idle, _settled(checker)))

@@ -11,7 +11,7 @@ from kuryr_pool.pools.view import BookView
 
 
 @dataclass(frozen=True)
-class Target:
+class Desired:
     key: PoolKey
     name: str
     owner: str
@@ -52,18 +52,18 @@ class Target:
         return {field: right for field, (differs, right) in wrong.items() if differs}
 
 
-def new_target(book: BookView, key: PoolKey, purpose: Purpose, pooled_name: str) -> Target:
+def desired_when_new(book: BookView, key: PoolKey, purpose: Purpose, pooled_name: str) -> Desired:
     if purpose is Purpose.GATEWAY:
-        return Target(key, gateway_name(book.node), GATEWAY_OWNER, book.gateway_ranges)
-    return Target(key, pooled_name, POD_OWNER)
+        return Desired(key, gateway_name(book.node), GATEWAY_OWNER, book.gateway_ranges)
+    return Desired(key, pooled_name, POD_OWNER)
 
 
-def target_of(book: BookView, record: Record, pooled_name: str) -> Target | None:
+def desired_for(book: BookView, record: Record, pooled_name: str) -> Desired | None:
     """None for a gateway while it is not known what one should be."""
     if record.purpose is Purpose.GATEWAY:
         pool = book.gateway_pool
-        return new_target(book, pool.key, pool.purpose, pooled_name) if pool else None
-    return Target(record.pool, pooled_name, POD_OWNER, in_a_pod=bool(record.holders))
+        return desired_when_new(book, pool.key, pool.purpose, pooled_name) if pool else None
+    return Desired(record.pool, pooled_name, POD_OWNER, in_a_pod=bool(record.holders))
 
 
 def gateway_name(node: str) -> str:
