@@ -78,8 +78,8 @@ def lost(cluster: Cluster, expected: Expected) -> Iterator[Finding]:
             yield Finding("lost", f"port {port_id} stays broken on {entry.node}", REPAIRABLE)
         elif entry.recycling:
             yield Finding("lost", f"port {port_id} does not return from recycling on {entry.node}", REPAIRABLE)
-    expected = {f"tap{port_id[:11]}" for port_id in cluster.listed}
-    for link in cluster.taps.keys() - expected:
+    accounted_for = {f"tap{port_id[:11]}" for port_id in cluster.listed}
+    for link in cluster.taps.keys() - accounted_for:
         yield Finding("lost", f"link {link} on {cluster.taps[link]} belongs to no listed port", REPAIRABLE)
 
 
