@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 
 from kuryr_pool.kube.informer import Informer
+from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.inventory import Inventory
 from kuryr_pool.pools.dependencies import Dependencies
 
@@ -27,7 +28,7 @@ class InventoryHandler:
         pods = [(pod.node, pod) for pod in self._deps.pods.values() if pod.node and pod.needs_ports]
         with self._lock:
             for node, pod in pods:
-                if pod.vifs:
+                if _is_credible(pod, self._inventories.get(node)):
                     with ledger.edit(node) as book:
                         book.pod_names(pod.key, pod.port_ids)
             for inventory in self._inventories.values():
@@ -37,7 +38,7 @@ class InventoryHandler:
                     book.inventory_unreadable(cause)
             self.recovered = True
         for node, pod in pods:
-            if not pod.vifs:
+            if not _is_credible(pod, self._inventories.get(node)):
                 with ledger.edit(node) as book:
                     book.pod_mentions(pod.key, pod.newer_port_ids)
                     book.pod_runs_on(pod.addresses)
@@ -74,3 +75,14 @@ class InventoryHandler:
                     book.restored(inventory)
                 else:
                     book.inventory_missing()
+
+
+def _is_credible(pod: Pod, inventory: Inventory | None) -> bool:
+    """Whether its annotation may be a controller's. With no key stored, any may be."""
+    if not (pod.vifs and inventory):
+        return bool(pod.vifs)
+    key, ports = inventory.spec.signing_key, inventory.spec.ports
+    if key and pod.is_signed_with(key):
+        return True
+    released = any(ports[port_id].release for port_id in pod.port_ids if port_id in ports)
+    return not released and (bool(pod.addresses) or not key)

@@ -164,20 +164,21 @@ class NamespaceNetworks:
         self._subnets.pop(uid, None)
         for network in deps.cloud.networks.ours(network_name(Namespace(name, uid))):
             self._close_pools(network)
+            router = self._options.pod_router
             ports = deps.cloud.ports.matching({"network_id": network.id})
             with deps.ledger.reserve(port.id for port in ports) as unbooked:
-                strangers = Vacant([port for port in ports if port.id in unbooked and not _unused_of_ours(deps, port)])
-            if objection := strangers.objection():
+                strangers = [port for port in ports if port.id in unbooked and not _unused_of_ours(deps, port)]
+            if objection := Vacant(strangers, router).objection():
                 message = f"Network {network.id} of the deleted namespace {name} is left as it is. {objection}"
                 deps.events.warn(Namespace(name, uid), TroubleError("NetworkInUse", message))
                 self.queue.add((uid, name), _IN_USE_CHECK)
                 return
-            proof = Vacant(ports)
+            proof = Vacant(ports, router)
             if deps.ledger.cluster.settings.halt_deletes or proof.objection():
                 self.queue.add((uid, name), _DRAIN_CHECK)
                 return
-            for subnet in (*network.subnets.values(), *network.doubles) if self._options.pod_router else ():
-                deps.cloud.routers.leave(self._options.pod_router, subnet, proof)
+            for subnet in (*network.subnets.values(), *network.doubles) if router else ():
+                deps.cloud.routers.leave(router, subnet, proof)
             deps.cloud.networks.delete(network.id, proof)
             deps.cloud.subnets.forget(network.subnets.values())
             LOG.info("Deleted network %s of namespace %s", network.id, name)

@@ -103,16 +103,21 @@ class PodHandler:
         """An unsigned annotation is an earlier release's, or the work of whoever may edit the pod."""
         node, key = ref
         with self._deps.ledger.read(node) as book:
-            signed, booked = pod.is_signed_with(book.exchange.signing_key), book.bookings.get(key, pod.port_ids)
-        if signed or booked != pod.port_ids:
-            return signed and self._keep(node, pod)
-        if not self._keep(node, pod):
+            signed, booked = pod.is_signed_with(book.exchange.signing_key), book.bookings.get(key)
+        if signed:
+            return self._keep(node, pod)
+        # Only the recovery and a take-over book ports on the word of one.
+        credible = booked == pod.port_ids or (booked is None and pod.wired_by_kuryr)
+        if not (credible and self._keep(node, pod)):
             return False
         with self._deps.ledger.read(node) as book:
             records = [book.records[one] for one in pod.port_ids if one in book.records]
         if len(records) < len(pod.vifs):
             return True  # until the audit has found them, or has not. No daemon wires them meanwhile.
         if records[0].port.addresses[0].ip not in pod.addresses:
+            if pod.addresses:
+                with self._deps.ledger.edit(node) as edited:
+                    edited.pod_runs_elsewhere(key)
             return False
         # Only its main port shows in its status. It is not cut off from the others, but we vouch only for what is due.
         if len(records) == 1 or self._extras_are_due(ref, pod, records):

@@ -28,13 +28,13 @@ from kuryr_pool.daemon.state.shared import LULL, NODE, SharedState
 from kuryr_pool.daemon.state.status import PortStatus
 from kuryr_pool.daemon.switch.database import Switch
 from kuryr_pool.model.cluster import Pod
-from kuryr_pool.model.inventory import Spec, Status
+from kuryr_pool.model.inventory import OTHER_VLANS, Spec, Status
 from kuryr_pool.runtime.queue import WorkQueue
 from kuryr_pool.runtime.server import Site, listen_unix
 
 _PERIODS = {"sweep": 2.0, "connections": 2.0, "audit": 120.0}
 _MOST_NAMED = 50
-_FEATURES = ("signed-annotations", "other-vlans", "open-connections")
+_FEATURES = ("signed-annotations", OTHER_VLANS, "open-connections")
 
 
 class Agent:

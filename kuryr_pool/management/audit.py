@@ -180,7 +180,7 @@ def _of_networks(leader: Leader) -> Iterator[Discrepancy]:
             others = [
                 port for port in cloud.ports.matching({"network_id": network.id}) if not cloud.ports.is_ours(port)
             ]
-            if objection := Vacant(others).objection():
+            if objection := Vacant(others, leader.settings.namespace_subnet.pod_router).objection():
                 yield Discrepancy("NetworkInUse", network.id, "", f"{gone}. {objection}", "move or delete what uses it")
             else:
                 yield Discrepancy("OrphanNetwork", network.id, "", gone, _BY_AUDIT)

@@ -67,6 +67,7 @@ def find_leftovers(cloud: Cloud) -> Leftovers:
 
 def remove(cloud: Cloud, leftovers: Leftovers, dead_hosts: Collection[str] = ()) -> Removal:
     """Safe to repeat from any point. What is in use or refused is skipped, and ends in an OperationError."""
+    # The plan may be minutes old, so each step reads its ports anew.
     refusals = list(filter(None, [Unused(cloud.mark, leftovers.ports.values(), dead_hosts).objection()]))
     ports = {
         port.id: port for port in leftovers.ports.values() if not Unused(cloud.mark, [port], dead_hosts).objection()
@@ -77,19 +78,23 @@ def remove(cloud: Cloud, leftovers: Leftovers, dead_hosts: Collection[str] = ())
         unused = [route for route in routes if route.next_hop in next_hops]
         cloud.routers.remove_routes(router, unused, LeadsNowhereElse(unused, next_hops))
     for trunk in sorted(set(leftovers.trunks.values())):
-        if subports := {one: port for one, port in ports.items() if leftovers.trunks.get(one) == trunk}:
+        if subports := [port_id for port_id in ports if leftovers.trunks.get(port_id) == trunk]:
             yield f"Detaching {counted(len(subports), 'subport')} from trunk {trunk}"
-            cloud.trunks.detach(trunk, subports, Unused(cloud.mark, subports.values(), dead_hosts))
+            with _noting(refusals):
+                cloud.trunks.detach(
+                    trunk, subports, Unused(cloud.mark, cloud.ports.by_id(subports).values(), dead_hosts)
+                )
     port_ids = sorted(ports)
     for start in range(0, len(port_ids), _PORTS_A_STEP):
         yield f"Deleted {start} of {counted(len(ports), 'port')}"
-        # Read anew: thousands take minutes.
         for port in cloud.ports.by_id(port_ids[start : start + _PORTS_A_STEP]).values():
             with _noting(refusals):
                 cloud.ports.delete(port.id, Unused(cloud.mark, [port], dead_hosts))
     for network in leftovers.networks:
         yield f"Deleting network {network.name}"
-        proof = Vacant(cloud.ports.matching({"network_id": network.id}))
+        # We join it to one router. Of several, nothing here says which that was.
+        routers = {router for router, _ in network.interfaces}
+        proof = Vacant(cloud.ports.matching({"network_id": network.id}), min(routers) if len(routers) == 1 else "")
         with _noting(refusals, f"Network {network.id}: "):
             for router, subnet in network.interfaces:
                 cloud.routers.leave(router, subnet, proof)

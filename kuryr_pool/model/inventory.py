@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from kuryr_pool.model.addresses import IpRange
 from kuryr_pool.model.port import PoolKey, Port, Trunk
 
+OTHER_VLANS = "other-vlans"  # the feature of a daemon that reports them
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.model.trouble import NotYetError, TroubleError
 
 
 class Proof(ABC):
@@ -17,6 +17,11 @@ class Proof(ABC):
 class UnprovenError(TroubleError):
     def __init__(self, objection: str) -> None:
         super().__init__("LeftAlone", objection)
+
+
+class DeletesHaltedError(NotYetError):
+    def __init__(self) -> None:
+        super().__init__("[vif_pool] halt_deletes is on")
 
 
 class Gate:

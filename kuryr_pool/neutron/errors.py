@@ -41,6 +41,11 @@ class NeutronError(TroubleError):
         return self.unclear and self.status != HTTPStatus.INTERNAL_SERVER_ERROR
 
     @property
+    def may_be_under_way(self) -> bool:
+        """We or a proxy stopped waiting. Any other status is an answer."""
+        return self.status in (None, HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)
+
+    @property
     def shortage(self) -> bool:
         """Of ports or addresses, which deleting idle ports would end. Every quota has the same type of error."""
         resources = _OVER_QUOTA_OF.search(str(self))

@@ -62,9 +62,9 @@ class NeutronPort:
         return self.owner == GATEWAY_OWNER or self.name.startswith(GATEWAY_PREFIX)
 
     @property
-    def taken_by_nova(self) -> bool:
-        """Someone attached it to a server. Whatever its mark, it is then no longer ours to touch."""
-        return bool(self.device_id) and self.owner.startswith("compute:") and self.owner != POD_OWNER
+    def is_taken(self) -> bool:
+        """Someone gave it to a server, a router or another service. Whatever its mark, it is then no longer ours to touch."""
+        return bool(self.device_id) and self.owner not in ("", POD_OWNER, SUBPORT_OWNER, GATEWAY_OWNER)
 
     @property
     def is_subport(self) -> bool:
@@ -137,11 +137,11 @@ class Ports:
         return [NeutronPort.from_json(port) for port in self._api.list_by("ports", _FIELDS, "name", names)]
 
     def is_ours(self, port: NeutronPort) -> bool:
-        return port.description == self._mark.description and not port.taken_by_nova
+        return port.description == self._mark.description and not port.is_taken
 
     def is_anothers(self, port: NeutronPort) -> bool:
         """A port that has merely lost its mark is not."""
-        return port.taken_by_nova or self._mark.is_another_clusters(port.description)
+        return port.is_taken or self._mark.is_another_clusters(port.description)
 
     def by_id(self, ids: Collection[str]) -> dict[str, NeutronPort]:
         return {port["id"]: NeutronPort.from_json(port) for port in self._api.list_by("ports", _FIELDS, "id", ids)}

@@ -36,7 +36,7 @@ class Unused(Proof):
     dead_hosts: Collection[str] = ()
 
     def objection(self) -> str | None:
-        if others := [port for port in self.ports if port.description != self.mark.description or port.taken_by_nova]:
+        if others := [port for port in self.ports if port.description != self.mark.description or port.is_taken]:
             return f"Not this cluster's: port {describe(others)}"
         used = [port for port in self.ports if is_in_use(port, self.dead_hosts)]
         return f"In use: port {describe(used)}" if used else None
@@ -44,12 +44,17 @@ class Unused(Proof):
 
 @dataclass(frozen=True)
 class Vacant(Proof):
-    """A network or a subnet of ours has no port but Neutron's own."""
+    """A network or a subnet of ours has no port but Neutron's own, and is on no router but ours."""
 
     ports: Collection[NeutronPort]  # all that are on it, as just read
+    router: str = ""
 
     def objection(self) -> str | None:
-        users = [port for port in self.ports if not port.owner.startswith("network:")]
+        users = [
+            port
+            for port in self.ports
+            if not port.owner.startswith("network:") or ("router" in port.owner and port.device_id != self.router)
+        ]
         return f"It is used by port {describe(users)}" if users else None
 
 

@@ -24,6 +24,7 @@ LOG = logging.getLogger(__name__)
 
 _THOROUGH_EVERY = 5  # audits; these also read subnets, floating IPs and the quota
 _MOST_BUSY = 0.05  # the share of its time that a large cluster's controller may spend auditing
+_MOST_BUSY_FOR_NODES = 0.25  # while nodes wait for one
 _FOLLOW_UPS = (GRACE, 2 * GRACE)  # a create that got no answer, ours or the last leader's, may still land
 
 
@@ -47,7 +48,8 @@ class Auditor:
         self._id_check = IdCheck(deps)
         self._follow_ups = list(_FOLLOW_UPS)
         self._until_thorough = 0
-        self._impatient = False
+        self._impatient = self._challenge_answered = False
+        self._rested = 0.0  # no node has an audit begin sooner
         self._gateway_ranges: dict[str, Ranges] = {}  # by node: those for which an audit was asked
         self.adopter = Adopter(deps)
         self.orphans = Orphans(deps, on_deleted)
@@ -58,16 +60,17 @@ class Auditor:
         self.queue = deps.queue("audit", self._audit)
 
     def plan(self, book: BookView) -> None:
-        if book.status.challenge == self._id_check.challenge and not book.cluster.cluster_id:
+        if book.status.challenge == self._id_check.challenge and not self._challenge_answered:
+            self._challenge_answered = True
             self.queue.retry_now(CLUSTER)
-        elif book.machine.awaits_audit and book.exchange.answered:
-            self.queue.add(CLUSTER)
+        if book.machine.awaits_audit and book.exchange.answered:
+            self.queue.add(CLUSTER, self._rested - book.now)
         due = book.gateway_ranges if book.cluster.surveyed and book.wants_gateway else None
         if not (due and book.gateway and book.gateway.ranges != due):
             self._gateway_ranges.pop(book.node, None)
         elif self._gateway_ranges.get(book.node) != due:
             self._gateway_ranges[book.node] = due
-            self.queue.add(CLUSTER)
+            self.queue.add(CLUSTER, self._rested - book.now)
 
     def soon(self) -> None:
         self._follow_ups = list(_FOLLOW_UPS[1:])
@@ -102,7 +105,7 @@ class Auditor:
             self._until_thorough = _THOROUGH_EVERY
         self._until_thorough -= 1
         self._impatient &= not impatient
-        self.began = began
+        self.began, self._rested = began, began + (ledger.clock() - began) / _MOST_BUSY_FOR_NODES
 
         pause = max(ledger.cluster.settings.audit_interval, (ledger.clock() - began) / _MOST_BUSY)
         if self._follow_ups:

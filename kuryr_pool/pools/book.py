@@ -140,6 +140,13 @@ class Book(BookView):
             if record.port.addresses[0].ip in addresses:
                 self.suspected(record.id)
 
+    def pod_runs_elsewhere(self, pod: str) -> None:
+        """It never had the ports that it named, so it has no right to get them back."""
+        named = self._known(self._bookings.get(pod, ()))
+        self.pod_ended(pod)
+        for record in named:
+            self._records.change(record.id, last_holder=record.last_holder)
+
     def pod_ended(self, pod: str) -> None:
         self._waiting.pop(pod, None)
         for record in self._known(self._bookings.pop(pod, ())):

@@ -50,6 +50,10 @@ class Dependencies:
             name, reconcile, workers=workers, expected=expected, backoff=(first_pause, 15.0), clock=self.ledger.clock
         )
 
+    def wall_time(self, when: float) -> float:
+        """Turn a time of the ledger's clock into seconds since the epoch."""
+        return self.wall_clock() - (self.ledger.clock() - when)
+
     def share_of_calls(self, share: float) -> int:
         """How many workers take up this share of the Neutron calls that may be under way at once."""
         return max(1, int(self.settings.neutron.max_concurrent_requests * share))

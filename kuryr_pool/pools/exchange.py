@@ -39,6 +39,7 @@ class Exchange:
     def with_stored(self, inventory: Inventory, now: float) -> "Exchange":
         status, tokens = inventory.status or Status(), _tokens(inventory)
         new = tokens - _tokens(self.stored)
+        explained = (entry.release for port_id, entry in inventory.spec.ports.items() if port_id in status.held)
         node_wrote = self.stored is None or inventory.status != self.stored.status
         return replace(
             self,
@@ -46,7 +47,9 @@ class Exchange:
             status=status,
             unreadable=None,
             signing_key=inventory.spec.signing_key or self.signing_key,
-            unanswered=(new if node_wrote else new | (self.unanswered & tokens)).difference(status.free.values()),
+            unanswered=(new if node_wrote else new | (self.unanswered & tokens)).difference(
+                status.free.values(), explained
+            ),
             last_release_stored=now if new and self.stored else self.last_release_stored,
         )
 

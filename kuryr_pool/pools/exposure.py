@@ -61,14 +61,22 @@ class Exposure:
         with deps.ledger.edit(node) as book:
             if (record := book.records.get(port_id)) is None:
                 return
+            just_handed_out = port_id in book.handouts and not record.exposed
             book.exposed(port_id)
             pods = [pod for pod in map(deps.pods.get, record.holders) if pod]
             # A pod's stamp is cut to whole seconds, and a static pod is older than its mirror.
             starts = [pod.created - 1 for pod in pods if not pod.config_hash]
-            starts += [] if record.handed_out is None else [deps.wall_clock() - (book.now - record.handed_out)]
+            starts += [] if record.handed_out is None else [deps.wall_time(record.handed_out)]
         proof = Predates(floating_ip, max(starts, default=0.0))
-        if pods and not proof.objection():
-            message = f"Floating IP {floating_ip.address} led to port {port_id} before the pod had it; that is undone"
-            for pod in pods:
-                deps.events.warn(pod, TroubleError("FloatingIPRemoved", message))
+        stale, subject = not proof.objection(), f"Floating IP {floating_ip.address}"
+        if stale:
+            trouble = TroubleError("FloatingIPRemoved", f"{subject} led to port {port_id} before the pod had it")
+        elif just_handed_out and floating_ip.port_id != port_id:
+            # Its stamp moves with any of its forwardings.
+            trouble = TroubleError("ForwardingLeftAlone", f"{subject} forwards to port {port_id}, perhaps for no pod")
+        else:
+            return
+        for pod in pods:
+            deps.events.warn(pod, trouble)
+        if pods and stale:
             deps.cloud.floating_ips.disconnect(floating_ip, port_id, proof)

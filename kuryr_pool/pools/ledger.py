@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from kuryr_pool.model.proof import DeletesHaltedError
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.cluster_state import ClusterState
@@ -56,7 +57,7 @@ class Ledger:
 
     def check_may_delete(self) -> None:
         if self._cluster.settings.halt_deletes:
-            raise NotYetError("[vif_pool] halt_deletes is on")
+            raise DeletesHaltedError
 
     # Reading
 

@@ -3,16 +3,17 @@
 import contextlib
 import logging
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from kuryr_pool.model.port import VlanPlug
-from kuryr_pool.model.proof import UnprovenError
+from kuryr_pool.model.proof import DeletesHaltedError
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.desired import Desired, desired_for, has_other_addresses
 from kuryr_pool.pools.proofs import Recorded
-from kuryr_pool.pools.record import Record
+from kuryr_pool.pools.record import Record, State
 from kuryr_pool.pools.survey import Survey
 
 LOG = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ class Mender:
             with deps.ledger.edit(node) as book:
                 record = book.records.get(port_id)
                 # A Neutron that is starting can deny a port that it has. An idle one would just be taken in again.
-                if record and record.holders and port is None and not certain:
+                if record and record.state is State.HELD and port is None and not certain:
                     self.doubted.add(port_id)
                 elif record:
                     LOG.warning("Port %s of node %s was deleted or taken by someone else", port_id, node)
@@ -130,6 +131,9 @@ class Mender:
         """An operator may be trying something on a running pod: say so first, and undo it one audit later."""
         deps, now = self._deps, self._deps.ledger.clock()
         repairs = desired.repairs(port)
+        if record.unchecked and record.handed_out and port.updated <= deps.wall_time(record.handed_out):
+            # Nothing has changed since it was idle, so nothing on it is its pod's.
+            repairs = replace(desired, name=port.name, in_a_pod=False).repairs(port)
         if not repairs:
             self._altered_since.pop(port.id, None)
             return
@@ -166,7 +170,7 @@ def each_on_its_own(port_id: str) -> Iterator[None]:
     """One port that cannot be mended holds up no other."""
     try:
         yield
-    except (NeutronError, UnprovenError) as error:
+    except (TroubleError, DeletesHaltedError) as error:
         if isinstance(error, NeutronError) and error.outage:
             raise
         LOG.warning("Cannot mend port %s: %s", port_id, error)

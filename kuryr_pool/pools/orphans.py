@@ -34,8 +34,8 @@ class Orphans:
         """Book each orphan that is on one of our nodes."""
         ledger = self._deps.ledger
         unbooked = survey.ports.keys() - survey.booked.keys() - survey.retired
-        with ledger.reserve(unbooked) as orphans:
-            left = [survey.ports[one] for one in sorted(orphans) if not self._book(survey, survey.ports[one])]
+        orphans = [survey.ports[one] for one in sorted(unbooked) if ledger.node_of(one) is None]
+        left = [port for port in orphans if not self._book(survey, port)]
         self.in_use = [port for port in left if is_in_use(port, ledger.cluster.dead_hosts)]
         unused = {port.id for port in left}.difference(port.id for port in self.in_use)
         self.unused_since = {port_id: self.unused_since.get(port_id, ledger.clock()) for port_id in unused}
@@ -108,8 +108,10 @@ class Orphans:
         with deps.ledger.edit(placement.node) as book:
             # A refill books its own ports, and no pod has one of those yet.
             refilling = not book.pods_on(port.id) and any(pool.purpose is purpose for pool in book.refills)
-            if not (book.knows(port.id) or refilling or book.exchange.unreadable) and room_in_inventory(book) > 0:
-                LOG.info("Taking port %s into the book of node %s", port.id, book.node)
-                book.trunk_found(book.machine.trunk or placement.trunk)
-                book.found(described, key, purpose, port.name)
+            wanted = not (refilling or book.exchange.unreadable) and room_in_inventory(book) > 0
+            with deps.ledger.reserve([port.id] if wanted else []) as mine:
+                if mine:
+                    LOG.info("Taking port %s into the book of node %s", port.id, book.node)
+                    book.trunk_found(book.machine.trunk or placement.trunk)
+                    book.found(described, key, purpose, port.name)
         return True

@@ -1,21 +1,28 @@
 """How many ports one request may hold, so that Neutron answers it before anyone gives up on it."""
 
+import math
+from collections.abc import Callable
+
 _MOST = 50
+_REMEMBER_TIMEOUT = 600.0
 SLOW = 1.0  # a request that failed sooner than this did not time out
 
 
 class Pace:
-    def __init__(self, timeout: float) -> None:
-        self._timeout = timeout  # ours, or a proxy's once we have met it
+    def __init__(self, timeout: float, clock: Callable[[], float]) -> None:
+        self._own_timeout = self._met_timeout = timeout  # the latter may be a proxy's
+        self._met_at = -math.inf
+        self._clock = clock
         self.limit = _MOST
 
     def answered(self, count: int, took: float) -> None:
-        if took > self._timeout / 2:
-            self.limit = max(1, min(self.limit, int(count * self._timeout / 2 / took)))
-        elif took < self._timeout / 4 and count >= self.limit:
+        timeout = self._met_timeout if self._clock() < self._met_at + _REMEMBER_TIMEOUT else self._own_timeout
+        if took > timeout / 2:
+            self.limit = max(1, min(self.limit, int(count * timeout / 2 / took)))
+        elif took < timeout / 4 and count >= self.limit:
             self.limit = min(2 * self.limit, _MOST)
 
     def unanswered(self, count: int, took: float) -> None:
         if took >= SLOW:
-            self._timeout = min(self._timeout, took)
+            self._met_timeout, self._met_at = min(self._own_timeout, took), self._clock()
             self.limit = max(1, min(self.limit, count // 2))

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from kuryr_pool.drivers.contracts import Placement
 from kuryr_pool.kube import paths
 from kuryr_pool.model.addresses import IpAddress
+from kuryr_pool.model.inventory import OTHER_VLANS
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.reading import ids_in
 from kuryr_pool.model.trouble import TroubleError
@@ -55,8 +56,14 @@ class Adopter:
         cloud = self._deps.cloud
         with self._deps.ledger.read(placement.node) as book:
             answered, proof = book.exchange.answered, Spare(port, placement, around, book.status.other_vlans)
-        inactive = placement.trunk and placement.trunk.id not in active_trunks
-        if objection := proof.objection() or ("its trunk is not ACTIVE" if inactive else None):
+            tells_links = OTHER_VLANS in book.status.features
+        objection = proof.objection()
+        if placement.trunk and not objection:
+            if placement.trunk.id not in active_trunks:
+                objection = "its trunk is not ACTIVE"
+            elif answered and not tells_links:
+                objection = "its VM's daemon is too old to tell whether it has a link; upgrade that, then restart"
+        if objection:
             self._leave(port, placement.node, objection, tell=port.id not in around.in_use)
             return False
         if placement.trunk and not answered:

@@ -47,7 +47,7 @@ class Refiller:
         self._deps = deps
         self._audit_soon = audit_soon
         self._scarcity = Scarcity(deps.ledger)
-        self._pace = Pace(deps.settings.neutron.timeout)
+        self._pace = Pace(deps.settings.neutron.timeout, deps.ledger.clock)
         self._starved: set[_Ref] = set()
         self._batches: dict[_Ref, _Batch] = {}  # that have begun and not ended
         # Not every slot: the deletes that end a shortage need some too.
@@ -119,7 +119,7 @@ class Refiller:
                     continue
                 if not error.unclear:
                     raise
-                if error.outage:
+                if error.may_be_under_way:
                     self._pace.unanswered(count, clock() - sent)
                 batch.unanswered = UnansweredCreate(error, count, "binding:host_id" in fields, sent, clock())
                 return
@@ -176,7 +176,8 @@ class Refiller:
         try:
             return deps.vifs[key.driver].attach(key.node, batch.trunk, whole) if whole else {}
         except TroubleError as error:
-            if isinstance(error, NeutronError) and error.outage and (took := deps.ledger.clock() - sent) >= SLOW:
+            took = deps.ledger.clock() - sent
+            if isinstance(error, NeutronError) and error.may_be_under_way and took >= SLOW:
                 # It may be under way. The audit takes in those that get there, and deletes the rest.
                 self._pace.unanswered(len(ports), took)
                 self._audit_soon()

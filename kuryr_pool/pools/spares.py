@@ -34,8 +34,7 @@ class Surroundings:
         pod_groups: Collection[str],
     ) -> "Surroundings":
         """Raises NeutronError."""
-        port_ids = [port.id for port in ports]
-        floating_ips = cloud.floating_ips.on(port_ids) or cloud.floating_ips.on(port_ids)
+        floating_ips = (cloud.floating_ips.all() or cloud.floating_ips.all()) if ports else []
         exposed = {port_id for one in floating_ips for port_id in one.port_ids}
         groups = {group for port in ports if port.is_subport for group in port.profile.security_groups}
         defaults = cloud.security_groups.defaults_among(groups.difference(pod_groups))

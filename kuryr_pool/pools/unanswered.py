@@ -17,8 +17,7 @@ class UnansweredCreate:
         self._count = count
         self._binds = binds
         self._sent = sent
-        # Neutron's own 500 is its last word.
-        self._timed_out = error.outage and now - sent >= SLOW
+        self._timed_out = error.may_be_under_way and now - sent >= SLOW
         self._patience = max(2 * (now - sent), _LEAST_PATIENCE)
         self._last_seen: set[tuple[str, int]] = set()
         self._changed_at = now

@@ -30,7 +30,7 @@ class PortStatus:
                     fault = fault or "a link that this daemon did not make is on it"
                 if fault:
                     broken[local.id] = fault
-                lingers = holder and absences.get(holder, 0.0) >= _USUAL_DEL and not local.release
+                lingers = holder and absences.get(holder, 0.0) >= _USUAL_DEL
                 if holder and (fault or lingers or self._has_rival(local, holder)):
                     held[local.id] = holder
             held = self._unreleased(listed, absences) | held

@@ -7,7 +7,7 @@ from ipaddress import ip_network
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import JSON_PATCH
 from kuryr_pool.model.cluster import Pod
-from kuryr_pool.model.inventory import Status
+from kuryr_pool.model.inventory import OTHER_VLANS, Status
 from kuryr_pool.model.inventory_format import dump_status, parse_inventory
 from kuryr_pool.model.port import Port, VlanPlug
 
@@ -44,6 +44,7 @@ class Node:
         self.sandboxes = {}  # by pod key
         self.daemon_up = self.kubelet_up = True
         self.disk_full = False  # then no sandbox can be recorded, and no port of one that ended is freed
+        self.features = (OTHER_VLANS,)
         self.other_links = set()  # the VLAN ids of links that are no pod's
         self.switch_reports = trunk is None
         self.stuck = set()  # ports that never become ready
@@ -171,14 +172,17 @@ class Node:
                 free[port_id] = entry.release
             if port_id in self.stuck and self._plugged[port_id] + patience <= now:
                 broken[port_id] = "it never became ready"
-            lingering = holder and self.sandboxes[holder].ended + _USUAL_DEL <= now and not entry.release
+            lingering = holder and self.sandboxes[holder].ended + _USUAL_DEL <= now
             if holder and (port_id in broken or port_id in contested or lingering):
                 held[port_id] = holder
         cleaned = inventory.spec.draining and not self.sandboxes
         status = Status(
             free, broken, held, self.switch_reports, (ip_network(NODE_RANGE),), cleaned, inventory.spec.challenge
         )
-        status, stored = replace(status, other_vlans=self._other_vlans(inventory.spec)), inventory.status
+        status, stored = (
+            replace(status, other_vlans=self._other_vlans(inventory.spec), features=self.features),
+            inventory.status,
+        )
         if not (stored and free.items() <= stored.free.items() and replace(stored, free=free) == status):
             patch = [{"op": "add", "path": "/status", "value": dump_status(status)}]
             self._world.kube.admin("PATCH", paths.named(paths.INVENTORIES, self.name) + "/status", patch, JSON_PATCH)

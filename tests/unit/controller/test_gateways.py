@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.fault_rules import FOREVER, Late, crash_after, lose_reply
+from tests.support.fault_rules import FOREVER, Answer, Late, crash_after, lose_reply, refuse
 from tests.support.simulation.leader import SERVICE_RANGE
 from tests.support.simulation.node import NODE_RANGE
 
@@ -100,3 +100,14 @@ def test_a_gateway_with_an_address_that_neutron_will_not_remove_is_reported_and_
     world.run(60)
     assert rule.hits < 100
     assert slaac["subnet_id"] in world.node_events("node1")["PortBindingFailed"]
+
+
+def test_a_gateway_that_neutron_denies_for_a_moment_keeps_its_place(world):
+    world.start()
+    world.run(40)
+    gateway = world.nodes["node1"].inventory.spec.gateway
+    empty = world.neutron.faults.on("GET /ports", lambda work: Answer(200, {"ports": []}))
+    world.neutron.faults.on(f"GET /ports/{gateway.port.id}", refuse(404, "PortNotFound"), times=2)
+    world.wait_until(lambda: empty.hits)
+    world.run(100)
+    assert world.nodes["node1"].inventory.spec.gateway == gateway

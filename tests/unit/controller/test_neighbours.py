@@ -26,7 +26,7 @@ def subport(world, vm, vlan=7, **fields):
     "sign",
     [
         *("name", "description", "groups", "address pairs", "no port security", "disabled", "two addresses"),
-        *("tags", "floating IP", "DNS name", "QoS policy", "link"),
+        *("tags", "floating IP", "port forwarding", "daemon that cannot tell", "DNS name", "QoS policy", "link"),
     ],
 )
 def test_a_subport_with_any_sign_of_another_use_is_left_alone(world, sign):
@@ -45,6 +45,10 @@ def test_a_subport_with_any_sign_of_another_use_is_left_alone(world, sign):
     neutron.force(theirs, **extras.get(sign, {}))
     if sign == "floating IP":
         neutron.create("floatingip", port_id=theirs)
+    if sign == "port forwarding":
+        neutron.forward_to(theirs)
+    if sign == "daemon that cannot tell":
+        vm.features = ()
     if sign == "link":
         vm.other_links.add(7)
     world.foreign(theirs)
@@ -128,6 +132,30 @@ def test_a_deleted_namespaces_network_stays_whole_while_a_vm_is_on_it(world):
     world.wait_until(lambda: port["network_id"] not in world.neutron.store.networks.rows, seconds=31)
 
 
+def test_a_deleted_namespaces_subnet_stays_on_our_router_while_another_is_on_it(world):
+    world.add_namespace("shop")
+    world.start(pod_subnets_driver="namespace")
+    port, uid = world.start_pod(namespace="shop").port, world.kube.objects["namespaces"]["", "shop"]["metadata"]["uid"]
+    interface = {"device_owner": "network:router_interface", "device_id": "theirs"}
+    theirs = world.foreign(world.neutron.add_port(port["fixed_ips"][0]["subnet_id"], **interface)["id"])
+    world.delete_namespace("shop")
+    world.run(100)
+    on_it = world.neutron.store.ports.where("network_id", port["network_id"])
+    assert {one["device_id"] for one in on_it} == {"theirs", world.neutron.router}
+    assert theirs in world.events(uid)["NetworkInUse"]
+
+
+@pytest.mark.parametrize("owner", ["compute:nova", "network:router_interface", "Octavia"])
+def test_an_idle_port_that_another_service_has_taken_is_left_to_it(world, owner):
+    world.start()
+    world.start_pod()
+    taken = world.idle_ports()[0]
+    world.neutron.force(taken, device_owner=owner, device_id="theirs")
+    world.foreign(taken)
+    world.run(200)
+    world.settle()
+
+
 def test_someone_elses_route_for_the_same_service_range_stays(world):
     neutron = world.neutron
     theirs = {"destination": SERVICE_RANGE, "nexthop": neutron.add_port()["fixed_ips"][0]["ip_address"]}
@@ -188,6 +216,52 @@ def test_a_changed_port_that_a_pod_got_first_is_mended_within_ten_seconds(world,
         world.start()
     world.wait_until(lambda: is_clean(world, changed) and event in pod.events, seconds=10)
     world.settle()
+
+
+@pytest.mark.parametrize("field", ["qos_policy_id", "dns_name", "device_id"])
+@pytest.mark.parametrize("whose", ["nobody's", "the pod's"])
+def test_a_pod_keeps_only_the_settings_that_its_port_got_while_it_had_it(world, field, whose):
+    world.start(ports_pool_min=1, ports_pool_batch=1)
+    world.start_pod()
+    world.run(40)
+    [port_id] = world.idle_ports()
+    world.judge.sabotaged.add(port_id)
+    if whose == "nobody's":
+        world.neutron.change_port(port_id, **{field: "set"})
+    pod = world.start_pod()
+    world.run(2)
+    if whose == "the pod's":
+        world.neutron.change_port(port_id, **{field: "set"})
+    world.run(10)
+    assert (pod.port_id, bool(pod.port[field])) == (port_id, whose == "the pod's")
+
+
+def test_a_stale_forwarding_waits_for_halt_deletes_and_holds_nothing_up(world):
+    world.start(ports_pool_min=1, ports_pool_batch=1, halt_deletes=True)
+    world.start_pod()
+    world.run(40)
+    [port_id] = world.idle_ports()
+    world.judge.sabotaged.add(port_id)
+    world.neutron.forward_to(port_id)
+    world.run(2)
+    pod = world.start_pod()
+    world.start()
+    world.wait_for(world.create_pod("node2"), seconds=5)
+    assert world.neutron.leads_to(pod.port_id)
+    world.configure(halt_deletes=False)
+    world.wait_until(lambda: not world.neutron.leads_to(port_id))
+
+
+def test_a_forwarding_that_cannot_be_dated_is_left_alone_and_named(world):
+    world.start(ports_pool_min=1, ports_pool_batch=1)
+    world.start_pod()
+    world.run(40)
+    [port_id] = world.idle_ports()
+    pod = world.start_pod()
+    world.run(2)
+    world.neutron.forward_to(port_id)
+    world.run(10)
+    assert (world.neutron.leads_to(pod.port_id), list(pod.events)) == (True, ["ForwardingLeftAlone"])
 
 
 @pytest.mark.parametrize("static", [False, True])
@@ -292,6 +366,26 @@ def test_a_running_pods_edited_annotation_is_put_back_before_its_next_sandbox(wo
     world.settle()
 
 
+@pytest.mark.parametrize("led", [True, False])
+def test_naming_a_released_port_of_its_own_pool_gets_a_pod_nothing_of_the_last_holders(world, led):
+    world.start()
+    last = world.start_pod()
+    world.run(15)
+    port = last.port
+    world.neutron.create("floatingip", port_id=port["id"])
+    last.delete()
+    world.run(1)
+    if not led:
+        world.kill()
+    pod = world.create_pod()
+    pod.annotate(forged(pod, port))
+    if not led:
+        world.start()
+    world.wait_for(pod)
+    assert pod.port_id != port["id"]
+    world.settle()
+
+
 def test_pods_that_an_earlier_release_annotated_keep_their_ports_and_can_restart(world, node):
     world.start()
     running, pulling = world.start_pods(2, node)
@@ -322,6 +416,15 @@ def test_a_node_whose_daemon_never_ran_gets_no_port_and_its_pods_are_told(world)
     assert "has never answered" in pod.events["NodeNotAnswering"]
     world.nodes["node3"].daemon_up = True
     world.wait_for(pod, seconds=1)
+
+
+def test_sandboxes_that_outlive_their_pods_do_not_make_a_node_silent(world, node):
+    world.start()
+    for pod in world.start_pods(15, node):
+        pod.delete(lingers=300)
+    world.run(30)
+    pods = [world.create_pod(node) for _ in range(20)]
+    world.wait_for(*pods, seconds=10)
 
 
 def test_a_node_that_falls_silent_holds_a_bounded_number_of_ports_and_starves_no_other(world, node):

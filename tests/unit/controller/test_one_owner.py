@@ -8,7 +8,7 @@ import pytest
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import JSON_PATCH
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
-from tests.support.fault_rules import FOREVER, Answer
+from tests.support.fault_rules import FOREVER, Answer, refuse
 from tests.support.simulation.slow_creates import SlowCreates
 
 WRITES = "(POST|PUT|PATCH|DELETE) .*"
@@ -111,6 +111,17 @@ def test_a_neutron_whose_batches_outlast_the_time_out_starts_every_pod_with_no_b
     world.start_pods(100, node)
     assert max(len(call.body["ports"]) for call in world.neutron_calls("POST /ports")) == 20
     world.settle()
+
+
+def test_one_slow_refusal_neither_holds_a_pod_up_nor_shrinks_the_batches(world):
+    def refuse_slowly(work):
+        world.run(3)
+        return refuse(503)(work)
+
+    world.start()
+    world.neutron.faults.on("POST /ports", refuse_slowly)
+    world.wait_for(world.create_pod(), seconds=5)
+    assert len(world.ports()) == 10
 
 
 def test_a_node_gets_no_more_ports_than_its_inventory_can_list(world, monkeypatch):

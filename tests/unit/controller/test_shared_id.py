@@ -158,6 +158,18 @@ def test_a_cluster_whose_nodes_were_all_down_serves_again_when_one_is_back(first
     first.settle()
 
 
+def test_a_nodes_answer_during_an_outage_of_neutron_does_not_make_the_audit_spin(first):
+    for node in first.nodes.values():
+        node.kubelet_up = node.daemon_up = False
+    first.run(60)
+    first.start()
+    first.neutron.faults.on(".*", refuse(503), times=FOREVER)
+    first.nodes["node1"].daemon_up = True
+    first.neutron_calls()
+    first.run(30)
+    assert len(first.neutron_calls("GET /ports")) < 20
+
+
 def test_a_change_of_the_id_stops_the_start_and_names_the_stored_one(first):
     changed = dataclasses.replace(first.settings.kubernetes, cluster_id="new")
     with pytest.raises(ConfigError, match=r"cluster_id = new .* marked this-cluster"):
