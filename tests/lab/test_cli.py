@@ -176,6 +176,7 @@ def test_sighup_applies_new_sizes_and_halts_deletes(brisk, lab, namespace, hang_
 
     hang_up(ports_pool_min=size + 1, ports_pool_batch=1, ports_pool_max=0)
     eventually(lambda: len(available(lab, "node1")) == size + 1)
+    wait_until_settled(lab)  # other nodes' pools may be growing too
 
     everything, smaller = in_neutron(lab), {"ports_pool_min": 1, "ports_pool_batch": 1, "ports_pool_max": size}
     hang_up(**smaller, halt_deletes=True)
@@ -263,8 +264,15 @@ def test_a_cluster_that_is_gone_is_purged_with_clouds_yaml_alone(with_everything
         port["id"] for port in lab.neutron.get("/ports", network_id=lab.info["network_id"])["ports"]
     } - in_neutron(lab)
     lab.stop("controller")
+    before = in_neutron(lab)
+    assert "may be running" in elsewhere(lab, tmp_path, *purge).stderr
+    assert in_neutron(lab) == before
+    # As when its VM is deleted. Neutron never learns that a bare-metal machine is off.
+    trunk = f"/trunks/{lab.info['vm1_trunk_id']}"
+    lab.neutron.put(f"{trunk}/remove_subports", {"sub_ports": lab.neutron.get(trunk)["trunk"]["sub_ports"]})
+    eventually(lambda: {port["binding:host_id"] for port in lab.ports(status="ACTIVE")} <= {"node1", "node2"})
 
-    purged = elsewhere(lab, tmp_path, *purge)
+    purged = elsewhere(lab, tmp_path, *purge, "--dead-host", "node1,node2")
 
     assert (purged.returncode, marked(lab)) == (0, set()), purged.stderr
     assert {port["id"] for port in lab.neutron.get("/ports", network_id=lab.info["network_id"])["ports"]} == others
