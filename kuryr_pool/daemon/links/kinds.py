@@ -1,12 +1,15 @@
 """The one place that chooses a kind of link."""
 
+from collections.abc import Set
 from pathlib import Path
 
+from kuryr_pool.daemon.guard import connections
 from kuryr_pool.daemon.links.bridged import BridgedLinks
 from kuryr_pool.daemon.links.kind import LinkKind
 from kuryr_pool.daemon.links.plan import PodLink
 from kuryr_pool.daemon.links.subport import SubportLinks, vlan_of
 from kuryr_pool.daemon.switch.database import Switch
+from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.port import Port
 
 
@@ -26,6 +29,10 @@ class LinkKinds:
     def known_ports(self) -> set[str]:
         """The ids of the ports of which something of ours is on the node."""
         return self._bridged.known_ports()
+
+    def forget_in_kernel(self, port: Port, of_pods: Set[IpAddress]) -> None:
+        """End the connections that the node's own tracker has for the port, whatever its kind."""
+        connections.forget_in_kernel(port, of_pods)
 
     def erase(self) -> None:
         """Remove what the ports shared. Call once none is known."""

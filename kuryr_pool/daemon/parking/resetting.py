@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 
-from kuryr_pool.daemon.guard import connections
 from kuryr_pool.daemon.guard.occupants import Evidence, Occupant, Origin, objection
 from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.state.port import LocalPort
@@ -81,7 +80,7 @@ class Resetter:
         if local.needs_reset and local.port and (local.listed or not local.occupant):
             with self._state.lock:
                 of_pods = {own.ip for link in self._state.ports.pod_links() for own in link.layout.addresses}
-            connections.forget_in_kernel(local.port, of_pods)
+            self._kinds.forget_in_kernel(local.port, of_pods)
         old = local.history
         history = History(
             last_pod=old.last_pod if local.listed and not local.release else None,

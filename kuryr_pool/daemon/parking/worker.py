@@ -1,6 +1,5 @@
 """Brings each port of the inventory to the state PARKED, and removes what is left of the others."""
 
-import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -32,7 +31,9 @@ class ParkingWorker:
         self._kinds = kinds
         self._resetter = Resetter(state, records, kinds, pods_known)
         self._on_change = on_change
-        self.queue = WorkQueue("port", self._reconcile, expected=(NodeError, OSError), backoff=(0.1, 3.0))
+        self.queue = WorkQueue(
+            "port", self._reconcile, expected=(NodeError, OSError), backoff=(0.1, 3.0), clock=state.clock
+        )
 
     def review(self, port_ids: Iterable[str], delay: float = 0.0) -> None:
         """Call with the state's lock held."""
@@ -77,7 +78,7 @@ class ParkingWorker:
     def note_overdue(self, timeout: float) -> None:
         """Mark the ports that have been plugged for `timeout` seconds without being ready."""
         for local, port in self._known():
-            kind, now = self._kinds.of(port), time.monotonic()
+            kind, now = self._kinds.of(port), self._state.clock()
             since, overdue = None, None
             if local.lower and not kind.is_ready(port):
                 cause, overdue = kind.blame(port), local.health.overdue

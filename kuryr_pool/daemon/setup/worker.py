@@ -39,7 +39,9 @@ class SetupWorker:
         self._install_trouble: str | None = None
         self.cleaned = False
         self.left_alone: tuple[str, ...] = ()
-        self.queue = WorkQueue("node", self._reconcile, expected=(NodeError, OSError), backoff=(0.1, 3.0))
+        self.queue = WorkQueue(
+            "node", self._reconcile, expected=(NodeError, OSError), backoff=(0.1, 3.0), clock=state.clock
+        )
 
     def review(self) -> None:
         self.queue.retry_now("set-up")

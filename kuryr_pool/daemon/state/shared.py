@@ -10,6 +10,7 @@ from kuryr_pool.daemon.names import PodName, Sandbox
 from kuryr_pool.daemon.state.pods import Pods
 from kuryr_pool.daemon.state.ports import PortTable
 from kuryr_pool.model.cluster import Pod
+from kuryr_pool.runtime.queue import Clock
 
 NODE = "node"  # the topic of all that is not one pod's or one port's: the gateway, and the first inventory
 LULL = 0.25
@@ -22,9 +23,9 @@ class Waiter:
 
     sandbox: Sandbox
     pod_name: PodName
+    began: float
     topics: set[object] = field(default_factory=set)
     woken: threading.Event = field(default_factory=threading.Event)
-    began: float = field(default_factory=time.monotonic)
     cancelled: str | None = None
     offered: Pod | None = None
 
@@ -32,7 +33,8 @@ class Waiter:
 class SharedState:
     """Hold `lock` to use `pods` or `ports`, and to call `wake`. Never do I/O under it."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock = time.monotonic) -> None:
+        self.clock = clock
         self.lock = threading.Lock()
         self.pods = Pods()
         self.ports = PortTable()
@@ -42,7 +44,7 @@ class SharedState:
 
     @contextmanager
     def waiting(self, sandbox: Sandbox, pod_name: PodName) -> Iterator[Waiter]:
-        waiter = Waiter(sandbox, pod_name)
+        waiter = Waiter(sandbox, pod_name, self.clock())
         with self.lock:
             # The runtime has given up on an earlier ADD, which must not wake later and evict this one.
             for earlier in self._waiters:
@@ -82,7 +84,7 @@ class SharedState:
                 _cancel(waiter, self._closed)
 
     def is_awaited(self, port_id: str, for_seconds: float = 0.0) -> bool:
-        since = time.monotonic() - for_seconds
+        since = self.clock() - for_seconds
         return any(port_id in waiter.topics and waiter.began <= since for waiter in self._waiters)
 
     def is_asking(self, pod: Pod) -> bool:
@@ -98,11 +100,11 @@ class SharedState:
     @property
     def in_burst(self) -> bool:
         """Pods are starting, so work that none of them waits for should stand back. Needs no lock."""
-        now = time.monotonic()
+        now = self.clock()
         return now - self._last_add < LULL and now - self._burst_began < _LONGEST_BURST
 
     def _note_activity(self) -> None:
-        now = time.monotonic()
+        now = self.clock()
         if now - self._last_add > LULL:
             self._burst_began = now
         self._last_add = now

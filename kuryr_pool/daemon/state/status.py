@@ -1,7 +1,5 @@
 """What the node tells the controller about its ports. A pod's usual life adds nothing to it but a free port."""
 
-import time
-
 from kuryr_pool.daemon.state.port import LocalPort
 from kuryr_pool.daemon.state.shared import SharedState
 from kuryr_pool.model.inventory import Status
@@ -50,7 +48,7 @@ class PortStatus:
     def _absences(self, listed: list[LocalPort]) -> dict[str, float]:
         """For how long each pod that has a port, or last had it, has been finished or out of the API."""
         keys = {local.owner for local in listed if local.owner}
-        now, gone = time.monotonic(), keys - self._state.pods.live_keys()
+        now, gone = self._state.clock(), keys - self._state.pods.live_keys()
         self._gone_since = {key: self._gone_since.get(key, now) for key in gone}
         return {key: now - since for key, since in self._gone_since.items()}
 
