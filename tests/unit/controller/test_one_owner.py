@@ -230,9 +230,11 @@ def test_nothing_that_pointed_at_a_port_passes_to_its_next_pod(world, what):
 @pytest.mark.parametrize("history", ["one release", "a release after another", "a release before a later pod"])
 def test_a_new_leader_knows_which_ports_rest_and_the_order_of_the_others(world, node, history):
     world.start(ports_pool_min=1)
-    first = world.start_pod(node)
+    world.start_pod(node)
     world.run(60)
-    in_line = [port_id for port_id in world.nodes[node].inventory.spec.ports if port_id != first.port_id]
+    in_line = [one for one in world.nodes[node].inventory.spec.ports if one in world.idle_ports(node)]
+    first = world.start_pod(node)  # It ends before its port is named for it, which would tell the next leader.
+    assert first.port_id == in_line.pop(0)
     first.delete()
     world.run(0.5)
     if history != "one release":
