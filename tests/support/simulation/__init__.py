@@ -1,4 +1,4 @@
-"""The real controller over the stand-ins, on one thread and a virtual clock, with a model of the nodes."""
+"""The real controller and daemons over the stand-ins, on one thread and a virtual clock, on modelled machines."""
 
 from tests.support.simulation.world import World
 

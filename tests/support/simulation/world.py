@@ -257,6 +257,10 @@ class World:
         self.run(seconds, until=lambda: all(pod.running for pod in pods))
         assert {pod: pod.events for pod in pods if not pod.running} == {}, f"not running after {seconds} s"
 
+    def wait_until_plugged(self, node):
+        """While pods start, a daemon puts off the ports that none of them waits for."""
+        self.wait_until(lambda: all(port["status"] == "ACTIVE" for port in self.ports(node)), seconds=5)
+
     def settle(self, waiting=(), probe="node2"):
         """Assert the four things that must hold after any fault.
 

@@ -65,7 +65,7 @@ def test_a_new_leader_hands_out_no_port_on_which_a_force_deleted_pod_lives_on(wo
     wired = old.port_id
     world.kill()
     old.delete(lingers=200)
-    world.run(5)
+    world.wait_until(lambda: wired in world.nodes[node].inventory.status.held, seconds=7)
     new = world.create_pod(node)
     world.start()
     world.wait_for(new, seconds=5)

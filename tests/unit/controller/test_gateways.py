@@ -3,8 +3,8 @@
 import pytest
 
 from tests.support.fault_rules import FOREVER, Answer, Late, crash_after, lose_reply, refuse
+from tests.support.simulation.daemon import NODE_RANGE
 from tests.support.simulation.leader import SERVICE_RANGE
-from tests.support.simulation.node import NODE_RANGE
 
 
 def gateways(world, node):

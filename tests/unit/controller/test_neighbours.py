@@ -149,6 +149,7 @@ def test_a_deleted_namespaces_subnet_stays_on_our_router_while_another_is_on_it(
 def test_an_idle_port_that_another_service_has_taken_is_left_to_it(world, owner):
     world.start()
     world.start_pod()
+    world.wait_until_plugged("node1")
     taken = world.idle_ports()[0]
     world.neutron.force(taken, device_owner=owner, device_id="theirs")
     world.foreign(taken)

@@ -113,6 +113,7 @@ def test_two_clusters_that_both_began_with_no_ports_leave_each_other_alone(world
 def test_a_node_of_which_the_controller_has_no_record_keeps_its_ports(world, node, inventory):
     world.start()
     world.start_pods(2, node)
+    world.wait_until_plugged(node)
     made = {port["id"] for port in world.ports(node, gateways=True)}
     world.kill()
     machine = world.nodes.pop(node)
