@@ -63,7 +63,7 @@ class NeutronPort:
 
     @property
     def is_taken(self) -> bool:
-        """Someone gave it to a server, a router or another service. Whatever its mark, it is then no longer ours to touch."""
+        """Someone gave it to a server, a router or another service. Whatever its mark, it is no longer ours."""
         return bool(self.device_id) and self.owner not in ("", POD_OWNER, SUBPORT_OWNER, GATEWAY_OWNER)
 
     @property

@@ -105,7 +105,7 @@ def test_a_port_is_not_free_while_a_force_deleted_pods_sandbox_lives(rig):
 
     rig.list(pod.port, idle, release="token")
     until(lambda: rig.status().free)
-    assert (rig.status().free, rig.status().held) == ({idle.id: "token"}, {})
+    assert (rig.status().free, rig.status().held) == ({idle.id: "token"}, {pod.port.id: pod.pod.key})
 
     pod.call("DEL")
     until(lambda: rig.status().free.get(pod.port.id) == "token")
