@@ -53,7 +53,7 @@ def _of_the_pools(ledger: Ledger) -> Iterator[Metric]:
     states: Counter[str] = Counter(dict.fromkeys([*(state.value for state in State), "deleting"], 0))
     pools = waiting = silent = 0
     for book in ledger.read_all():
-        states.update(record.state.value for record in book.in_state(*State))
+        states.update("deleting" if record.surplus else record.state.value for record in book.in_state(*State))
         states["creating"] += sum(pool.creating for pool in book.pools.values())
         states["deleting"] += len(book.retired)
         pools += len(book.pools)

@@ -101,7 +101,7 @@ def remove(cloud: Cloud, leftovers: Leftovers, dead_hosts: Collection[str] = ())
             cloud.networks.delete(network.id, proof)
     for group in leftovers.security_groups:
         with _noting(refusals):
-            cloud.security_groups.delete(group, Unreferenced(group, leftovers.security_groups))
+            cloud.security_groups.delete(group, Unreferenced(group, cloud.security_groups.ours()))
     if refusals:
         raise OperationError(f"All is removed but this; clear it and purge again. {'; '.join(refusals[:5])}")
 

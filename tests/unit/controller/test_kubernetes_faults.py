@@ -3,6 +3,7 @@
 import pytest
 
 from kuryr_pool.kube import paths
+from kuryr_pool.model.annotation import VIFS_ANNOTATION
 from tests.support.fault_rules import FOREVER, Late, after, before, lose_reply, refuse, unreachable
 
 ANNOTATE = "PATCH .*/pods/.*"
@@ -174,6 +175,46 @@ def test_a_pod_deleted_at_any_step_of_its_assignment_ends_the_work_and_frees_the
     assert (rule.hits, len(world.ports())) == (1, {"neutron": 10, "noop": 0}[pool])
     assert len(world.kube.faults.seen(ANNOTATE)) <= 1
     assert_all_ports_serve_again(world)
+
+
+@pytest.mark.parametrize("led", [True, False])
+@pytest.mark.parametrize("text", [None, "{damaged"])
+def test_a_running_pod_whose_annotation_is_removed_keeps_its_port(world, node, led, text):
+    world.start()
+    pod = world.start_pod(node)
+    vifs = pod.vifs
+    if not led:
+        world.kill()
+    pod.annotate({VIFS_ANNOTATION: text})
+    others = [world.create_pod(node) for _ in range(12)]
+    if not led:
+        world.start()
+    world.wait_for(*others)
+    assert pod.vifs == vifs
+    world.settle()
+
+
+@pytest.mark.parametrize("led", [True, False])
+def test_a_deleted_inventory_is_rebuilt_with_the_same_ports(world, node, led):
+    world.start()
+    pod = world.start_pod(node)
+    ports, vifs = {port["id"] for port in world.ports(gateways=True)}, pod.vifs
+    if not led:
+        world.kill()
+    world.kube.admin("DELETE", paths.named(paths.INVENTORIES, node))
+    if not led:
+        world.start()
+    world.run(120)
+    assert ({port["id"] for port in world.ports(gateways=True)}, pod.vifs) == (ports, vifs)
+    assert_all_ports_serve_again(world, node)
+
+
+def test_a_manifest_restored_with_its_annotation_gets_a_port_of_its_own(world):
+    world.start()
+    original = world.start_pod()
+    copy = world.start_pod(annotations=original.document["metadata"]["annotations"])
+    assert copy.port_id != original.port_id
+    world.settle()
 
 
 def test_a_deleted_nodes_ports_and_inventory_go_without_its_daemon(world, node):
