@@ -98,8 +98,10 @@ GATEWAY_TIMEOUT = Answer(504, b"<html><h1>504 Gateway Time-out</h1></html>", {"C
 
 
 def refuse(status, kind="ServiceUnavailable", retry_after=None):
-    """Answer with an error, in a body that both Neutron's and Kubernetes' clients read, and do no work."""
+    """Answer with an error, in a body that the clients of Neutron, Keystone and Kubernetes all read, and do no work."""
     body = {"NeutronError": {"type": kind, "message": kind, "detail": ""}, "message": kind, "code": status}
+    if kind != "HTTPNotFound":  # that one is the web server's
+        body["error"] = {"code": status}
     return lambda work: Answer(status, body, {"Retry-After": str(retry_after)} if retry_after else {})
 
 

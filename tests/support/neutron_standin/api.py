@@ -8,9 +8,11 @@ from http import HTTPStatus
 from urllib.parse import parse_qs, urlencode
 
 from kuryr_pool.neutron.errors import NoAnswerError
+from kuryr_pool.neutron.projects import Projects
 from kuryr_pool.neutron.transport import Reply
 from tests.support.fault_rules import GATEWAY_TIMEOUT, Answer, Call, Faults, ReplyLostError
 from tests.support.neutron_standin import listing, networks, ports, routers, trunks
+from tests.support.neutron_standin.keystone import KeystoneStandIn
 from tests.support.neutron_standin.store import RefusalError, Store, bad_request
 
 _EXTENSIONS = (
@@ -57,6 +59,7 @@ class NeutronStandIn:
     def __init__(self, wall_clock=time.time, latency=None, sleep=time.sleep):
         self.store = Store(wall_clock)
         self.faults = Faults()
+        self.keystone = KeystoneStandIn(self.store)
         self.lock = threading.RLock()
         self._latency = latency
         self._sleep = sleep
@@ -90,10 +93,10 @@ class NeutronStandIn:
         return Reply(answer.status, document, answer.headers.get("X-Openstack-Request-Id", ""))
 
     def project_exists(self, project):
-        return project in self.store.projects
+        return Projects(self.keystone.ask).exists(project)
 
     def projects_named(self, name):
-        return [project for project, its in self.store.project_names.items() if its.casefold() == name.casefold()]
+        return Projects(self.keystone.ask).named(name)
 
     def admin(self, method, path, body=None):
         """Return the answer's document, which must not be changed. Raises RefusalError."""

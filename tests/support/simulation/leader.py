@@ -87,7 +87,7 @@ class Leader:
         return self._while_alive(self._world.neutron.send, *request)
 
     def project_exists(self, project):
-        return self._world.neutron.project_exists(project)
+        return self._while_alive(self._world.neutron.project_exists, project)
 
     def urlopen(self, method, url, body, headers, **_):
         if "/kube-node-lease/" in url:

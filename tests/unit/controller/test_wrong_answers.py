@@ -4,6 +4,7 @@ import collections
 import itertools
 import random
 import re
+from operator import attrgetter
 
 import pytest
 
@@ -13,7 +14,7 @@ from tests.support.fault_rules import Answer, refuse
 from tests.support.simulation import World
 
 SEED = 11
-SERVERS = ("neutron", "kube")
+SERVERS = {"neutron": attrgetter("neutron"), "keystone": attrgetter("neutron.keystone"), "kube": attrgetter("kube")}
 OPTIONS = {
     **dict.fromkeys(("pod_project_driver", "pod_security_groups_driver"), "annotation"),
     "pod_subnets_driver": "namespace",
@@ -113,7 +114,8 @@ def live(spoil=None):
 @pytest.fixture(scope="module")
 def flawless():
     world, result = live()
-    counts = {server: collections.Counter(map(kind_of, getattr(world, server).faults.calls)) for server in SERVERS}
+    counts = {server: collections.Counter(map(kind_of, of(world).faults.calls)) for server, of in SERVERS.items()}
+    assert all(counts.values())
     return counts, result
 
 
@@ -128,7 +130,7 @@ def failures(flawless, server, way, occurrences):
             def spoil(world, kind=kind, occurrence=occurrence):
                 seen = itertools.count()
                 chosen = lambda call: kind_of(call) == kind and next(seen) == occurrence  # noqa: E731
-                return getattr(world, server).faults.on(".*", WAYS[way], when=chosen)
+                return SERVERS[server](world).faults.on(".*", WAYS[way], when=chosen)
 
             try:
                 _, result = live(spoil)
