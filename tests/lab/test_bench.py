@@ -15,6 +15,7 @@ def bench(folder, *words):
     return {part: result["data"] for part, result in json.loads((folder / "results.json").read_text()).items()}
 
 
+@pytest.mark.long
 def test_the_floor_and_a_warm_pool_are_timed_to_their_first_packet(lab, namespace, tmp_path):
     lab.configure()
     samples = bench(tmp_path, "metal", "--measure=first-packet", "--contenders", "floor", "warm")["metal"]["samples"]

@@ -260,11 +260,10 @@ def test_a_cluster_that_is_gone_is_purged_with_clouds_yaml_alone(with_everything
     login = ["--clouds-file", lab.info["clouds_yaml"], "--os-cloud", "admin"]
     purge = ["purge", "--yes", "--cluster-id", lab.mark.rpartition(":")[2], *login]
     assert "controller is running" in lab.run("kuryr-pool", *purge, check=False).stderr
-    others = {
-        port["id"] for port in lab.neutron.get("/ports", network_id=lab.info["network_id"])["ports"]
-    } - in_neutron(lab)
+    wait_until_settled(lab)
     lab.stop("controller")
     before = in_neutron(lab)
+    others = {port["id"] for port in lab.neutron.get("/ports", network_id=lab.info["network_id"])["ports"]} - before
     assert "may be running" in elsewhere(lab, tmp_path, *purge).stderr
     assert in_neutron(lab) == before
     # As when its VM is deleted. Neutron never learns that a bare-metal machine is off.

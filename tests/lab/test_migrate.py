@@ -12,6 +12,7 @@ from contrib.lab.kuryr_lab.addresses import trunk_parent
 from contrib.lab.kuryr_lab.api import ApiError
 from contrib.lab.kuryr_lab.cloud import create
 from tests.support import kuryr
+from tests.support.pools import BRISK
 from tests.support.waiting import eventually
 from tests.support.workloads import Pod, exists, pod_spec
 
@@ -277,7 +278,7 @@ def test_namespaces_keep_kuryrs_networks_until_they_are_deleted(lab, old_kuryr, 
 
     plan = migrate(lab, "--dry-run", "--timeout=1", f"--config-file={lab.info['config_files']['controller']}")
     assert {step["name"] for step in plan["steps"]} >= {shop.name, legacy.name, f"{shop.name}/web", pooled["id"]}
-    lab.configure(neutron_defaults__resource_tags=TAG, kubernetes__pod_subnets_driver="namespace")
+    lab.configure(BRISK, neutron_defaults__resource_tags=TAG, kubernetes__pod_subnets_driver="namespace")
     early = shop.pod("early", "node1", wait=False)
     eventually(lambda: "AwaitingMigration" in [event["reason"] for event in early.events()])
     migrate(lab)

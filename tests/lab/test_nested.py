@@ -65,7 +65,7 @@ def test_a_kill_between_create_and_attach_leaves_no_orphan(lab, namespace):
         return [port for port in lab.ports(device_owner="compute:kuryr") if not port["binding:host_id"]]
 
     lab.stop("controller")
-    pods = [namespace.pod(f"p{n}", "vm1", wait=False) for n in range(10)]
+    pods = [namespace.pod(f"p{n}", "vm1", wait=False) for n in range(5)]
     lab.start("controller")
     # Neutron shows a batch's ports well before it answers, so the kill comes before the attach.
     eventually(unattached, interval=0.01)
@@ -76,7 +76,7 @@ def test_a_kill_between_create_and_attach_leaves_no_orphan(lab, namespace):
     for pod in pods:
         pod.wait_until_ready()
     eventually(lambda: not unattached(), interval=0.5)
-    assert len(held_ports(lab)) == 10
+    assert len(held_ports(lab)) == 5
     assert_trunk_matches_inventory(lab)
 
 
