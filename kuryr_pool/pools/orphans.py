@@ -21,6 +21,7 @@ LOG = logging.getLogger(__name__)
 
 GRACE = 10.0  # for a port that is neither bound nor on a trunk
 _RESTART_TAKES = 300.0  # any other may be DOWN only while its machine or its switch restarts
+_NOT_BOUND = ("binding_failed", "unbound")  # a Neutron that dies during a create leaves the host with no binding
 
 
 class Orphans:
@@ -68,7 +69,7 @@ class Orphans:
 
     def _delete(self, listed: NeutronPort, trunk_id: str | None) -> None:
         cloud, ledger = self._deps.cloud, self._deps.ledger
-        placed = trunk_id or (listed.host and listed.vif_type != "binding_failed")
+        placed = trunk_id or (listed.host and listed.vif_type not in _NOT_BOUND)
         waited = ledger.clock() - self.unused_since[listed.id]
         if placed and listed.host.lower() not in ledger.cluster.dead_hosts and waited < _RESTART_TAKES:
             return

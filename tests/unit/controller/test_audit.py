@@ -179,3 +179,13 @@ def test_an_orphan_is_deleted_although_later_refills_never_pause(world):
     world.start_pod()
     assert swept == [True]
     world.settle()
+
+
+@pytest.mark.parametrize("vif_type", ["unbound", "binding_failed"])
+def test_a_port_that_neutron_never_bound_goes_without_the_wait_for_a_restarting_machine(world, vif_type):
+    world.start()
+    half_made = world.neutron.add_port(host="node1", description=Mark("this-cluster").description)["id"]
+    world.neutron.force(half_made, **{"binding:vif_type": vif_type, "status": "DOWN"})
+    world.start()
+    assert world.run(30, lambda: half_made not in world.port_ids())
+    world.settle()
