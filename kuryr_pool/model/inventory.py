@@ -7,6 +7,7 @@ from kuryr_pool.model.addresses import IpRange
 from kuryr_pool.model.port import PoolKey, Port, Trunk
 
 OTHER_VLANS = "other-vlans"  # the feature of a daemon that reports them
+ROUTED_LINK = "routed-link"  # of one that routes every new pod's main interface, and reports `direct_ports`
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +63,8 @@ class Status:
     # Free ports whose last holder left connections that the node cannot end. The next holder would get their traffic.
     open_connections: tuple[str, ...] = ()
     left_alone: tuple[str, ...] = ()  # what is in the daemon's way and cannot be shown to be ours and unused, in words
+    # Ports that an earlier release or Kuryr has wired straight to a pod's main interface, sorted.
+    direct_ports: tuple[str, ...] = ()
     features: tuple[str, ...] = ()  # what this daemon can do that an earlier release could not
 
 

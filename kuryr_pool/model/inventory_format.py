@@ -98,6 +98,7 @@ def dump_status(status: Status) -> Json:
         other_vlans=list(status.other_vlans),
         open_connections=list(status.open_connections),
         left_alone=list(status.left_alone),
+        direct_ports=list(status.direct_ports),
         features=list(status.features),
     )
     return dump(stored)
@@ -126,7 +127,8 @@ def _subnets_of(ports: Iterable[Port]) -> Iterable[Subnet]:
 
 def _store_pool(pool: PoolKey, prefilled: bool) -> StoredPool:
     profile = pool.profile
-    return StoredPool(pool.driver, profile.project, list(profile.security_groups), list(profile.subnets), prefilled)
+    groups, subnets = list(profile.security_groups), list(profile.subnets)
+    return StoredPool(pool.driver, profile.project, groups, subnets, prefilled, pool.direct)
 
 
 def _store_subnet(subnet: Subnet) -> StoredSubnet:
@@ -192,7 +194,7 @@ class _SpecReader:
             with contextlib.suppress(FormatError):
                 pool = load(row, StoredPool, "a pool")
                 profile = Profile(pool.project, tuple(pool.security_groups), tuple(pool.subnets))
-                self._pools[number] = PoolKey(node, pool.driver, profile)
+                self._pools[number] = PoolKey(node, pool.driver, profile, pool.direct)
                 if pool.prefilled:
                     self._prefilled.add(self._pools[number])
         for row in stored.subnets:
@@ -292,5 +294,6 @@ def _parse_status(document: object) -> Status:
         other_vlans=tuple(stored.other_vlans),
         open_connections=tuple(stored.open_connections),
         left_alone=tuple(stored.left_alone),
+        direct_ports=tuple(stored.direct_ports),
         features=tuple(stored.features),
     )

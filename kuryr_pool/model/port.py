@@ -89,6 +89,7 @@ class PoolKey:
     node: str
     driver: str  # the pod VIF driver that made the ports
     profile: Profile
+    direct: bool = False  # its ports are for extra interfaces, and so are parked for the direct link
 
     def __str__(self) -> str:
         profile = self.profile

@@ -20,6 +20,7 @@ class StoredPool(Stored):
     security_groups: list[str] = field(default_factory=list)
     subnets: list[NeutronId] = field(default_factory=list)
     prefilled: Annotated[bool, Meta(description="The pool has yet to see a pod.")] = False
+    direct: Annotated[bool, Meta(description="Its ports are for extra interfaces.")] = False
 
 
 class StoredRoute(Stored):
@@ -110,4 +111,5 @@ class StoredStatus(Versioned):
     other_vlans: list[int] = field(default_factory=list, name="otherVLANs")
     open_connections: list[str] = field(default_factory=list)
     left_alone: list[str] = field(default_factory=list)
+    direct_ports: list[str] = field(default_factory=list)
     features: list[str] = field(default_factory=list)
