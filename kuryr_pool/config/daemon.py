@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from oslo_config import types
+
 from kuryr_pool.config.declaring import FLAG, PORT, POSITIVE, TEXT, many, one_of, option
 
 
@@ -22,9 +24,21 @@ class CniDaemon:
     cni_bin_dir: str = option(TEXT, "/opt/cni/bin", "The node's folder of CNI plugins.")
     cni_conf_dir: str = option(TEXT, "/etc/cni/net.d", "The node's folder of CNI configurations.")
     chained_plugins: tuple[str, ...] = option(
-        many(one_of("portmap")),
-        ("portmap",),
-        "Reference plugins to run after kuryr-cni, if the node has them. portmap makes hostPort work.",
+        many(one_of("portmap", "bandwidth")),
+        ("portmap", "bandwidth"),
+        "Reference plugins to run after kuryr-cni, if the node has them. portmap makes hostPort work, and "
+        "bandwidth the two bandwidth annotations.",
+    )
+    first_route_table: int = option(
+        types.Integer(min=256, max=2**31), 1_070_000, "The first of 8,192 route tables for pods' ports."
+    )
+    first_rule_priority: int = option(
+        types.Integer(min=1, max=32_700), 3070, "The first of 31 priorities for routing rules."
+    )
+    first_mark_bit: int = option(
+        types.Integer(min=0, max=28),
+        24,
+        "The lowest of four bits of the packet mark and of the connection mark. 24 takes 0x0f000000.",
     )
     host_root: str = option(TEXT, "/", "Where the node's root folder is, for a daemon in a container.")
     docker_mode: bool = option(FLAG, False, "Look for network namespaces under netns_proc_dir, not /proc.")

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Gauge
 
@@ -12,14 +13,20 @@ from kuryr_pool.daemon.cni.request import MAX_BODY
 from kuryr_pool.daemon.cni.verbs import Verbs
 from kuryr_pool.daemon.guard import files
 from kuryr_pool.daemon.links.kinds import LinkKinds
+from kuryr_pool.daemon.links.numbering import Numbering
+from kuryr_pool.daemon.links.port_links import PortLinks
 from kuryr_pool.daemon.parking.other_vlans import OtherVlans
 from kuryr_pool.daemon.parking.worker import ParkingWorker
 from kuryr_pool.daemon.sandboxes.attaching import Attacher
+from kuryr_pool.daemon.sandboxes.bandwidth import Bursts
 from kuryr_pool.daemon.sandboxes.connections import ConnectionWatch
+from kuryr_pool.daemon.sandboxes.repairing import Repairer
 from kuryr_pool.daemon.sandboxes.waiting import PodSource, PortWait
+from kuryr_pool.daemon.setup import direct_pods
+from kuryr_pool.daemon.setup.forwarding import Forwarding
 from kuryr_pool.daemon.setup.gateway import GatewaySetup
-from kuryr_pool.daemon.setup.gateway_link import GatewayLink
 from kuryr_pool.daemon.setup.installer import Installer, socket_path
+from kuryr_pool.daemon.setup.packet_filter import PacketFilter
 from kuryr_pool.daemon.setup.worker import SetupWorker
 from kuryr_pool.daemon.state.pods import DeletedPod, name_of
 from kuryr_pool.daemon.state.port import PortState
@@ -27,19 +34,25 @@ from kuryr_pool.daemon.state.records import Records
 from kuryr_pool.daemon.state.shared import LULL, NODE, SharedState
 from kuryr_pool.daemon.state.status import PortStatus
 from kuryr_pool.daemon.switch.database import Switch
+from kuryr_pool.model.address_set import AddressSet
 from kuryr_pool.model.cluster import Pod
-from kuryr_pool.model.inventory import OTHER_VLANS, Spec, Status
+from kuryr_pool.model.inventory import OTHER_VLANS, ROUTED_LINK, Spec, Status
 from kuryr_pool.runtime.queue import WorkQueue
 from kuryr_pool.runtime.server import Site, listen_unix
 
-_PERIODS = {"sweep": 2.0, "connections": 2.0, "audit": 120.0}
+_PERIODS = {"sweep": 2.0, "connections": 2.0, "repair": 3.0, "audit": 120.0}
 _MOST_NAMED = 50
-_FEATURES = ("signed-annotations", OTHER_VLANS, "open-connections")
+_FEATURES = ("signed-annotations", OTHER_VLANS, "open-connections", ROUTED_LINK)
 
 
 class Agent:
     def __init__(
-        self, settings: Settings, source: PodSource, pods_known: Callable[[], bool], on_change: Callable[[], None]
+        self,
+        settings: Settings,
+        source: PodSource,
+        pods_known: Callable[[], bool],
+        address_sets_known: Callable[[], bool],
+        on_change: Callable[[], None],
     ) -> None:
         """`on_change` is called, from any thread, when `status` may have changed. It must be quick."""
         self._settings = own = settings.cni_daemon
@@ -50,17 +63,22 @@ class Agent:
         self._port_status = PortStatus(state, settings.vif_pool.ports_pool_update_frequency)
         self._records = records = Records(run_dir)
         self._switch = Switch(Path(own.ovsdb_connection.removeprefix("unix:")), self._switch_changed)
-        self._kinds = kinds = LinkKinds(self._switch, run_dir / "netns", settings.binding.link_iface, mtu)
-        self._parking = ParkingWorker(state, records, kinds, pods_known, on_change)
+        numbering = Numbering.of(own)
+        self._port_links = port_links = PortLinks(numbering)
+        self._kinds = kinds = LinkKinds(self._switch, port_links, run_dir / "netns", settings.binding.link_iface, mtu)
+        packet_filter = PacketFilter(state, numbering, address_sets_known)
+        self._parking = ParkingWorker(state, records, kinds, packet_filter.admit, pods_known, on_change)
         self._other_vlans = OtherVlans(state, kinds.subports)
-        self._connections = ConnectionWatch(kinds)
-        gateway = GatewaySetup(GatewayLink(self._switch, kinds))
+        self._connections = ConnectionWatch()
+        self._forwarding = Forwarding(packet_filter)
+        gateway = GatewaySetup(self._switch, kinds, direct_pods.WayBack(numbering))
         installer = Installer(own) if own.install_cni else None
-        self._setup = SetupWorker(state, records, kinds, gateway, installer, on_change)
-        wait = PortWait(own, state, kinds, self._parking, gateway, source, on_change)
+        self._setup = SetupWorker(state, records, kinds, self._forwarding, gateway, installer, on_change)
+        wait = PortWait(own, state, kinds, self._parking, source, on_change)
         self._attacher = Attacher(state, records, kinds, wait, self._parking, self._connections)
+        self._repairer, self._bursts = Repairer(state, kinds, self._attacher), Bursts(state)
         self._chores = WorkQueue("chore", self._do_chore, expected=(OSError,))
-        self._queues = (self._parking.queue, self._setup.queue, self._chores)
+        self._queues: list[WorkQueue[Any]] = [self._parking.queue, self._setup.queue, self._chores, self._bursts.queue]
         self._switch_seen = False
 
     def listen(self, metrics: CollectorRegistry) -> Site:
@@ -69,13 +87,15 @@ class Agent:
         self._socket_inode = Path(socket_path(self._settings)).stat().st_ino
         parked = Gauge("kuryr_parked_ports", "Ports that are plugged, clean and held by no pod.", registry=metrics)
         parked.set_function(self._count_parked)
-        verbs = Verbs(self._settings, self._attacher, self.obstacle)
+        verbs = Verbs(self._settings, self._attacher, self._bursts, self.obstacle)
         return Site(listener, build_api(verbs, metrics), max_body=MAX_BODY)
 
     def start(self) -> None:
         self._records.prepare()
         self._state.ports.restore(self._records.histories(), self._records.used())
         self._attacher.restore()
+        for attachment in self._attacher.attachments():
+            self._bursts.watch(attachment.sandbox)
         self._switch.start()
         for queue in self._queues:
             queue.start()
@@ -104,10 +124,13 @@ class Agent:
         """`switch_reported` stands until the switch has been heard from."""
         spec, ports = self._state.ports.spec, self._port_status.current()
         records = (f"the record {record.path}: {record.cause}" for record in self._records.unreadable())
+        in_the_way = (*self._port_links.clashes(), *self._forwarding.refusals)
         return replace(
             ports,
             other_vlans=self._other_vlans.current(),
-            left_alone=(*ports.left_alone, *records, *self._setup.left_alone)[:_MOST_NAMED],
+            left_alone=(*ports.left_alone, *records, *self._setup.left_alone, *in_the_way)[:_MOST_NAMED],
+            direct_ports=direct_pods.ports(self._state),
+            node_ranges=direct_pods.node_ranges(spec or Spec()),
             switch_reports=self._switch.runs_ovn if self._switch.synced else switch_reported,
             cleaned=bool(spec and spec.draining and self._setup.cleaned),
             challenge=spec.challenge if spec else None,
@@ -131,7 +154,6 @@ class Agent:
         if before and spec.unreadable_ports:
             spec = _with_last_readable(spec, before)
         self._kinds.subports.trunk = spec.trunk
-        self._connections.service_ranges = spec.gateway.service_ranges if spec.gateway else ()
         with state.lock:
             state.pods.require_signature(spec.signing_key)
             changed = state.ports.apply(spec)
@@ -143,6 +165,11 @@ class Agent:
                 self._chores.add("audit")
         self._on_change()
 
+    def address_set_changed(self, new: AddressSet) -> None:
+        with self._state.lock:
+            self._state.address_sets = {**self._state.address_sets, new.name: new.ranges}
+        self._setup.review()
+
     def _switch_changed(self, port_ids: set[str]) -> None:
         state = self._state
         with state.lock:
@@ -150,7 +177,6 @@ class Agent:
             state.wake(port_ids)
             gateway = state.ports.spec and state.ports.spec.gateway
             if not self._switch_seen or (gateway and gateway.port.id in port_ids):
-                state.wake([NODE])
                 self._setup.review()
         if not self._switch_seen:
             self._switch_seen = True
@@ -163,6 +189,10 @@ class Agent:
             return
         if chore == "audit":
             self._parking.review_all()
+            self._port_links.suspect()
+        elif chore == "repair":
+            self._port_links.repair()
+            self._repairer.repair()
         elif chore == "connections":
             self._connections.look(self._attacher.attachments())
         else:

@@ -19,6 +19,7 @@ from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.connection import connect
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.kube.restores import RestoreCheck
+from kuryr_pool.model.address_set import AddressSet, parse_address_set
 from kuryr_pool.model.inventory import Inventory, Status
 from kuryr_pool.model.inventory_format import parse_inventory
 from kuryr_pool.runtime import process, threads
@@ -27,6 +28,8 @@ from kuryr_pool.runtime.server import Server
 
 LOG = logging.getLogger(__name__)
 
+_LISTS_APART = 1.0  # the first lists come at about the same time, and a healthy start should log no failure
+
 
 class Daemon:
     def __init__(self, settings: Settings, client: KubeClient, node_name: str) -> None:
@@ -34,7 +37,8 @@ class Daemon:
         self._node_name = node_name
         self._reporter = Reporter(client, node_name, self._status)
         self._leader = LeaderLine(settings, client, node_name) if settings.direct_call.enabled else None
-        self._agent = Agent(settings, ApiPods(client, node_name, self._leader), self._pods_known, self._reporter.review)
+        source = ApiPods(client, node_name, self._leader)
+        self._agent = Agent(settings, source, self._pods_known, self._address_sets_known, self._reporter.review)
         on_node, named = (
             {"fieldSelector": f"spec.nodeName={node_name}"},
             {"fieldSelector": f"metadata.name={node_name}"},
@@ -43,7 +47,10 @@ class Daemon:
         self._pods.subscribe(self._agent.pod_changed)
         self._inventories = Informer(client, settings.kubernetes, paths.INVENTORIES, parse_inventory, query=named)
         self._inventories.subscribe(self._inventory_changed)
-        # Of the two lists, the inventory's is the cheap one to ask for.
+        self._address_sets = Informer(client, settings.kubernetes, paths.ADDRESS_SETS, parse_address_set, optional=True)
+        self._address_sets.subscribe(self._address_set_changed)
+        self._informers = (self._pods, self._address_sets, self._inventories)
+        # Of the lists, the inventory's is the cheap one to ask for.
         self._restores = RestoreCheck([self._inventories], self._relist)
 
     def start(self) -> None:
@@ -56,7 +63,7 @@ class Daemon:
         ]
         self._server = Server(sites, settings.cni_daemon.worker_num)
         self._agent.start()
-        for part in (self._pods, self._inventories, self._restores, self._reporter.queue, self._server):
+        for part in (*self._informers, self._restores, self._reporter.queue, self._server):
             part.start()
         if self._leader:
             self._leader.start(metrics)
@@ -68,17 +75,24 @@ class Daemon:
 
     def stop(self) -> None:
         self._agent.refuse_requests()
-        for part in (self._server, self._restores, self._pods, self._inventories, self._reporter.queue, self._agent):
+        for part in (self._server, self._restores, *self._informers, self._reporter.queue, self._agent):
             part.stop()
         if self._leader:
             self._leader.stop()
 
     def _relist(self) -> None:
-        self._pods.relist()
-        self._inventories.relist()
+        for informer in self._informers:
+            informer.relist()
 
     def _pods_known(self) -> bool:
         return self._pods.synced.is_set()
+
+    def _address_sets_known(self) -> bool:
+        return self._address_sets.synced.wait(_LISTS_APART)
+
+    def _address_set_changed(self, old: AddressSet | None, new: AddressSet | None) -> None:
+        if new is not None:  # One that is deleted stands until the controller has made it again.
+            self._agent.address_set_changed(new)
 
     def _status(self, switch_reported: bool) -> Status | None:
         return self._agent.status(switch_reported) if self._pods_known() else None
@@ -89,7 +103,7 @@ class Daemon:
         self._reporter.saw(new)
 
     def _failure(self) -> str | None:
-        parts = (self._agent, self._pods, self._inventories, self._reporter.queue, self._server)
+        parts = (self._agent, *self._informers, self._reporter.queue, self._server)
         return None if all(part.alive for part in parts) else "a thread or a listener has died, or is stuck"
 
 

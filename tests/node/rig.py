@@ -15,6 +15,7 @@ from kuryr_pool.config.daemon import CniDaemon
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.daemon.agent import Agent
 from kuryr_pool.daemon.setup.installer import socket_path
+from kuryr_pool.model.address_set import AddressSet
 from kuryr_pool.model.annotation import Vif
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.inventory import Entry, Spec
@@ -88,18 +89,21 @@ class Rig:
         self.pods = {}  # as the watch shows them
         self.api_pods = {}  # as a look-up does, by namespace and name
         self.offers = {}
+        self.address_sets = {}
         self.background = ThreadPoolExecutor(64)
         self.node = None
 
     def start(self, **options):
         self.settings = replace(self.settings, cni_daemon=replace(self.settings.cni_daemon, **options))
         self.metrics = CollectorRegistry()
-        self.node = Agent(self.settings, self, lambda: True, lambda: None)
+        self.node = Agent(self.settings, self, lambda: True, lambda: True, lambda: None)
         self._server = Server([self.node.listen(self.metrics)], self.settings.cni_daemon.worker_num)
         self.node.start()
         self._server.start()
         for pod in self.pods.values():
             self.node.pod_changed(None, pod)
+        for address_set in self.address_sets.values():
+            self.node.address_set_changed(address_set)
         if self.spec:
             self.node.inventory_changed(self.spec)
 
@@ -128,8 +132,13 @@ class Rig:
         if self.node:
             self.node.inventory_changed(self.spec)
 
-    def list(self, *ports, release=None):
-        self.write(ports={**self.spec.ports, **{port.id: Entry(port, _POOL, release) for port in ports}})
+    def tell(self, name, *ranges):
+        self.address_sets[name] = AddressSet(name, "1", tuple(map(ip_network, ranges)))
+        self.node.address_set_changed(self.address_sets[name])
+
+    def list(self, *ports, release=None, direct=False):
+        pool = replace(_POOL, direct=direct)
+        self.write(ports={**self.spec.ports, **{port.id: Entry(port, pool, release) for port in ports}})
 
     def unlist(self, port):
         self.write(ports={key: entry for key, entry in self.spec.ports.items() if key != port.id})
@@ -137,9 +146,9 @@ class Rig:
     def parked(self):
         return self.metrics.get_sample_value("kuryr_parked_ports")
 
-    def park(self, *ports):
+    def park(self, *ports, direct=False):
         expected = self.parked() + len(ports)
-        self.list(*ports)
+        self.list(*ports, direct=direct)
         until(lambda: self.parked() >= expected, timeout=120)
 
     def status(self):
@@ -148,13 +157,16 @@ class Rig:
     def release(self, port):
         """Return the status that confirms the port free."""
         token = uuid.uuid4().hex
-        self.list(port, release=token)
+        self.list(port, release=token, direct=self._is_direct(port))
         until(lambda: self.status().free.get(port.id) == token)
         return self.status()
 
     def recycle(self, port):
         self.release(port)
-        self.list(port)
+        self.list(port, direct=self._is_direct(port))
+
+    def _is_direct(self, port):
+        return port.id in self.spec.ports and self.spec.ports[port.id].pool.direct
 
     def show(self, pod):
         old, self.pods[pod.key] = self.pods.get(pod.key), pod
@@ -180,7 +192,9 @@ class Rig:
     def run_pod(self, *ports):
         """Start a pod on the ports, or on a new one. The sandbox has its `pod`, main `port` and ADD's `result`."""
         ports = ports or [new_port()]
-        self.list(*(port for port in ports if port.id not in self.spec.ports))
+        for position, port in enumerate(ports):
+            if port.id not in self.spec.ports:
+                self.list(port, direct=position > 0)
         pod = self.new_pod(*ports)
         sandbox = self.sandbox(pod)
         sandbox.pod, sandbox.port, sandbox.result = pod, ports[0], sandbox.call("ADD")

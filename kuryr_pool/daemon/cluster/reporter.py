@@ -1,22 +1,16 @@
 """Writes the node's answers to the status of its PortInventory."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
-from kuryr_pool.daemon.kernel import addressing
-from kuryr_pool.daemon.kernel.netlink import Netlink
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import JSON_PATCH, KubeClient, KubeError
-from kuryr_pool.model.addresses import IpRange, in_order
-from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.inventory import Inventory, Status
 from kuryr_pool.model.inventory_format import dump_status
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 
 _BATCH = 0.2
-_RANGES_LAST, _NO_RANGES_LAST = 1800.0, 10.0
 
 
 def _is_news(status: Status, stored: Status | None) -> bool:
@@ -38,11 +32,8 @@ class Reporter:
         self._client = client
         self._node_name = node_name
         self._current = current
-        self._clock = clock
         self._exists = False
         self._stored: Status | None = None
-        self._ranges: tuple[IpRange, ...] = ()
-        self._ranges_expire = -math.inf
         self.queue = WorkQueue("inventory", self._write, expected=(KubeError, OSError), backoff=(0.2, 5.0), clock=clock)
 
     def review(self) -> None:
@@ -55,22 +46,11 @@ class Reporter:
     def _write(self, _: str) -> None:
         if not self._exists:
             return
-        ranges = self._node_ranges()
         stored = self._stored
         status = self._current(bool(stored and stored.switch_reports))
-        if status and _is_news(status := replace(status, node_ranges=ranges), stored):
+        if status and _is_news(status, stored):
             path = paths.named(paths.INVENTORIES, self._node_name) + "/status"
             patch = [{"op": "add", "path": "/status", "value": dump_status(status)}]
             self._client.request("PATCH", path, patch, content_type=JSON_PATCH)
             if self._stored is stored:  # The watch may have brought something newer.
                 self._stored = status
-
-    def _node_ranges(self) -> tuple[IpRange, ...]:
-        if self._clock() >= self._ranges_expire:
-            document = self._client.find(paths.named(paths.NODES, self._node_name))
-            own = set(Node.from_json(document).addresses) if document else set()
-            with Netlink() as netlink:
-                found = {address.network for _, address in addressing.addresses(netlink) if address.ip in own}
-            self._ranges = in_order(found)
-            self._ranges_expire = self._clock() + (_RANGES_LAST if own else _NO_RANGES_LAST)
-        return self._ranges

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kuryr_pool.daemon.guard.routed import pod_link
 from kuryr_pool.daemon.links.plan import LinkPlan
 from kuryr_pool.model.reading import Json
 
@@ -23,6 +24,8 @@ def describe(version: str, netns: str, plans: Sequence[LinkPlan], previous: Json
         if version == "1.1.0":
             interface["mtu"] = ours.lower.mtu
         interfaces.append(interface)
+    # The bandwidth plugin looks for the node's end among these.
+    interfaces += [{"name": pod_link(one.link.port_id), "mac": one.link.mac} for one in plans if one.link.routed]
     result = previous | {"cniVersion": version, "interfaces": interfaces, "ips": ips, "routes": routes}
     if servers := [str(server) for address in plans[0].interface.port.addresses for server in address.subnet.dns]:
         result["dns"] = {"nameservers": servers}

@@ -11,6 +11,7 @@ from kuryr_pool.daemon.errors import CniError, Code
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.daemon.sandboxes import checking
 from kuryr_pool.daemon.sandboxes.attaching import Attacher
+from kuryr_pool.daemon.sandboxes.bandwidth import Bursts
 from kuryr_pool.daemon.sandboxes.waiting import Target
 from kuryr_pool.model.reading import Json
 
@@ -20,7 +21,10 @@ LOG = logging.getLogger(__name__)
 class Verbs:
     """Each raises CniError or OSError. `obstacle` says why ADD cannot be served, or returns None."""
 
-    def __init__(self, settings: CniDaemon, attacher: Attacher, obstacle: Callable[[], str | None]) -> None:
+    def __init__(
+        self, settings: CniDaemon, attacher: Attacher, bursts: Bursts, obstacle: Callable[[], str | None]
+    ) -> None:
+        self._bursts = bursts
         self._settings = settings
         self._attacher = attacher
         self.obstacle = obstacle
@@ -28,6 +32,7 @@ class Verbs:
     def add(self, request: Request) -> Json:
         sandbox, pod, previous = request.sandbox, request.pod, request.previous_result
         plans = self._attacher.attach(sandbox, pod, Target(request.network, *self._namespace(request)))
+        self._bursts.watch(sandbox)
         LOG.info("Pod %s is on port %s", pod, ", ".join(plan.interface.port.id for plan in plans))
         return describe(request.version, request.netns, plans, previous)
 

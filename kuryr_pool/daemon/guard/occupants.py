@@ -18,6 +18,7 @@ class Occupant:
     origin: Origin
     name: str
     index: int = 0
+    routed: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 
+from kuryr_pool.daemon.guard import routed
 from kuryr_pool.daemon.guard.occupants import Evidence, Occupant, Origin, require_unused
 from kuryr_pool.daemon.kernel import children, links, netns
 from kuryr_pool.daemon.kernel.children import Child, Parent
@@ -24,14 +25,16 @@ def remove_from_sandbox(path: str, ifname: str, macs: Container[str]) -> list[st
         if all(link.name != ifname for link in found):
             return []
         for link in found:
-            links.delete(netlink, link)
+            links.delete(netlink, link.index)
     return [link.mac for link in found]
 
 
 def vlan_occupant(port: Port, child: Child) -> Occupant:
     """Judge the link that has a subport's VLAN id."""
     link = child.link
-    if child.nsid is None:  # No pod's link stays in the node's namespace.
+    if child.nsid is None and routed.is_port_link(link) and link.name == routed.port_link(port.id):
+        origin = Origin.OURS
+    elif child.nsid is None:  # No pod's link stays in the node's namespace.
         origin = Origin.UNFINISHED if link.name == f"tap{port.id[:11]}" and not link.up else Origin.STRANGER
     elif link.mac != port.mac:
         origin = Origin.STRANGER
@@ -48,4 +51,4 @@ def evict_vlan(port: Port, parent: Parent, evidence: Evidence) -> None:
 
 def _delete(parent: Parent, child: Child) -> None:
     with netns.entered(parent.namespace), Netlink() as netlink:
-        links.delete(netlink, child.link, child.nsid)
+        links.delete(netlink, child.link.index, child.nsid)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kuryr_pool.daemon.errors import UnprovenError
+from kuryr_pool.daemon.guard import routed
 from kuryr_pool.daemon.guard.occupants import Evidence, Occupant, Origin, require_unused
 from kuryr_pool.daemon.kernel import children, links, netns
 from kuryr_pool.daemon.kernel.children import Parent
@@ -31,6 +32,9 @@ class Veth:
     def of(cls, port_id: str, folder: Path) -> "Veth":
         return cls(port_id, folder / port_id, *(prefix + port_id[:11] for prefix in ("tap", "qbr", "qvb", "qvo")))
 
+    def leads_to_port_link(self, tap: Link) -> bool:
+        return tap.lower_nsid is None and tap.lower == (links.index_of(routed.port_link(self.port_id)) or -1)
+
     def parked_end(self) -> Link | None:
         if netns.identify(self.namespace) is None:
             return None
@@ -50,24 +54,38 @@ def occupant(switch: Switch, veth: Veth) -> Occupant | None:
     parked = veth.parked_end()
     if misfit:
         return Occupant(Origin.STRANGER, f"the link {misfit.name}")
-    if tap and not (parked and (tap.lower, parked.lower) == (parked.index, tap.index)):
+    if tap and not (
+        veth.leads_to_port_link(tap) or (parked and (tap.lower, parked.lower) == (parked.index, tap.index))
+    ):
         leads_away = tap.kind == "veth" and tap.lower_nsid is not None
         origin = Origin.STRANGER if not leads_away else Origin.OURS if tap.alias == OUR_ALIAS else Origin.KURYR
         return Occupant(origin, f"the link {tap.name}", tap.index)
     for child in children.find(Parent(str(veth.namespace), parked.index)) if parked else ():
         return Occupant(Origin.OURS, f"the link {child.link.name}", child.link.index)
-    return None
+    return routed.occupant(veth.port_id)
 
 
 def unplug(switch: Switch, veth: Veth, evidence: Evidence) -> None:
     """Remove all of the port that is on the node, ours or Kuryr's."""
     require_unused(veth.port_id, occupant(switch, veth), evidence)
+    routed.evict(veth.port_id, evidence)
+    _remove(switch, veth)
+
+
+def remove_port_side(switch: Switch, veth: Veth) -> None:
+    """Make room for a routed port's link. A pod's routed link hangs on none of this, and stays."""
+    found = occupant(switch, veth)
+    require_unused(veth.port_id, None if found and found.routed else found, Evidence())
+    _remove(switch, veth)
+
+
+def _remove(switch: Switch, veth: Veth) -> None:
     remove_row(switch, veth.tap, veth.port_id)
     remove_row(switch, veth.switch_end, veth.port_id)
     with Netlink() as netlink:
         for name in (veth.tap, veth.switch_end, veth.bridge):
             if link := links.find(netlink, name):
-                links.delete(netlink, link)
+                links.delete(netlink, link.index)
     netns.remove(veth.namespace)
 
 

@@ -21,7 +21,7 @@ from kuryr_pool.daemon.kernel.netlink import HEADER, Netlink, decode, encode
 # We choose a child's index, so that its addresses and routes can be encoded before it exists. It is drawn anew for each
 # sandbox, and so tells one sandbox's link from the next. The first release gave FIRST_INDEX plus the link's position.
 FIRST_INDEX = 1_000_000
-INDEXES = range(FIRST_INDEX + 100, 16_000_000)
+INDEXES = range(FIRST_INDEX + 100, 16_000_000, 2)  # a veth's other end has the next one
 _DESCRIPTOR = struct.Struct("=I")
 _ANY_NSID = 0xFFFFFFFF
 _IFLA_VLAN_ID = 1

@@ -12,13 +12,15 @@ from typing import Any
 
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL
 from pyroute2.netlink.rtnl import RTM_DELLINK, RTM_GETLINK, RTM_NEWLINK, RTM_SETLINK
-from pyroute2.netlink.rtnl.ifinfmsg import IFF_UP, ifinfmsg
+from pyroute2.netlink.rtnl.ifinfmsg import IFF_NOARP, IFF_UP, ifinfmsg
 
-from kuryr_pool.daemon.kernel.netlink import HEADER, Netlink, decode, encode
+from kuryr_pool.daemon.kernel.netlink import HEADER, Netlink, attribute, decode, encode, extended
 
 _SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
 _INDEX = struct.Struct("=4xi")
 _SKIP_STATISTICS = ("IFLA_EXT_MASK", 1 << 3)
+_IFLA_AF_SPEC, _IFLA_INET_CONF, _IFLA_INET6_ADDR_GEN_MODE, _NO_ADDRESS = 26, 1, 8, b"\1"
+_IPV4_SETTINGS = {"forwarding": 1, "rp_filter": 8, "arp_ignore": 19, "accept_local": 23, "src_valid_mark": 24}
 
 
 @dataclass(frozen=True)
@@ -70,13 +72,20 @@ def find(netlink: Netlink, name: str) -> Link | None:
     return _parse(reply)
 
 
-def exists(name: str) -> bool:
+def index_of(name: str) -> int | None:
     """Look in this thread's namespace. Far quicker than `find`."""
     try:
-        socket.if_nametoindex(name)
+        return socket.if_nametoindex(name)
     except OSError:
-        return False
-    return True
+        return None
+
+
+def exists(name: str) -> bool:
+    return index_of(name) is not None
+
+
+def indexes() -> set[int]:
+    return {index for index, _ in socket.if_nameindex()}
 
 
 def require(netlink: Netlink, name: str) -> Link:
@@ -128,12 +137,27 @@ def create_bridge(name: str, mtu: int) -> bytes:
     return _create(name, _info("bridge", br_ageing_time=0, br_forward_delay=0, br_mcast_snooping=0), mtu=mtu)
 
 
-def create_veth(name: str, peer: str, mtu: int, **peer_values: Any) -> bytes:
+def create_veth(name: str, peer: str, mtu: int, index: int = 0, mac: str | None = None, **peer_values: Any) -> bytes:
+    return _create_veth(name, index, {"address": mac}, {"attrs": _attributes({"ifname": peer, **peer_values})}, mtu)
+
+
+def create_point_to_point(name: str, index: int, peer: str, peer_index: int, mac: str, mtu: int) -> bytes:
+    """A veth whose ends share a MAC address and send every frame to it, so neither asks for a neighbour.
+
+    The request ends with the descriptor of the peer's namespace, which is yet to be filled in.
+    """
+    attributes = _attributes({"ifname": peer, "address": mac, "net_ns_fd": 0})
+    other_end = {"index": peer_index, "flags": IFF_NOARP, "change": IFF_NOARP, "attrs": attributes}
+    return _create_veth(name, index, {"address": mac}, other_end, mtu, flags=IFF_NOARP, change=IFF_NOARP)
+
+
+def _create_veth(name: str, index: int, values: dict[str, Any], peer: dict[str, Any], mtu: int, **fields: int) -> bytes:
     # One queue: the default is one for each processor, and the kernel then waits to take the others away.
     shared = {"mtu": mtu, "num_tx_queues": 1, "num_rx_queues": 1}
-    other_end = {"attrs": _attributes({"ifname": peer, **shared, **peer_values})}
-    info = {"attrs": [("IFLA_INFO_KIND", "veth"), ("IFLA_INFO_DATA", {"attrs": [("VETH_INFO_PEER", other_end)]})]}
-    return _create(name, info, 0, **shared)
+    peer = peer | {"attrs": _attributes(shared) + peer["attrs"]}
+    info = {"attrs": [("IFLA_INFO_KIND", "veth"), ("IFLA_INFO_DATA", {"attrs": [("VETH_INFO_PEER", peer)]})]}
+    attributes = _attributes({"ifname": name, **shared, **values, "linkinfo": info})
+    return encode(ifinfmsg, RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, attributes, index=index, **fields)
 
 
 def create_passthru(name: str, lower: int, index: int = 0, **values: Any) -> bytes:
@@ -150,12 +174,28 @@ def bring_up(index: int, **values: Any) -> bytes:
     return encode(ifinfmsg, RTM_SETLINK, 0, _attributes(values), index=index, flags=IFF_UP, change=IFF_UP)
 
 
+def set_ipv4(index: int, **settings: int) -> bytes:
+    """Set some of net/ipv4/conf/LINK, far quicker than through /proc."""
+    values = (attribute(_IPV4_SETTINGS[name], struct.pack("=I", value)) for name, value in settings.items())
+    return _set_for_family(index, socket.AF_INET, attribute(_IFLA_INET_CONF, *values))
+
+
+def generate_no_ipv6_address(index: int) -> bytes:
+    """A kernel without IPv6 answers EAFNOSUPPORT."""
+    return _set_for_family(index, socket.AF_INET6, attribute(_IFLA_INET6_ADDR_GEN_MODE, _NO_ADDRESS))
+
+
+def _set_for_family(index: int, family: int, setting: bytes) -> bytes:
+    request = encode(ifinfmsg, RTM_SETLINK, 0, [], index=index)
+    return extended(request, attribute(_IFLA_AF_SPEC, attribute(family, setting)))
+
+
 def set_alias(index: int, alias: str) -> bytes:
     return encode(ifinfmsg, RTM_SETLINK, 0, [("IFLA_IFALIAS", alias)], index=index)
 
 
-def delete(netlink: Netlink, link: Link, nsid: int | None = None) -> None:
-    request = encode(ifinfmsg, RTM_DELLINK, 0, _attributes({"if_netnsid": nsid}), index=link.index)
+def delete(netlink: Netlink, index: int, nsid: int | None = None) -> None:
+    request = encode(ifinfmsg, RTM_DELLINK, 0, _attributes({"if_netnsid": nsid}), index=index)
     netlink.change(request, tolerate=(errno.ENODEV, errno.EINVAL))  # the link, or its namespace, went first
 
 

@@ -34,6 +34,17 @@ def encode(message: Any, kind: int, flags: int, attributes: list[tuple[str, Any]
     return bytes(request.data)
 
 
+def attribute(kind: int, *parts: bytes) -> bytes:
+    """Encode by hand an attribute that pyroute2 can only decode."""
+    payload = b"".join(parts)
+    return struct.pack("=HH", 4 + len(payload), kind) + payload + bytes(-len(payload) % 4)
+
+
+def extended(request: bytes, *attributes: bytes) -> bytes:
+    body = request[4:] + b"".join(attributes)
+    return struct.pack("=I", 4 + len(body)) + body
+
+
 def decode(message: Any, data: bytes) -> Any:
     reply = message(data)
     reply.decode()

@@ -84,12 +84,19 @@ def entered(path: str | Path | None) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def scratch() -> Iterator[None]:
+    """Move this thread into a new namespace, which ends when the thread leaves it unless it is mounted."""
+    with _returning():
+        _check(_libc.unshare(_CLONE_NEWNET), "unshare")
+        yield
+
+
 def create(path: Path) -> None:
     """Make a namespace that lives as long as it is mounted at `path`."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     path.touch()
-    with _returning():
-        _check(_libc.unshare(_CLONE_NEWNET), "unshare")
+    with scratch():
         _check(_libc.mount(_CURRENT.encode(), bytes(path), None, ctypes.c_ulong(_MS_BIND), None), "mount")
 
 

@@ -1,17 +1,22 @@
-"""Parking on bare metal: a veth from the integration bridge into a namespace of the port's own."""
+"""Parking on bare metal: a veth from the integration bridge.
+
+For a routed link its other end is in the node's namespace, and for a direct one in a namespace of the port's own.
+"""
 
 from pathlib import Path
 
 from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.guard import connections, files, gateway, veths
+from kuryr_pool.daemon.guard import routed as routed_guard
 from kuryr_pool.daemon.guard.occupants import Evidence, Occupant, Origin
 from kuryr_pool.daemon.guard.veths import OUR_ALIAS, PARKED, Veth
-from kuryr_pool.daemon.kernel import links, netns
+from kuryr_pool.daemon.kernel import announcing, links, netns
 from kuryr_pool.daemon.kernel.children import Parent
 from kuryr_pool.daemon.kernel.links import Link
 from kuryr_pool.daemon.kernel.netlink import Netlink
-from kuryr_pool.daemon.links.direct import DirectLinks
+from kuryr_pool.daemon.links.kind import PortSide
 from kuryr_pool.daemon.links.plan import LowerLink, mtu_of
+from kuryr_pool.daemon.links.port_links import PortLinks
 from kuryr_pool.daemon.switch.database import Switch
 from kuryr_pool.model.port import BridgePlug, Port
 from kuryr_pool.model.reading import ids_in
@@ -32,12 +37,13 @@ def _deafen(name: str) -> None:
     netns.set_sysctl(f"ipv6/conf/{name}/disable_ipv6", 1)
 
 
-class BridgedLinks(DirectLinks):
+class BridgedLinks(PortSide):
     """A port's namespace is made first and removed last. The tap gets its alias once all else is in place."""
 
     forgets_connections = True
 
-    def __init__(self, switch: Switch, folder: Path, configured_mtu: int) -> None:
+    def __init__(self, switch: Switch, port_links: PortLinks, folder: Path, configured_mtu: int) -> None:
+        self._port_links = port_links
         self._switch = switch
         self._folder = folder
         self._configured_mtu = configured_mtu
@@ -60,45 +66,47 @@ class BridgedLinks(DirectLinks):
 
     def has_changed(self, port: Port, *, occupied: bool) -> bool:
         """The user-space switch does not report a link that vanishes."""
+        if occupied and links.exists(routed_guard.port_link(port.id)):
+            return not links.exists(routed_guard.pod_link(port.id))
         return not links.exists(self._veth(port.id).tap)
 
     def evict(self, port: Port, evidence: Evidence) -> None:
-        veths.unplug(self._switch, self._veth(port.id), evidence)
+        self._unplug(port.id, evidence)
+
+    def announce(self, port: Port, lower: LowerLink) -> None:
+        announcing.announce(port, lower.parent)
 
     def scrub(self, port: Port, *, used: bool, suspect: bool) -> None:
         if used:
             connections.forget_in_switch(self._switch, _how(port).bridge, port)
-        parked = self._veth(port.id).parked_end()
-        if parked is None:
+        with Netlink() as netlink:
+            end = self._veth(port.id).parked_end() or links.find(netlink, routed_guard.port_link(port.id))
+        if end is None:
             return
-        # A pod's link passes some of its settings on to the parent, and not all can be taken back.
+        # A direct link passes some of its settings on to the parent, and not all can be taken back.
         pristine = (port.mac, mtu_of(port, self._configured_mtu), True, False, None)
-        if suspect or (parked.mac, parked.mtu, parked.up, parked.unfiltered, parked.master) != pristine:
-            veths.unplug(self._switch, self._veth(port.id), Evidence())
+        if suspect or (end.mac, end.mtu, end.up, end.unfiltered, end.master) != pristine:
+            self._unplug(port.id, Evidence())
 
-    def plug(self, port: Port) -> LowerLink:
+    def plug(self, port: Port, *, routed: bool) -> LowerLink:
         self._switch.require_copy()
         veth, name = self._veth(port.id), _name_on_switch(port)
         with Netlink() as netlink:
-            tap, parked = links.find(netlink, veth.tap), veth.parked_end()
-            if tap and parked is None:
-                raise NodeError(f"{tap.name} is there, but its namespace is not mounted in {self._folder}")
-            if tap is None or parked is None or (tap.alias != OUR_ALIAS and not veths.occupant(self._switch, veth)):
-                veths.unplug(self._switch, veth, Evidence())
-                parked = self._park(netlink, port)
-            elif not tap.up:
-                netlink.change(links.bring_up(tap.index))
+            end = self._plug_routed(netlink, port) if routed else self._plug_direct(netlink, port)
+            if not (tap := links.require(netlink, veth.tap)).up or not tap.alias:
+                _deafen(tap.name)
+                netlink.change(links.bring_up(tap.index, ifalias=tap.alias or OUR_ALIAS))
             if _how(port).hybrid:
-                self._add_filtering_bridge(netlink, port, parked.mtu)
+                self._add_filtering_bridge(netlink, port, end.mtu)
         if not self._switch.has(name, port):
             veths.remove_row(self._switch, name, port.id)
             self._switch.add(_how(port).bridge, name, port)
-        return LowerLink(Parent(str(veth.namespace), parked.index), parked.mtu)
+        return LowerLink(Parent(None if routed else str(veth.namespace), end.index), end.mtu, routed)
 
     def unplug(self, port_id: str) -> Occupant | None:
         occupant = veths.occupant(self._switch, self._veth(port_id))
         if occupant is None:
-            veths.unplug(self._switch, self._veth(port_id), Evidence())
+            self._unplug(port_id, Evidence())
         return occupant
 
     def is_ready(self, port: Port) -> bool:
@@ -137,20 +145,41 @@ class BridgedLinks(DirectLinks):
     def _veth(self, port_id: str) -> Veth:
         return Veth.of(port_id, self._folder)
 
-    def _park(self, netlink: Netlink, port: Port) -> Link:
-        path, name = self._folder / port.id, self._veth(port.id).tap
-        netns.create(path)
-        with netns.opened(path) as namespace:
+    def _unplug(self, port_id: str, evidence: Evidence) -> None:
+        veths.unplug(self._switch, self._veth(port_id), evidence)
+        self._port_links.remove(port_id)
+
+    def _plug_routed(self, netlink: Netlink, port: Port) -> Link:
+        veth, name = self._veth(port.id), routed_guard.port_link(port.id)
+        end = links.find(netlink, name)
+        if end is None or not routed_guard.is_port_link(end):
+            veths.remove_port_side(self._switch, veth)
+            index, mtu = self._port_links.index_for(netlink, port.id), mtu_of(port, self._configured_mtu)
+            netlink.change(links.create_veth(name, veth.tap, mtu, index, port.mac))
+            end = links.require(netlink, name)
+        if _how(port).netdev:
+            links.disable_checksum_offload(name)
+        self._port_links.set_up(netlink, port, end)
+        return end
+
+    def _plug_direct(self, netlink: Netlink, port: Port) -> Link:
+        veth = self._veth(port.id)
+        tap, parked = links.find(netlink, veth.tap), veth.parked_end()
+        if tap and parked and (tap.alias == OUR_ALIAS or veths.occupant(self._switch, veth)):
+            return parked
+        if tap and not (parked or veth.leads_to_port_link(tap)):
+            raise NodeError(f"{tap.name} is there, but its namespace is not mounted in {self._folder}")
+        self._unplug(port.id, Evidence())
+        netns.create(veth.namespace)
+        with netns.opened(veth.namespace) as namespace:
             mtu = mtu_of(port, self._configured_mtu)
-            netlink.change(links.create_veth(name, PARKED, mtu, address=port.mac, net_ns_fd=namespace))
-        with netns.entered(path), Netlink() as inside:
+            netlink.change(links.create_veth(veth.tap, PARKED, mtu, address=port.mac, net_ns_fd=namespace))
+        with netns.entered(veth.namespace), Netlink() as inside:
             _deafen(PARKED)
             if _how(port).netdev:
                 links.disable_checksum_offload(PARKED)
             parked = links.require(inside, PARKED)
             inside.change(links.bring_up(parked.index))
-        _deafen(name)
-        netlink.change(links.bring_up(links.require(netlink, name).index, ifalias=OUR_ALIAS))
         return parked
 
     def _add_filtering_bridge(self, netlink: Netlink, port: Port, mtu: int) -> None:

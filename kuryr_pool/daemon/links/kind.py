@@ -1,27 +1,27 @@
-"""What the rest of the daemon asks of a kind of link."""
+"""What the rest of the daemon asks of a link's two sides.
+
+Every method can be repeated, from any point at which an earlier call was cut off. They raise NodeError when the node is
+at fault, and OSError when the port is.
+"""
 
 from abc import ABC, abstractmethod
 
 from kuryr_pool.daemon.guard.occupants import Evidence, Occupant
 from kuryr_pool.daemon.kernel.links import Link
 from kuryr_pool.daemon.kernel.netlink import Netlink
+from kuryr_pool.daemon.links.layout import Layout
 from kuryr_pool.daemon.links.plan import LinkPlan, LowerLink, PodInterface, PodLink
 from kuryr_pool.model.port import Port
 
 
-class LinkKind(ABC):
-    """Every method can be repeated, from any point at which an earlier call was cut off.
-
-    They raise NodeError when the node is at fault, and OSError when the port is.
-    """
+class PortSide(ABC):
+    """All that is made before any pod exists."""
 
     forgets_connections: bool  # whether `scrub` reaches the tracker that enforces the security groups
 
-    # The port's side, made before any pod exists
-
     @abstractmethod
-    def plug(self, port: Port) -> LowerLink:
-        """Make what is missing. Never disturbs a pod that is on the port."""
+    def plug(self, port: Port, *, routed: bool) -> LowerLink:
+        """Make what is missing, in place of what the other kind of link needs. Never disturbs a pod on the port."""
 
     @abstractmethod
     def unplug(self, port_id: str) -> Occupant | None:
@@ -59,11 +59,23 @@ class LinkKind(ABC):
     def blame(self, port: Port) -> str | None:
         """Say what is known of a port that is not ready, or return None if the node is at fault."""
 
-    # The pod's side
+    # The node's own port
 
     @abstractmethod
-    def plan(self, interface: PodInterface) -> LinkPlan:
-        """Prepare all that `connect` can do without the pod. Does no I/O."""
+    def plug_gateway(self, netlink: Netlink, port: Port) -> Link:
+        """Return the gateway's link with the port's MAC address, made anew if need be."""
+
+    @abstractmethod
+    def is_gateway_ready(self, port: Port) -> bool:
+        """Does no I/O."""
+
+
+class PodSide(ABC):
+    """The pod's link, which is the same on bare metal and in a VM."""
+
+    @abstractmethod
+    def plan(self, interface: PodInterface, layout: Layout | None = None) -> LinkPlan:
+        """Prepare all that `connect` can do without the pod. Does no I/O. A link that is made again has a layout."""
 
     @abstractmethod
     def connect(self, plan: LinkPlan, namespace: str) -> None:
@@ -76,12 +88,6 @@ class LinkKind(ABC):
     @abstractmethod
     def is_connected(self, link: PodLink) -> bool: ...
 
-    # The node's own port
-
     @abstractmethod
-    def plug_gateway(self, netlink: Netlink, port: Port) -> Link:
-        """Return the gateway's link with the port's MAC address, made anew if need be."""
-
-    @abstractmethod
-    def is_gateway_ready(self, port: Port) -> bool:
-        """Does no I/O."""
+    def repair_node_end(self, netlink: Netlink, link: PodLink) -> None:
+        """Put back what the link has lost in the node's namespace. Must be cheap."""

@@ -1,6 +1,7 @@
 """What a link should be. ADD applies this one description, CHECK compares with it, and repair adds what it lacks."""
 
 import errno
+import itertools
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -59,6 +60,20 @@ class Layout:
     def repair(self, netlink: Netlink) -> None:
         self.apply(netlink, b"".join(gap.request for gap in self.gaps(netlink)))
 
+    def restore(self, netlink: Netlink) -> list[str]:
+        """Repair a running pod's link, and say what it lacked. A route that another has replaced stays away."""
+        gaps, reached = self.gaps(netlink), {route.destination for route in addressing.routes(netlink)}
+        if all(gap.destination for gap in gaps):  # Otherwise the kernel makes the subnets' routes with the addresses.
+            subnets = [KernelRoute(address.network, None) for address in self.addresses]
+            gaps[:0] = [_missing(one.destination, addressing.add_route(self.index, one)) for one in subnets]
+        if gaps := [gap for gap in gaps if gap.request and gap.destination not in reached]:
+            self.apply(netlink, b"".join(gap.request for gap in gaps))
+        return [gap.what for gap in gaps]
+
+    def unrecoverable(self, netlink: Netlink) -> list[Gap]:
+        reached = {route.destination for route in addressing.routes(netlink)} if self.bare_routes else ()
+        return [_missing(place, b"") for place in self.bare_routes if place not in reached]
+
     def _gaps(self, up: bool, addresses: Collection[Address], routes: Collection[KernelRoute]) -> Iterator[Gap]:
         if not up:
             yield Gap(f"{self.name} is down", links.bring_up(self.index))
@@ -67,8 +82,11 @@ class Layout:
                 yield Gap(f"{self.name} lacks the address {address}", addressing.add_address(self.index, address))
         missing = {one.destination: addressing.add_route(self.index, one) for one in self.routes if one not in routes}
         missing |= {place: b"" for place in self.bare_routes if all(one.destination != place for one in routes)}
-        for destination, request in missing.items():
-            yield Gap(f"the route to {destination} is missing", request, destination)
+        yield from itertools.starmap(_missing, missing.items())
+
+
+def _missing(destination: Network, request: bytes) -> Gap:
+    return Gap(f"the route to {destination} is missing", request, destination)
 
 
 def route_from(addresses: Iterable[Address], destination: Network, via: IpAddress | None) -> KernelRoute:

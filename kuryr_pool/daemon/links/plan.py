@@ -1,18 +1,17 @@
-"""From a port to the layout of a pod's link, or of the gateway's."""
+"""From a port to the layout of a pod's link, of the port's own table, or of the gateway's link."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from ipaddress import ip_interface, ip_network
+from ipaddress import ip_address, ip_interface
 
-from kuryr_pool.daemon.kernel.addressing import Address, KernelRoute, Network
+from kuryr_pool.daemon.kernel.addressing import EVERYWHERE, Address, KernelRoute, Network
 from kuryr_pool.daemon.kernel.children import Parent
 from kuryr_pool.daemon.links.layout import Layout, route_from
-from kuryr_pool.model.addresses import IpAddress, IpRange
 from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import Port
 
 _ETHERNET_MTU = 1500
-_EVERYWHERE = {4: ip_network("0.0.0.0/0"), 6: ip_network("::/0")}
+# Stand for the router on a subnet that has none. A routed link asks for no neighbour, so any address will do.
+_NEXT_HOPS = {4: ip_address("169.254.1.1"), 6: ip_address("fe80::1")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +20,7 @@ class LowerLink:
 
     parent: Parent
     mtu: int
+    routed: bool = False  # then the parent is the port's own link, in the node's namespace
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +30,6 @@ class PodInterface:
     port: Port
     lower: LowerLink
     name: str
-    position: int  # 0 is the main one, which alone gets the default route and the gateway's
-    gateway: Gateway | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +39,8 @@ class PodLink:
     port_id: str
     parent: Parent
     layout: Layout
+    routed: bool = False
+    mac: str = ""  # the first release did not record it
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +51,7 @@ class LinkPlan:
     link: PodLink
     creation: bytes
     configuration: bytes
+    node_end: bytes = b""  # of a routed link
 
 
 def mtu_of(port: Port, configured: int) -> int:
@@ -59,19 +60,21 @@ def mtu_of(port: Port, configured: int) -> int:
 
 
 def pod_layout(interface: PodInterface, index: int) -> Layout:
-    """One route for each destination: the gateway's, then the subnets' host routes, then the default."""
-    port, main = interface.port, interface.position == 0
-    hops = list(_through_gateway(port, interface.gateway)) if main and interface.gateway else []
-    for subnet in (address.subnet for address in port.addresses):
-        hops += [(route.destination, route.next_hop) for route in subnet.routes]
-        if subnet.gateway:
-            hops.append((_EVERYWHERE[subnet.gateway.version], subnet.gateway))
-    addresses = _addresses(port)
-    routes: dict[Network, KernelRoute] = {}
-    for route in (route_from(addresses, *hop) for hop in hops):
-        if main or route.destination.prefixlen:
-            routes.setdefault(route.destination, route)
-    return Layout(interface.name, index, addresses, tuple(routes.values()))
+    """The main interface, which is the routed one, alone gets a default route."""
+    port, addresses = interface.port, _addresses(interface.port)
+    routes = _subnets_routes(port)
+    if interface.lower.routed:
+        for version in (address.version for address in addresses):
+            routes.setdefault(EVERYWHERE[version], route_from(addresses, EVERYWHERE[version], _NEXT_HOPS[version]))
+    wanted = (route for route in routes.values() if interface.lower.routed or route.destination.prefixlen)
+    return Layout(interface.name, index, addresses, tuple(wanted))
+
+
+def port_routes(port: Port, table: int) -> list[KernelRoute]:
+    """What a host on the port would have. The port's link has no subnet of its own, so every next hop is `onlink`."""
+    on_link = {address.subnet.cidr: KernelRoute(address.subnet.cidr, None) for address in port.addresses}
+    routes = (on_link | _subnets_routes(port) | on_link).values()
+    return [KernelRoute(route.destination, route.via, onlink=route.via is not None, table=table) for route in routes]
 
 
 def gateway_layout(gateway: Gateway, name: str, index: int) -> Layout:
@@ -90,11 +93,12 @@ def _addresses(port: Port) -> tuple[Address, ...]:
     return tuple(ip_interface(address.with_prefix) for address in port.addresses)
 
 
-def _through_gateway(port: Port, gateway: Gateway) -> Iterator[tuple[IpRange, IpAddress]]:
-    """A pod on another network gets nothing here: its default route leads to the router, which knows the way."""
-    for own in port.addresses:
-        reachable = [a for a in gateway.port.addresses if a.subnet.network_id == own.subnet.network_id]
-        for hop in sorted(reachable, key=lambda address: address.subnet.id != own.subnet.id):
-            for destination in (*gateway.service_ranges, *gateway.node_ranges):
-                if destination.version == hop.ip.version == own.ip.version:
-                    yield destination, hop.ip
+def _subnets_routes(port: Port) -> dict[Network, KernelRoute]:
+    """One route for each destination: the subnets' host routes, then the default."""
+    routes: dict[Network, KernelRoute] = {}
+    for subnet in (address.subnet for address in port.addresses):
+        hops = [(route.destination, route.next_hop) for route in subnet.routes]
+        hops += [(EVERYWHERE[subnet.gateway.version], subnet.gateway)] if subnet.gateway else []
+        for destination, via in hops:
+            routes.setdefault(destination, route_from(_addresses(port), destination, via))
+    return routes

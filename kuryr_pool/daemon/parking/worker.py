@@ -10,7 +10,7 @@ from kuryr_pool.daemon.parking.resetting import Resetter
 from kuryr_pool.daemon.state.port import LocalPort, PortState
 from kuryr_pool.daemon.state.records import Records
 from kuryr_pool.daemon.state.shared import LULL, SharedState
-from kuryr_pool.model.inventory import Gateway, Spec
+from kuryr_pool.model.inventory import Spec
 from kuryr_pool.model.port import Port
 from kuryr_pool.runtime.queue import WorkQueue
 
@@ -23,9 +23,12 @@ class ParkingWorker:
         state: SharedState,
         records: Records,
         kinds: LinkKinds,
+        admit: Callable[[Port], None],
         pods_known: Callable[[], bool],
         on_change: Callable[[], None],
     ) -> None:
+        """`admit` returns once the node's filter knows the port."""
+        self._admit = admit
         self._state = state
         self._records = records
         self._kinds = kinds
@@ -46,7 +49,8 @@ class ParkingWorker:
         ports = self._state.ports
         for local in filter(None, map(ports.by_id.get, port_ids)):
             idle = local.listed and not (ports.is_in_work(local.id) or local.occupant or local.release or local.holder)
-            if idle and (local.state is not PortState.PARKED or self._is_to_be_announced(local)):
+            fits = local.lower is not None and local.lower.routed == self._state.wants_routed(local)
+            if idle and (local.state is not PortState.PARKED or not fits or self._is_to_be_announced(local)):
                 self.queue.add(local.id, urgent=True)
 
     def review_all(self) -> None:
@@ -106,23 +110,27 @@ class ParkingWorker:
                 self.queue.add(port_id, LULL)
                 return
             local = state.ports.begin_work(port_id)
+            routed = state.wants_routed(local)
         try:
-            self._work_on(local, spec)
+            self._work_on(local, spec, routed=routed)
         except Exception as error:
             self._end_work(port_id, error)
             raise
         self._end_work(port_id, None)
 
-    def _work_on(self, local: LocalPort, spec: Spec) -> None:
+    def _work_on(self, local: LocalPort, spec: Spec, *, routed: bool) -> None:
         wanted = local.port if local.listed and (local.holder or not spec.draining) else None
-        usable = bool(local.holder) or self._resetter.reset(local, unplug=wanted is None)
+        usable = bool(local.link) if local.holder else self._resetter.reset(local, unplug=wanted is None)
         if wanted and usable:
-            self._park(local, wanted, spec.gateway)
+            self._park(local, wanted, routed=routed)
 
-    def _park(self, local: LocalPort, port: Port, gateway: Gateway | None) -> None:
+    def _park(self, local: LocalPort, port: Port, *, routed: bool) -> None:
         kind = self._kinds.of(port)
-        interface = PodInterface(port, kind.plug(port), "eth0", 0, gateway)
-        plan = local.plan if local.plan and local.plan.interface == interface else kind.plan(interface)
+        if routed:
+            self._admit(port)
+        interface = PodInterface(port, kind.plug(port, routed=routed), "eth0" if routed else "eth1")
+        is_planned = local.plan and local.plan.interface == interface
+        plan = local.plan if local.plan and is_planned else self._kinds.pod_side(interface.lower).plan(interface)
         announcing = self._is_to_be_announced(local)
         if announcing:
             kind.announce(port, interface.lower)

@@ -2,6 +2,8 @@
 
 import logging
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -117,12 +119,24 @@ class Attacher:
             # A path can also be missing because this process does not see the node's mounts.
             if netns.identify(attachment.netns) == attachment.inode and attachment not in self._unwired:
                 continue
-            connected = any(self._kinds.of_link(link).is_connected(link) for link in attachment.links)
+            connected = any(self._kinds.pod_side(link).is_connected(link) for link in attachment.links)
             if not connected or (pods_known and self._has_ended(attachment)):
                 try:
                     self._release_if_current(attachment, wait=False)
                 except OSError as error:
                     LOG.warning("Cannot free the ports of pod %s: %s", attachment.pod_name, error)
+
+    @contextmanager
+    def undisturbed(self, attachment: Attachment) -> Iterator[bool]:
+        """Keep the sandbox's calls out for a while. Yields False if one is under way, or the sandbox has ended."""
+        lock = self._lock(attachment.sandbox)
+        if not lock.acquire(blocking=False):
+            yield False
+            return
+        try:
+            yield self.find(attachment.sandbox) is attachment and attachment not in self._unwired
+        finally:
+            lock.release()
 
     def _has_ended(self, attachment: Attachment) -> bool:
         """It takes two answers. A static pod outlives its mirror, so there the second is the controller's."""
@@ -160,7 +174,7 @@ class Attacher:
             self._records.save(attachment)
             for plan in grant.plans:
                 made += 1
-                self._kinds.of_link(plan.link).connect(plan, attachment.netns)
+                self._kinds.pod_side(plan.link).connect(plan, attachment.netns)
         except RefusedError:
             with self._state.lock:
                 self._state.ports.was_refused(attachment.links[made - 1].port_id)
@@ -181,7 +195,7 @@ class Attacher:
         if attachment not in self._unwired:
             left_open = self._connections.left_open(attachment) if made is None else []
             for link in attachment.links[:made]:
-                if not self._kinds.of_link(link).disconnect(link) and made is None:
+                if not self._kinds.pod_side(link).disconnect(link) and made is None:
                     with self._state.lock:  # The pod may have moved it.
                         self._state.ports.lost_sight_of_link(link.port_id)
             self._unwired[attachment] = left_open

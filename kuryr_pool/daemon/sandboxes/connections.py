@@ -11,10 +11,8 @@ from dataclasses import dataclass, field
 
 from kuryr_pool.daemon.kernel import netns, sockets
 from kuryr_pool.daemon.kernel.sockets import Socket
-from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.links.plan import PodLink
 from kuryr_pool.daemon.state.attachment import Attachment
-from kuryr_pool.model.addresses import IpRange
 
 _UDP_TRACKED = 180.0  # the longest that Linux or Open vSwitch keeps a silent flow, by default
 _DNS = 53
@@ -32,13 +30,11 @@ class _Seen:
 class ConnectionWatch:
     """One thread calls `look`; any may call `left_open`."""
 
-    def __init__(self, kinds: LinkKinds) -> None:
-        self._kinds = kinds
+    def __init__(self) -> None:
         self._seen: dict[Attachment, _Seen] = {}
-        self.service_ranges: tuple[IpRange, ...] = ()
 
     def look(self, attachments: Iterable[Attachment]) -> None:
-        self._seen = {one: self._seen.get(one) or _Seen() for one in attachments if self._watched(one)}
+        self._seen = {one: self._seen.get(one) or _Seen() for one in attachments if _watched(one)}
         for attachment, seen in self._seen.items():
             try:
                 with netns.entered(attachment.netns):
@@ -48,14 +44,14 @@ class ConnectionWatch:
             # A resolver's socket, or its late answer, is there for a moment only.
             lasting = {one for one in found if one in seen.sockets or not _may_be_a_resolvers(one)}
             refusing = refused > seen.refused
-            for link in self._watched(attachment):
-                if (refusing and seen.was_refusing) or any(self._crosses(link, one) for one in lasting):
+            for link in _watched(attachment):
+                if (refusing and seen.was_refusing) or any(_crosses(link, one) for one in lasting):
                     seen.last_flow[link.port_id] = time.monotonic()
             seen.sockets, seen.refused, seen.was_refusing = found, refused, refusing
 
     def left_open(self, attachment: Attachment) -> list[str]:
         """Return the ids of such ports. Call before the links go. A sandbox that is out of sight may have had any."""
-        links = self._watched(attachment)
+        links = _watched(attachment)
         if not links or netns.identify(attachment.netns) != attachment.inode:
             return [link.port_id for link in links]
         with netns.entered(attachment.netns):
@@ -64,19 +60,18 @@ class ConnectionWatch:
         return [
             link.port_id
             for link in links
-            if flows.get(link.port_id, since) > since or any(self._crosses(link, socket) for socket in found)
+            if flows.get(link.port_id, since) > since or any(_crosses(link, socket) for socket in found)
         ]
 
-    def _crosses(self, link: PodLink, socket: Socket) -> bool:
-        """Whether a peer could use the socket's flow later. One to a Service ends in the node's own tracker."""
-        own = {address.ip for address in link.layout.addresses}
-        if not (socket.local.is_unspecified or socket.local in own) or socket.remote in own:
-            return False
-        routed = {route.destination for route in link.layout.routes}.union(link.layout.bare_routes)
-        return not any(socket.remote in network for network in routed.intersection(self.service_ranges))
 
-    def _watched(self, attachment: Attachment) -> list[PodLink]:
-        return [link for link in attachment.links if not self._kinds.of_link(link).forgets_connections]
+def _crosses(link: PodLink, socket: Socket) -> bool:
+    """Whether a peer could use the socket's flow later."""
+    own = {address.ip for address in link.layout.addresses}
+    return (socket.local.is_unspecified or socket.local in own) and socket.remote not in own
+
+
+def _watched(attachment: Attachment) -> list[PodLink]:
+    return [link for link in attachment.links if link.parent.vlan_id is not None]
 
 
 def _may_be_a_resolvers(socket: Socket) -> bool:

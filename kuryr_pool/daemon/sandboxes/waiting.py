@@ -13,7 +13,6 @@ from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.links.plan import LinkPlan, PodInterface
 from kuryr_pool.daemon.names import PodName
 from kuryr_pool.daemon.parking.worker import ParkingWorker
-from kuryr_pool.daemon.setup.gateway import GatewaySetup
 from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.daemon.state.pods import DeletedPod, may_be_static, name_of
 from kuryr_pool.daemon.state.shared import NODE, SharedState, Waiter
@@ -64,7 +63,6 @@ class PortWait:
         state: SharedState,
         kinds: LinkKinds,
         parking: ParkingWorker,
-        gateway: GatewaySetup,
         source: PodSource,
         on_change: Callable[[], None],
     ) -> None:
@@ -72,7 +70,6 @@ class PortWait:
         self._state = state
         self._kinds = kinds
         self._parking = parking
-        self._gateway = gateway
         self._source = source
         self._on_change = on_change
 
@@ -175,7 +172,7 @@ class PortWait:
         if what := self._missing(pod):
             return _Awaiting(what)
         plans = [
-            self._plan(vif.port_id, vif.name if position else waiter.sandbox.ifname, position)
+            self._plan(vif.port_id, vif.name if position else waiter.sandbox.ifname)
             for position, vif in enumerate(pod.vifs)
         ]
         links = tuple(plan.link for plan in plans)
@@ -191,26 +188,27 @@ class PortWait:
         if obstacles := {port_id: what for port_id in pod.port_ids if (what := ports.obstacle(port_id, pod.key))}:
             self._parking.hasten(obstacles)
             return "port {} {}".format(*next(iter(obstacles.items())))
+        for position, port_id in enumerate(pod.port_ids):
+            if (lower := ports.by_id[port_id].lower) and lower.routed != (position == 0):
+                self._parking.hasten(pod.port_ids)
+                return f"port {port_id} to be parked for its kind of link"
         for port_id in {"all": pod.port_ids, "main": pod.port_ids[:1], "none": ()}[wait_for]:
             local = ports.by_id[port_id]
             if local.port and not (local.history.announced and self._kinds.of(local.port).is_ready(local.port)):
                 self._parking.hasten([port_id])
                 overdue = local.health.overdue
                 return f"port {port_id} to become ready" + (f", which is {overdue}" if overdue else "")
-        # In every mode the gateway's address is needed, for the pod's routes.
-        if ports.spec and ports.spec.services and (wait_for != "none" or ports.spec.gateway is None):
-            return self._gateway.awaited(ports.spec)
         return None
 
-    def _plan(self, port_id: str, name: str, position: int) -> LinkPlan:
+    def _plan(self, port_id: str, name: str) -> LinkPlan:
         ports = self._state.ports
         local = ports.by_id[port_id]
         assert local.port is not None
         assert local.lower is not None
-        interface = PodInterface(local.port, local.lower, name, position, ports.spec.gateway if ports.spec else None)
+        interface = PodInterface(local.port, local.lower, name)
         if local.plan and local.plan.interface == interface:
             return local.plan
-        return self._kinds.of(local.port).plan(interface)
+        return self._kinds.pod_side(local.lower).plan(interface)
 
 
 def _why_no_ports(known: list[Pod]) -> str:

@@ -1,1 +1,1 @@
-"""What a node has besides its ports: the gateway, the shim and the configuration list."""
+"""What a node has besides its ports: its packet filter, the gateway, the shim and the configuration list."""

@@ -17,7 +17,7 @@ from kuryr_pool.model.reading import Json, read, read_each, read_table, table, t
 LOG = logging.getLogger(__name__)
 
 CONFLIST = "10-kuryr.conflist"
-_CAPABILITIES = {"portmap": "portMappings"}
+_CAPABILITIES = {"portmap": "portMappings", "bandwidth": "bandwidth"}
 
 
 def render(template: Path, bin_dir: Path, chained: Iterable[str], daemon_socket: str | None) -> str:

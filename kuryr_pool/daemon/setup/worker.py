@@ -1,30 +1,32 @@
-"""Keeps the gateway and the plugin's files as the inventory asks."""
+"""Keeps the node's forwarding, its gateway and the plugin's files as the inventory asks."""
 
 import logging
 from collections.abc import Callable
 
 from kuryr_pool.daemon.errors import NodeError, UnprovenError
 from kuryr_pool.daemon.links.kinds import LinkKinds
+from kuryr_pool.daemon.setup.forwarding import Forwarding
 from kuryr_pool.daemon.setup.gateway import GatewaySetup
 from kuryr_pool.daemon.setup.installer import Installer
 from kuryr_pool.daemon.state.records import Records
-from kuryr_pool.daemon.state.shared import LULL, NODE, SharedState
+from kuryr_pool.daemon.state.shared import LULL, SharedState
 from kuryr_pool.model.inventory import Spec
 from kuryr_pool.runtime.queue import WorkQueue
 
 LOG = logging.getLogger(__name__)
 
-_REPAIR_PERIOD = 10.0
+_REPAIR_PERIOD = 4.0
 
 
 class SetupWorker:
-    """Sets these up in the order that lets pods in last, repairs the gateway, and removes all when draining."""
+    """Sets these up in the order that lets pods in last, repairs them, and removes all when draining."""
 
     def __init__(
         self,
         state: SharedState,
         records: Records,
         kinds: LinkKinds,
+        forwarding: Forwarding,
         gateway: GatewaySetup,
         installer: Installer | None,
         on_change: Callable[[], None],
@@ -32,6 +34,7 @@ class SetupWorker:
         self._state = state
         self._records = records
         self._kinds = kinds
+        self._forwarding = forwarding
         self._gateway = gateway
         self._installer = installer
         self._on_change = on_change
@@ -53,8 +56,8 @@ class SetupWorker:
             return "waiting for the controller to write this node's PortInventory"
         if spec.draining:
             return "kuryr-pool is being removed from this node"
-        if self._install_trouble:
-            return self._install_trouble
+        if trouble := self._forwarding.trouble or self._install_trouble:
+            return trouble
         if spec.services and (awaited := self._gateway.awaited(spec)):
             return f"waiting for {awaited}"
         return None if self._installed else "the CNI plugin is not installed yet"
@@ -66,7 +69,7 @@ class SetupWorker:
         if self.obstacle() is None and self._state.in_burst:
             self.queue.add(key, LULL)
         elif spec.draining:
-            self._drain(key)
+            self._drain(key, spec)
         else:
             self._set_up(spec)
             self.queue.add(key, _REPAIR_PERIOD)
@@ -74,15 +77,12 @@ class SetupWorker:
     def _set_up(self, spec: Spec) -> None:
         self.cleaned = False
         self._records.prepare()  # draining may have been called off
-        try:
-            if spec.gateway:
-                self.left_alone = ()
-                self._gateway.ensure(spec.gateway)
-            elif not spec.services:
-                self._remove(self._gateway.remove)
-        finally:
-            with self._state.lock:
-                self._state.wake([NODE])
+        self._forwarding.ensure(spec)
+        if spec.gateway:
+            self.left_alone = ()
+            self._gateway.ensure(spec.gateway)
+        elif not spec.services:
+            self._remove(self._gateway.remove)
         if not self._installed:
             self._install(can_serve=not (spec.services and self._gateway.awaited(spec)))
 
@@ -97,16 +97,18 @@ class SetupWorker:
             raise
         self._installed, self._install_trouble = can_serve, None
 
-    def _drain(self, key: str) -> None:
+    def _drain(self, key: str, spec: Spec) -> None:
         with self._state.lock:
             held = bool(self._state.ports.attachments)
         # The pods that remain still need the gateway, and their deletion needs the shim.
         if held or self._kinds.known_ports() or any(record.ids for record in self._records.unreadable()):
             self.queue.add(key, LULL)
+            if held:
+                self._forwarding.ensure(spec)
             return
         self._installed = False
         uninstall = [self._installer.remove] if self._installer else []
-        self._remove(*uninstall, self._gateway.remove, self._records.erase, self._kinds.erase)
+        self._remove(*uninstall, self._gateway.remove, self._forwarding.remove, self._records.erase, self._kinds.erase)
         self.cleaned = True
         self._on_change()
 

@@ -12,7 +12,7 @@ from kuryr_pool.daemon.links.plan import PodLink
 from kuryr_pool.daemon.names import Sandbox
 from kuryr_pool.model.addresses import parse_address, parse_range
 from kuryr_pool.model.annotation import link_name
-from kuryr_pool.model.stored import NeutronId, Stored, Versioned, from_text, load_version, to_text
+from kuryr_pool.model.stored import Mac, NeutronId, Stored, Versioned, from_text, load_version, to_text
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,9 +39,11 @@ class _StoredLink(Stored, kw_only=True, omit_defaults=False):
     vlan: int | None = None
     addresses: tuple[str, ...] = ()
     destinations: tuple[str, ...] = ()
-    # The first release recorded neither of these.
+    # The first release recorded none of these.
     index: int | None = None
     routes: tuple[_StoredRoute, ...] = ()
+    routed: bool = False
+    mac: Mac | None = None
 
 
 class _StoredAttachment(Versioned, kw_only=True):
@@ -91,6 +93,8 @@ def _store_link(link: PodLink) -> _StoredLink:
         destinations=(*(route.dst for route in routes), *map(str, layout.bare_routes)),
         index=layout.index,
         routes=routes,
+        routed=link.routed,
+        mac=link.mac or None,
     )
 
 
@@ -105,4 +109,4 @@ def _parse_link(position: int, stored: _StoredLink) -> PodLink:
         bare_routes=tuple(one for one in map(parse_range, stored.destinations) if one not in hops),
     )
     parent = Parent(stored.parent_namespace or None, stored.parent_index, stored.vlan or None)
-    return PodLink(stored.port, parent, layout)
+    return PodLink(stored.port, parent, layout, stored.routed, stored.mac or "")

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from kuryr_pool.daemon.guard.occupants import Occupant
-from kuryr_pool.daemon.links.plan import LinkPlan, LowerLink
+from kuryr_pool.daemon.links.plan import LinkPlan, LowerLink, PodLink
 from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.daemon.state.records import History
 from kuryr_pool.model.port import Port
@@ -29,6 +29,7 @@ class Health:
     objection: str | None = None  # why its occupant stays, though no pod seems to need that
     unready_since: float | None = None
     overdue: str | None = None
+    damage: str | None = None  # what its running pod has lost, and cannot be given back
 
     @property
     def is_refused(self) -> bool:
@@ -39,7 +40,7 @@ class Health:
         """What is lastingly wrong with the port itself."""
         if self.is_refused:
             return "a link that cannot be found occupies it"
-        return self.objection or (self.hindrance if self.failures >= _LASTING else self.overdue)
+        return self.objection or self.damage or (self.hindrance if self.failures >= _LASTING else self.overdue)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,10 +50,11 @@ class LocalPort:
     port: Port | None = None  # as last listed
     listed: bool = False
     release: str | None = None
+    direct: bool = False  # its pool is for extra interfaces
     holder: Attachment | None = None  # while HELD
     occupant: Occupant | None = None  # while OCCUPIED
     lower: LowerLink | None = None  # while it is plugged
-    plan: LinkPlan | None = None  # for its likeliest use, as a pod's eth0
+    plan: LinkPlan | None = None  # for its likeliest use
     suspect: bool = False  # a link that cannot be found may be on it
     history: History = field(default_factory=History)
     health: Health = field(default_factory=Health)
@@ -64,6 +66,11 @@ class LocalPort:
     @property
     def needs_reset(self) -> bool:
         return self.state in (PortState.USED, PortState.OCCUPIED)
+
+    @property
+    def link(self) -> PodLink | None:
+        """Its holder's link on it. A holder that has only its VLAN id has none."""
+        return next((one for one in self.holder.links if one.port_id == self.id), None) if self.holder else None
 
     @property
     def owner(self) -> str | None:

@@ -96,14 +96,15 @@ class PortTable:
                 continue  # It stays as it was last read.
             local, entry = self._entered(port_id), spec.ports.get(port_id)
             port, listed, release = (entry.port, True, entry.release) if entry else (local.port, False, None)
+            direct = entry.pool.direct if entry else local.direct
             if (
                 all_change
                 or port_id in was_unreadable
-                or (port, listed, release) != (local.port, local.listed, local.release)
+                or (port, listed, release, direct) != (local.port, local.listed, local.release, local.direct)
             ):
                 if port and local.port and port.plug != local.port.plug:
                     self.lost_plug(port_id)
-                self._change(port_id, port=port, listed=listed, release=release)
+                self._change(port_id, port=port, listed=listed, release=release, direct=direct)
                 self._follow_vlan(port_id)
                 changed.append(port_id)
         return changed
@@ -129,6 +130,9 @@ class PortTable:
     def lost_sight_of_link(self, port_id: str) -> None:
         self._change(port_id, suspect=True)
 
+    def saw_damage(self, port_id: str, damage: str | None) -> None:
+        self._change_health(port_id, damage=damage)
+
     def let_go(self, attachment: Attachment, open_connections: Collection[str]) -> list[str]:
         """Return the ids of the ports that it held, or kept from their VLAN ids."""
         del self._attachments[attachment.sandbox]
@@ -140,6 +144,7 @@ class PortTable:
         freed = [local.id for local in self._ports.values() if local.holder is attachment]
         for port_id in freed:
             self._change(port_id, state=PortState.USED, holder=None)
+            self._change_health(port_id, damage=None)
             self._follow_vlan(port_id)
         for port_id in {link.port_id for link in attachment.links}.intersection(freed):
             left_open = port_id in open_connections or self._ports[port_id].history.open_connections
@@ -223,4 +228,4 @@ class PortTable:
 
 
 def _common(spec: Spec) -> object:
-    return spec.gateway, spec.trunk, spec.draining
+    return spec.trunk, spec.draining

@@ -2,17 +2,19 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from kuryr_pool.daemon.names import PodName, Sandbox
 from kuryr_pool.daemon.state.pods import Pods
+from kuryr_pool.daemon.state.port import LocalPort
 from kuryr_pool.daemon.state.ports import PortTable
+from kuryr_pool.model.addresses import IpRange
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.runtime.queue import Clock
 
-NODE = "node"  # the topic of all that is not one pod's or one port's: the gateway, and the first inventory
+NODE = "node"  # the topic of all that is not one pod's or one port's: the first inventory, its key and a purge
 LULL = 0.25
 _LONGEST_BURST = 3.0
 
@@ -38,6 +40,7 @@ class SharedState:
         self.lock = threading.Lock()
         self.pods = Pods()
         self.ports = PortTable()
+        self.address_sets: Mapping[str, tuple[IpRange, ...]] = {}  # by name; replaced whole
         self._waiters: list[Waiter] = []
         self._closed: str | None = None
         self._burst_began = self._last_add = 0.0
@@ -89,6 +92,13 @@ class SharedState:
 
     def is_asking(self, pod: Pod) -> bool:
         return any(waiter.pod_name[:2] == (pod.namespace, pod.name) for waiter in self._waiters)
+
+    def wants_routed(self, local: LocalPort) -> bool:
+        """Whether the port is to be parked for a main interface. Its pool only says what is likely."""
+        if link := local.link:
+            return link.routed
+        claimants = [] if local.release else self.pods.claimants(local.id)
+        return claimants[0].port_ids[0] == local.id if claimants else not local.direct
 
     def is_contested(self, port_id: str) -> bool:
         """Whether a pod names the port while another names it too, or owns it."""

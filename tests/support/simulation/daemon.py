@@ -17,16 +17,11 @@ from kuryr_pool.daemon.state.pods import name_of
 from kuryr_pool.daemon.state.shared import SharedState
 from kuryr_pool.daemon.state.status import PortStatus
 from kuryr_pool.runtime.queue import WorkQueue
-from tests.support.simulation.machine import Gateway, Kernel
+from tests.support.simulation.machine import Forwarding, Gateway, Kernel
 
 NODE_RANGE = "172.30.0.0/24"
 _TARGET = Target("kuryr", "", 0)
 _SWEEP = _PERIODS["sweep"]
-
-
-class _Reporter(Reporter):
-    def _node_ranges(self):
-        return (ip_network(NODE_RANGE),)
 
 
 class _NoConnections:
@@ -39,16 +34,17 @@ class Daemon(Agent):
         """Put together the same parts as the Agent does, and start as it does."""
         self._world, self._node, self._switch, self._records = world, node, switch, disk
         self._settings, self._rest = world.settings.cni_daemon, world.settings.vif_pool.ports_pool_update_frequency
-        self._reporter = _Reporter(world.kube.flawless_client, node.name, self.status, world.clock)
+        self._reporter = Reporter(world.kube.flawless_client, node.name, self.status, world.clock)
         self._on_change = on_change = self._reporter.review
         self._state = state = SharedState(world.clock)
         self._port_status = PortStatus(state, self._rest)
         self._kinds = kernel = Kernel(node, switch)
-        self._parking = ParkingWorker(state, disk, kernel, lambda: True, on_change)
+        self._forwarding = self._port_links = forwarding = Forwarding()
+        self._parking = ParkingWorker(state, disk, kernel, forwarding.admit, lambda: True, on_change)
         self._other_vlans = OtherVlans(state, kernel)
         self._connections, gateway = _NoConnections(), Gateway(switch)
-        self._setup = SetupWorker(state, disk, kernel, gateway, None, on_change)
-        self._wait = PortWait(self._settings, state, kernel, self._parking, gateway, None, on_change)
+        self._setup = SetupWorker(state, disk, kernel, forwarding, gateway, None, on_change)
+        self._wait = PortWait(self._settings, state, kernel, self._parking, None, on_change)
         self._attacher = Attacher(state, disk, kernel, self._wait, self._parking, self._connections)
         self._chores = WorkQueue("chore", lambda _: self._parking.review_all(), clock=world.clock)  # only the audit
         self._switch_seen = True
@@ -64,7 +60,9 @@ class Daemon(Agent):
 
     def status(self, switch_reported=False):
         status = super().status(switch_reported)
-        return status if self._node.features is None else replace(status, features=self._node.features)
+        if self._node.features is None:
+            return status
+        return replace(status, features=self._node.features, node_ranges=(ip_network(NODE_RANGE),))
 
     # Its watches
 

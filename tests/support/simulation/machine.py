@@ -67,14 +67,14 @@ class Kernel:
     def of(self, _):
         return self
 
-    of_link = of
+    pod_side = of
 
     def known_ports(self):
         return set(self._switch.plugged)
 
-    def plug(self, port):
+    def plug(self, port, *, routed):
         self._switch.plugged.add(port.id)
-        return LowerLink(Parent(None if vlan_of(port) else port.id, 2, vlan_of(port)), 1500)
+        return LowerLink(Parent(None if vlan_of(port) else port.id, 2, vlan_of(port)), 1500, routed)
 
     def unplug(self, port_id):
         if self._node.trunk is None and self._wired_at(port_id):
@@ -105,7 +105,8 @@ class Kernel:
         return [_vlan_link(vlan_of(port), port.mac) for port in wired] + strangers
 
     def plan(self, interface):
-        return LinkPlan(interface, PodLink(interface.port.id, interface.lower.parent, _LAYOUT), b"", b"")
+        lower = interface.lower
+        return LinkPlan(interface, PodLink(interface.port.id, lower.parent, _LAYOUT, lower.routed), b"", b"")
 
     def connect(self, plan, _):
         if self.occupant(plan.interface.port):
@@ -122,6 +123,17 @@ class Kernel:
         return True
 
     announce = disconnect = erase = forget_in_kernel = is_attached = scrub = _succeed
+
+
+class Forwarding:
+    """Stands for Forwarding and for PortLinks, with which nothing is ever wrong."""
+
+    trouble, refusals = None, ()
+
+    def _succeed(self, *_):
+        return ()
+
+    admit = clashes = ensure = remove = _succeed
 
 
 class Gateway:

@@ -1,0 +1,68 @@
+"""Routing rules, which choose a packet's table."""
+
+from dataclasses import dataclass
+
+from pyroute2.netlink import NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL
+from pyroute2.netlink.rtnl import RTM_DELRULE, RTM_GETRULE, RTM_NEWRULE
+from pyroute2.netlink.rtnl.fibmsg import FR_ACT_GOTO, FR_ACT_NOP, FR_ACT_TO_TBL, fibmsg
+
+from kuryr_pool.daemon.kernel.addressing import FAMILY, OUR_PROTOCOL
+from kuryr_pool.daemon.kernel.netlink import Netlink, decode, encode
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """With neither a table nor a `goto`, it is only a place to go to."""
+
+    version: int
+    priority: int
+    link: str | None = None  # that the packet came in on
+    mark: int | None = None
+    mask: int | None = None
+    table: int | None = None
+    goto: int | None = None  # a later priority; the kernel passes the rule over while that has no rule
+    protocol: int = OUR_PROTOCOL
+
+    @property
+    def is_ours(self) -> bool:
+        return self.protocol == OUR_PROTOCOL
+
+
+_ATTRIBUTES = {
+    "link": "FRA_IIFNAME",
+    "mark": "FRA_FWMARK",
+    "mask": "FRA_FWMASK",
+    "table": "FRA_TABLE",
+    "goto": "FRA_GOTO",
+}
+
+
+def _request(kind: int, flags: int, rule: Rule) -> bytes:
+    attributes = [(name, value) for field, name in _ATTRIBUTES.items() if (value := getattr(rule, field))]
+    attributes += [("FRA_PRIORITY", rule.priority), ("FRA_PROTOCOL", OUR_PROTOCOL)]
+    action = FR_ACT_TO_TBL if rule.table else FR_ACT_GOTO if rule.goto else FR_ACT_NOP
+    return encode(fibmsg, kind, flags, attributes, family=FAMILY[rule.version], action=action)
+
+
+def add(rule: Rule) -> bytes:
+    return _request(RTM_NEWRULE, NLM_F_CREATE | NLM_F_EXCL, rule)
+
+
+def remove(rule: Rule) -> bytes:
+    """The kernel deletes a rule only if it has our protocol number, which the request names."""
+    return _request(RTM_DELRULE, 0, rule)
+
+
+def dump(netlink: Netlink) -> list[Rule]:
+    versions = {family: version for version, family in FAMILY.items()}
+    messages = (decode(fibmsg, data) for data in netlink.query(encode(fibmsg, RTM_GETRULE, NLM_F_DUMP, [])))
+    return [
+        Rule(
+            versions[message["family"]],
+            message.get_attr("FRA_PRIORITY", 0),
+            protocol=message.get_attr("FRA_PROTOCOL", 0),
+            **{field: message.get_attr(name) or None for field, name in _ATTRIBUTES.items()},
+        )
+        for message in messages
+        if message["family"] in versions
+    ]

@@ -1,0 +1,39 @@
+"""All that lets the node carry routed links, whichever ports it has."""
+
+from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.setup import kernel_needs
+from kuryr_pool.daemon.setup.other_firewalls import OtherFirewalls
+from kuryr_pool.daemon.setup.packet_filter import PacketFilter
+from kuryr_pool.model.inventory import Spec
+
+
+class Forwarding:
+    """One thread calls `ensure` and `remove`; any may read."""
+
+    def __init__(self, packet_filter: PacketFilter) -> None:
+        self._filter = packet_filter
+        self._others = OtherFirewalls()
+        self._tried: tuple[bool, bool] | None = None
+        self.trouble: str | None = "the node's packet filter is not set up yet"
+
+    @property
+    def refusals(self) -> list[str]:
+        return self._others.refusals
+
+    def ensure(self, spec: Spec) -> None:
+        ports = [entry.port for entry in spec.ports.values()] + ([spec.gateway.port] if spec.gateway else [])
+        needs = spec.trunk is not None, any(one.ip.version == 6 for port in ports for one in port.addresses)
+        try:
+            if needs != self._tried:
+                kernel_needs.require(vlans=needs[0], ipv6=needs[1])
+                self._tried = needs
+            self._filter.ensure()
+            self._others.ensure()
+        except (NodeError, OSError) as error:
+            self.trouble = f"the node cannot route pods' traffic: {error}"
+            raise
+        self.trouble = None
+
+    def remove(self) -> None:
+        self._others.remove()
+        self._filter.remove()

@@ -1,0 +1,125 @@
+"""Keeps our nftables tables as the node's ports and the cluster's addresses ask."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.guard import forwarding
+from kuryr_pool.daemon.kernel import netns, nftables
+from kuryr_pool.daemon.links.numbering import Numbering
+from kuryr_pool.daemon.setup import direct_pods, filter_rules
+from kuryr_pool.daemon.setup.filter_rules import Elements, Owner
+from kuryr_pool.daemon.state.shared import SharedState
+from kuryr_pool.model.address_set import CLOUD, NODES
+from kuryr_pool.model.addresses import IpRange
+from kuryr_pool.model.inventory import Gateway, Spec
+from kuryr_pool.model.port import Port
+
+
+@dataclass(frozen=True, slots=True)
+class _Wanted:
+    owners: frozenset[Owner]
+    nodes: tuple[IpRange, ...]
+    cloud: frozenset[IpRange]
+    gateway: Gateway | None
+
+
+class PacketFilter:
+    """Any thread may call. Both IP versions have a table, since a pod can forge packets of either."""
+
+    def __init__(self, state: SharedState, numbering: Numbering, address_sets_known: Callable[[], bool]) -> None:
+        self._state = state
+        self._numbering = numbering
+        self._address_sets_known = address_sets_known
+        self._lock = threading.Lock()
+        self._wanted: _Wanted | None = None  # as installed, like the next two
+        self._bodies: dict[int, str] = {}
+        self._elements: dict[int, Elements] = {}
+        self._generation: int | None = None  # the last at which the tables are known to have been right
+        self._listing: str | None = None  # how they read then
+
+    def admit(self, port: Port) -> None:
+        """Return once a pod on the port would pass."""
+        if not (self._wanted and _owner(port) in self._wanted.owners):
+            self.ensure()
+
+    def ensure(self) -> None:
+        if not self._address_sets_known():
+            raise NodeError("the Kubernetes API has not shown the AddressSets")
+        with self._lock:
+            wanted, intact = self._read_wanted(), self._is_intact()
+            if wanted != self._wanted or not intact:
+                self._install(wanted, intact=intact)
+            elif self._listing is None:
+                self._listing = self._list()
+                self._generation = self._generation if self._generation == nftables.generation() else None
+            gateway = wanted.gateway.port.addresses if wanted.gateway else ()
+            addresses = [one for owner in wanted.owners for one in owner.addresses] + [one.ip for one in gateway]
+            forwarding.enable({address.version for address in addresses})
+
+    def remove(self) -> None:
+        with self._lock:
+            self._wanted = self._generation = self._listing = None
+            forwarding.replace_tables(dict.fromkeys(_versions()))
+
+    def _read_wanted(self) -> _Wanted:
+        with self._state.lock:
+            spec, sets = self._state.ports.spec or Spec(), self._state.address_sets
+            ports = [local.port for local in self._state.ports.by_id.values() if local.port]
+            links = [link for link in self._state.ports.pod_links() if link.routed]
+        owners = {port.id: _owner(port) for port in ports}
+        # A running pod keeps what it was given, whatever has become of its port.
+        owners |= {one.port_id: Owner(one.port_id, one.mac, tuple(a.ip for a in one.layout.addresses)) for one in links}
+        ports += [spec.gateway.port] if spec.gateway else []
+        cloud = {address.subnet.cidr for port in ports for address in port.addresses}
+        cloud.update(sets.get(CLOUD, ()), spec.gateway.pod_ranges if spec.gateway else ())
+        nodes = sets[NODES] if NODES in sets else direct_pods.node_ranges(spec)
+        return _Wanted(frozenset(owners.values()), nodes, frozenset(cloud), spec.gateway)
+
+    def _is_intact(self) -> bool:
+        generation = nftables.generation()
+        if generation != self._generation and self._listing and self._listing == self._list():
+            self._generation = generation
+        return generation == self._generation
+
+    def _list(self) -> str:
+        tables = (f"list table {nftables.FAMILY[version]} {forwarding.TABLE}" for version in _versions())
+        return nftables.nft("\n".join(tables), check=False)
+
+    def _install(self, wanted: _Wanted, *, intact: bool) -> None:
+        numbering, before = self._numbering, nftables.generation()
+        bodies = {
+            one: filter_rules.table(one, numbering, *direct_pods.rules(one, wanted.gateway)) for one in _versions()
+        }
+        elements = {
+            one: filter_rules.elements(one, numbering, wanted.owners, wanted.nodes, wanted.cloud) for one in bodies
+        }
+        afresh = not intact or before != self._generation or bodies != self._bodies
+        filling = "".join(
+            _refill(f"{nftables.FAMILY[version]} {forwarding.TABLE}", name, members)
+            for version, sets in elements.items()
+            for name, members in sets.items()
+            if afresh or members != self._elements[version][name]
+        )
+        self._wanted = self._generation = self._listing = None
+        if afresh:
+            forwarding.replace_tables(bodies, filling)
+        elif filling:
+            nftables.nft(filling)
+        self._wanted, self._bodies, self._elements = wanted, bodies, elements
+        self._generation = before + bool(filling)  # so a change by another meanwhile is not taken for ours
+
+
+def _owner(port: Port) -> Owner:
+    return Owner(port.id, port.mac, tuple(address.ip for address in port.addresses))
+
+
+def _versions() -> tuple[int, ...]:
+    return (4,) if netns.sysctl("ipv6/conf/all/forwarding") is None else (4, 6)
+
+
+def _refill(table: str, kind_and_name: str, members: frozenset[str]) -> str:
+    kind, name = kind_and_name.split()
+    addition = f"add element {table} {name} {{ {', '.join(members)} }}\n" if members else ""
+    return f"flush {kind} {table} {name}\n{addition}"
