@@ -9,6 +9,7 @@ import pytest
 from kuryr_pool.daemon.kernel import netns
 from tests.node.machine import Namespace, Namespaces, OpenVswitch, until
 from tests.node.rig import Rig
+from tests.node.traffic import NODE, OTHER_NODE, OUTSIDER
 
 
 @pytest.fixture
@@ -33,6 +34,19 @@ def host(namespaces):
         host = Namespace()
         host.ip("link set lo up")
         yield host
+
+
+@pytest.fixture
+def neighbour(host, namespaces):
+    """Both another node and a host that is none, on the node's own network. It has no route to pods."""
+    other = namespaces.new()
+    host.ip(f"link add eth0 up type veth peer name eth0 netns {other.path}")
+    host.ip(f"address add {NODE}/24 dev eth0")
+    other.ip("link set eth0 up")
+    for address in (OUTSIDER, OTHER_NODE):
+        other.ip(f"address add {address}/24 dev eth0")
+    host.ip(f"route add default via {OUTSIDER}")
+    return other
 
 
 @pytest.fixture

@@ -48,8 +48,8 @@ class Namespace:
             self.ip(f"neighbour replace {address.ip} dev {link} lladdr fa:16:3e:de:ad:00 nud reachable")
 
     def remembers(self, port):
-        known = {entry["dst"]: entry.get("lladdr") for entry in self.ip("neighbour")}
-        return all(known[str(address.ip)] == port.mac for address in port.addresses)
+        known = {(entry["dst"], entry.get("lladdr")) for entry in self.ip("neighbour")}
+        return all((str(address.ip), port.mac) in known for address in port.addresses)
 
     def reaches(self, address, wait=2):
         return self.run("ping", "-c1", "-i0.1", f"-w{wait}", address, check=False).returncode == 0

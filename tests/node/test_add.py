@@ -7,6 +7,7 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from contrib.lab.kuryr_lab.cni import PluginError
+from kuryr_pool.daemon.guard.routed import pod_link
 from kuryr_pool.daemon.names import VERSIONS
 from kuryr_pool.daemon.state.pods import DeletedPod
 from kuryr_pool.model.port import Route
@@ -54,10 +55,11 @@ def test_every_version_gets_its_own_form_of_result(rig, version):
     result = sandbox.call("ADD", {"cniVersion": version})
 
     interface = {"name": "eth0", "mac": port.mac, "sandbox": str(sandbox.namespace.path)}
+    node_end = {"name": pod_link(port.id), "mac": port.mac}
     address = {"address": f"{ip(port)}/20", "gateway": "10.10.0.1", "interface": 0}
     assert result == {
         "cniVersion": version,
-        "interfaces": [interface | ({"mtu": 1442} if version == "1.1.0" else {})],
+        "interfaces": [interface | ({"mtu": 1442} if version == "1.1.0" else {}), node_end],
         "ips": [address | ({"version": "4"} if version < "1" else {})],
         "routes": [{"dst": "0.0.0.0/0", "gw": "10.10.0.1"}],
     }
@@ -92,7 +94,7 @@ def test_another_name_an_earlier_result_and_an_existing_default_route_are_honour
 
     result = sandbox.call("ADD", {"prevResult": earlier}, CNI_IFNAME="net1")
 
-    assert [interface["name"] for interface in result["interfaces"]] == ["eth0", "net1"]
+    assert [interface["name"] for interface in result["interfaces"]] == ["eth0", "net1", pod_link(port.id)]
     assert [address["interface"] for address in result["ips"]] == [0, 1]
     assert sandbox.namespace.addresses("net1") == {f"{ip(port)}/20"}
     assert sandbox.namespace.routes() == {("default", None, "eth0")}

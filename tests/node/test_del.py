@@ -8,6 +8,7 @@ from contextlib import ExitStack
 import pytest
 
 from contrib.lab.kuryr_lab.cni import PluginError
+from kuryr_pool.daemon.guard.routed import port_link
 from kuryr_pool.daemon.kernel import netns
 from tests.node.machine import Namespace, until
 from tests.node.rig import ip, new_port, with_ports
@@ -203,6 +204,7 @@ def test_check_finds_what_has_changed(rig, damage, finding):
     pod = rig.run_pod()
     rig.restart()
     assert pod.call("CHECK", {"prevResult": pod.result}) is None
+    rig.node._chores.stop(patience=10)  # or the damage might be repaired first
 
     pod.namespace.ip(damage)
 
@@ -211,20 +213,24 @@ def test_check_finds_what_has_changed(rig, damage, finding):
 
 
 @pytest.mark.parametrize("change", ["allmulticast on", "promisc on", "address 02:00:00:00:00:01", "mtu 1300"])
-def test_the_next_holder_inherits_no_link_setting(rig, change):
+def test_the_next_holder_inherits_no_link_setting(rig, host, change):
     def settings(pod):
-        parked = Namespace(rig.run_dir / "netns" / pod.port.id).links()["parked"]
-        links = parked, pod.namespace.links()["eth0"]
-        return [[link.get(key) for key in ("address", "mtu", "flags", "promiscuity", "allmulti")] for link in links]
+        parked = Namespace(rig.run_dir / "netns" / extra.id).links()["parked"]
+        links = parked, host.links()[port_link(main.id)], *pod.namespace.links().values()
+        keys = "address", "mtu", "flags", "promiscuity", "allmulti"
+        return sorted(str([link.get(key) for key in keys]) for link in links)
 
-    first = rig.run_pod()
+    main, extra = new_port(), new_port()
+    first = rig.run_pod(main, extra)
     pristine = settings(first)
-    first.namespace.ip(f"link set eth0 {change}")
+    for name in ("eth0", "eth1"):
+        first.namespace.ip(f"link set {name} {change}")
     assert settings(first) != pristine
     rig.end_pod(first)
-    rig.recycle(first.port)
+    rig.recycle(main)
+    rig.recycle(extra)
 
-    assert settings(rig.run_pod(first.port)) == pristine
+    assert settings(rig.run_pod(main, extra)) == pristine
 
 
 def test_the_next_holder_inherits_no_tracked_connection_even_across_a_restart(rig, ovs, host):
@@ -263,14 +269,17 @@ def test_the_next_holder_inherits_no_tracked_connection_even_across_a_restart(ri
 
 
 def test_a_link_that_a_pod_has_hidden_is_cut_before_the_next_holder_gets_the_port(rig, namespaces):
-    pod, elsewhere = rig.run_pod(), namespaces.new()
-    pod.namespace.ip(f"link set eth0 netns {elsewhere.path}")
+    ports, elsewhere = (new_port(), new_port()), namespaces.new()
+    pod = rig.run_pod(*ports)
+    for name in ("eth0", "eth1"):
+        pod.namespace.ip(f"link set {name} netns {elsewhere.path}")
     rig.end_pod(pod)
 
-    rig.recycle(pod.port)
+    for port in ports:
+        rig.recycle(port)
 
     assert elsewhere.links() == {}
-    assert "eth0" in rig.run_pod(pod.port).namespace.links()
+    assert set(rig.run_pod(*ports).namespace.links()) == {"eth0", "eth1"}
 
 
 @pytest.mark.parametrize("rounds", [4, pytest.param(100, marks=pytest.mark.long)])

@@ -35,7 +35,8 @@ print(json.dumps([link["address"] for link in json.loads(ip("link"))]))
 @pytest.mark.parametrize("user_namespace", [True, False])
 def test_only_a_user_namespace_keeps_net_admin_from_other_ports(rig, user_namespace):
     own, parked = new_port(), new_port()
-    rig.park(own, parked)
+    rig.park(own)
+    rig.park(parked, direct=True)
     kinds = ["--net", *(["--user"] if user_namespace else [])]
     command = ["unshare", *kinds, *(["--map-root-user"] if user_namespace else []), "sh", "-c", "echo; read end"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as pod:

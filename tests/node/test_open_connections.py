@@ -2,27 +2,25 @@
 
 import socket
 from contextlib import ExitStack
-from ipaddress import ip_address, ip_interface, ip_network
+from ipaddress import ip_interface
 
 import pytest
 
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.daemon.kernel.children import Parent
-from kuryr_pool.daemon.links.kinds import LinkKinds
-from kuryr_pool.daemon.links.layout import Layout, route_from
+from kuryr_pool.daemon.links.layout import Layout
 from kuryr_pool.daemon.links.plan import PodLink
 from kuryr_pool.daemon.names import Sandbox
 from kuryr_pool.daemon.sandboxes.connections import ConnectionWatch
 from kuryr_pool.daemon.state.attachment import Attachment
-from kuryr_pool.daemon.switch.database import Switch
 
 POD, PEER, SERVICE = "10.10.0.2", "10.10.0.3", "10.96.0.1"
 POD6, PEER6 = "fd10::2", "fd10::3"
 
 
 @pytest.fixture
-def watch(folder):
-    return ConnectionWatch(LinkKinds(Switch(folder / "db.sock", print), folder, "", 0))
+def watch():
+    return ConnectionWatch()
 
 
 @pytest.fixture
@@ -36,7 +34,7 @@ def pod(host, namespaces):
     for words in ("link set lo up", "link set eth0 up", f"route add default via {PEER}"):
         inside.ip(words)
     addresses = ip_interface(f"{POD}/24"), ip_interface(f"{POD6}/64")
-    layout = Layout("eth0", 1, addresses, (route_from(addresses, ip_network("10.96.0.0/16"), ip_address(PEER)),))
+    layout = Layout("eth0", 1, addresses, ())
     link = PodLink("port", Parent(None, 1, 7), layout)
     path = str(inside.path)
     return Attachment(Sandbox("id", "eth0"), "kuryr", "key", "default/pod", path, netns.identify(path), (link,))
@@ -52,13 +50,12 @@ def pod(host, namespaces):
         (("0.0.0.0", 40000), None, 2, True),
         (("0.0.0.0", 40000), None, 1, False),
         (None, (PEER, 53), 1, False),
-        (None, (SERVICE, 7000), 2, False),
+        (None, (SERVICE, 7000), 1, True),
         (None, ("127.0.0.1", 7000), 2, False),
         (None, (POD, 7000), 2, False),
     ],
 )
 def test_a_udp_socket_counts_after_it_is_closed_unless_no_peer_can_use_it(watch, pod, bound, connected, looks, counts):
-    watch.service_ranges = (ip_network("10.96.0.0/16"),)
     with ExitStack() as stack:
         with netns.entered(pod.netns):
             family = socket.AF_INET6 if ":" in (bound or connected)[0] else socket.AF_INET

@@ -6,10 +6,12 @@ from dataclasses import replace
 import pytest
 
 from contrib.lab.kuryr_lab.cni import PluginError
+from kuryr_pool.daemon.guard.routed import port_link
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.model.port import BridgePlug
 from tests.node.machine import Namespace, until
 from tests.node.rig import SUBNET, SUBNET6, ip, new_port
+from tests.node.test_add import OTHER_SUBNET
 from tests.support.waiting import throughout
 
 HYBRID = BridgePlug("br-int", hybrid=True, netdev=True)
@@ -21,6 +23,7 @@ def tap(port):
 
 def traces(rig, ovs, host, port):
     links = [name for name in host.links() if port.id[:11] in name]
+    links += [rule for rule in host.ip("rule") if port.id[:11] in rule.get("iif", "")]
     return links + ovs.interfaces_of(port) + list(rig.run_dir.glob(f"*/{port.id}"))
 
 
@@ -38,42 +41,44 @@ def plug_as_kuryr(ovs, host, sandbox, port):
     ovs.vsctl(f"add-port br-int {name} -- set interface {name} external_ids:iface-id={port.id}")
 
 
-def test_a_parked_port_is_on_the_bridge_and_silent(rig, ovs, host):
+@pytest.mark.parametrize("direct", [False, True])
+def test_a_parked_port_is_on_the_bridge_and_silent(rig, ovs, host, direct):
     port = new_port()
 
-    rig.park(port)
+    rig.park(port, direct=direct)
 
-    parking = Namespace(rig.run_dir / "netns" / port.id)
+    where, end = (Namespace(rig.run_dir / "netns" / port.id), "parked") if direct else (host, port_link(port.id))
     assert ovs.interfaces_of(port) == [tap(port)]
     assert ovs.vsctl(f"get interface {tap(port)} external_ids:attached-mac") == f'"{port.mac}"'
-    assert parking.links()["parked"]["addr_info"] == host.links()[tap(port)]["addr_info"] == []
-    assert "tx-checksumming: off" in parking.run("ethtool", "-k", "parked").stdout
+    assert (where.addresses(end), host.links()[tap(port)]["addr_info"]) == (set(), [])
+    assert "tx-checksumming: off" in where.run("ethtool", "-k", end).stdout
     assert host.sysctl(f"ipv4/conf/{tap(port)}/rp_filter") == 1
     assert not rig.run_pod().namespace.reaches(ip(port), wait=1)
 
 
-def test_a_port_takes_its_addresses_over_in_its_neighbours_caches_once_it_is_ready(rig):
+@pytest.mark.parametrize("direct", [False, True])
+def test_a_port_takes_its_addresses_over_in_its_neighbours_caches_once_it_is_ready(rig, host, direct):
     peer, port = rig.run_pod(new_port(SUBNET, SUBNET6)), new_port(SUBNET, SUBNET6, active=False)
-    peer.namespace.misremember(port)
-    rig.park(port)
-    assert not peer.namespace.remembers(port)
+    host.misremember(port, port_link(peer.port.id))
+    rig.park(port, direct=direct)
+    assert not host.remembers(port)
 
-    rig.list(replace(port, active=True))
+    rig.list(replace(port, active=True), direct=direct)
 
-    until(lambda: peer.namespace.remembers(port))
+    until(lambda: host.remembers(port))
 
 
-def test_a_port_is_announced_once_and_not_for_each_pod_or_restart(rig):
+def test_a_port_is_announced_once_and_not_for_each_pod_or_restart(rig, host):
     peer, pod = rig.run_pod(), rig.run_pod()
     assert pod.namespace.reaches(ip(peer.port))
-    peer.namespace.misremember(pod.port)
+    host.misremember(pod.port, port_link(peer.port.id))
 
     rig.end_pod(pod)
     rig.recycle(pod.port)
     rig.restart()
     rig.run_pod(pod.port)
 
-    throughout(lambda: not peer.namespace.remembers(pod.port), seconds=0.3)
+    throughout(lambda: not host.remembers(pod.port), seconds=0.3)
 
 
 def test_pods_come_and_go_without_a_change_on_the_switch(rig, ovs):
@@ -126,9 +131,12 @@ def test_after_a_reboot_dead_bridge_ports_of_ours_go_and_pods_get_their_ports_ba
     rig.park(dropped)
     ovs.vsctl("add-port br-int tapforeign -- set interface tapforeign external_ids:iface-id=foreign")
     rig.stop()
-    for path in [peer.namespace.path, pod.namespace.path, *(rig.run_dir / "netns").iterdir()]:
-        netns.remove(path)
-    until(lambda: tap(dropped) not in host.links())
+    for sandbox in (peer, pod):
+        sandbox.namespace.delete()
+    for port in (peer.port, pod.port, dropped):
+        host.ip(f"link delete {tap(port)}")
+    host.run("ip", "rule", "flush", "protocol", "107")
+    host.run("nft", "flush ruleset")
     rig.unlist(dropped)
     rig.start()
 
@@ -153,26 +161,32 @@ def test_lost_links_and_bridge_ports_come_back(rig, ovs, host):
 
 
 def test_a_port_that_is_plugged_anew_while_the_switch_is_slow_carries_traffic(rig, ovs, host):
-    peer, pod = rig.run_pod(), rig.run_pod()
+    peer, extra = rig.run_pod(), new_port()
+    pod = rig.run_pod(new_port(OTHER_SUBNET), extra)
     assert pod.namespace.reaches(ip(peer.port))
-    pod.namespace.ip("link set eth0 allmulticast on")
-    index = host.links()[tap(pod.port)]["ifindex"]
+    pod.namespace.ip("link set eth1 allmulticast on")
+    index = host.links()[tap(extra)]["ifindex"]
 
     with ovs.paused():
         rig.end_pod(pod)
-        until(lambda: host.links().get(tap(pod.port), {"ifindex": index})["ifindex"] != index)
-        throughout(lambda: not ovs.interfaces_of(pod.port), seconds=0.5)
+        until(lambda: host.links().get(tap(extra), {"ifindex": index})["ifindex"] != index)
+        throughout(lambda: not ovs.interfaces_of(extra), seconds=0.5)
 
-    rig.recycle(pod.port)
-    assert rig.run_pod(pod.port).namespace.reaches(ip(peer.port))
+    rig.recycle(extra)
+    assert rig.run_pod(new_port(OTHER_SUBNET), extra).namespace.reaches(ip(peer.port))
 
 
-def test_parking_that_a_crash_cut_off_is_done_again(rig, host):
+@pytest.mark.parametrize("direct", [False, True])
+def test_parking_that_a_crash_cut_off_is_done_again(rig, host, direct):
     port = new_port()
     rig.stop()
     rig.list(port)
-    netns.create(path := rig.run_dir / "netns" / port.id)
-    host.ip(f"link add {tap(port)} type veth peer name parked netns {path}")
+    if direct:
+        netns.create(path := rig.run_dir / "netns" / port.id)
+        host.ip(f"link add {tap(port)} type veth peer name parked netns {path}")
+    else:
+        own = f"{port_link(port.id)} index 900007 address {port.mac} mtu 1442"
+        host.ip(f"link add {own} type veth peer name {tap(port)} mtu 1442")
 
     rig.start()
 

@@ -5,6 +5,7 @@ import os
 import shutil
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -13,65 +14,20 @@ from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.model.port import BridgePlug
 from tests.node.machine import Namespace, run, until
 from tests.node.rig import ip, new_port
+from tests.node.test_direct_pods import record_of, run_as_first_released
 from tests.node.test_parking import plug_as_kuryr, tap
 from tests.support.waiting import throughout
 
 
-def record_of(rig, sandbox):
-    return rig.run_dir / "attachments" / f"{sandbox.id}:eth0"
-
-
-def as_first_released(rig, sandbox):
-    """Give a sandbox the link and the record that the first release made. The daemon must be stopped."""
-    parking = Namespace(rig.run_dir / "netns" / sandbox.port.id)
-    sandbox.namespace.ip("link delete eth0")
-    parking.ip("link add link parked name eth0 index 1000000 type macvlan mode passthru nopromisc")
-    parking.ip(f"link set eth0 netns {sandbox.namespace.path}")
-    sandbox.namespace.ip("link set eth0 up")
-    sandbox.namespace.ip(f"address add {ip(sandbox.port)}/20 dev eth0")
-    sandbox.namespace.ip("route add default via 10.10.0.1")
-    link = {
-        "name": "eth0",
-        "port": sandbox.port.id,
-        "parentNamespace": str(parking.path),
-        "parentIndex": parking.links()["parked"]["ifindex"],
-        "vlan": None,
-        "addresses": [f"{ip(sandbox.port)}/20"],
-        "destinations": ["0.0.0.0/0"],
-    }
-    record = {"version": 1, "containerID": sandbox.id, "ifname": "eth0", "network": "kuryr", "podKey": sandbox.pod.key}
-    record |= {"pod": str(sandbox.pod), "netns": str(sandbox.namespace.path), "links": [link]}
-    record_of(rig, sandbox).write_text(json.dumps(record | {"inode": sandbox.namespace.path.stat().st_ino}))
-
-
-def test_a_sandbox_of_the_first_release_passes_check_and_ends_as_any(rig):
-    pod = rig.run_pod()
-    rig.stop()
-    as_first_released(rig, pod)
-    rig.start()
-
-    assert pod.call("CHECK", {"prevResult": pod.result}) is None
-    pod.call("DEL", CNI_NETNS="")
-
-    assert pod.namespace.links() == {}
-    rig.recycle(pod.port)
-
-
 @pytest.mark.parametrize("first_release", [False, True])
 def test_a_record_that_is_left_over_costs_the_ports_next_holder_nothing(rig, first_release):
-    def record(sandbox):
-        rig.stop()
-        if first_release:
-            as_first_released(rig, sandbox)
-        return record_of(rig, sandbox).read_text()
-
-    peer, last = rig.run_pod(), rig.run_pod()
-    left_over = record(last)
-    rig.start()
+    run_pod = partial(run_as_first_released, rig) if first_release else rig.run_pod
+    peer, last = rig.run_pod(), run_pod(new_port())
+    left_over = record_of(rig, last).read_text()
     rig.end_pod(last)
     rig.recycle(last.port)
-    holder = rig.run_pod(last.port)
-    record(holder)
+    holder = run_pod(last.port)
+    rig.stop()
     record_of(rig, last).write_text(left_over)
 
     rig.start()
@@ -183,7 +139,7 @@ def test_a_purge_leaves_and_names_the_files_switch_port_and_rules_of_others(rig,
     (rig.run_dir / "used/notes").touch()
     rig.stop()
     ovs.vsctl("add-port br-int kuryr-gw -- set interface kuryr-gw type=internal")
-    host.run("nft", "table ip kuryr_pool { chain theirs { ip saddr 192.0.2.1 drop; }; }")
+    host.run("nft", "delete table ip kuryr_pool; table ip kuryr_pool { chain theirs { ip saddr 192.0.2.1 drop; }; }")
     rig.write(draining=True)
 
     rig.start()

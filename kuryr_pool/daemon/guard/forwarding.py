@@ -4,18 +4,25 @@ from collections.abc import Collection, Mapping
 
 from kuryr_pool.daemon.errors import UnprovenError
 from kuryr_pool.daemon.guard.gateway import NAME
-from kuryr_pool.daemon.guard.routed import POD_PREFIX
+from kuryr_pool.daemon.guard.routed import POD_PREFIX, PORT_PREFIX
 from kuryr_pool.daemon.kernel import links, netns, nftables
 
 TABLE = "kuryr_pool"
 OUR_COMMENT = "kuryr-pool"  # on a rule of ours in somebody else's chain
 _UNLESS_FORWARDING, _ALWAYS = 1, 2  # values of accept_ra
+_STRICT = 1  # a value of rp_filter
+_PODS_LINKS = (POD_PREFIX, PORT_PREFIX, "tap", "qbr", "qvb", "qvo", "bwp")
 
 
 def enable(versions: Collection[int]) -> None:
     """These settings belong to the whole node, and others may come to rely on them. So they are never set back."""
     if 4 in versions:
         netns.set_sysctl("ipv4/ip_forward", 1)
+        # A strict check of a packet's source would find the way back by the pod's port, unless it heeds our mark.
+        everywhere = netns.sysctl("ipv4/conf/all/rp_filter") or 0
+        for name in (name for name in links.names() if not name.startswith(_PODS_LINKS)):
+            if max(everywhere, netns.sysctl(f"ipv4/conf/{name}/rp_filter") or 0) == _STRICT:
+                netns.set_sysctl(f"ipv4/conf/{name}/src_valid_mark", 1)
     if 6 in versions:
         # Without it a neighbour's unicast query for a pod goes unanswered. It acts only on proxy entries.
         netns.set_sysctl("ipv6/conf/all/proxy_ndp", 1)

@@ -3,7 +3,6 @@
 import errno
 from collections.abc import Iterable
 
-from kuryr_pool.daemon.errors import UnprovenError
 from kuryr_pool.daemon.guard.occupants import Evidence, Occupant, Origin, require_unused
 from kuryr_pool.daemon.kernel import addressing, children, links, rules
 from kuryr_pool.daemon.kernel.addressing import KernelRoute
@@ -69,7 +68,6 @@ def remove_routes(netlink: Netlink, routes: Iterable[tuple[int, KernelRoute]]) -
 
 
 def remove_rules(netlink: Netlink, unwanted: Iterable[Rule]) -> None:
+    """Likewise."""
     for rule in unwanted:
-        if not rule.is_ours:
-            raise UnprovenError(f"the routing rule of priority {rule.priority} is not ours, so it stays")
         netlink.change(rules.remove(rule), tolerate=(errno.ENOENT,))

@@ -16,7 +16,8 @@ from pyroute2.netlink.rtnl.ifinfmsg import IFF_NOARP, IFF_UP, ifinfmsg
 
 from kuryr_pool.daemon.kernel.netlink import HEADER, Netlink, attribute, decode, encode, extended
 
-_SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8946, 0x17
+_SIOCGIFFLAGS, _SIOCETHTOOL, _ETHTOOL_STXCSUM = 0x8913, 0x8946, 0x17
+_FLAGS = struct.Struct("16sH22x")
 _INDEX = struct.Struct("=4xi")
 _SKIP_STATISTICS = ("IFLA_EXT_MASK", 1 << 3)
 _IFLA_AF_SPEC, _IFLA_INET_CONF, _IFLA_INET6_ADDR_GEN_MODE, _NO_ADDRESS = 26, 1, 8, b"\1"
@@ -82,6 +83,14 @@ def index_of(name: str) -> int | None:
 
 def exists(name: str) -> bool:
     return index_of(name) is not None
+
+
+def is_up(name: str) -> bool:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        try:
+            return bool(_FLAGS.unpack(fcntl.ioctl(handle, _SIOCGIFFLAGS, _FLAGS.pack(name.encode(), 0)))[1] & IFF_UP)
+        except OSError:
+            return False
 
 
 def indexes() -> set[int]:

@@ -7,7 +7,7 @@ from pyroute2.netlink.rtnl import RTM_DELRULE, RTM_GETRULE, RTM_NEWRULE
 from pyroute2.netlink.rtnl.fibmsg import FR_ACT_GOTO, FR_ACT_NOP, FR_ACT_TO_TBL, fibmsg
 
 from kuryr_pool.daemon.kernel.addressing import FAMILY, OUR_PROTOCOL
-from kuryr_pool.daemon.kernel.netlink import Netlink, decode, encode
+from kuryr_pool.daemon.kernel.netlink import Netlink, attribute, decode, encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,13 +21,9 @@ class Rule:
     mask: int | None = None
     table: int | None = None
     goto: int | None = None  # a later priority; the kernel passes the rule over while that has no rule
-    protocol: int = OUR_PROTOCOL
-
-    @property
-    def is_ours(self) -> bool:
-        return self.protocol == OUR_PROTOCOL
 
 
+_OURS = attribute(21, bytes([OUR_PROTOCOL]))  # FRA_PROTOCOL
 _ATTRIBUTES = {
     "link": "FRA_IIFNAME",
     "mark": "FRA_FWMARK",
@@ -53,14 +49,14 @@ def remove(rule: Rule) -> bytes:
     return _request(RTM_DELRULE, 0, rule)
 
 
-def dump(netlink: Netlink) -> list[Rule]:
+def dump(netlink: Netlink, *, ours: bool) -> list[Rule]:
     versions = {family: version for version, family in FAMILY.items()}
-    messages = (decode(fibmsg, data) for data in netlink.query(encode(fibmsg, RTM_GETRULE, NLM_F_DUMP, [])))
+    replies = netlink.query(encode(fibmsg, RTM_GETRULE, NLM_F_DUMP, []))
+    messages = (decode(fibmsg, data) for data in replies if (_OURS in data) == ours)
     return [
         Rule(
             versions[message["family"]],
             message.get_attr("FRA_PRIORITY", 0),
-            protocol=message.get_attr("FRA_PROTOCOL", 0),
             **{field: message.get_attr(name) or None for field, name in _ATTRIBUTES.items()},
         )
         for message in messages

@@ -68,7 +68,8 @@ class BridgedLinks(PortSide):
         """The user-space switch does not report a link that vanishes."""
         if occupied and links.exists(routed_guard.port_link(port.id)):
             return not links.exists(routed_guard.pod_link(port.id))
-        return not links.exists(self._veth(port.id).tap)
+        tap = self._veth(port.id).tap
+        return not (links.exists(tap) if occupied else links.is_up(tap))
 
     def evict(self, port: Port, evidence: Evidence) -> None:
         self._unplug(port.id, evidence)

@@ -43,7 +43,7 @@ class PortLinks:
         self._lock = threading.Lock()
         self._ports: dict[str, tuple[Port, _Routing]] = {}
         self._common: dict[int, bytes] = {}  # the requests for the common rules, by IP version
-        self._others: list[Rule] | None = None  # the rules that are not ours
+        self._others: list[Rule] = []  # the rules that are not ours
         self._may_have_stale = True
 
     def is_set_up(self, port_id: str) -> bool:
@@ -60,7 +60,7 @@ class PortLinks:
             f"the routing rule of priority {rule.priority} is among ours: change [cni_daemon] first_rule_priority"
             if rule.priority in numbering.priorities
             else f"another's routing rule uses our table {rule.table}: change [cni_daemon] first_route_table"
-            for rule in self._others or ()
+            for rule in self._others
             if rule.priority in numbering.priorities or rule.table in ours
         )
         return sorted(set(named))
@@ -73,9 +73,7 @@ class PortLinks:
 
     def index_for(self, netlink: Netlink, port_id: str) -> int:
         """The index that the port's new link is to have. One that was lost comes back as it was."""
-        if self._others is None:
-            self._others = [rule for rule in rules.dump(netlink) if not rule.is_ours]
-        taken, tables = links.indexes(), {rule.table for rule in self._others}
+        taken, tables = links.indexes(), {rule.table for rule in rules.dump(netlink, ours=False)}
         if port_id in self._ports and (index := self._ports[port_id][1].index) not in taken:
             return index
         taken |= self.indexes()
@@ -118,12 +116,13 @@ class PortLinks:
                     guard.remove_rules(netlink, known[1].rules)
 
     def suspect(self) -> None:
-        """Have the next repair look for what is ours and no longer wanted, and for others' rules."""
+        """Have the next repair look for what is ours and no longer wanted."""
         self._may_have_stale = True
 
     def repair(self) -> None:
         """Put back what was removed, but for a lost link, which is the parking worker's to make."""
         with Netlink() as netlink:
+            self._others = rules.dump(netlink, ours=False)
             self._make_again(netlink)
             if self._may_have_stale:
                 self._may_have_stale = False
@@ -134,7 +133,7 @@ class PortLinks:
         """Call once no port is known."""
         with self._lock, Netlink() as netlink:
             self._common.clear()
-            guard.remove_rules(netlink, [rule for rule in rules.dump(netlink) if rule.is_ours])
+            guard.remove_rules(netlink, rules.dump(netlink, ours=True))
 
     def _make_again(self, netlink: Netlink) -> None:
         with self._lock:
@@ -151,8 +150,7 @@ class PortLinks:
 
     def _remove_stale(self, netlink: Netlink) -> None:
         """What belongs to a port that this process has not set up stays while that port's link does."""
-        found_rules, found_routes = rules.dump(netlink), addressing.own_routes(netlink)
-        self._others = [rule for rule in found_rules if not rule.is_ours]
+        found_rules, found_routes = rules.dump(netlink, ours=True), addressing.own_routes(netlink)
         with self._lock:
             wanted = {rule for version in addressing.FAMILY for rule in self._numbering.common_rules(version)}
             wanted.update(rule for _, routing in self._ports.values() for rule in routing.rules)
@@ -164,9 +162,7 @@ class PortLinks:
                     return rule.link in set_up or not links.exists(guard.port_link(rule.link[len(guard.POD_PREFIX) :]))
                 return rule.table is None
 
-            guard.remove_rules(
-                netlink, [one for one in found_rules if one.is_ours and one not in wanted and is_stale(one)]
-            )
+            guard.remove_rules(netlink, [one for one in found_rules if one not in wanted and is_stale(one)])
             stale = [(index, route) for index, route in found_routes if index in routes and route not in routes[index]]
             guard.remove_routes(netlink, stale)
 

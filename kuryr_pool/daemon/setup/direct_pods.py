@@ -123,8 +123,8 @@ class WayBack:
         if self._is_removed:
             return
         with Netlink() as netlink:
-            found = routing_rules.dump(netlink)
-            routed.remove_rules(netlink, [rule for rule in found if rule.is_ours and rule.link == NAME])
+            found = routing_rules.dump(netlink, ours=True)
+            routed.remove_rules(netlink, [rule for rule in found if rule.link == NAME])
             if index := links.index_of(NAME):
                 own = addressing.routes(netlink, index)
                 routed.remove_routes(netlink, [(index, one) for one in own if one.table != addressing.MAIN_TABLE])

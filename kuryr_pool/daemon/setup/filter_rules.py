@@ -39,6 +39,7 @@ def elements(
         "map senders": frozenset(f"{pod} . {mac} . {address} : {mark}" for pod, _, mac, address, mark in rows),
         "map receivers": frozenset(f"{port} . {address} : {mark}" for _, port, _, address, mark in rows),
         "set own": frozenset(f"{pod} . {address}" for pod, _, _, address, _ in rows),
+        "set pods": frozenset(str(address) for _, _, _, address, _ in rows),
         "set nodes": _collapsed(version, nodes),
         "set cloud": _collapsed(version, cloud),
     }
@@ -52,11 +53,13 @@ def _collapsed(version: int, ranges: Iterable[IpRange]) -> frozenset[str]:
 def table(version: int, numbering: Numbering, also_forwarded: str, more_chains: str) -> str:
     ip, address, by_node = FAMILY[version], f"ipv{version}_addr", numbering.by_node
     is_by_node, now_by_node = f"ct mark and {by_node} == {by_node}", f"ct mark set ct mark or {by_node}"
+    from_outside = " ".join(f"iifname != {link}" for link in LINKS)
     discovery = f"iifname {_PORT} icmpv6 type {{ nd-neighbor-solicit, nd-neighbor-advert }} accept" * (version == 6)
     return f"""
         map senders {{ type ifname . ether_addr . {address} : mark; }}
         map receivers {{ type ifname . {address} : mark; }}
         set own {{ type ifname . {address}; }}
+        set pods {{ type {address}; }}
         set nodes {{ type {address}; flags interval; }}
         set cloud {{ type {address}; flags interval; }}
 
@@ -74,7 +77,8 @@ def table(version: int, numbering: Numbering, also_forwarded: str, more_chains: 
         chain way {{
             type filter hook prerouting priority dstnat + 10
             iifname {_POD} ct state new jump choose_way
-            iifname != {_PORT} {is_by_node} meta mark set meta mark or {by_node}
+            iifname {_POD} {is_by_node} meta mark set meta mark or {by_node}
+            {from_outside} {ip} daddr @pods meta mark set meta mark or {by_node}
         }}
         chain choose_way {{
             {ip} daddr @nodes {now_by_node}
