@@ -37,7 +37,7 @@ rules:
     resources: [events]
     verbs: [create]
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [portinventories]
+    resources: [portinventories, addresssets]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [pool.kuryr.openstack.org]
     resources: [controllerrequests, controllerqueries]
@@ -45,7 +45,7 @@ rules:
   - apiGroups: [pool.kuryr.openstack.org]
     resources: [controllerrequests/status, controllerqueries/status]
     verbs: [patch]
-  # The Service ranges, which pods reach through the gateway ports.
+  # Only for daemons of an earlier release, whose pods reach Services through the gateway ports.
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list]
@@ -82,7 +82,7 @@ rules:
     resources: [nodes]
     verbs: [get]
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [portinventories]
+    resources: [portinventories, addresssets]
     verbs: [get, list, watch]
   # The policy kuryr-pool-inventory-status narrows this to the daemon's own node.
   - apiGroups: [pool.kuryr.openstack.org]
@@ -102,6 +102,9 @@ rules:
   - apiGroups: [pool.kuryr.openstack.org]
     resources: [controllerqueries]
     verbs: [create, get, delete]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [addresssets]
+    verbs: [get, list]
 ---
 # For every kuryr-pool command, purge included. Bound to nobody.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -116,7 +119,7 @@ rules:
     resources: [controllerrequests, controllerqueries]
     verbs: [create, get, delete]
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [portinventories]
+    resources: [portinventories, addresssets]
     verbs: [get, list]
   - apiGroups: [""]
     resources: [nodes]

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 from msgspec import inspect
 
+from kuryr_pool.model.address_set import StoredAddressSet
 from kuryr_pool.model.stored_inventory import StoredEntry, StoredSpec, StoredStatus
 from kuryr_pool.model.stored_request import RequestSpec, RequestStatus
 
@@ -42,13 +43,14 @@ def schema_of(kind: inspect.Type) -> Schema:
 
 
 def files() -> dict[Path, str]:
-    spec, status, request, answer = map(
-        schema_of, inspect.multi_type_info([StoredSpec, StoredStatus, RequestSpec, RequestStatus])
+    spec, status, request, answer, address_set = map(
+        schema_of, inspect.multi_type_info([StoredSpec, StoredStatus, RequestSpec, RequestStatus, StoredAddressSet])
     )
     # Checking each port would double the time of a write, and pods wait for these.
     spec["properties"]["ports"] = {"description": StoredEntry.__doc__, _KEEP_UNKNOWN: True}
     schemas = {
         "inventory": {"spec": spec, "status": status},
+        "address-set": {"spec": address_set},
         "request": {"spec": request | {"required": ["operation"]}, "status": answer},
     }
     return {FOLDER / f"{name}.yaml": _HEAD + _as_yaml(schema) for name, schema in schemas.items()}

@@ -7,7 +7,7 @@ from kuryr_pool.cli.errors import OK
 from kuryr_pool.cli.output import facts, print_json, say, short, table
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.protocol import MAX_ORDER, counted
-from kuryr_pool.management.results import Created, Freed, Pools, PoolView
+from kuryr_pool.management.results import DIRECT, ROUTED, Created, Freed, Pools, PoolView
 
 _COUNTS = ("available", "held", "recyclable", "creating", "deleting")
 NO_POOLS = "There are no pools. A pool appears with its first pod, or with: kuryr-pool pools create"
@@ -31,6 +31,7 @@ def add_parser(subparsers: Any) -> None:
         one.add_argument("--project", metavar="ID")
         one.add_argument("--subnet", dest="subnets", metavar="ID", **several)
         one.add_argument("--security-group", "--sg", dest="security_groups", metavar="ID", **several)
+        one.add_argument("--link", choices=(ROUTED, DIRECT), help="the pools for main interfaces, or for extra ones")
         if verb == "create":
             meaning = f"for each node: 1 (the default) to {MAX_ORDER}"
             one.add_argument("-n", "--num-ports", "--count", dest="count", type=_count, default=1, help=meaning)
@@ -50,7 +51,7 @@ def _count(word: str) -> int:
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
-    names = ("namespace", "project", "subnets", "security_groups", "count")
+    names = ("namespace", "project", "subnets", "security_groups", "link", "count")
     which = {name: value for name, value in vars(arguments).items() if name in names and value not in (None, [])}
     result = session.call(
         f"pools.{arguments.verb}", arguments.returns, {**which, "nodes": arguments.nodes + arguments.more_nodes}
@@ -64,10 +65,20 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
 
 def _list(result: Pools) -> list[str]:
     pools = result.pools
-    headings = ("NODE", "DRIVER", "PROJECT", "SUBNETS", "GROUPS", *map(str.upper, _COUNTS), "WAITING", "TROUBLE")
+    headings = (
+        "NODE",
+        "DRIVER",
+        "LINK",
+        "PROJECT",
+        "SUBNETS",
+        "GROUPS",
+        *map(str.upper, _COUNTS),
+        "WAITING",
+        "TROUBLE",
+    )
     rows = [
         (
-            *(pool.node, pool.driver, short([pool.project])),
+            *(pool.node, pool.driver, pool.link, short([pool.project])),
             *(short(pool.subnets), short(pool.security_groups), *(getattr(pool, state) for state in _COUNTS)),
             *(pool.waiting_pods, pool.trouble and pool.trouble.reason),
         )
@@ -88,6 +99,7 @@ def describe_pool(pool: PoolView) -> list[str]:
     return facts(
         Node=f"{pool.node} ({pool.driver})",
         Trunk=pool.trunk,
+        Link=pool.link,
         Project=pool.project,
         Subnets=", ".join(pool.subnets),
         Groups=", ".join(pool.security_groups),

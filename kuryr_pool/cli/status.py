@@ -58,10 +58,10 @@ def render(status: ClusterStatus) -> list[str]:
     pools = status.pools
     largest = max((sum(getattr(pool, state) for state in _MARKS) for pool in pools), default=0)
     scale = min(1.0, _BAR_WIDTH / max(1, largest))
-    headings = ("NODE", "SUBNETS", "GROUPS", *(f"{state.upper()} {mark}" for state, mark in _MARKS.items()), "")
+    headings = ("NODE", "LINK", "SUBNETS", "GROUPS", *(f"{state.upper()} {mark}" for state, mark in _MARKS.items()), "")
     rows = [
         (
-            *(pool.node, short(pool.subnets), short(pool.security_groups)),
+            *(pool.node, pool.link, short(pool.subnets), short(pool.security_groups)),
             *(getattr(pool, state) for state in _MARKS),
             "[" + "".join(mark * math.ceil(getattr(pool, state) * scale) for state, mark in _MARKS.items()) + "]",
         )

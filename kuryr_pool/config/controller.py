@@ -13,7 +13,6 @@ from kuryr_pool.config.declaring import (
     PAIRS,
     PORT,
     POSITIVE,
-    RANGE,
     RESOURCE,
     RESOURCE_PAIRS,
     TEXT,
@@ -163,18 +162,9 @@ class MultiVif:
 @dataclass(frozen=True)
 class Services:
     enabled: bool = option(
-        FLAG, True, "Give each node a gateway port, so that Services, DNS and probes work with kube-proxy."
-    )
-    service_cidrs: tuple[str, ...] = option(
-        many(RANGE),
-        (),
-        "The Service ranges. If empty, they are read from the ServiceCIDR API (Kubernetes 1.33).",
-    )
-    node_cidrs: tuple[str, ...] = option(
-        many(RANGE),
-        (),
-        "The ranges of the nodes' addresses, which pods reach through the gateway. If empty, each node "
-        "reports its own.",
+        FLAG,
+        True,
+        "Give each node a gateway port, its way to pods on other nodes. NodePorts and host-network clients need it.",
     )
 
 

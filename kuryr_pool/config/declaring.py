@@ -8,8 +8,6 @@ from typing import Any, TypeAlias, TypeVar
 
 from oslo_config import cfg, types
 
-from kuryr_pool.model.addresses import parse_range
-
 T = TypeVar("T")
 Converter: TypeAlias = "types.ConfigType[Any]"
 
@@ -81,7 +79,6 @@ def many(item: Converter) -> Converter:
 TEXT = types.String(quotes=True)
 NAME = _Checked(str, "name")
 RESOURCE = _Resource()
-RANGE = _Checked(lambda word: str(parse_range(word)), "address range")
 FLAG = types.Boolean()
 COUNT = types.Integer(min=0)
 POSITIVE = types.Integer(min=1)

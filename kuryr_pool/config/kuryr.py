@@ -1,4 +1,4 @@
-"""What a kuryr.conf from Kuryr-Kubernetes may hold that we do not act on."""
+"""What a kuryr.conf from Kuryr-Kubernetes, or from an earlier release, may hold that we do not act on."""
 
 from collections.abc import Iterator, Mapping
 
@@ -26,6 +26,7 @@ _WITHOUT_EFFECT = {
     "neutron": "enable_dhcp default_subnetpool_v4 default_subnetpool_v6 vif_plugging_is_fatal "
     "vif_plugging_timeout memcached_servers signing_dir auth_uri www_authenticate_uri interface "
     "collect_timing split_loggers",
+    "services": "service_cidrs node_cidrs",
     "binding": "veth_dst_prefix default_driver driver enabled_drivers",
     "pod_vif_nested": "rev_update_attempts",
     "cni_daemon": "bind_address cni_failures_count pyroute2_timeout daemon_enabled",
@@ -53,7 +54,7 @@ def warnings(written: _Written) -> Iterator[str]:
     if for_octavia:
         yield f"Services are left to kube-proxy, not Octavia, so these are ignored: {', '.join(for_octavia)}"
     if without_effect := _present(_WITHOUT_EFFECT, written):
-        yield f"These options of Kuryr are not needed, and can be removed: {', '.join(without_effect)}"
+        yield f"These options are not needed, and can be removed: {', '.join(without_effect)}"
     if written.get("vif_pool", {}).get("pools_vif_drivers"):
         yield "[vif_pool] pools_vif_drivers is deprecated: use vif_pool_mapping, with each pair reversed"
 

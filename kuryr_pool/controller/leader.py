@@ -146,6 +146,7 @@ class TermLeader:
     def audit_now(self) -> None:
         self._term.auditor.now()
         self._term.networks.survey()
+        self._term.address_sets.refresh()
 
     def take_in_marked_ports(self) -> None:
         self._term.auditor.queue.retry_now(CLUSTER)

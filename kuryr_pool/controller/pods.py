@@ -164,7 +164,8 @@ class PodHandler:
                 self.queue.add(ref, _REMIND_AFTER)
             return
         self.refused.pop(ref, None)
-        wish = Wish(tuple(PoolKey(node, driver, interface.profile) for interface in interfaces), pod.addresses)
+        pools = (PoolKey(node, driver, one.profile, direct=position > 0) for position, one in enumerate(interfaces))
+        wish = Wish(tuple(pools), pod.addresses)
         with deps.ledger.edit(node) as book:
             missed_before = key in book.waiting
             ports = book.pod_asks(key, wish)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kuryr_pool.config.settings import Settings
+from kuryr_pool.controller.address_sets import AddressSets
 from kuryr_pool.controller.direct import DirectCallServer
 from kuryr_pool.controller.gateways import GatewayTemplates
 from kuryr_pool.controller.inventories import InventoryHandler
@@ -15,7 +16,6 @@ from kuryr_pool.controller.namespaces import NamespaceNetworks
 from kuryr_pool.controller.nodes import NodeHandler
 from kuryr_pool.controller.pods import PodHandler
 from kuryr_pool.controller.prefill import Prefiller
-from kuryr_pool.controller.service_routes import ServiceRoutes
 from kuryr_pool.controller.watches import Watches
 from kuryr_pool.drivers.contracts import Context
 from kuryr_pool.drivers.owners import Owners
@@ -32,6 +32,7 @@ from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.transport import Transport
+from kuryr_pool.old_pods.worker import OldPods
 from kuryr_pool.pools.cluster_state import ClusterState
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.ledger import Ledger
@@ -61,7 +62,7 @@ class Term:
         self.serving = False
         choice, defaults = choose(settings), settings.neutron_defaults
         watches = Watches(kube, settings.kubernetes, any(driver.reads_definitions for driver in choice.multi_vifs))
-        self.informers = watches.all
+        self.informers, self._needed = watches.all, watches.needed
         self.ledger = ledger = Ledger(ClusterState(settings.vif_pool, settings.services.enabled), clock, metrics.tally)
 
         gate = Gate(check_leading, ledger.check_may_write, check_may_delete=ledger.check_may_delete)
@@ -98,8 +99,9 @@ class Term:
         self.networks = NamespaceNetworks(deps, choice, context, subnets, self._on_network)
         self._gateways = GatewayTemplates(deps, choice, self.profiles.default)
         self._inventories = InventoryHandler(deps, watches.inventories, self._learn)
+        self.address_sets = AddressSets(deps, choice, watches.address_sets)
 
-        others = (self._nodes, self._gateways, ServiceRoutes(deps, choice))
+        others = (self._nodes, self._gateways, self.address_sets, OldPods(deps, choice.subnets.per_namespace))
         self._workers = Workers(deps, self.profiles, others, self.networks.learn_subnets, self._gateways.prepare)
         self.auditor = self._workers.auditor
         handlers = (self.pods, self.networks, self._prefiller, self._owners, events)
@@ -119,6 +121,7 @@ class Term:
             self._nodes.enter(node)
         self.auditor.queue.add(CLUSTER)
         self.networks.survey()
+        self.address_sets.refresh()
 
     def run(self, ended: threading.Event) -> None:
         """Work until the event is set."""
@@ -127,7 +130,7 @@ class Term:
         try:
             for informer in self.informers:
                 informer.start()
-            for informer in self.informers:
+            for informer in self._needed:
                 while not informer.synced.wait(0.1):
                     if ended.is_set():
                         return
@@ -162,6 +165,7 @@ class Term:
         self.ledger.update(draining=draining)
         self._gateways.draining_changed()
         self.networks.draining_changed()
+        self.address_sets.refresh()
         self.pods.reconsider_waiting()
 
     @property

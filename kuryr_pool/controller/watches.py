@@ -6,6 +6,7 @@ from kuryr_pool.config.shared import Kubernetes
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.informer import Informer
+from kuryr_pool.model.address_set import parse_address_set
 from kuryr_pool.model.attachments import AttachmentDefinition
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.inventory_format import parse_inventory
@@ -24,5 +25,8 @@ class Watches:
         self.definitions = Informer(
             kube, settings, paths.NETWORK_ATTACHMENTS, AttachmentDefinition.from_json, optional=True
         )
-        self.all: list[Informer[Any]] = [self.pods, self.nodes, self.namespaces, self.inventories]
-        self.all += [self.definitions] if with_definitions else []
+        self.address_sets = Informer(kube, settings, paths.ADDRESS_SETS, parse_address_set, optional=True)
+        # No pod is served until these have been listed.
+        self.needed: list[Informer[Any]] = [self.pods, self.nodes, self.namespaces, self.inventories]
+        self.needed += [self.definitions] if with_definitions else []
+        self.all = [*self.needed, self.address_sets]

@@ -149,8 +149,7 @@ class NetworkAttachments(MultiVifDriver):
             return _OF_THE_NODES
         ranges = [ipaddress.ip_network(cidr) for cidr in subnet.network_subnets.values()]
         addresses = [address for node in self.context.nodes() for address in node.own_addresses]
-        nodes = map(ipaddress.ip_network, (*settings.services.node_cidrs, *addresses))
-        return _OF_THE_NODES if any(node.overlaps(one) for node in nodes for one in ranges) else None
+        return _OF_THE_NODES if any(address in one for address in addresses for one in ranges) else None
 
 
 def _namespace_of(network: str) -> str:

@@ -10,13 +10,32 @@ from kuryr_pool.drivers.contracts import Context
 from kuryr_pool.drivers.selection import Choice
 from kuryr_pool.model.attachments import MAIN_INTERFACE, Interface
 from kuryr_pool.model.cluster import Namespace, Pod
-from kuryr_pool.model.port import Profile
+from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 
 
 def default_profile(settings: Settings) -> Profile:
     defaults = settings.neutron_defaults
     return Profile(defaults.project, defaults.pod_security_groups, defaults.subnets)
+
+
+@dataclasses.dataclass(frozen=True)
+class PossibleProfiles:
+    """A profile may be possible for both kinds of interface."""
+
+    main: frozenset[Profile]
+    extra: frozenset[Profile]
+
+    @property
+    def all(self) -> frozenset[Profile]:
+        return self.main | self.extra
+
+    @property
+    def only_for_extras(self) -> frozenset[Profile]:
+        return self.extra - self.main
+
+    def include(self, key: PoolKey) -> bool:
+        return key.profile in (self.extra if key.direct else self.main)
 
 
 class Profiles:
@@ -55,7 +74,7 @@ class Profiles:
         named = [extra if extra.name else dataclasses.replace(extra, name=next(free_names)) for extra in extras]
         return [Interface(MAIN_INTERFACE, main), *named]
 
-    def possible_profiles(self, namespaces: Iterable[Namespace]) -> set[Profile]:
+    def possible_profiles(self, namespaces: Iterable[Namespace]) -> PossibleProfiles:
         """Return every profile that some pod could now ask for, and those whose owner is still being looked up."""
         mains = set()
         for namespace in namespaces:
@@ -64,9 +83,10 @@ class Profiles:
                 mains.add(Profile(self._project.project(namespace), groups, self._subnets.subnets(namespace)))
         mains = {main for main in mains if main.security_groups}
         others = [subnets for driver in self._multi_vifs for subnets in driver.possible_subnets()]
-        return mains | {dataclasses.replace(main, subnets=subnets) for main in mains for subnets in others}
+        extras = (dataclasses.replace(main, subnets=subnets) for main in mains for subnets in others)
+        return PossibleProfiles(frozenset(mains), frozenset(extras))
 
-    def verified_profiles(self, namespaces: Collection[Namespace]) -> set[Profile]:
+    def verified_profiles(self, namespaces: Collection[Namespace]) -> PossibleProfiles:
         """The possible profiles, after asking Neutron about any owner that is not known. Raises TroubleError."""
         self.possible_profiles(namespaces)  # this orders the look-ups
         self._owners.look_up_now()

@@ -13,8 +13,9 @@ from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.neutron.proofs import LeadsNowhereElse, Unreferenced, Unused, Vacant
+from kuryr_pool.neutron.routers import INTERFACE_OWNERS
+from kuryr_pool.old_pods.leftovers import routes_through
 
-_ROUTER_OWNERS = ("network:router_interface", "network:ha_router_replicated_interface")
 _PORTS_A_STEP = 20
 
 Removal = Generator[str, None, None]
@@ -60,7 +61,7 @@ def find_leftovers(cloud: Cloud) -> Leftovers:
     """Raises NeutronError."""
     ports = {port.id: port for port in cloud.ports.ours()}
     trunks = {port_id: trunk for port_id, trunk in cloud.trunks.by_subport().items() if port_id in ports}
-    routes = _routes_through([port for port in ports.values() if port.is_gateway], cloud)
+    routes = routes_through([port for port in ports.values() if port.is_gateway], cloud)
     networks = [_network(cloud, network_id, name) for network_id, name in cloud.networks.marked().items()]
     return Leftovers(ports, trunks, routes, networks, cloud.security_groups.ours())
 
@@ -116,31 +117,9 @@ def _noting(refusals: list[str], subject: str = "") -> Iterator[None]:
         refusals.append(f"{subject}{error}")
 
 
-def _routes_through(gateways: Collection[NeutronPort], cloud: Cloud) -> dict[str, list[Route]]:
-    """A route is ours if it leads one of a gateway's own ranges to it, on a router of its network."""
-    routes: dict[str, list[Route]] = {}
-    for network_id in {gateway.network_id for gateway in gateways}:
-        ours = {
-            Route(cidr, address)
-            for gateway in gateways
-            if gateway.network_id == network_id
-            for cidr in gateway.address_pairs
-            for _, address in gateway.fixed_ips
-        }
-        neighbours = cloud.ports.matching({"network_id": network_id})
-        for router in {port.device_id for port in neighbours if port.owner.startswith(_ROUTER_OWNERS)}:
-            # The router of a shared network may be hidden from us, and then has no route of ours.
-            if cloud.routers.exists(router) and (found := cloud.routers.routes(router) & ours):
-                routes.setdefault(router, []).extend(found)
-    return routes
-
-
 def _network(cloud: Cloud, network_id: str, name: str) -> MarkedNetwork:
     ports = cloud.ports.matching({"network_id": network_id})
     interfaces = frozenset(
-        (port.device_id, subnet)
-        for port in ports
-        if port.owner.startswith(_ROUTER_OWNERS)
-        for subnet, _ in port.fixed_ips
+        (port.device_id, subnet) for port in ports if port.owner in INTERFACE_OWNERS for subnet, _ in port.fixed_ips
     )
     return MarkedNetwork(network_id, name, interfaces)

@@ -68,7 +68,7 @@ class _Round:
 
     def run(self, plan: Plan) -> Iterator[str]:
         leader, clock = self._leader, self._leader.clock
-        profiles = functools.cache(lambda: leader.profiles.verified_profiles(leader.namespace_cache.values()))
+        profiles = functools.cache(lambda: leader.profiles.verified_profiles(leader.namespace_cache.values()).all)
         # Networks come first: a pool on a subnet that no namespace has would be drained.
         work: list[Callable[[], None]] = [
             *(functools.partial(self._adopt_network, network) for network in plan.networks),

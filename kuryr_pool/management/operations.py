@@ -19,6 +19,7 @@ from kuryr_pool.management.protocol import (
     Succeeded,
     only_looks,
 )
+from kuryr_pool.management.results import DIRECT, ROUTED
 from kuryr_pool.model.reading import FormatError, Json, text, typed
 from kuryr_pool.model.stored import load
 from kuryr_pool.model.stored_request import RequestSpec
@@ -50,6 +51,12 @@ def _count(value: object) -> int:
     return count
 
 
+def _link(value: object) -> str:
+    if (word := _word(value)) not in (ROUTED, DIRECT):
+        raise FormatError(f"it must be {ROUTED} or {DIRECT}")
+    return word
+
+
 def _flag(value: object) -> bool:
     return typed(value, bool, "it")
 
@@ -61,7 +68,14 @@ class Operation:
     repeatable: bool = True  # a new leader may start it over
 
 
-_POOLS = {"nodes": _words, "namespace": _word, "project": _word, "security_groups": _words, "subnets": _words}
+_POOLS = {
+    "nodes": _words,
+    "namespace": _word,
+    "project": _word,
+    "security_groups": _words,
+    "subnets": _words,
+    "link": _link,
+}
 OPERATIONS = {
     "pools.list": Operation(pools.list_pools, _POOLS),
     "pools.show": Operation(pools.show, _POOLS),

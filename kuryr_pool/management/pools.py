@@ -5,7 +5,17 @@ from typing import Any
 
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, Steps, counted, pause_after, some_of
-from kuryr_pool.management.results import ClusterStatus, Created, FilledPool, Freed, NodeView, Pools, PoolView
+from kuryr_pool.management.results import (
+    DIRECT,
+    ROUTED,
+    ClusterStatus,
+    Created,
+    FilledPool,
+    Freed,
+    NodeView,
+    Pools,
+    PoolView,
+)
 from kuryr_pool.management.selection import PoolFilter, select
 from kuryr_pool.management.snapshot import NodeSnapshot, PooledState
 from kuryr_pool.management.views import pool_name, pool_view, port_view
@@ -38,7 +48,7 @@ def create(leader: Leader, count: int = 1, **which: Any) -> Steps[Created]:
     selection = select(leader, **which)
     if leader.cluster().draining:
         raise OperationError("The cluster is being purged, so no port is made: see kuryr-pool purge --cancel")
-    keys = _pools_to_fill(leader, selection, _usable_profile(leader, selection))
+    keys = _pools_to_fill(leader, selection, *_usable_profile(leader, selection))
     for key in keys:
         leader.order_ports(key, count)
     missing, total = dict.fromkeys(keys, count), count * len(keys)
@@ -127,22 +137,27 @@ def _node_view(node: NodeSnapshot) -> NodeView:
     return NodeView(node.name, node.driver, node.answered, gateway, len(node.waiting), node.trouble)
 
 
-def _usable_profile(leader: Leader, selection: PoolFilter) -> Profile:
+def _usable_profile(leader: Leader, selection: PoolFilter) -> tuple[Profile, bool]:
+    """Return it with whether its pools are direct. Where both kinds are possible, that must be asked for."""
     profile = selection.narrow(leader.profiles.default)
-    if profile not in leader.profiles.possible_profiles(leader.namespace_cache.values()):
+    possible = leader.profiles.possible_profiles(leader.namespace_cache.values())
+    direct = profile in possible.only_for_extras if selection.direct is None else selection.direct
+    if profile not in (possible.extra if direct else possible.main):
+        kind = "" if selection.direct is None else f"{DIRECT if direct else ROUTED} "
         raise OperationError(
-            f"No pod could use ports of project {profile.project}, subnets {','.join(profile.subnets) or '(none)'} and "
-            f"security groups {','.join(profile.security_groups)}: choose the pods with --namespace"
+            f"No pod could use {kind}ports of project {profile.project}, subnets "
+            f"{','.join(profile.subnets) or '(none)'} and security groups {','.join(profile.security_groups)}: "
+            "choose the pods with --namespace"
         )
-    return profile
+    return profile, direct
 
 
-def _pools_to_fill(leader: Leader, selection: PoolFilter, profile: Profile) -> list[PoolKey]:
+def _pools_to_fill(leader: Leader, selection: PoolFilter, profile: Profile, direct: bool) -> list[PoolKey]:
     keys = []
     for name in selection.nodes or sorted(node.name for node in leader.node_cache.values() if node.schedulable):
         node = leader.node(name)
         if node and node.driver and node.pooled:
-            keys.append(PoolKey(name, node.driver, profile))
+            keys.append(PoolKey(name, node.driver, profile, direct))
         elif selection.nodes:
             cause = node.trouble.message if node and node.trouble else "it is not in the cluster"
             if node and node.driver:

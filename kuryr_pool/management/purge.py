@@ -7,13 +7,16 @@ import dataclasses
 from collections.abc import Iterable
 
 from kuryr_pool.drivers.selection import choose
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.writer import Unchanged
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.leftovers import Leftovers, find_leftovers, remove
 from kuryr_pool.management.pools import check_may_delete
 from kuryr_pool.management.protocol import OperationError, Steps, counted, pause_after, some_of
 from kuryr_pool.management.results import HoldingPod, PurgeBegun, PurgeCancelled, PurgeFinished, PurgePlan
 from kuryr_pool.management.snapshot import NodeSnapshot
-from kuryr_pool.startup.ranges import service_ranges
+from kuryr_pool.model.address_set import NAMES, is_newer
+from kuryr_pool.old_pods.leftovers import dead_routes
 
 
 def plan(leader: Leader) -> PurgePlan:
@@ -49,6 +52,7 @@ def finish(leader: Leader) -> Steps[PurgeFinished]:
                     break
             yield "Checking that nothing is left"
         else:
+            _delete_address_sets(leader)
             return PurgeFinished()
 
 
@@ -68,6 +72,13 @@ def _set_draining(leader: Leader, draining: bool) -> Steps[None]:
             raise OperationError("Someone else has begun or cancelled a purge meanwhile")
         yield from pause_after(len(untold), f"Writing the PortInventory of {some_of(sorted(untold))}")
         nodes = filter(None, map(leader.node, untold))
+
+
+def _delete_address_sets(leader: Leader) -> None:
+    """Last of all, since pods are routed by them until they end."""
+    for path in (paths.named(paths.ADDRESS_SETS, name) for name in NAMES):
+        if (document := leader.kube.find(path)) and not is_newer(document):
+            leader.writer.delete(path, Unchanged(version=document["metadata"]["resourceVersion"]))
 
 
 def _holders(leader: Leader, nodes: Iterable[NodeSnapshot]) -> tuple[HoldingPod, ...]:
@@ -94,18 +105,10 @@ def _obstacle(leader: Leader, nodes: list[NodeSnapshot]) -> str | None:
 
 
 def _leftovers(leader: Leader) -> Leftovers:
-    """Add the Service routes whose gateway is gone already, which a fail-over at the wrong moment leaves."""
     cloud, router = leader.cloud, leader.settings.namespace_subnet.pod_router
     found = find_leftovers(cloud)
     if not (choose(leader.settings).subnets.per_namespace and leader.settings.services.enabled):
         return found
-    services = service_ranges(leader.settings, leader.kube)
-    homes = [subnet.cidr for subnet in cloud.subnets.get(leader.profiles.default.subnets)]
-    dead = [
-        route
-        for route in cloud.routers.routes(router)
-        if route.destination in services and any(route.next_hop in home for home in homes)
-        if not cloud.ports.matching({"fixed_ips": f"ip_address={route.next_hop}"})
-    ]
+    dead = dead_routes(router, leader.profiles.default.subnets, cloud, leader.kube)
     routes = {**found.routes, router: [*found.routes.get(router, ()), *dead]}
     return dataclasses.replace(found, routes=routes, free_next_hops={route.next_hop for route in dead})

@@ -3,7 +3,7 @@
 A command may ask a controller of the last release, so a new field needs a default.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec import UNSET, UnsetType
 
@@ -18,6 +18,8 @@ class Trouble:
 
 
 # Pools
+
+ROUTED, DIRECT = "routed", "direct"  # the links
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class PoolName:
     project: str
     subnets: tuple[str, ...]
     security_groups: tuple[str, ...]
+    link: str | None = field(default=None, kw_only=True)  # routed for main interfaces, direct for extra ones
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,7 @@ class Explanation:
     troubles: tuple[Trouble, ...] = ()
     ports: tuple[PortView, ...] = ()
     pools: tuple[PoolView, ...] = ()
+    link: str | None = None  # of a running pod's main interface
 
 
 # audit and doctor

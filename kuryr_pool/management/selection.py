@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, some_of
+from kuryr_pool.management.results import DIRECT
 from kuryr_pool.model.port import PoolKey, Profile
 
 
@@ -16,6 +17,7 @@ class PoolFilter:
     project: str = ""
     security_groups: tuple[str, ...] = ()
     subnets: tuple[str, ...] = ()
+    direct: bool | None = None
 
     def narrow(self, profile: Profile) -> Profile:
         return Profile(
@@ -25,7 +27,8 @@ class PoolFilter:
         )
 
     def matches(self, key: PoolKey) -> bool:
-        return (not self.nodes or key.node in self.nodes) and self.narrow(key.profile) == key.profile
+        on_node = not self.nodes or key.node in self.nodes
+        return on_node and self.direct in (None, key.direct) and self.narrow(key.profile) == key.profile
 
 
 def select(
@@ -35,16 +38,18 @@ def select(
     project: str = "",
     security_groups: tuple[str, ...] = (),
     subnets: tuple[str, ...] = (),
+    link: str = "",
 ) -> PoolFilter:
     """A namespace stands for the project, groups and subnets that are due to its pods."""
     names = tuple(dict.fromkeys(_node_name(leader, word) for word in nodes))
-    selection = PoolFilter(names, project, security_groups, subnets)
+    selection = PoolFilter(names, project, security_groups, subnets, link == DIRECT if link else None)
     if not namespace:
         return selection
     found = leader.namespace_cache.get(namespace)
     if found is None:
         raise OperationError(f"There is no namespace {namespace}")
-    return PoolFilter(names, **dataclasses.asdict(selection.narrow(leader.profiles.verified_main_profile(found))))
+    profile = selection.narrow(leader.profiles.verified_main_profile(found))
+    return dataclasses.replace(selection, **dataclasses.asdict(profile))
 
 
 def _node_name(leader: Leader, word: str) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from kuryr_pool.management.leader import Leader
-from kuryr_pool.management.results import PoolName, PoolView, PortView
+from kuryr_pool.management.results import DIRECT, ROUTED, PoolName, PoolView, PortView
 from kuryr_pool.management.snapshot import NodeSnapshot, PooledState, PortSnapshot
 from kuryr_pool.model.port import PoolKey, Port, VlanPlug
 
@@ -12,7 +12,8 @@ _DELETING = "deleting"
 
 
 def pool_name(key: PoolKey) -> PoolName:
-    return PoolName(key.node, key.driver, key.profile.project, key.profile.subnets, key.profile.security_groups)
+    profile, link = key.profile, DIRECT if key.direct else ROUTED
+    return PoolName(key.node, key.driver, profile.project, profile.subnets, profile.security_groups, link=link)
 
 
 def pool_view(leader: Leader, node: NodeSnapshot, key: PoolKey) -> PoolView:

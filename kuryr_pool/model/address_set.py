@@ -6,12 +6,13 @@ from msgspec import field
 
 from kuryr_pool.model import API_VERSION
 from kuryr_pool.model.addresses import IpRange, parse_range
-from kuryr_pool.model.reading import Json
+from kuryr_pool.model.reading import FormatError, Json, NewerFormatError
 from kuryr_pool.model.stored import Versioned, dump, load_version
 
 VERSION = 1
 NODES = "nodes"  # the Nodes' own addresses, which a pod reaches through its node
 CLOUD = "cloud"  # what a pod's port is known to reach, so that a Service's endpoint there is reached by the port
+NAMES = (NODES, CLOUD)
 
 
 class StoredAddressSet(Versioned):
@@ -36,6 +37,15 @@ def parse_address_set(document: Json) -> AddressSet:
     name, version = document["metadata"]["name"], document["metadata"]["resourceVersion"]
     stored = load_version(document.get("spec"), StoredAddressSet, VERSION, f"the address set {name}")
     return AddressSet(name, version, tuple(map(parse_range, stored.ranges)))
+
+
+def is_newer(document: Json) -> bool:
+    """Whether a later release wrote it. It is then left as it is."""
+    try:
+        parse_address_set(document)
+    except FormatError as error:
+        return isinstance(error, NewerFormatError)
+    return False
 
 
 def dump_address_set(name: str, ranges: tuple[IpRange, ...]) -> Json:

@@ -94,6 +94,7 @@ class PoolKey:
     def __str__(self) -> str:
         profile = self.profile
         return (
-            f"{self.node} (project {profile.project}, subnets {','.join(profile.subnets)}, "
+            f"{self.node} ({'direct, ' if self.direct else ''}project {profile.project}, "
+            f"subnets {','.join(profile.subnets)}, "
             f"security groups {','.join(profile.security_groups)})"
         )

@@ -1,13 +1,20 @@
 """A router's interfaces and routes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from ipaddress import ip_address, ip_network
 
-from kuryr_pool.model.port import Route
+from kuryr_pool.model.addresses import IpRange, parse_address, parse_range
+from kuryr_pool.model.port import Route, Subnet
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.errors import NeutronError
+
+INTERFACE_OWNERS = (
+    "network:router_interface",
+    "network:router_interface_distributed",
+    "network:ha_router_replicated_interface",
+)
 
 
 class Routers:
@@ -22,6 +29,29 @@ class Routers:
     def joined_subnets(self, router: str) -> set[str]:
         ports = self._api.list("ports", ("id", "fixed_ips"), {"device_id": router})
         return {entry["subnet_id"] for port in ports for entry in port["fixed_ips"]}
+
+    def serving(self, subnets: Collection[Subnet]) -> set[str]:
+        """Return the routers that have these subnets' gateway addresses, if we may see their ports."""
+        gateways = {(subnet.id, subnet.gateway) for subnet in subnets}
+        return {
+            port["device_id"]
+            for port in self._interfaces("network_id", {subnet.network_id for subnet in subnets if subnet.gateway})
+            if any((entry["subnet_id"], parse_address(entry["ip_address"])) in gateways for entry in port["fixed_ips"])
+        }
+
+    def ranges_beyond(self, routers: Collection[str], known: Collection[IpRange]) -> set[IpRange]:
+        """Return those of the routers' subnets that we may see, and that lie in no known range."""
+        others = {
+            entry["subnet_id"]
+            for port in self._interfaces("device_id", routers)
+            for entry in port["fixed_ips"]
+            if not any(parse_address(entry["ip_address"]) in cidr for cidr in known)
+        }
+        return {parse_range(subnet["cidr"]) for subnet in self._api.list_by("subnets", ("id", "cidr"), "id", others)}
+
+    def _interfaces(self, key: str, values: Collection[str]) -> Sequence[Json]:
+        filters = {key: sorted(values), "device_owner": INTERFACE_OWNERS}
+        return self._api.list("ports", ("id", "device_id", "fixed_ips"), filters) if values else ()
 
     def join(self, router: str, subnet: str) -> None:
         self._api.add_to(f"/routers/{router}/add_router_interface", {"subnet_id": subnet})

@@ -1,13 +1,46 @@
-"""The one security group that we make: the gateways'."""
+"""Security groups and their rules. We make only one, the gateways'."""
 
 from collections.abc import Collection
+from dataclasses import dataclass
+from ipaddress import ip_network
 
 from kuryr_pool.model.addresses import IpRange, in_order
 from kuryr_pool.model.proof import Proof
+from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.mark import Mark
 
 _GATEWAY_GROUP = "kuryr-pool-gateway"
+_RULE_FIELDS = (
+    *("id", "security_group_id", "direction", "protocol", "description"),
+    *("remote_ip_prefix", "remote_group_id", "remote_address_group_id"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class IngressRule:
+    """With none of the three sources, it admits everybody."""
+
+    id: str
+    group_id: str
+    any_protocol: bool
+    description: str
+    remote_range: IpRange | None
+    remote_group: str | None
+    remote_address_group: str | None
+
+    @classmethod
+    def from_json(cls, rule: Json) -> "IngressRule":
+        prefix = rule.get("remote_ip_prefix")
+        return cls(
+            id=rule["id"],
+            group_id=rule["security_group_id"],
+            any_protocol=not rule.get("protocol"),
+            description=rule.get("description") or "",
+            remote_range=ip_network(prefix, strict=False) if prefix else None,
+            remote_group=rule.get("remote_group_id"),
+            remote_address_group=rule.get("remote_address_group_id"),
+        )
 
 
 class SecurityGroups:
@@ -26,16 +59,27 @@ class SecurityGroups:
         groups = self._api.list_by("security-groups", ("id", "name"), "id", ids)
         return {group["id"] for group in groups if group["name"] == "default"}
 
-    def admit_to_gateways(self, project: str, ranges: Collection[IpRange]) -> str:
-        """Return a group that lets in everything from these ranges."""
-        group_id = next(iter(self.ours()), None) or self._create(project)
-        filters = {"security_group_id": group_id, "direction": "ingress"}
-        rules = self._api.list("security-group-rules", ("id", "remote_ip_prefix"), filters)
-        admitted = {rule["remote_ip_prefix"] for rule in rules}
-        for cidr in in_order(cidr for cidr in ranges if str(cidr) not in admitted):
-            rule = {**filters, "project_id": project, "ethertype": f"IPv{cidr.version}"}
-            self._api.create("security-group-rules", {"security_group_rule": {**rule, "remote_ip_prefix": str(cidr)}})
-        return group_id
+    def of_gateways(self, project: str) -> str:
+        """Return their group, which is made if there is none."""
+        return next(iter(self.ours()), None) or self._create(project)
+
+    def admit(self, group_id: str, project: str, ranges: Collection[IpRange]) -> None:
+        """Let in everything from these ranges."""
+        admitted = {rule.remote_range for rule in self.ingress_rules([group_id]) if rule.any_protocol}
+        for cidr in in_order(set(ranges) - admitted):
+            rule = {"security_group_id": group_id, "direction": "ingress", "project_id": project}
+            source = {"ethertype": f"IPv{cidr.version}", "remote_ip_prefix": str(cidr)}
+            self._api.create("security-group-rules", {"security_group_rule": rule | source})
+
+    def stop_admitting(self, group_id: str, ranges: Collection[IpRange], proof: Proof) -> None:
+        """Undo `admit`. A rule of any other shape is somebody else's, and stays."""
+        for rule in self.ingress_rules([group_id]):
+            if rule.remote_range in ranges and rule.any_protocol and not rule.description:
+                self._api.delete(f"/security-group-rules/{rule.id}", proof)
+
+    def ingress_rules(self, group_ids: Collection[str]) -> list[IngressRule]:
+        rules = self._api.list_by("security-group-rules", _RULE_FIELDS, "security_group_id", group_ids)
+        return [IngressRule.from_json(rule) for rule in rules if rule["direction"] == "ingress"]
 
     def delete(self, group_id: str, proof: Proof) -> None:
         self._api.delete(f"/security-groups/{group_id}", proof)

@@ -6,7 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 
-from kuryr_pool.drivers.profiles import Profiles
+from kuryr_pool.drivers.profiles import PossibleProfiles, Profiles
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
@@ -84,6 +84,8 @@ class Auditor:
     def _audit(self, _: str) -> None:
         ledger = self._deps.ledger
         began, thorough, impatient = ledger.clock(), self._until_thorough <= 0, self._impatient
+        if not ledger.cluster.surveyed:
+            self._sort_pools_by_kind(self._possible_profiles())  # first, so that they serve with Neutron down
         try:
             survey = self._compare(thorough, impatient)
         except (TroubleError, KubeError) as error:
@@ -123,14 +125,15 @@ class Auditor:
         deferred: set[str] = set()
         if (awaiting or not ledger.cluster.surveyed) and not ledger.cluster.draining:
             self._learn_subnets()  # else the ports on them would seem to be of no use
-            if self.adopter.adopt(self._profiles.verified_profiles(deps.namespaces.values()), self._profiles.default):
+            profiles = self._profiles.verified_profiles(deps.namespaces.values())
+            if self.adopter.adopt(profiles.all, self._profiles.default):
                 survey = take_survey(deps)
             deferred = self.adopter.deferred
         self._prepare_gateways()
         if thorough:
             with _step("read the subnets"):
                 self._read_subnets(survey)
-        self.orphans.take_in(survey)
+        self.orphans.take_in(survey, self._possible_profiles().only_for_extras)
         for node in filter(ledger.has, {*awaiting, *deferred}):
             with ledger.edit(node) as book:
                 book.audited(must_look_again=node in deferred)
@@ -158,10 +161,22 @@ class Auditor:
                 used = {address.subnet.id for record in book.records.values() for address in record.port.addresses}
                 book.subnets_seen(subnets[one] for one in used & subnets.keys())
 
+    def _possible_profiles(self) -> PossibleProfiles:
+        return self._profiles.possible_profiles(self._deps.namespaces.values())
+
+    def _sort_pools_by_kind(self, possible: PossibleProfiles) -> None:
+        """An earlier release's pools have no kind, and their idle ports are not to be made again."""
+        ledger, extras = self._deps.ledger, possible.only_for_extras
+        for key in [key for view in ledger.read_all() for key in view.pools if key.profile in extras]:
+            if not key.direct:
+                with ledger.edit(key.node) as book:
+                    book.only_for_extras(key)
+
     def _close_pools_that_no_pod_can_use(self) -> None:
         """Their idle ports would keep a security group or a subnet from being deleted."""
-        ledger, possible = self._deps.ledger, self._profiles.possible_profiles(self._deps.namespaces.values())
-        for key in [key for view in ledger.read_all() for key in view.pools if key.profile not in possible]:
+        ledger, possible = self._deps.ledger, self._possible_profiles()
+        self._sort_pools_by_kind(possible)
+        for key in [key for view in ledger.read_all() for key in view.pools if not possible.include(key)]:
             with ledger.edit(key.node) as book:
                 book.close(key)
 

@@ -1,14 +1,16 @@
 """The only writer of one node's records. Others tell it what happened, and it decides. It does no I/O."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from kuryr_pool.model.addresses import IpAddress
+from kuryr_pool.model.addresses import IpAddress, IpRange, in_order
 from kuryr_pool.model.inventory import Inventory, Spec
 from kuryr_pool.model.port import PoolKey, Port, Profile, Subnet, Trunk, VlanPlug
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.old_pods.needs import Pairs
 from kuryr_pool.pools.cluster_state import ClusterState
 from kuryr_pool.pools.gateway import Ranges
 from kuryr_pool.pools.index import PortIndex
@@ -181,10 +183,14 @@ class Book(BookView):
             if (record.last_holder == pod and record.release) or record.port.addresses[0].ip in wish.addresses
             if self._usable(record.id, pod)
         ]
-        choices = [*own, *self.in_state(State.AVAILABLE)]
+        available = self.in_state(State.AVAILABLE)
         chosen: list[str] = []
         for key in wish.pools:
-            if not (port_id := next((one.id for one in choices if one.pool == key and one.id not in chosen), None)):
+            # An earlier release kept both kinds in one pool.
+            of_other_kind = [one for one in own if one.pool == replace(key, direct=False)] if key.direct else []
+            choices = (*(one for one in own if one.pool == key), *of_other_kind)
+            fitting = itertools.chain(choices, (one for one in available if one.pool == key))
+            if not (port_id := next((one.id for one in fitting if one.id not in chosen), None)):
                 return False
             chosen.append(port_id)
         self._assign(pod, tuple(chosen))
@@ -219,10 +225,12 @@ class Book(BookView):
                 self._assign(pod, self._bookings[pod])
                 self._woken.add(pod)
 
-    def found(self, port: Port, key: PoolKey, purpose: Purpose, name: str) -> None:
+    def found(self, port: Port, key: PoolKey, purpose: Purpose, name: str, pairs: Iterable[IpRange] = ()) -> None:
         """It was in Neutron and in no book, so anything may have used it."""
         self.created(port, key, purpose, name)
         self.suspected(port.id)
+        if self.gateway and self.gateway.id == port.id:
+            self._records.change(port.id, found_pairs=in_order(pairs))
 
     def seen(self, port_id: str, name: str, fault: str | None, read_at: float) -> None:
         """Neutron shows a held port so, and its filters are right."""
@@ -347,6 +355,18 @@ class Book(BookView):
         if pool := self.pools.get(key):
             self._change(pool, open=False, prefilled=False, ordered=0, granted=0)
 
+    def only_for_extras(self, key: PoolKey) -> None:
+        """No main interface can ask for this pool's ports but extra ones can, so they pass to the direct pool."""
+        pool, direct = self.pools.get(key), replace(key, direct=True)
+        mains = {port_ids[0] for port_ids in self._bookings.values() if port_ids}
+        moving = [record for record in self.in_state(*State, pool=key) if record.id not in mains]
+        if pool and moving:
+            self._change(self.pools.get(direct) or replace(pool, key=direct, creating=0))
+            for record in moving:
+                self._records.change(record.id, pool=direct)
+            self._woken.update(self._waiting)
+        self.close(key)
+
     def refill_began(self, key: PoolKey, purpose: Purpose, count: int) -> None:
         self._change(self.pool(key, purpose), creating=count, creating_since=self.now)
 
@@ -375,7 +395,7 @@ class Book(BookView):
             self.retire(port_id)
         if (gateway := spec.gateway) and not self.gateway:
             subnets = tuple(address.subnet.id for address in gateway.port.addresses)
-            ranges = Ranges(gateway.service_ranges, gateway.node_ranges, gateway.pod_ranges)
+            ranges = Ranges(gateway.pod_ranges, Pairs(gateway.service_ranges, gateway.node_ranges))
             self.created(gateway.port, PoolKey(self.node, "", Profile("", (), subnets)), Purpose.GATEWAY, "", ranges)
         for entry in spec.ports.values():
             if not self.knows(entry.port.id):

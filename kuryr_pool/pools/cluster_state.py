@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kuryr_pool.config.controller import VifPool
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.old_pods.needs import Needs
 from kuryr_pool.pools.gateway import GatewayTemplate
 
 
@@ -21,6 +22,7 @@ class ClusterState:
     trouble: TroubleError | None = None  # what keeps that from happening
     gateways: GatewayTemplate | None = None
     gateway_trouble: TroubleError | None = None  # why there is no template
+    old_pods: Needs = field(default_factory=Needs)
     has_orphans: bool = False  # on no node that we know, so perhaps on the next one that joins
     dead_hosts: frozenset[str] = frozenset()  # on an operator's word, while their request runs
 

@@ -20,16 +20,16 @@ class Desired:
 
     @property
     def address_pairs(self) -> list[Json]:
-        return [{"ip_address": str(cidr)} for cidr in self.ranges.address_pairs] if self.ranges else []
+        return [{"ip_address": str(cidr)} for cidr in self.ranges.pairs.all] if self.ranges else []
 
     @property
     def create_fields(self) -> Json:
-        pairs = {"allowed_address_pairs": self.address_pairs} if self.ranges else {}
+        pairs = {"allowed_address_pairs": self.address_pairs} if self.address_pairs else {}
         return {"name": self.name, "device_owner": self.owner, **pairs}
 
     def repairs(self, port: NeutronPort) -> Json:
         """Return the update that makes the port so."""
-        profile, pairs = self.key.profile, frozenset(self.ranges.address_pairs if self.ranges else ())
+        profile, pairs = self.key.profile, frozenset(self.ranges.pairs.all if self.ranges else ())
         other_groups = port.profile.security_groups != profile.security_groups or not port.port_security
         wrong = {
             "security_groups": (other_groups, list(profile.security_groups)),

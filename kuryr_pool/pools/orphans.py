@@ -5,7 +5,7 @@ Another cluster may use the same mark. So a port on none of our nodes goes only 
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.trouble import TroubleError
@@ -31,12 +31,12 @@ class Orphans:
         self.unused_since: dict[str, float] = {}
         self.in_use: list[NeutronPort] = []
 
-    def take_in(self, survey: Survey) -> None:
+    def take_in(self, survey: Survey, only_for_extras: Collection[Profile]) -> None:
         """Book each orphan that is on one of our nodes."""
         ledger = self._deps.ledger
         unbooked = survey.ports.keys() - survey.booked.keys() - survey.retired
         orphans = [survey.ports[one] for one in sorted(unbooked) if ledger.node_of(one) is None]
-        left = [port for port in orphans if not self._book(survey, port)]
+        left = [port for port in orphans if not self._book(survey, port, port.profile in only_for_extras)]
         self.in_use = [port for port in left if is_in_use(port, ledger.cluster.dead_hosts)]
         unused = {port.id for port in left}.difference(port.id for port in self.in_use)
         self.unused_since = {port_id: self.unused_since.get(port_id, ledger.clock()) for port_id in unused}
@@ -89,7 +89,7 @@ class Orphans:
         del self.unused_since[port.id]
         self._on_deleted()
 
-    def _book(self, survey: Survey, port: NeutronPort) -> bool:
+    def _book(self, survey: Survey, port: NeutronPort, only_for_extras: bool) -> bool:
         """Return whether the port is taken care of."""
         deps = self._deps
         driver, placement = survey.placements.get(port.id, ("", None))
@@ -102,11 +102,11 @@ class Orphans:
                 raise
             LOG.warning("Cannot take in port %s: %s", port.id, error)
             return True
-        key, purpose = (
-            PoolKey(placement.node, driver, port.profile),
-            Purpose.GATEWAY if port.is_gateway else Purpose.POOLED,
-        )
+        purpose = Purpose.GATEWAY if port.is_gateway else Purpose.POOLED
         with deps.ledger.edit(placement.node) as book:
+            # Neutron does not show a port's kind.
+            direct = book.is_an_extra(port.id) if book.pods_on(port.id) else only_for_extras and not port.is_gateway
+            key = PoolKey(placement.node, driver, port.profile, direct)
             # A refill books its own ports, and no pod has one of those yet.
             refilling = not book.pods_on(port.id) and any(pool.purpose is purpose for pool in book.refills)
             wanted = not (refilling or book.exchange.unreadable) and room_in_inventory(book) > 0
@@ -114,5 +114,5 @@ class Orphans:
                 if mine:
                     LOG.info("Taking port %s into the book of node %s", port.id, book.node)
                     book.trunk_found(book.machine.trunk or placement.trunk)
-                    book.found(described, key, purpose, port.name)
+                    book.found(described, key, purpose, port.name, port.address_pairs)
         return True

@@ -3,6 +3,7 @@
 import enum
 from dataclasses import dataclass
 
+from kuryr_pool.model.addresses import IpRange
 from kuryr_pool.model.port import PoolKey, Port
 from kuryr_pool.pools.gateway import Ranges
 
@@ -43,7 +44,8 @@ class Record:
     unchecked: bool = True  # not compared with Neutron since its pod got it, so no flaw is that pod's doing
     handed_out: float | None = None  # when its pod got it from the pool, if this leader saw that
     exposed: bool = False  # a floating IP has been seen to lead to it, so it goes to no other pod
-    ranges: Ranges | None = None  # of a gateway: those for which it has address pairs
+    ranges: Ranges | None = None  # of a gateway, once it is what it should be in Neutron
+    found_pairs: tuple[IpRange, ...] = ()  # until then, if it was found there: its address pairs
 
     @property
     def id(self) -> str:

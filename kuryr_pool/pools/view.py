@@ -8,9 +8,10 @@ from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.inventory import Entry, Gateway, Inventory, Spec, Status
 from kuryr_pool.model.port import PoolKey, Trunk, VlanPlug
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.old_pods.needs import Pairs
 from kuryr_pool.pools.cluster_state import ClusterState
 from kuryr_pool.pools.exchange import Exchange
-from kuryr_pool.pools.gateway import Ranges, ranges_of
+from kuryr_pool.pools.gateway import Ranges
 from kuryr_pool.pools.index import PortIndex
 from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import Purpose, Record, State
@@ -97,7 +98,7 @@ class BookView:
             return self._machine.trouble
         causes = (self.cluster.gateway_trouble, *(pool.trouble for pool in self._pools[Purpose.GATEWAY].values()))
         if why := next(filter(None, causes), None):
-            return TroubleError(why.reason, f"Node {self.node} has no gateway port for Services: {why}")
+            return TroubleError(why.reason, f"Node {self.node} has no gateway port: {why}")
         return None
 
     @property
@@ -132,6 +133,10 @@ class BookView:
 
     def pods_on(self, port_id: str) -> list[str]:
         return [pod for pod, port_ids in self._bookings.items() if port_id in port_ids]
+
+    def is_an_extra(self, port_id: str) -> bool:
+        """Whether a pod has it for an extra interface."""
+        return any(port_id in port_ids[1:] for port_ids in self._bookings.values())
 
     def wanted(self, key: PoolKey) -> int:
         return sum(wish.pools.count(key) for wish in self._waiting.values())
@@ -223,10 +228,12 @@ class BookView:
 
     @property
     def listed_gateway(self) -> Gateway | None:
-        """A gateway that was found is listed once it has been given its address pairs."""
+        """A gateway that was found is listed once it is what it should be in Neutron."""
         gateway = self.gateway
         ranges = gateway.ranges if gateway else None
-        return Gateway(gateway.port, ranges.services, ranges.nodes, ranges.pods) if gateway and ranges else None
+        if not (gateway and ranges):
+            return None
+        return Gateway(gateway.port, ranges.pairs.services, ranges.pairs.nodes, ranges.pods)
 
     @property
     def wants_gateway(self) -> bool:
@@ -242,15 +249,21 @@ class BookView:
     def gateway_pool(self) -> Pool | None:
         """Where the node's gateway is to come from, if it wants one and we know of what kind."""
         template, driver = self.cluster.gateways, self._machine.driver
-        if not (template and driver and self.wants_gateway):
+        if not (template and driver and self.wants_gateway and self.gateway_ranges):
             return None
         return self.pool(PoolKey(self.node, driver, template.profile), Purpose.GATEWAY)
 
     @property
     def gateway_ranges(self) -> Ranges | None:
-        """Those that its gateway should have."""
-        template, present = self.cluster.gateways, self.gateway and self.gateway.ranges
-        return ranges_of(template, self.status.node_ranges, present.nodes if present else ()) if template else None
+        """Those that its gateway should have, if that is known yet."""
+        template, gateway = self.cluster.gateways, self.gateway
+        if template is None:
+            return None
+        present = Pairs()
+        if gateway:
+            present = gateway.ranges.pairs if gateway.ranges else Pairs(unsorted=gateway.found_pairs)
+        pairs = self.cluster.old_pods.pairs(self.status, present, template.subnet_ranges, template.namespace_ranges)
+        return Ranges(template.namespace_ranges, pairs) if pairs else None
 
     # The inventory
 

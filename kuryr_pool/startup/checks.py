@@ -1,12 +1,10 @@
 """What is checked before the controller starts. A wrong option stops it; an outage does not."""
 
 import contextlib
-import itertools
 import logging
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from ipaddress import ip_network
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from kuryr_pool.config import kuryr
@@ -15,14 +13,12 @@ from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient, KubeError
-from kuryr_pool.model.addresses import IpRange, listed
 from kuryr_pool.model.annotation import link_name
-from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.reading import FormatError
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
-from kuryr_pool.startup.ranges import first_overlap, namespace_ranges, node_ranges, service_ranges
+from kuryr_pool.startup.ranges import namespace_ranges
 from kuryr_pool.startup.resolving import resolve
 
 LOG = logging.getLogger(__name__)
@@ -81,25 +77,16 @@ def resolve_names(settings: Settings, cloud: Cloud) -> Settings:
 
 
 def check_surroundings(settings: Settings, kube: KubeClient, cloud: Cloud) -> None:
-    """Raises ConfigError if the cloud or Kubernetes shows an option to be wrong. The settings hold only ids."""
-    ranges: dict[str, tuple[IpRange, ...]] = {"node range ([services] node_cidrs)": node_ranges(settings)}
+    """Raises ConfigError if the cloud shows an option to be wrong. The settings hold only ids."""
     with _unless_down("the cloud"):
-        ranges["pod range ([neutron_defaults] pod_subnet, [namespace_subnet])"] = check_cloud(settings, cloud)
+        check_cloud(settings, cloud)
     with _unless_down("the cluster"):
-        services = _confirmed(lambda: service_ranges(settings, kube))
-        ranges["Service range ([services] service_cidrs)"] = services
-        _announce(settings, services)
-        if settings.services.enabled and not settings.services.node_cidrs:
-            _confirmed(lambda: _check_nodes(kube, ranges))
         _warn_if_annotation_is_unguarded(kube)
-    for (kind, some), (other_kind, others) in itertools.combinations(ranges.items(), 2):
-        if settings.services.enabled and (clash := first_overlap(some, others)):
-            raise ConfigError(f"The {kind} {clash[0]} overlaps the {other_kind} {clash[1]}: change one of them")
 
 
-def check_cloud(settings: Settings, cloud: Cloud) -> tuple[IpRange, ...]:
-    """Return the pods' ranges. Raises ConfigError or NeutronError."""
-    return _confirmed(lambda: _check_cloud(settings, cloud))
+def check_cloud(settings: Settings, cloud: Cloud) -> None:
+    """Raises ConfigError or NeutronError."""
+    _confirmed(lambda: _check_cloud(settings, cloud))
 
 
 def _confirmed(check: Callable[[], T]) -> T:
@@ -137,7 +124,7 @@ def _blaming(option: str) -> Iterator[None]:
         raise ConfigError(f"{option}: {error}; {_FIX}") from None
 
 
-def _check_cloud(settings: Settings, cloud: Cloud) -> tuple[IpRange, ...]:
+def _check_cloud(settings: Settings, cloud: Cloud) -> None:
     defaults, per_namespace = settings.neutron_defaults, settings.namespace_subnet
     option = f"[neutron_defaults] {'pod_subnets' if defaults.pod_subnets else 'pod_subnet'}"
     with _blaming(option):
@@ -155,41 +142,14 @@ def _check_cloud(settings: Settings, cloud: Cloud) -> tuple[IpRange, ...]:
     if choose(settings).subnets.per_namespace:
         _require(cloud, "[namespace_subnet] pod_router", "routers", (per_namespace.pod_router,))
     with _blaming(f"[namespace_subnet] {'pod_subnet_pools' if per_namespace.pod_subnet_pools else 'pod_subnet_pool'}"):
-        of_namespaces = namespace_ranges(settings, cloud)
+        namespace_ranges(settings, cloud)
     with _blaming("[neutron_defaults] project"):
         cloud.check_project(defaults.project)
-    return (*(subnet.cidr for subnet in subnets), *of_namespaces)
 
 
 def _require(cloud: Cloud, option: str, collection: str, ids: Sequence[str]) -> None:
     if missing := cloud.catalogue.missing(collection, ids):
         raise ConfigError(f"{option}: {min(missing)} does not exist, or we may not see it; {_FIX}")
-
-
-def _check_nodes(kube: KubeClient, ranges: Mapping[str, Sequence[IpRange]]) -> None:
-    """Only what all nodes show stops the start: one Node may be wrong, and may list its pods' addresses too."""
-    nodes = [node for node in map(Node.from_json, next(kube.pages(paths.NODES))["items"] or ()) if node.own_addresses]
-    for kind, cidrs in ranges.items():
-        clashes = {
-            node.name: clash for node in nodes if (clash := first_overlap(map(ip_network, node.own_addresses), cidrs))
-        }
-        for name, (address, cidr) in itertools.islice(clashes.items(), 1):
-            message = f"The address {address[0]} of node {name} overlaps the {kind} {cidr}: change one of them"
-            if len(clashes) == len(nodes) > 1:
-                raise ConfigError(message)
-            LOG.warning("%s", message)
-
-
-def _announce(settings: Settings, services: tuple[IpRange, ...]) -> None:
-    if not settings.services.enabled:
-        LOG.info("Services are left to you: [services] enabled is false")
-    elif not services:
-        LOG.warning(
-            "The cluster does not tell its Service range, so pods reach no Service: set [services] service_cidrs"
-        )
-    else:
-        nodes = ", ".join(settings.services.node_cidrs) or "as the nodes report them"
-        LOG.info("Service ranges ([services] service_cidrs): %s; node ranges (node_cidrs): %s", listed(services), nodes)
 
 
 def _warn_if_annotation_is_unguarded(kube: KubeClient) -> None:

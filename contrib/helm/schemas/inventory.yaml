@@ -21,6 +21,7 @@ spec:
             type: array
             items: {type: string}
           prefilled: {description: The pool has yet to see a pod., type: boolean}
+          direct: {description: Its ports are for extra interfaces., type: boolean}
     subnets:
       type: array
       items:
@@ -124,6 +125,9 @@ status:
       type: array
       items: {type: string}
     leftAlone:
+      type: array
+      items: {type: string}
+    directPorts:
       type: array
       items: {type: string}
     features:

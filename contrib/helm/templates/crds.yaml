@@ -34,6 +34,31 @@ spec:
         - {name: Draining, type: boolean, jsonPath: .spec.draining}
         - {name: Broken, type: string, jsonPath: .status.broken, priority: 1}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: addresssets.pool.kuryr.openstack.org
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+spec:
+  group: pool.kuryr.openstack.org
+  scope: Cluster
+  names:
+    kind: AddressSet
+    plural: addresssets
+    singular: addressset
+    categories: [kuryr]
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          description: The set "nodes" has the Nodes' own addresses, and "cloud" what a pod's port is known to reach.
+          type: object
+          properties:
+            {{- .Files.Get "schemas/address-set.yaml" | trim | nindent 12 }}
 {{- $request := dict "kind" "ControllerRequest" "plural" "controllerrequests" "what" "An operation" }}
 {{- $query := dict "kind" "ControllerQuery" "plural" "controllerqueries" "what" "A read-only operation" }}
 {{- range list $request $query }}

@@ -9,8 +9,6 @@ from kuryr_pool.management.doctor.failures import failure, guarded
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import Steps, counted
 from kuryr_pool.management.results import ERROR, OK, WARNING, Diagnosis, DoctorReport
-from kuryr_pool.model.addresses import listed
-from kuryr_pool.startup.ranges import service_ranges
 
 
 def doctor(leader: Leader) -> Steps[DoctorReport]:
@@ -51,8 +49,4 @@ def _pools(leader: Leader) -> Iterator[Diagnosis]:
 def _services(leader: Leader) -> Iterator[Diagnosis]:
     if not leader.settings.services.enabled:
         return
-    if ranges := service_ranges(leader.settings, leader.kube):
-        yield Diagnosis("services", OK, f"Pods reach {listed(ranges)} through their node's gateway port")
-    else:
-        message = "The cluster does not tell its Service range, so pods reach no Service"
-        yield Diagnosis("services", ERROR, message, "set [services] service_cidrs")
+    yield from ()

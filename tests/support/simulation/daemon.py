@@ -64,6 +64,8 @@ class Daemon(Agent):
 
     def status(self, switch_reported=False):
         status = super().status(switch_reported)
+        if self._node.direct_ports is not None:
+            status = replace(status, direct_ports=self._node.direct_ports)
         return status if self._node.features is None else replace(status, features=self._node.features)
 
     # Its watches

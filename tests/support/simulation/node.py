@@ -34,6 +34,7 @@ class Node:
         self.daemon_up = self.kubelet_up = True  # a daemon that comes back knows only what is on the disk
         self.disk_full = False
         self.features = None  # set it for a daemon of an earlier release, which names fewer
+        self.direct_ports = None  # set it for pods that an earlier release wired
         self.other_links = set()  # the VLAN ids of links that are no pod's
         self.switch_reports = trunk is None
         self.stuck = set()  # ports that never become ready
@@ -57,6 +58,7 @@ class Node:
             self._note_ends(self._pods())
             return False
         machine = (self.disk_full, self.switch_reports, len(self.stuck), len(self.other_links))
+        machine += (self.features, self.direct_ports)
         seen = (version := world.kube.version, world.neutron.store.ports.writes, machine)
         if seen == self._seen and world.now < self._due:
             return False

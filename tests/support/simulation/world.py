@@ -3,6 +3,7 @@
 import dataclasses
 import heapq
 import itertools
+import json
 import logging
 import random
 from datetime import UTC, datetime
@@ -152,6 +153,11 @@ class World:
             if namespace == name:
                 self.kube.admin("DELETE", paths.pod(namespace, pod))
         self.kube.admin("DELETE", paths.named(paths.NAMESPACES, name))
+
+    def define_network(self, name, subnet, namespace="default"):
+        metadata = {"name": name, "annotations": {"openstack.org/kuryr-config": json.dumps({"subnetId": subnet})}}
+        path = f"/apis/k8s.cni.cncf.io/v1/namespaces/{namespace}/network-attachment-definitions"
+        self.kube.admin("POST", path, {"metadata": metadata})
 
     def create_pod(self, node="node1", namespace="default", name=None, annotations=None, **spec):
         metadata = {

@@ -1,28 +1,21 @@
-"""Each node's gateway port, and the router's routes through them."""
+"""Each node's gateway port."""
 
 import pytest
 
 from tests.support.fault_rules import FOREVER, Answer, Late, crash_after, lose_reply, refuse
-from tests.support.simulation.daemon import NODE_RANGE
-from tests.support.simulation.leader import SERVICE_RANGE
 
 
 def gateways(world, node):
     return [port for port in world.ports(gateways=True) if port not in world.ports() and port["name"].endswith(node)]
 
 
-def pairs(port):
-    return {pair["ip_address"] for pair in port["allowed_address_pairs"]}
-
-
 def for_node(node):
     return lambda call: call.body["ports"][0]["name"].endswith(node)
 
 
-def test_each_node_gets_one_gateway_that_may_answer_for_services_and_nodes(world, node):
+def test_each_node_gets_one_gateway_which_goes_to_no_pod(world, node):
     world.start()
     [gateway] = gateways(world, node)
-    assert pairs(gateway) == {SERVICE_RANGE, NODE_RANGE}
     assert gateway["id"] == world.nodes[node].inventory.spec.gateway.port.id
     assert gateway["id"] not in {pod.port_id for pod in world.start_pods(12, node)}
 
@@ -44,10 +37,11 @@ def test_a_gateway_whose_create_was_unclear_ends_up_single(world, node, fault):
 def test_a_gateway_that_is_changed_is_repaired_and_one_that_is_deleted_is_replaced(world, node):
     world.start()
     [gateway] = gateways(world, node)
-    world.neutron.change_port(gateway["id"], allowed_address_pairs=[], security_groups=[])
+    world.neutron.change_port(gateway["id"], allowed_address_pairs=[{"ip_address": "0.0.0.0/0"}], security_groups=[])
     world.run(61)
     [repaired] = gateways(world, node)
-    assert (pairs(repaired), repaired["fixed_ips"]) == (pairs(gateway), gateway["fixed_ips"])
+    for field in ("allowed_address_pairs", "security_groups", "fixed_ips"):
+        assert repaired[field] == gateway[field]
     world.delete_port(gateway["id"])
     world.run(61)
     assert len(gateways(world, node)) == 1
@@ -67,23 +61,6 @@ def test_turning_services_off_removes_the_gateways(world):
     world.start(enabled=False)
     assert world.ports(gateways=True) == []
     world.settle()
-
-
-def test_the_router_leads_services_to_live_gateways_and_keeps_other_routes(world):
-    def routes():
-        return {tuple(route.values()) for route in world.neutron.store.routers[world.neutron.router]["routes"]}
-
-    def through(node):
-        return SERVICE_RANGE, gateways(world, node)[0]["fixed_ips"][0]["ip_address"]
-
-    theirs = {"destination": "192.0.2.0/24", "nexthop": "10.10.9.9"}
-    world.neutron.admin("PUT", f"/routers/{world.neutron.router}/add_extraroutes", {"router": {"routes": [theirs]}})
-    world.start(pod_subnets_driver="namespace")
-    assert routes() == {tuple(theirs.values()), through("node1"), through("node2")}
-    world.kill()
-    world.delete_node("node1")
-    world.start()
-    assert routes() == {tuple(theirs.values()), through("node2")}
 
 
 def test_a_gateway_with_an_address_that_neutron_will_not_remove_is_reported_and_retried_slowly(world):

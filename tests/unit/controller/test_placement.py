@@ -139,9 +139,7 @@ def networks(world):
     world.add_namespace("infra")
     subnets = [world.neutron.add_subnet(f"10.3{number}.0.0/24") for number in range(2)]
     for namespace, name, subnet in zip(("default", "infra"), ("storage", "backup"), subnets, strict=True):
-        metadata = {"name": name, "annotations": {"openstack.org/kuryr-config": json.dumps({"subnetId": subnet})}}
-        path = f"/apis/k8s.cni.cncf.io/v1/namespaces/{namespace}/network-attachment-definitions"
-        world.kube.admin("POST", path, {"metadata": metadata})
+        world.define_network(name, subnet, namespace)
     world.configure(multi_vif_drivers=("npwg_multiple_interfaces",))
     return subnets
 

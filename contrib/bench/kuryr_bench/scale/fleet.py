@@ -14,7 +14,7 @@ from kuryr_lab.tasks import wait_for
 
 from kuryr_pool.kube import paths
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
-from kuryr_pool.model.inventory import Status
+from kuryr_pool.model.inventory import ROUTED_LINK, Status
 from kuryr_pool.model.inventory_format import dump_status
 
 _NODE_RANGE = ipaddress.ip_network("172.30.0.0/16")
@@ -104,7 +104,7 @@ class Fleet:
         node, spec = inventory["metadata"]["name"], inventory["spec"]
         if (node, challenge := spec.get("challenge")) not in self._answered:
             self._answered.add((node, challenge))
-            status = dump_status(Status(switch_reports=True, node_ranges=(_NODE_RANGE,), challenge=challenge))
+            status = dump_status(Status(switch_reports=True, challenge=challenge, features=(ROUTED_LINK,)))
             self._writes.put(("PATCH", f"{paths.named(paths.INVENTORIES, node)}/status", {"status": status}))
         for port in filter(None, [*spec.get("ports", ()), spec.get("gateway")]):
             self._cloud.force(port["id"], status="ACTIVE")

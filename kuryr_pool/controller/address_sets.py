@@ -1,0 +1,149 @@
+"""Keep the two AddressSets true: the Nodes' own addresses, and what a pod's port is known to reach."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Iterable
+from ipaddress import ip_network
+
+from kuryr_pool.drivers.selection import Choice
+from kuryr_pool.kube import paths
+from kuryr_pool.kube.client import KubeError
+from kuryr_pool.kube.informer import Informer
+from kuryr_pool.kube.writer import Unchanged
+from kuryr_pool.model.address_set import NAMES, NODES, AddressSet, dump_address_set, is_newer, parse_address_set
+from kuryr_pool.model.addresses import IpAddress, IpRange, in_order
+from kuryr_pool.model.cluster import Node
+from kuryr_pool.model.reading import FormatError
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.pools.record import State
+from kuryr_pool.pools.view import BookView
+from kuryr_pool.startup.ranges import pod_ranges
+
+LOG = logging.getLogger(__name__)
+
+_NEUTRON = "neutron"  # the key under which it is read, beside those of the sets
+_MOST_OF_A_NODE = 32  # so that no one Node makes the set too large to store
+# Every node is sent every write whole, so the pause between two grows with the cluster.
+_LEAST_PAUSE, _PAUSE_A_NODE, _LONGEST_PAUSE = 2.0, 0.01, 30.0
+
+
+class AddressSets:
+    def __init__(self, deps: Dependencies, choice: Choice, stored: Informer[AddressSet]) -> None:
+        self._deps = deps
+        self._router = deps.settings.namespace_subnet.pod_router if choice.subnets.per_namespace else None
+        # As Neutron last showed them.
+        self._pod_ranges: tuple[IpRange, ...] | None = None
+        self._cloud_ranges: tuple[IpRange, ...] | None = None
+        self._neutron_tried = False
+        self._node_addresses: frozenset[IpAddress] = frozenset()
+        self._rested = dict.fromkeys(NAMES, -math.inf)  # when each may be written again
+        self._refused: set[str] = set()
+        self.queue = deps.queue("address-sets", self._reconcile, workers=2)  # one may wait for Neutron
+        deps.nodes.subscribe(self._on_node)
+        stored.subscribe(self._on_stored)
+        stored.subscribe_unreadable(lambda name, _: self._review(name))
+
+    def refresh(self) -> None:
+        for key in (_NEUTRON, *NAMES):
+            self.queue.add(key)
+
+    def plan(self, book: BookView) -> None:
+        """Only an extra interface's port can have an address outside the pod ranges."""
+        extra = (record for key in book.pools if key.direct for record in book.in_state(*State, pool=key))
+        if any(address.ip in self._node_addresses for record in extra for address in record.port.addresses):
+            self._review(NODES)
+
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        if (old and old.addresses) != (new and new.addresses):
+            self._review(NODES)
+
+    def _on_stored(self, old: AddressSet | None, new: AddressSet | None) -> None:
+        if changed := new or old:
+            self._review(changed.name)
+
+    def _review(self, name: str) -> None:
+        if name in NAMES:
+            self.queue.add(name, self._rested[name] - self._deps.ledger.clock())
+
+    def _reconcile(self, key: str) -> None:
+        if self._deps.ledger.cluster.draining:
+            return  # the purge deletes them
+        if key == _NEUTRON:
+            self._read_neutron()
+            return
+        try:
+            self._store(key)
+        except KubeError as error:
+            # One refusal is not believed.
+            if key in self._refused and error.status:
+                message = f"The AddressSet {key} cannot be written; check the chart's CRDs and RBAC: {error}"
+                self._deps.events.warn_cluster(TroubleError("KubernetesRefused", message))
+            self._refused.add(key)
+            raise
+        self._refused.discard(key)
+
+    def _read_neutron(self) -> None:
+        settings, cloud = self._deps.settings, self._deps.cloud
+        try:
+            self._pod_ranges = pod_ranges(settings, cloud)
+            vms = cloud.subnets.get(settings.pod_vif_nested.worker_nodes_subnets)
+            named = (*self._pod_ranges, *(subnet.cidr for subnet in vms))
+            routers = cloud.routers.serving(cloud.subnets.get(settings.neutron_defaults.subnets))
+            routed = cloud.routers.ranges_beyond(routers | {self._router} if self._router else routers, named)
+            self._cloud_ranges = _outermost((*named, *routed))
+        finally:
+            self._neutron_tried = True
+            for name in NAMES:
+                self._review(name)
+        self.queue.add(_NEUTRON, self._deps.ledger.cluster.settings.audit_interval)
+
+    def _store(self, name: str) -> None:
+        """The watch only wakes us: a leader that may not watch these must still serve pods."""
+        deps, path = self._deps, paths.named(paths.ADDRESS_SETS, name)
+        document, stored = deps.kube.find(path), None
+        if document and is_newer(document):
+            return
+        with contextlib.suppress(FormatError):
+            stored = parse_address_set(document).ranges if document else None
+        wanted = self._of_nodes(stored) if name == NODES else self._of_cloud(stored)
+        if wanted is None or wanted == stored:
+            return
+        if document:
+            proof = Unchanged(version=document["metadata"]["resourceVersion"])
+            deps.writer.replace(path, dump_address_set(name, wanted), proof)
+        else:
+            deps.writer.create(paths.ADDRESS_SETS, dump_address_set(name, wanted))
+        pause = min(max(_LEAST_PAUSE, _PAUSE_A_NODE * len(deps.nodes.values())), _LONGEST_PAUSE)
+        self._rested[name] = deps.ledger.clock() + pause
+        LOG.info("Wrote the AddressSet %s, with %d ranges", name, len(wanted))
+
+    def _of_nodes(self, stored: tuple[IpRange, ...] | None) -> tuple[IpRange, ...] | None:
+        """A cloud provider lists a VM's subports among its addresses, and no node may claim a pod's."""
+        nodes, ledger = self._deps.nodes.values(), self._deps.ledger
+        if stored is not None and not (self._neutron_tried and nodes):
+            return stored
+        pods = self._pod_ranges or self._of_gateways()
+
+        def own(node: Node) -> list[IpAddress]:
+            return [one for one in node.addresses if not (any(one in cidr for cidr in pods) or ledger.find(one))]
+
+        self._node_addresses = frozenset(address for node in nodes for address in own(node)[:_MOST_OF_A_NODE])
+        return in_order(map(ip_network, self._node_addresses))
+
+    def _of_cloud(self, stored: tuple[IpRange, ...] | None) -> tuple[IpRange, ...] | None:
+        return self._cloud_ranges or stored or _outermost(self._pod_ranges or self._of_gateways()) or None
+
+    def _of_gateways(self) -> set[IpRange]:
+        """The pod ranges as far as the inventories tell them, for a leader that has yet to hear from Neutron."""
+        gateways = [gateway for book in self._deps.ledger.read_all() if (gateway := book.listed_gateway)]
+        return {cidr for one in gateways for cidr in (*one.pod_ranges, *(at.subnet.cidr for at in one.port.addresses))}
+
+
+def _outermost(ranges: Iterable[IpRange]) -> tuple[IpRange, ...]:
+    kept: list[IpRange] = []
+    for cidr in sorted(ranges, key=lambda cidr: cidr.prefixlen):
+        if not any(cidr.overlaps(wider) for wider in kept):
+            kept.append(cidr)
+    return in_order(kept)
