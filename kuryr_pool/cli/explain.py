@@ -11,7 +11,7 @@ from kuryr_pool.cli.errors import OK
 from kuryr_pool.cli.output import facts, print_json, say
 from kuryr_pool.cli.pools import describe_pool
 from kuryr_pool.cli.session import Session
-from kuryr_pool.management.results import Explanation
+from kuryr_pool.management.results import DIRECT, Explanation
 
 
 def add_parser(subparsers: Any) -> None:
@@ -31,6 +31,8 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
 
 def _render(answer: Explanation) -> Iterator[str]:
     yield f"{answer.subject}: {answer.summary}"
+    if answer.link:
+        yield f"Its link is {answer.link}{'; recreate it to have it routed' if answer.link == DIRECT else ''}."
     for trouble in answer.troubles:
         yield f"! {trouble}"
     for port in answer.ports:

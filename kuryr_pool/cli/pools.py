@@ -10,6 +10,7 @@ from kuryr_pool.management.protocol import MAX_ORDER, counted
 from kuryr_pool.management.results import DIRECT, ROUTED, Created, Freed, Pools, PoolView
 
 _COUNTS = ("available", "held", "recyclable", "creating", "deleting")
+_INTERFACES = {ROUTED: "main interfaces", DIRECT: "extra interfaces"}
 NO_POOLS = "There are no pools. A pool appears with its first pod, or with: kuryr-pool pools create"
 
 
@@ -99,7 +100,7 @@ def describe_pool(pool: PoolView) -> list[str]:
     return facts(
         Node=f"{pool.node} ({pool.driver})",
         Trunk=pool.trunk,
-        Link=pool.link,
+        For=_INTERFACES.get(pool.link or ""),
         Project=pool.project,
         Subnets=", ".join(pool.subnets),
         Groups=", ".join(pool.security_groups),

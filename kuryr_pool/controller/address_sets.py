@@ -24,6 +24,7 @@ from kuryr_pool.startup.ranges import pod_ranges
 LOG = logging.getLogger(__name__)
 
 _NEUTRON = "neutron"  # the key under which it is read, beside those of the sets
+_HEAD_START = 1.0  # for Neutron; after that, a missing set is made from what the inventories tell
 _MOST_OF_A_NODE = 32  # so that no one Node makes the set too large to store
 # Every node is sent every write whole, so the pause between two grows with the cluster.
 _LEAST_PAUSE, _PAUSE_A_NODE, _LONGEST_PAUSE = 2.0, 0.01, 30.0
@@ -37,6 +38,7 @@ class AddressSets:
         self._pod_ranges: tuple[IpRange, ...] | None = None
         self._cloud_ranges: tuple[IpRange, ...] | None = None
         self._neutron_tried = False
+        self._head_start_ends = math.inf
         self._node_addresses: frozenset[IpAddress] = frozenset()
         self._rested = dict.fromkeys(NAMES, -math.inf)  # when each may be written again
         self._refused: set[str] = set()
@@ -46,6 +48,7 @@ class AddressSets:
         stored.subscribe_unreadable(lambda name, _: self._review(name))
 
     def refresh(self) -> None:
+        self._head_start_ends = min(self._head_start_ends, self._deps.ledger.clock() + _HEAD_START)
         for key in (_NEUTRON, *NAMES):
             self.queue.add(key)
 
@@ -72,6 +75,9 @@ class AddressSets:
             return  # the purge deletes them
         if key == _NEUTRON:
             self._read_neutron()
+            return
+        if not self._neutron_tried and self._deps.ledger.clock() < self._head_start_ends:
+            self.queue.add(key, _HEAD_START)
             return
         try:
             self._store(key)

@@ -194,6 +194,8 @@ def _node(book: BookView) -> NodeSnapshot:
         silence=_trouble(book.silence),
         cleaned=book.status.cleaned,
         left_alone=book.status.left_alone,
+        features=book.status.features,
+        direct_ports=book.status.direct_ports,
     )
 
 

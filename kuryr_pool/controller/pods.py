@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.kube import paths
+from kuryr_pool.kube.bandwidth import bandwidth_faults
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.writer import Unchanged, Writer
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
@@ -224,13 +225,15 @@ class PodHandler:
         return True
 
     def _warn_of_what_will_not_work(self, pod: Pod) -> None:
-        settings = self._deps.settings
-        if pod.uses_host_port and not (settings.services.enabled and "portmap" in settings.cni_daemon.chained_plugins):
-            message = "hostPort has no effect: it needs [services] enabled, and portmap in [cni_daemon] chained_plugins"
-            self._deps.events.warn(pod, TroubleError("HostPortIgnored", message))
-        if pod.limits_bandwidth:
-            message = "Bandwidth annotations have no effect: put a Neutron QoS policy on the pod network"
-            self._deps.events.warn(pod, TroubleError("BandwidthIgnored", message))
+        chained, warn = self._deps.settings.cni_daemon.chained_plugins, self._deps.events.warn
+        if pod.uses_host_port and "portmap" not in chained:
+            message = "hostPort has no effect: it needs portmap in [cni_daemon] chained_plugins"
+            warn(pod, TroubleError("HostPortIgnored", message))
+        if pod.limits_bandwidth and "bandwidth" not in chained:
+            message = "Bandwidth annotations have no effect: they need bandwidth in [cni_daemon] chained_plugins"
+            warn(pod, TroubleError("BandwidthIgnored", message))
+        if faults := bandwidth_faults(pod):
+            warn(pod, TroubleError("InvalidBandwidth", f"{'; '.join(faults)}: give bits a second, from 1k to 1P"))
 
 
 def annotate(writer: Writer, pod: Pod, annotations: dict[str, str]) -> Json:

@@ -7,13 +7,14 @@ import re
 from kuryr_pool.kube import paths
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError
-from kuryr_pool.management.results import Explanation, Trouble
+from kuryr_pool.management.results import DIRECT, ROUTED, Explanation, Trouble
 from kuryr_pool.management.snapshot import NodeSnapshot, PooledState, PortSnapshot
 from kuryr_pool.management.views import gateway_view, pool_view, port_view
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.port import VlanPlug
 from kuryr_pool.model.reading import FormatError, mac_address, neutron_id
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.old_pods.links import has_direct_link
 
 _POD = re.compile(r"(?:([a-z0-9][-a-z0-9]*)/)?([a-z0-9][-a-z0-9.]*)")
 
@@ -70,7 +71,14 @@ def _explain_pod(leader: Leader, namespace: str, name: str) -> Explanation:
         troubles=tuple(filter(None, troubles)),
         ports=tuple(port_view(leader, one) for one in ports),
         pools=tuple(pool_view(leader, node, key) for key in keys),
+        link=_link(node, pod),
     )
+
+
+def _link(node: NodeSnapshot, pod: Pod) -> str | None:
+    if not (pod.addresses and node.answered and (pod.vifs or pod.wired_by_kuryr)):
+        return None
+    return DIRECT if has_direct_link(node, pod) else ROUTED
 
 
 def _why_no_port(pod: Pod) -> str:
@@ -122,7 +130,7 @@ def _explain_port(leader: Leader, subject: str, neutron_filter: dict[str, str]) 
         if node and port_id in node.ports:
             answers.append(_of_pooled(leader, node, node.ports[port_id], subject))
         elif node and node.gateway and node.gateway.id == port_id:
-            summary = f"It is the gateway port of {node.name}, the source of that node's probes and Service traffic."
+            summary = f"It is the gateway port of {node.name}, that node's way to the pods on other nodes."
             answers.append(Explanation(subject, summary, node.name, ports=(gateway_view(node.gateway),)))
     if not answers:
         return _explain_unpooled(leader, subject, neutron_filter)

@@ -107,7 +107,7 @@ def _obstacle(leader: Leader, nodes: list[NodeSnapshot]) -> str | None:
 def _leftovers(leader: Leader) -> Leftovers:
     cloud, router = leader.cloud, leader.settings.namespace_subnet.pod_router
     found = find_leftovers(cloud)
-    if not (choose(leader.settings).subnets.per_namespace and leader.settings.services.enabled):
+    if not (choose(leader.settings).subnets.per_namespace and leader.profiles.default.subnets):
         return found
     dead = dead_routes(router, leader.profiles.default.subnets, cloud, leader.kube)
     routes = {**found.routes, router: [*found.routes.get(router, ()), *dead]}

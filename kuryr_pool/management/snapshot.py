@@ -67,6 +67,8 @@ class NodeSnapshot:
     silence: Trouble | None
     cleaned: bool
     left_alone: tuple[str, ...]
+    features: tuple[str, ...]
+    direct_ports: tuple[str, ...]
 
     def ports_of(self, pool: PoolKey, *states: PooledState) -> list[PortSnapshot]:
         """With no state given, in any."""

@@ -36,7 +36,7 @@ class Pod:
     newer_port_ids: tuple[str, ...] = ()  # every id in such an annotation; not all need be ports'
     networks: str | None = None
     uses_host_port: bool = False
-    limits_bandwidth: bool = False
+    bandwidths: tuple[tuple[str, str], ...] = ()  # the two annotations, with their values as written
     wired_by_kuryr: bool = False
     kuryr_ids: tuple[str, ...] = ()  # the Neutron ids in Kuryr's annotation
     created: float = 0.0  # seconds since the epoch
@@ -51,6 +51,10 @@ class Pod:
     @property
     def needs_ports(self) -> bool:
         return self.node is not None and not self.host_network and not self.finished
+
+    @property
+    def limits_bandwidth(self) -> bool:
+        return bool(self.bandwidths)
 
     @property
     def port_ids(self) -> tuple[str, ...]:
@@ -95,7 +99,7 @@ class Pod:
             newer_port_ids=tuple(dict.fromkeys(one for one in mentioned if one != metadata["uid"]))[:_MOST_NEWER_IDS],
             networks=annotations.get(NETWORKS_ANNOTATION),
             uses_host_port=any(port.get("hostPort") for one in containers for port in one.get("ports", ())),
-            limits_bandwidth=any(key in annotations for key in _BANDWIDTH_ANNOTATIONS),
+            bandwidths=tuple((key, annotations[key]) for key in _BANDWIDTH_ANNOTATIONS if key in annotations),
             kuryr_ids=ids_in(annotations.get(KURYR_VIF_ANNOTATION, "")),
             # A manifest restored from a Kuryr cluster has the marks, but no address.
             wired_by_kuryr=bool(addresses)

@@ -227,7 +227,7 @@ def with_everything(lab):
     """A configuration that makes every kind of resource. Afterwards, no purge is under way."""
     drivers = {"kubernetes.pod_subnets_driver": "namespace", "kubernetes.pod_security_groups_driver": "annotation"}
     lab.configure({**SMALL, **drivers})
-    eventually(lambda: marked(lab) == {"ports", "networks", "subnets", "security-groups", "routes"}, interval=0.5)
+    eventually(lambda: marked(lab) == {"ports", "networks", "subnets", "security-groups"}, interval=0.5)
     yield
     lab.restore()
     lab.run("kuryr-pool", "purge", "--cancel")
@@ -243,6 +243,7 @@ def test_purge_asks_evicts_leaves_nothing_and_can_be_cancelled(with_everything, 
     lab.run("kuryr-pool", "purge", "--evict", stdin="yes\n", timeout=300)
 
     assert (marked(lab), namespace.pods()) == (set(), [])
+    assert lab.run("kubectl", "get", "addresssets", "--output=name").stdout == ""
     assert [one["sub_ports"] for one in lab.neutron.get("/trunks", name="vm1")["trunks"]] == [[]]
     for node in map(lab.host, ("node1", "node2", "vm1")):
         assert "kuryr" not in node.run("ls", "/etc/cni/net.d", "/opt/cni/bin").stdout

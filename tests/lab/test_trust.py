@@ -184,7 +184,14 @@ def test_a_daemon_writes_only_the_status_of_its_own_node(lab):
             "patch pods/status",
             ["patch pods", "update pods", "create pods", "delete pods", "create pods/exec", "patch namespaces"],
         ),
-        (DAEMON, "watch pods", ["patch pods", "patch pods/status", "update portinventories.pool.kuryr.openstack.org"]),
+        (
+            DAEMON,
+            "watch pods",
+            [
+                *("patch pods", "patch pods/status", "update portinventories.pool.kuryr.openstack.org"),
+                *(f"{verb} addresssets.pool.kuryr.openstack.org" for verb in ("create", "update", "patch", "delete")),
+            ],
+        ),
     ],
     ids=["controller", "daemon"],
 )

@@ -57,14 +57,11 @@ class CloudChecks:
             yield from guarded(check, findings)
 
     def _extensions(self, aliases: set[str]) -> Iterator[Diagnosis]:
-        services = self._settings.services.enabled
         uses = {
             "ports": (True, "security-group", "standard-attr-description", "quota_details"),
             "bare-metal nodes": (self._bare_metal is not None, "binding"),
             "nested nodes": (self._vms is not None, "trunk", "trunk-details"),
-            "[services] enabled": (services, "allowed-address-pairs"),
             "a subnet per namespace": (self._by_namespace, "router", "subnet_allocation"),
-            "Services with a subnet per namespace": (self._by_namespace and services, "extraroute-atomic"),
             "resource_tags": (bool(self._defaults.resource_tags), "standard-attr-tag"),
         }
         missing = [
@@ -105,7 +102,7 @@ class CloudChecks:
             fix = "set [namespace_subnet] pod_router to an id from `openstack router list`"
             yield Diagnosis("router", ERROR, f"Router {router} does not exist, or we may not see it", fix)
         elif apart := sorted(set(self._defaults.subnets) - self._cloud.routers.joined_subnets(router)):
-            message = f"The gateway ports' subnet is not on router {router}, so pods reach no Service"
+            message = f"The gateway ports' subnet is not on router {router}, so nodes reach no pods but their own"
             yield Diagnosis("router", ERROR, message, f"openstack router add subnet {router} {apart[0]}")
         else:
             yield Diagnosis("router", OK, "The router and the subnet pools for namespaces exist")

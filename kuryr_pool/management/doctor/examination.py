@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from kuryr_pool.management.doctor import needs
+from kuryr_pool.management.doctor import address_sets, admitted, needs
 from kuryr_pool.management.doctor.cloud import CloudChecks
 from kuryr_pool.management.doctor.cluster import NETWORK_POLICY, check_cluster
 from kuryr_pool.management.doctor.failures import failure, guarded
 from kuryr_pool.management.leader import Leader
-from kuryr_pool.management.protocol import Steps, counted
-from kuryr_pool.management.results import ERROR, OK, WARNING, Diagnosis, DoctorReport
+from kuryr_pool.management.protocol import Steps, counted, some_of
+from kuryr_pool.management.results import ERROR, NOTE, OK, WARNING, Diagnosis, DoctorReport
+from kuryr_pool.old_pods.links import check_links
 
 
 def doctor(leader: Leader) -> Steps[DoctorReport]:
@@ -27,7 +28,11 @@ def _examine(leader: Leader) -> Iterator[Diagnosis]:
         yield Diagnosis("controller", WARNING, "halt_deletes is on, so surplus ports pile up", fix)
     yield from CloudChecks(settings, leader.cloud, nodes, needs.of_nodes(settings, leader.nodes())).run()
     yield from _pools(leader)
-    yield from guarded("services", _services(leader))
+    if not leader.cluster().draining:
+        yield from _gateways(leader)
+        yield from guarded(address_sets.CHECK, address_sets.check_address_sets(leader.kube, nodes))
+    yield from guarded(admitted.CHECK, admitted.check_admitted(leader))
+    yield from check_links(leader)
     yield from check_cluster(settings, leader.kube, nodes)
     yield NETWORK_POLICY
 
@@ -46,7 +51,14 @@ def _pools(leader: Leader) -> Iterator[Diagnosis]:
         yield Diagnosis("pools", OK, f"{counted(pools, 'pool')}, none in trouble")
 
 
-def _services(leader: Leader) -> Iterator[Diagnosis]:
+def _gateways(leader: Leader) -> Iterator[Diagnosis]:
     if not leader.settings.services.enabled:
+        message = "There are no gateway ports, so a node reaches only its own pods, unless you route it to the others"
+        yield Diagnosis("services", NOTE, message, "for NodePorts and host-network clients, set [services] enabled")
         return
-    yield from ()
+    nodes = [node for node in leader.nodes() if node.driver and node.answered]
+    if without := sorted(node.name for node in nodes if node.gateway is None):
+        message = f"There is no gateway port on {some_of(without)}, so NodePorts there reach no other node's pods"
+        yield Diagnosis("services", WARNING, message, "unless it has just joined, see the Node's Events")
+    else:
+        yield Diagnosis("services", OK, "Each node that has a daemon has its gateway port to the other nodes' pods")

@@ -53,10 +53,6 @@ def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts
         return Diagnosis("rights", NOTE, "Not tried: there is no room for one more port")
     done, proof = ["create"], Trial(port, made_here=True)
     try:
-        if settings.services.enabled:
-            _, address = port.fixed_ips[0]
-            cloud.ports.update(port.id, {"allowed_address_pairs": [{"ip_address": str(address)}]}, proof)
-            done.append("give address pairs to")
         if trunk_ids:
             cloud.trunks.attach(trunk_ids[0], {port.id: None})
             cloud.trunks.detach(trunk_ids[0], [port.id], proof)

@@ -20,6 +20,7 @@ from tests.support.simulation.leader import CLUSTER_ID, SERVICE_RANGE, Leader
 from tests.support.simulation.node import Node
 from tests.support.simulation.pods import PodHandle
 
+OLD_FEATURES = ("signed-annotations", "other-vlans", "open-connections")
 _TURN_TAKES = 1e-6
 _MOST_TURNS_A_SECOND = 20_000
 _PATIENCE = 600.0
@@ -117,6 +118,11 @@ class World:
         self.foreign(parent["id"])
         metadata = metadata or {"labels": {"pod_vif": "nested-vlan"}}
         return self.add_node(name, parent["fixed_ips"][0]["ip_address"], trunk=trunk, **metadata)
+
+    def run_old_daemons(self, *names):
+        """Those of the last release, whose pods have the direct link. With no name, on every node."""
+        for name in names or self.nodes:
+            self.nodes[name].features = OLD_FEATURES
 
     def delete_node(self, name):
         """The machine goes, with its daemon and its sandboxes. Its pods stay in the API."""

@@ -75,7 +75,7 @@ def test_it_sees_past_a_watch_that_has_stalled(quiet, world):
 
 def test_it_reports_and_fixes_a_changed_gateway_port(quiet, world):
     [gateway] = {port["id"] for port in world.ports("node1", gateways=True)} - world.port_ids("node1")
-    world.neutron.change_port(gateway, allowed_address_pairs=[])
+    world.neutron.change_port(gateway, allowed_address_pairs=[{"ip_address": "0.0.0.0/0"}])
 
     [finding] = quiet.run("audit", "-o", "json").json["findings"]
 

@@ -29,6 +29,7 @@ def before(cli, world):
     route = {"destination": "192.0.2.0/24", "nexthop": theirs["fixed_ips"][0]["ip_address"]}
     neutron.admin("PUT", f"/routers/{neutron.router}/add_extraroutes", {"router": {"routes": [route]}})
     state = cloud_state(world)
+    world.run_old_daemons("node2")  # for which the router gets routes
     cli.start(**EVERYTHING)
     world.start_pod("node1", name="web")
     world.start_pod("vm1", name="db")

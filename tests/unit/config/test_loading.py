@@ -52,6 +52,14 @@ def test_octavias_options_give_one_warning_and_kuryrs_needless_ones_another(read
     assert "[cni_daemon] bind_address" in needless
 
 
+def test_the_last_releases_ranges_have_no_effect_and_are_named_in_one_warning(read):
+    loaded = read("[services]\nservice_cidrs = 10.96.0.0/16\nnode_cidrs = 10.96.0.1/16  # not even a range\n")
+    assert loaded.settings == read("").settings
+    assert loaded.warnings == (
+        "These options are not needed, and can be removed: [services] service_cidrs, [services] node_cidrs",
+    )
+
+
 @pytest.mark.parametrize(
     "retype",
     [
@@ -123,7 +131,6 @@ def test_a_misspelt_option_is_ignored_with_advice(read, text, advice):
         ("vif_pool", "ports_pool_min = 1\n  ports_pool_max = 2", "first column"),
         ("neutron_defaults", "project = abc  # production", "its own line"),
         ("neutron_defaults", "resource_tags = cost$centre", "$$"),
-        ("services", "service_cidrs = 10.96.0.1/16", "not an address range"),
         ("cni_daemon", "wait_for = some", "use one of all, main, none"),
         ("health_server", "port = 70000", "65535"),
         ("neutron", "auth_type = passwd", "use password"),

@@ -176,7 +176,6 @@ CONFIGURATIONS = {
     "unknown name": lambda world: world.configure(**BY_NAME | {"pod_router": "absent"}),
     "unknown project": lambda world: world.configure(project="0" * 32),
     "subnet left out": with_a_subnet_that_is_left_out,
-    "overlap": lambda world: world.configure(node_cidrs=("10.96.0.0/24",)),
 }
 
 
@@ -207,13 +206,8 @@ def addresses(world, node, *listed):
     world.kube.admin("PATCH", f"{paths.named(paths.NODES, node)}/status", {"status": status})
 
 
-def test_no_one_node_stops_the_start_and_nor_do_subports_addresses(world, by_id, caplog):
-    addresses(world, "node1", "172.30.0.11", "10.10.0.7")
-    addresses(world, "node2", "172.30.0.12", "10.10.0.8")
-    assert (start(world), "overlaps" in caplog.text) == (by_id, False)
-    addresses(world, "node1", "no address")
-    addresses(world, "node2", "10.10.0.8")
-    assert (start(world), "10.10.0.8 of node node2 overlaps" in caplog.text) == (by_id, True)
+def test_no_nodes_address_and_no_service_range_stops_the_start(world, by_id):
     addresses(world, "node1", "10.10.0.7")
-    with pytest.raises(ConfigError, match="overlaps the pod range"):
-        start(world)
+    addresses(world, "node2", "10.10.0.8")
+    world.kube.admin("POST", paths.SERVICE_RANGES, {"metadata": {"name": "wide"}, "spec": {"cidrs": ["10.0.0.0/8"]}})
+    assert start(world) == by_id

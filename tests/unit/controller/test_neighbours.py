@@ -162,6 +162,7 @@ def test_someone_elses_route_for_the_same_service_range_stays(world):
     theirs = {"destination": SERVICE_RANGE, "nexthop": neutron.add_port()["fixed_ips"][0]["ip_address"]}
     dead = {"destination": SERVICE_RANGE, "nexthop": "10.10.9.9"}
     neutron.admin("PUT", f"/routers/{neutron.router}/add_extraroutes", {"router": {"routes": [theirs, dead]}})
+    world.run_old_daemons()
     world.start(pod_subnets_driver="namespace")
     world.run(400)
     routes = neutron.store.routers[neutron.router]["routes"]

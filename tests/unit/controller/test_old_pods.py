@@ -4,12 +4,13 @@ import pytest
 
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import JSON_PATCH
-from kuryr_pool.model.inventory import OTHER_VLANS, ROUTED_LINK
+from kuryr_pool.model.inventory import ROUTED_LINK
 from tests.support.fault_rules import FOREVER, crash_after, refuse
 from tests.support.simulation.daemon import NODE_RANGE
 from tests.support.simulation.leader import SERVICE_RANGE
+from tests.support.simulation.world import OLD_FEATURES
 
-OLD, NEW = (OTHER_VLANS,), (OTHER_VLANS, ROUTED_LINK)
+OLD, NEW = OLD_FEATURES, (*OLD_FEATURES, ROUTED_LINK)
 PER_NAMESPACE = {"pod_subnets_driver": "namespace", "pod_security_groups_driver": "annotation"}
 BOTH = {SERVICE_RANGE, NODE_RANGE}
 POD_RANGES = {"10.10.0.0/16", "10.128.0.0/16"}

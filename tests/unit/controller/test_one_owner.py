@@ -201,13 +201,14 @@ def test_a_wide_range_that_one_node_reports_widens_no_other_gateway(world):
         gateways = [port for port in world.ports(gateways=True) if port["name"].startswith("gateway:")]
         return {port["name"]: {pair["ip_address"] for pair in port["allowed_address_pairs"]} for port in gateways}
 
+    world.run_old_daemons()
     world.start()
     before = pairs()
     world.nodes["node1"].daemon_up = False
     world.kube.admin("PATCH", f"{inventory_path('node1')}/status", {"status": {"nodeRanges": ["128.0.0.0/1"]}})
     world.run(5)
     assert pairs() == before | {"gateway:node1": before["gateway:node1"] | {"128.0.0.0/1"}}
-    world.add_node("node3")
+    world.run_old_daemons(world.add_node("node3").name)
     world.start()
     assert pairs()["gateway:node3"] == pairs()["gateway:node2"] == before["gateway:node2"]
 

@@ -57,6 +57,7 @@ def story(world):
     world.add_namespace("typo", {PROJECT_ANNOTATION: "f" * 32})
     neutron.attach(vm.trunk, theirs := neutron.add_port(name="db-vip")["id"], 7)
     world.foreign(theirs)
+    world.run_old_daemons("node2")  # so all that old pods need is made, and goes when that node does
     world.start()
     pods = [world.start_pod(node, namespace) for node in ("node1", "vm1") for namespace in ("default", "shop")]
     pods += [world.start_pod(node, "tenant") for node in ("node2", "vm1")]
@@ -72,6 +73,7 @@ def story(world):
     pods += [*world.start_pods(3, "node1"), *world.start_pods(3, "vm1")]
     ports = {pod: pod.port_id for pod in pods}
 
+    assert world.neutron.store.routers[neutron.router]["routes"]
     world.start()
     pods.append(world.start_pod("vm1", "shop"))
     world.run(20)
@@ -96,6 +98,8 @@ def outcome(world, pods):
         "networks": sorted(row["name"].partition("/")[2] for row in store.networks.rows.values()),
         "subnets": sorted(row["name"].partition("/")[2] for row in store.subnets.rows.values()),
         "groups": sorted(row["name"] for row in store.security_groups.rows.values()),
+        "rules": len(store.security_group_rules.rows),
+        "address sets": {name: one["spec"] for name, one in world.kube.objects["addresssets"].items()},
         "routed subnets": store.ports.count("device_id", world.neutron.router),
         "routes": len(store.routers[world.neutron.router]["routes"]),
         "projects": {row["project_id"] for row in store.ports.rows.values()} - store.projects,
@@ -151,7 +155,7 @@ def test_the_story_makes_every_kind_of_write(flawless):
             for what in ("router_interface", "extraroutes")
         ),
         *("PUT /ports/*", "PUT /trunks/*/add_subports", "PUT /trunks/*/remove_subports"),
-        *("DELETE /ports/*", "DELETE /networks/*"),
+        *("DELETE /ports/*", "DELETE /networks/*", "DELETE /security-group-rules/*"),
     }
 
 
