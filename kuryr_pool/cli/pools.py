@@ -66,26 +66,21 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
 
 def _list(result: Pools) -> list[str]:
     pools = result.pools
-    headings = (
-        "NODE",
-        "DRIVER",
-        "LINK",
-        "PROJECT",
-        "SUBNETS",
-        "GROUPS",
-        *map(str.upper, _COUNTS),
-        "WAITING",
-        "TROUBLE",
-    )
+    headings = ("NODE", "DRIVER", "PROJECT", "SUBNETS", "GROUPS", *map(str.upper, _COUNTS), "WAITING", "TROUBLE")
     rows = [
         (
-            *(pool.node, pool.driver, pool.link, short([pool.project])),
+            *(node_of(pool), pool.driver, short([pool.project])),
             *(short(pool.subnets), short(pool.security_groups), *(getattr(pool, state) for state in _COUNTS)),
             *(pool.waiting_pods, pool.trouble and pool.trouble.reason),
         )
         for pool in pools
     ]
     return table(headings, rows) if pools else [NO_POOLS]
+
+
+def node_of(pool: PoolView) -> str:
+    """For a table, in which the two kinds of pool may differ in nothing else."""
+    return f"{pool.node}/{DIRECT}" if pool.link == DIRECT else pool.node
 
 
 def _show(result: Pools) -> list[str]:

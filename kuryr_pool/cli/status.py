@@ -9,7 +9,7 @@ from typing import Any
 
 from kuryr_pool.cli.errors import OK, CommandError
 from kuryr_pool.cli.output import print_json, say, short, table
-from kuryr_pool.cli.pools import NO_POOLS
+from kuryr_pool.cli.pools import NO_POOLS, node_of
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.protocol import Failed, counted, some_of
 from kuryr_pool.management.results import ClusterStatus
@@ -58,10 +58,10 @@ def render(status: ClusterStatus) -> list[str]:
     pools = status.pools
     largest = max((sum(getattr(pool, state) for state in _MARKS) for pool in pools), default=0)
     scale = min(1.0, _BAR_WIDTH / max(1, largest))
-    headings = ("NODE", "LINK", "SUBNETS", "GROUPS", *(f"{state.upper()} {mark}" for state, mark in _MARKS.items()), "")
+    headings = ("NODE", "SUBNETS", "GROUPS", *(f"{state.upper()} {mark}" for state, mark in _MARKS.items()), "")
     rows = [
         (
-            *(pool.node, pool.link, short(pool.subnets), short(pool.security_groups)),
+            *(node_of(pool), short(pool.subnets), short(pool.security_groups)),
             *(getattr(pool, state) for state in _MARKS),
             "[" + "".join(mark * math.ceil(getattr(pool, state) * scale) for state, mark in _MARKS.items()) + "]",
         )

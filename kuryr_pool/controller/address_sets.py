@@ -33,6 +33,7 @@ _LEAST_PAUSE, _PAUSE_A_NODE, _LONGEST_PAUSE = 2.0, 0.01, 30.0
 class AddressSets:
     def __init__(self, deps: Dependencies, choice: Choice, stored: Informer[AddressSet]) -> None:
         self._deps = deps
+        self._stored = stored
         self._router = deps.settings.namespace_subnet.pod_router if choice.subnets.per_namespace else None
         # As Neutron last showed them.
         self._pod_ranges: tuple[IpRange, ...] | None = None
@@ -106,14 +107,18 @@ class AddressSets:
         self.queue.add(_NEUTRON, self._deps.ledger.cluster.settings.audit_interval)
 
     def _store(self, name: str) -> None:
-        """The watch only wakes us: a leader that may not watch these must still serve pods."""
         deps, path = self._deps, paths.named(paths.ADDRESS_SETS, name)
+        wanted_for = self._of_nodes if name == NODES else self._of_cloud
+        cached = None if name in self._stored.unreadable else self._stored.get(name)
+        if cached and wanted_for(cached.ranges) == cached.ranges:
+            return
+        # Pods do not wait for this watch, so its cache may not be filled yet.
         document, stored = deps.kube.find(path), None
         if document and is_newer(document):
             return
         with contextlib.suppress(FormatError):
             stored = parse_address_set(document).ranges if document else None
-        wanted = self._of_nodes(stored) if name == NODES else self._of_cloud(stored)
+        wanted = wanted_for(stored)
         if wanted is None or wanted == stored:
             return
         if document:

@@ -7,6 +7,11 @@ from tests.support.simulation.leader import CLUSTER_ID
 MARK = Mark(CLUSTER_ID).description
 
 
+def lists_ours(call):
+    """For a fault that is meant for the audit's list of ports."""
+    return call.query.get("description") == [MARK]
+
+
 class Cloud(NeutronStandIn):
     def __init__(self, wall_clock):
         super().__init__(wall_clock)

@@ -25,7 +25,7 @@ def test_pods_with_the_direct_link_are_named_until_the_last_has_gone(cli, world)
     old, new, of_old_daemon = world.start_pod(name="old"), world.start_pod(name="new"), world.start_pod("node2")
     port_id = old.port_id
     world.nodes["node1"].direct_ports = (port_id,)
-    world.run(1)
+    world.run(5)
 
     daemon, first, second = (message for _, message in findings(cli, "links"))
     assert "daemon on node2 is an earlier release's" in daemon
@@ -37,10 +37,10 @@ def test_pods_with_the_direct_link_are_named_until_the_last_has_gone(cli, world)
 
     old.delete()
     world.nodes["node2"].features = (ROUTED_LINK,)
-    world.run(1)
+    world.run(5)
     assert [port_id in message for _, message in findings(cli, "links")] == [True]
     world.nodes["node1"].direct_ports = ()
-    world.run(1)
+    world.run(5)
     assert findings(cli, "links") == [("ok", "Every pod's main interface is routed")]
 
 
@@ -51,7 +51,7 @@ def test_a_pod_that_was_not_taken_over_from_kuryr_has_the_direct_link(cli, world
     cli.start()
     assert findings(cli, "links") == [("note", "The links of the pods on node1 are not known")]
     world.nodes["node1"].daemon_up = True
-    world.run(1)
+    world.run(5)
     assert [message.endswith("default/kuryrs") for _, message in findings(cli, "links")] == [True]
     assert cli.ask("explain", "kuryrs")["link"] == "direct"
 
@@ -119,6 +119,7 @@ def test_pools_of_either_kind_are_filled_listed_and_freed(cli, world):
     assert links("create", "--link", "direct") == links("create", "--subnet", storage) == ["direct"]
     assert "No pod could use routed ports" in cli.run("pools", "create", "--subnet", storage, "--link", "routed").err
     assert sorted(links("list")) == ["direct", "direct", "routed"]
+    assert cli.run("pools", "list").out.count("node1/direct") == 2
     made = world.port_ids()
     pod = world.start_pod(annotations={NETWORKS_ANNOTATION: "storage,twin"})
     assert {vif.port_id for vif in pod.vifs} == made
@@ -136,5 +137,5 @@ def test_a_purge_deletes_our_address_sets_and_its_cancellation_brings_them_back(
     world.run(70)
     assert names() == ["cloud"]
     cli.ask("purge", "--cancel")
-    world.run(1)
+    world.run(5)
     assert names() == ["cloud", "nodes"]

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.fault_rules import FOREVER, Answer, Late, crash_after, lose_reply, refuse
+from tests.support.simulation.cloud import lists_ours
 
 
 def gateways(world, node):
@@ -83,7 +84,7 @@ def test_a_gateway_that_neutron_denies_for_a_moment_keeps_its_place(world):
     world.start()
     world.run(40)
     gateway = world.nodes["node1"].inventory.spec.gateway
-    empty = world.neutron.faults.on("GET /ports", lambda work: Answer(200, {"ports": []}))
+    empty = world.neutron.faults.on("GET /ports", lambda work: Answer(200, {"ports": []}), when=lists_ours)
     world.neutron.faults.on(f"GET /ports/{gateway.port.id}", refuse(404, "PortNotFound"), times=2)
     world.wait_until(lambda: empty.hits)
     world.run(100)

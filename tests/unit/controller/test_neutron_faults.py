@@ -18,6 +18,7 @@ from tests.support.fault_rules import (
     time_out_at_the_gateway,
     unreachable,
 )
+from tests.support.simulation.cloud import lists_ours
 
 CREATE = "POST /ports"
 
@@ -161,7 +162,7 @@ def test_a_neutron_that_denies_a_held_port_once_does_not_cost_the_pod_its_port(w
     pod = world.start_pod()
     world.run(45)
     before = pod.port_id
-    world.neutron.faults.on("GET /ports", lambda work: Answer(200, {"ports": []}))
+    world.neutron.faults.on("GET /ports", lambda work: Answer(200, {"ports": []}), when=lists_ours)
     denial = world.neutron.faults.on("GET /ports/.*", refuse(404, "PortNotFound"), times=FOREVER)
     world.neutron_calls()
     while not world.neutron_calls("GET /ports/.*"):

@@ -205,9 +205,9 @@ def test_a_wide_range_that_one_node_reports_widens_no_other_gateway(world):
     world.start()
     before = pairs()
     world.nodes["node1"].daemon_up = False
-    world.kube.admin("PATCH", f"{inventory_path('node1')}/status", {"status": {"nodeRanges": ["128.0.0.0/1"]}})
+    world.kube.admin("PATCH", f"{inventory_path('node1')}/status", {"status": {"nodeRanges": ["192.0.0.0/2"]}})
     world.run(5)
-    assert pairs() == before | {"gateway:node1": before["gateway:node1"] | {"128.0.0.0/1"}}
+    assert pairs() == before | {"gateway:node1": before["gateway:node1"] | {"192.0.0.0/2"}}
     world.run_old_daemons(world.add_node("node3").name)
     world.start()
     assert pairs()["gateway:node3"] == pairs()["gateway:node2"] == before["gateway:node2"]

@@ -23,7 +23,8 @@ OPTIONS = {
     "ports_pool_max": 2,
     "ports_pool_update_frequency": 3,
 }
-ID = re.compile(r"[0-9a-f-]{32,36}|(?<=/pods/)[^/]+|(?<=/namespaces/)[^/]+|(?<=/nodes/)[^/]+|(?<=inventories/)[^/]+")
+NAMED = ("pods", "namespaces", "nodes", "portinventories", "addresssets")
+ID = re.compile("|".join([r"[0-9a-f-]{32,36}", *(f"(?<=/{collection}/)[^/]+" for collection in NAMED)]))
 
 
 def empty(work):
