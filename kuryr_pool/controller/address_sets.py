@@ -25,6 +25,7 @@ LOG = logging.getLogger(__name__)
 
 _NEUTRON = "neutron"  # the key under which it is read, beside those of the sets
 _HEAD_START = 1.0  # for Neutron; after that, a missing set is made from what the inventories tell
+_FIND_ROUTERS_EVERY = 5  # readings; a subnet seldom changes its router
 _MOST_OF_A_NODE = 32  # so that no one Node makes the set too large to store
 # Every node is sent every write whole, so the pause between two grows with the cluster.
 _LEAST_PAUSE, _PAUSE_A_NODE, _LONGEST_PAUSE = 2.0, 0.01, 30.0
@@ -34,10 +35,12 @@ class AddressSets:
     def __init__(self, deps: Dependencies, choice: Choice, stored: Informer[AddressSet]) -> None:
         self._deps = deps
         self._stored = stored
-        self._router = deps.settings.namespace_subnet.pod_router if choice.subnets.per_namespace else None
+        self._pod_router = deps.settings.namespace_subnet.pod_router if choice.subnets.per_namespace else None
         # As Neutron last showed them.
         self._pod_ranges: tuple[IpRange, ...] | None = None
         self._cloud_ranges: tuple[IpRange, ...] | None = None
+        self._routers: set[str] = set()
+        self._until_routers = 0
         self._neutron_tried = False
         self._head_start_ends = math.inf
         self._node_addresses: frozenset[IpAddress] = frozenset()
@@ -49,6 +52,7 @@ class AddressSets:
         stored.subscribe_unreadable(lambda name, _: self._review(name))
 
     def refresh(self) -> None:
+        self._until_routers = 0
         self._head_start_ends = min(self._head_start_ends, self._deps.ledger.clock() + _HEAD_START)
         for key in (_NEUTRON, *NAMES):
             self.queue.add(key)
@@ -97,14 +101,20 @@ class AddressSets:
             self._pod_ranges = pod_ranges(settings, cloud)
             vms = cloud.subnets.get(settings.pod_vif_nested.worker_nodes_subnets)
             named = (*self._pod_ranges, *(subnet.cidr for subnet in vms))
-            routers = cloud.routers.serving(cloud.subnets.get(settings.neutron_defaults.subnets))
-            routed = cloud.routers.ranges_beyond(routers | {self._router} if self._router else routers, named)
-            self._cloud_ranges = _outermost((*named, *routed))
+            self._cloud_ranges = _outermost((*named, *cloud.routers.ranges_beyond(self._pods_routers(), named)))
         finally:
             self._neutron_tried = True
             for name in NAMES:
                 self._review(name)
         self.queue.add(_NEUTRON, self._deps.ledger.cluster.settings.audit_interval)
+
+    def _pods_routers(self) -> set[str]:
+        cloud = self._deps.cloud
+        if self._until_routers <= 0:
+            self._routers = cloud.routers.serving(cloud.subnets.get(self._deps.settings.neutron_defaults.subnets))
+            self._until_routers = _FIND_ROUTERS_EVERY
+        self._until_routers -= 1
+        return self._routers | {self._pod_router} if self._pod_router else self._routers
 
     def _store(self, name: str) -> None:
         deps, path = self._deps, paths.named(paths.ADDRESS_SETS, name)

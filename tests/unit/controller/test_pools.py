@@ -122,7 +122,7 @@ def test_steady_churn_of_short_pods_costs_few_calls_and_writes(world):
     misses = world.leader.metrics.tally["miss"]
     churn(120)
     assert world.leader.metrics.tally["miss"] == misses
-    assert len(world.neutron_calls()) <= 0.1 * 120 + 2 * (12 + 2)  # a minute's checks of ports, and of the router
+    assert len(world.neutron_calls()) <= 0.1 * 120 + 2 * (12 + 1)  # a minute's checks of ports, and of the router
     assert len(world.kube.faults.seen(WRITES)) / 120 <= 1.25
 
 
