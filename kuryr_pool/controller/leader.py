@@ -146,6 +146,7 @@ class TermLeader:
     def audit_now(self) -> None:
         self._term.auditor.now()
         self._term.networks.survey()
+        self._term.address_sets.refresh()
 
     def take_in_marked_ports(self) -> None:
         self._term.auditor.queue.retry_now(CLUSTER)
@@ -193,6 +194,8 @@ def _node(book: BookView) -> NodeSnapshot:
         silence=_trouble(book.silence),
         cleaned=book.status.cleaned,
         left_alone=book.status.left_alone,
+        features=book.status.features,
+        direct_ports=book.status.direct_ports,
     )
 
 

@@ -60,6 +60,8 @@ class Daemon(Agent):
 
     def status(self, switch_reported=False):
         status = super().status(switch_reported)
+        if self._node.direct_ports is not None:
+            status = replace(status, direct_ports=self._node.direct_ports)
         if self._node.features is None:
             return status
         return replace(status, features=self._node.features, node_ranges=(ip_network(NODE_RANGE),))

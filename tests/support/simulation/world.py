@@ -3,6 +3,7 @@
 import dataclasses
 import heapq
 import itertools
+import json
 import logging
 import random
 from datetime import UTC, datetime
@@ -19,6 +20,7 @@ from tests.support.simulation.leader import CLUSTER_ID, SERVICE_RANGE, Leader
 from tests.support.simulation.node import Node
 from tests.support.simulation.pods import PodHandle
 
+OLD_FEATURES = ("signed-annotations", "other-vlans", "open-connections")
 _TURN_TAKES = 1e-6
 _MOST_TURNS_A_SECOND = 20_000
 _PATIENCE = 600.0
@@ -117,6 +119,11 @@ class World:
         metadata = metadata or {"labels": {"pod_vif": "nested-vlan"}}
         return self.add_node(name, parent["fixed_ips"][0]["ip_address"], trunk=trunk, **metadata)
 
+    def run_old_daemons(self, *names):
+        """Those of the last release, whose pods have the direct link. With no name, on every node."""
+        for name in names or self.nodes:
+            self.nodes[name].features = OLD_FEATURES
+
     def delete_node(self, name):
         """The machine goes, with its daemon and its sandboxes. Its pods stay in the API."""
         del self.nodes[name]
@@ -152,6 +159,11 @@ class World:
             if namespace == name:
                 self.kube.admin("DELETE", paths.pod(namespace, pod))
         self.kube.admin("DELETE", paths.named(paths.NAMESPACES, name))
+
+    def define_network(self, name, subnet, namespace="default"):
+        metadata = {"name": name, "annotations": {"openstack.org/kuryr-config": json.dumps({"subnetId": subnet})}}
+        path = f"/apis/k8s.cni.cncf.io/v1/namespaces/{namespace}/network-attachment-definitions"
+        self.kube.admin("POST", path, {"metadata": metadata})
 
     def create_pod(self, node="node1", namespace="default", name=None, annotations=None, **spec):
         metadata = {
