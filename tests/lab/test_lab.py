@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from contrib.lab.kuryr_lab import cloud, paths
+from contrib.lab.kuryr_lab import cloud, files, paths
 from tests.support.lab import PROGRAM, run_lab
 from tests.support.waiting import eventually
 
@@ -55,6 +55,34 @@ def test_hosts_share_the_machines_files_but_not_its_run_folder(lab, tmp_path):
     assert (tmp_path / "shared").exists()
     assert not Path("/run", tmp_path.name).exists()
     assert tmp_path.name not in lab.host("node2").run("ls", "/run").stdout
+
+
+def test_a_vm_sees_a_configuration_file_change_at_once_and_any_other_soon(lab, tmp_path):
+    vm, configuration, other = lab.host("vm1"), paths.ETC / tmp_path.name, tmp_path / "other"
+    for text in ("first", "second"):
+        files.write_text(configuration, text)
+        other.write_text(text)
+        assert vm.run("cat", configuration).stdout == text
+        eventually(lambda text=text: vm.run("cat", other).stdout == text, timeout=10)
+    configuration.unlink()
+
+
+def test_a_vms_kernel_loads_what_a_node_needs_on_demand(lab):
+    script = """
+        ip link add near type veth peer name far
+        ip link add link near name tagged type vlan id 7
+        ip link add link far name child type macvlan
+        ip link add shaper type ifb
+        ip -6 rule add iif near table 7
+        tc qdisc add dev shaper root tbf rate 1mbit burst 32k latency 25ms
+        tc qdisc add dev near ingress
+        tc filter add dev near ingress u32 match u32 0 0 action mirred egress redirect dev shaper
+        nft 'add table inet t; add chain inet t c { type nat hook postrouting priority 0; }
+             add rule inet t c ct state new fib daddr type != local masquerade'
+        iptables-nft -t nat -A POSTROUTING -j MASQUERADE
+        conntrack -L
+    """
+    lab.host("vm1").run("unshare", "--net", "sh", "-ec", script)
 
 
 @pytest.mark.parametrize(

@@ -119,21 +119,21 @@ class Host:
 
 @dataclass(frozen=True)
 class Guest(Host):
-    """A VM. Its kernel is a process on a plain host of the same name; commands reach it by SSH."""
+    """A VM. Its emulator is a process on a plain host of the same name; commands reach it by SSH."""
 
     @property
     def shell(self) -> Host:
         return Host(self.name)
 
     @property
-    def key(self) -> Path:
-        return self.home / "key"
+    def ssh_config(self) -> Path:
+        return self.home / ".ssh/config"
 
     def command(self, words: Sequence[Word], cwd: Word = "/") -> list[Word]:
-        variables = self.environment | {"PATH": f"/run/bin:{self.environment['PATH']}"}
+        # Any other locale makes every small program open a dozen files.
+        variables = self.environment | {"PATH": f"/run/bin:{self.environment['PATH']}", "LANG": "C"}
         remote = ["env", f"--chdir={cwd}", *(f"{name}={value}" for name, value in variables.items()), *words]
-        login: list[Word] = ["dbclient", "-i", self.key, f"root@{addresses.management(self.name)}"]
-        return CONTROL.command(["env", f"HOME={self.home}", *login, f"exec {shlex.join(map(str, remote))}"])
+        return CONTROL.command(["ssh", "-F", self.ssh_config, self.name, f"exec {shlex.join(map(str, remote))}"])
 
     def network(self) -> AbstractContextManager[None]:
         raise LabError(f"{self.name} has a kernel of its own, so no thread can enter its network")

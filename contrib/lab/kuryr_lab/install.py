@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import openstack, paths
+from . import guest_software, openstack, paths
 from .releases import Release
 from .tasks import run, say, together
 
@@ -17,9 +17,10 @@ from .tasks import run, say, together
 DEBIAN = (
     "busybox-static", "ca-certificates", "conntrack", "containerd", "containernetworking-plugins", "curl",
     "dropbear-bin", "ethtool", "git", "iperf3", "iproute2", "iptables", "iputils-ping", "jq", "kmod",
-    "mariadb-client-core", "mariadb-server-core", "nftables", "openssl", "openvswitch-switch",
-    "ovn-central", "ovn-host", "procps", "python3-venv", "runc", "tcpdump", "user-mode-linux",
+    "mariadb-client-core", "mariadb-server-core", "nftables", "openssh-client", "openssl", "openvswitch-switch",
+    "ovn-central", "ovn-host", "procps", "python3-venv", "qemu-system-x86", "runc", "tcpdump",
 )  # fmt: skip
+DEBIAN_BY_RELEASE = {"12": (), "13": ("virtiofsd",)}
 # For the tests of what the project ships: promtool for the alerts, systemd-analyze for the units.
 DEBIAN_FOR_TESTS = {"12": ("prometheus", "systemd"), "13": ("prometheus", "promtool", "systemd")}
 CONDA_FORGE = (
@@ -74,9 +75,10 @@ def install_stack(*, for_tests: bool = False) -> None:
     databases = _Part("OpenStack's empty databases", paths.DATABASES, python_pins, openstack.build_databases)
 
     release = platform.freedesktop_os_release()["VERSION_ID"]
-    debs = _missing_debs(DEBIAN + DEBIAN_FOR_TESTS[release] if for_tests else DEBIAN)
+    for_vms = _parts_for_vms(release)
+    debs = _missing_debs(DEBIAN + DEBIAN_BY_RELEASE[release] + (DEBIAN_FOR_TESTS[release] if for_tests else ()))
     plan = [f"Debian: {', '.join(debs)}"] if debs else []
-    plan += [part.description for part in (conda, python, databases) if not part.is_current]
+    plan += [part.description for part in (conda, *for_vms, python, databases) if not part.is_current]
     if plan:
         lines = [textwrap.fill(item, 100, initial_indent="  - ", subsequent_indent="    ") for item in plan]
         say(f"Installing, all but Debian's packages under {paths.SOFTWARE}:\n" + "\n".join(lines))
@@ -87,7 +89,8 @@ def install_stack(*, for_tests: bool = False) -> None:
         say("Installed Debian's packages")
 
     def install_the_rest() -> None:
-        conda.install()
+        for part in (conda, *for_vms):
+            part.install()
         if for_tests:
             install_checkout("test")
 
@@ -129,6 +132,16 @@ def install_release(release: Release) -> None:
         run([release.venv / "bin/pip", "install", release.source])
 
     _Part(release.commit, release.folder, release.commit, build).install()
+
+
+def _parts_for_vms(release: str) -> list[_Part]:
+    package = guest_software.KERNEL_PACKAGE
+    pins = package + guest_software.FIRST_PROGRAM.read_text()
+    kernel = _Part(f"Debian, unpacked: {package}", paths.GUEST_KERNEL, pins, guest_software.build_kernel)
+    emulator = _Part(
+        "Debian's backports, unpacked: QEMU", paths.EMULATOR, guest_software.BACKPORTS, guest_software.build_emulator
+    )
+    return [kernel, emulator] if release == "12" else [kernel]
 
 
 def _missing_debs(wanted: Sequence[str]) -> list[str]:

@@ -14,6 +14,8 @@ BIN = SOFTWARE / "bin"
 CONDA = SOFTWARE / "conda"
 OPENSTACK = SOFTWARE / "openstack"
 DATABASES = SOFTWARE / "databases"
+EMULATOR = SOFTWARE / "emulator"
+GUEST_KERNEL = SOFTWARE / "guest-kernel"
 RELEASES = SOFTWARE / "releases"
 
 # Made afresh by every `lab up`.

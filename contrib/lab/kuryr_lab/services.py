@@ -4,13 +4,15 @@ Each is a process group whose id is in a file on that host. All control goes thr
 shell, so it works alike in a VM.
 """
 
+import json
 import shlex
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import paths
-from .hosts import Host
+from .hosts import Guest, Host
 from .tasks import LabError, Word, last_lines
 
 _START_TIMEOUT = 180
@@ -41,6 +43,17 @@ class Service:
     def log(self) -> Path:
         return paths.LOGS / f"{self.host.name}-{self.name}.log"
 
+    @property
+    def fork_server(self) -> "Service | None":
+        """In a VM, the daemon is forked from a process that has imported its libraries: one per environment."""
+        if not isinstance(self.host, Guest) or self.name != "daemon":
+            return None
+        program = Path(self.command[0])
+        name = f"fork-server-{zlib.crc32(bytes(program)):08x}"
+        fifo = f"/run/lab/{name}.fifo"
+        command = [program.with_name("python"), "-I", paths.PACKAGE / "fork_server.py", program]
+        return Service(name, self.host, [*command, fifo], ready=["test", "-p", fifo])
+
     def start(self) -> None:
         self.launch()
         self.wait_until_ready()
@@ -50,6 +63,9 @@ class Service:
         if self.is_running():
             return
         self.before_start()
+        if server := self.fork_server:
+            self._fork_from(server)
+            return
         variables = [f"{name}={value}" for name, value in self.env.items()]
         program = _quote(["setsid", "env", *variables, *self.command])
         # The file is written only once the group exists, so that no later signal can miss it.
@@ -65,7 +81,7 @@ class Service:
             f"until {_quote(self.ready)}; do\n"
             f"    alive || exit {_EXITED}\n"
             "    [ $(date +%s) -lt $deadline ] || exit 1\n"
-            "    sleep 0.2\n"
+            f"    sleep {self._pause(0.2)}\n"
             "done\n"
             f"alive || exit {_EXITED}"
         )
@@ -81,9 +97,10 @@ class Service:
         return self._shell(f"alive && {_quote(self.ready)}") == 0
 
     def stop(self) -> None:
+        pause = self._pause(0.05)
         self._shell(
             "signal TERM; signal CONT\n"
-            f"for _ in $(seq {self.grace * 20}); do alive || break; sleep 0.05; done\n" + self._kill_script
+            f"for _ in $(seq {round(self.grace / pause)}); do alive || break; sleep {pause}; done\n" + self._kill_script
         )
 
     def kill(self) -> None:
@@ -105,6 +122,20 @@ class Service:
     @property
     def _kill_script(self) -> str:
         return f"signal KILL; while alive; do sleep 0.02; done; rm -f {self._pid_file}"
+
+    def _pause(self, seconds: float) -> float:
+        """In a VM, polling takes the one slow processor from what is waited for."""
+        return seconds * 5 if isinstance(self.host, Guest) else seconds
+
+    def _fork_from(self, server: "Service") -> None:
+        server.start()
+        request = {"command": self.command, "env": dict(self.env), "log": self.log, "pid_file": self._pid_file}
+        if self._shell(
+            f"rm -f {self._pid_file}\n"
+            f"printf '%s\\n' {_quote([json.dumps(request, default=str)])} >{_quote(server.command[-1:])}\n"
+            f"for _ in $(seq 600); do [ -s {self._pid_file} ] && exit; sleep 0.1; done; exit 1"
+        ):
+            raise LabError(f"{self} did not start. {server.log} ends:\n{last_lines(server.read_log())}")
 
     def _signal(self, name: str) -> None:
         if self._shell(f"signal {name}"):

@@ -1,60 +1,45 @@
-"""A User-Mode Linux guest, standing in for a Nova VM: eth0 is a trunk's parent, eth1 is for management."""
+"""An emulated guest, standing in for a Nova VM: eth0 is a trunk's parent, eth1 is for management."""
 
-import os
+import time
+from pathlib import Path
 
-from . import addresses, paths
+from . import addresses, guest_software, paths
 from .hosts import CONTROL, Guest, Host
-from .services import Service
-from .tasks import run, wait_for
+from .services import Service, start_all
+from .tasks import Word, run, wait_for
 
 _MEMORY = "1536M"
+# Each share is all of the machine's files, by how long the guest may cache them: a second, for ever, or not at all.
+_SHARES = {"root": "auto", "programs": "always", "live": "never"}
+_KERNEL_OPTIONS = (
+    *("console=ttyS0", "quiet", "panic=-1"),
+    # The machine's load makes the emulated timers look broken, and every other clock is slow to read.
+    *("no_timer_check", "tsc=reliable", "nowatchdog"),
+    # Hardening and self-tests, all dear under emulation.
+    *("mitigations=off", "nokaslr", "norandmaps", "randomize_kstack_offset=off"),
+    *("audit=0", "apparmor=0", "lsm=capability", "cryptomgr.notests", "preempt=none"),
+    "transparent_hugepage=never",
+    # The emulator does not see the file servers write to memory. Only clearing a page makes it forget the old code.
+    "init_on_alloc=1",
+)
 
 
 def boot(vm: Guest, hypervisor: Host) -> None:
     vm.shell.boot()
     _wire(vm, hypervisor)
-    _write_key(vm)
-    address = addresses.management(vm.name)
-    network = [
-        "link set lo up",
-        f"link set eth0 mtu {addresses.TENANT_MTU} up",
-        f"address add {addresses.trunk_parent(vm.name)}/24 dev eth0",
-        f"route add default via {addresses.VM_GATEWAY}",
-        "link set eth1 up",
-        f"address add {address}/24 dev eth1",
-        f"address add {addresses.management6(vm.name)}/64 dev eth1 nodad",
-        f"route add default via {addresses.CONTROL6}",
-    ]
-    (vm.home / "network").write_text("\n".join(network) + "\n")
-    # Every system call passes between two processes, which is far cheaper on one core.
-    cores = sorted(os.sched_getaffinity(0))
-    core = cores[int(vm.name[-1]) % len(cores)]
-    kernel = [
-        *("taskset", "--cpu-list", str(core)),
-        "linux.uml",
-        f"mem={_MEMORY}",
-        "rootfstype=hostfs",
-        "rw",
-        f'init="{paths.PACKAGE / "guest-init.sh"}"',
-        "uml_dir=/run",
-        "con=null",
-        "con0=null,fd:1",
-        f"eth0=tuntap,tap0,{addresses.trunk_parent_mac(vm.name)}",
-        "eth1=tuntap,tap1",
-        f"lab_name={vm.name}",
-        f"lab_address={address}",
-        f'lab_home="{vm.home}"',
-    ]
-    # The guest's memory is a file in TMPDIR.
-    vm.shell.run("mount", "-t", "tmpfs", "-o", f"size={_MEMORY}", "tmpfs", "/dev/shm")
-    service = Service("kernel", vm.shell, kernel, env={"TMPDIR": "/dev/shm"})
+    _write_keys(vm)
+    _write_network(vm)
+    _write_shares(vm)
+    start_all([_file_server(vm, share) for share in _SHARES])
+    service = Service("kernel", vm.shell, _emulator(vm))
     service.launch()
 
     def takes_commands() -> bool:
         service.wait_until_ready()
-        return vm.run("true", check=False).returncode == 0
+        return (vm.home / "booted").exists() and vm.run("true", check=False).returncode == 0
 
     wait_for(f"{vm.name} to boot; see {service.log}", takes_commands)
+    vm.run("date", f"--set=@{time.time()}")  # the emulated clock gave it only whole seconds
 
 
 def plug(vm: Guest, hypervisor: Host, port_id: str) -> None:
@@ -87,11 +72,90 @@ def _wire(vm: Guest, hypervisor: Host) -> None:
     hypervisor.run("sysctl", "-w", f"net.ipv4.conf.{trunk}.rp_filter=1", f"net.ipv6.conf.{trunk}.disable_ipv6=1")
 
 
-def _write_key(vm: Guest) -> None:
-    """One key identifies both the guest and whoever may log in to it."""
-    report = run(["dropbearkey", "-t", "ed25519", "-f", vm.key]).stdout
-    public = next(" ".join(line.split()[:2]) for line in report.splitlines() if line.startswith("ssh-"))
-    ssh = vm.home / ".ssh"
+def _emulator(vm: Guest) -> list[Word]:
+    variables = {
+        "init": paths.PACKAGE / "guest-init.sh",
+        "kernel": paths.GUEST_KERNEL,
+        "name": vm.name,
+        "address": addresses.management(vm.name),
+        "home": vm.home,
+    }
+    options = [*_KERNEL_OPTIONS, *(f'lab_{name}="{value}"' for name, value in variables.items())]
+    trunk_mac = addresses.trunk_parent_mac(vm.name)
+    command: list[Word] = [
+        *guest_software.emulator(),
+        *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio"),
+        *("-accel", "tcg,thread=single", "-cpu", "qemu64,+rdrand", "-machine", "pc,memory-backend=memory"),
+        *("-m", _MEMORY, "-object", f"memory-backend-memfd,id=memory,size={_MEMORY},share=on"),
+        *("-kernel", guest_software.IMAGE, "-initrd", guest_software.INITRAMFS, "-append", " ".join(options)),
+        # No header means no offloads: the user-space switch needs whole frames with their checksums.
+        *("-netdev", "tap,id=trunk,ifname=tap0,script=no,downscript=no,vnet_hdr=off"),
+        *("-device", f"virtio-net-pci,netdev=trunk,romfile=,ctrl_vlan=off,mac={trunk_mac}"),
+        *("-netdev", "tap,id=management,ifname=tap1,script=no,downscript=no,vnet_hdr=off"),
+        *("-device", f"virtio-net-pci,netdev=management,romfile=,mac=02:00:00:00:30:2{vm.name[-1]}"),
+    ]
+    for share in _SHARES:
+        command += ["-chardev", f"socket,id={share},path={_socket(share)}"]
+        command += ["-device", f"vhost-user-fs-pci,chardev={share},tag={share}"]
+    return command
+
+
+def _file_server(vm: Guest, share: str) -> Service:
+    cache = _SHARES[share]
+    if Path("/usr/libexec/virtiofsd").exists():
+        command = ["/usr/libexec/virtiofsd", "--shared-dir=/", "--sandbox=none", f"--cache={cache}"]
+    else:  # Debian 12 has an older program of that name
+        command = ["/usr/lib/qemu/virtiofsd", "-o", f"source=/,sandbox=chroot,cache={cache.replace('never', 'none')}"]
+    command += ["--thread-pool-size=0", f"--socket-path={_socket(share)}"]
+    return Service(f"files-{share}", vm.shell, command, ready=["test", "-S", _socket(share)])
+
+
+def _socket(share: str) -> str:
+    return f"/run/lab/{share}.sock"
+
+
+def _write_shares(vm: Guest) -> None:
+    """The folders that the guest takes from another share than its root."""
+    programs = [Path("/usr"), paths.SOFTWARE, paths.CHECKOUT_VENV]
+    lines = [f"programs {folder}" for folder in programs if folder.exists()]
+    lines += [f"live {paths.ETC}", f"live {paths.LOGS}"]
+    (vm.home / "shares").write_text("\n".join(lines) + "\n")
+
+
+def _write_network(vm: Guest) -> None:
+    address = addresses.management(vm.name)
+    network = [
+        "link set lo up",
+        f"link set eth0 mtu {addresses.TENANT_MTU} up",
+        f"address add {addresses.trunk_parent(vm.name)}/24 dev eth0",
+        f"route add default via {addresses.VM_GATEWAY}",
+        "link set eth1 up",
+        f"address add {address}/24 dev eth1",
+        f"address add {addresses.management6(vm.name)}/64 dev eth1 nodad",
+        f"route add default via {addresses.CONTROL6}",
+    ]
+    (vm.home / "network").write_text("\n".join(network) + "\n")
+
+
+def _write_keys(vm: Guest) -> None:
+    ssh, address = vm.ssh_config.parent, addresses.management(vm.name)
     ssh.mkdir(mode=0o700)
-    (ssh / "authorized_keys").write_text(f"{public}\n")
-    (ssh / "known_hosts").write_text(f"{addresses.management(vm.name)} {public}\n")
+    report = run(["dropbearkey", "-t", "ed25519", "-f", vm.home / "key"]).stdout
+    public = next(" ".join(line.split()[:2]) for line in report.splitlines() if line.startswith("ssh-"))
+    (ssh / "known_hosts").write_text(f"{address} {public}\n")
+    run(["ssh-keygen", "-t", "ed25519", "-N", "", "-f", ssh / "id"])
+    (ssh / "id.pub").rename(ssh / "authorized_keys")
+    # A handshake is slow under emulation, so all commands share one connection.
+    vm.ssh_config.write_text(
+        f"""HostName {address}
+User root
+IdentityFile "{ssh}/id"
+IdentityAgent none
+UserKnownHostsFile "{ssh}/known_hosts"
+BatchMode yes
+LogLevel ERROR
+ControlMaster auto
+ControlPath /run/lab/{vm.name}.ssh
+ControlPersist yes
+"""
+    )

@@ -53,11 +53,12 @@ cni = {{bin_dir = "/opt/cni/bin", conf_dir = "/etc/cni/net.d"}}
 def services(host: Host, proxy_mode: str) -> list[Service]:
     """In the order in which they must start."""
     node_ips = f"{addresses.management(host.name)},{addresses.management6(host.name)}"
-    registration = []
+    registration, env = [], {}
     if isinstance(host, Guest):
-        node_ips, proxy_mode = addresses.trunk_parent(host.name), "iptables"
+        node_ips = addresses.trunk_parent(host.name)
         # A VM is slow, so the scheduler uses it only for pods that ask for it.
         registration = ["--node-labels=pod_vif=nested-vlan", "--register-with-taints=lab/vm:PreferNoSchedule"]
+        env = {"GOGC": "400"}  # it has more memory than processor
     kubeconfig = f"--kubeconfig={paths.KUBECONFIG}"
     return [
         Service(
@@ -65,6 +66,7 @@ def services(host: Host, proxy_mode: str) -> list[Service]:
             host,
             ["containerd", "--config", _CONTAINERD_CONFIG],
             ready=["test", "-S", "/run/containerd/containerd.sock"],
+            env=env,
             once_ready=lambda: host.run("ctr", "--namespace=k8s.io", "images", "import", image.ARCHIVE),
         ),
         Service(
@@ -79,6 +81,7 @@ def services(host: Host, proxy_mode: str) -> list[Service]:
                 *registration,
             ],
             ready=answers("http://127.0.0.1:10248/healthz"),
+            env=env,
             before_start=lambda: host.run("mkdir", "-p", paths.STATIC_PODS),
         ),
         Service(
@@ -92,6 +95,7 @@ def services(host: Host, proxy_mode: str) -> list[Service]:
                 "--conntrack-max-per-core=0",  # the limit belongs to the whole machine
             ],
             ready=answers("http://127.0.0.1:10256/healthz"),
+            env=env,
         ),
     ]
 
