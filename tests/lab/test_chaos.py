@@ -16,7 +16,7 @@ def test_a_minute_of_chaos_loses_nothing(lab):
     report = run_lab("chaos", "--minutes", "1", "--seed", "1").stdout
     counts = {name: int(count) for name, count in re.findall(r"^([a-z ]+): +(\d+)", report, re.MULTILINE)}
     assert counts["findings"] == 0
-    assert min(counts[name] for name in ("pod starts", "kills", "checks", "pings")) > 0
+    assert min(counts[name] for name in ("pod starts", "kills", "checks", "pings", "calls")) > 0
 
 
 @pytest.mark.parametrize("minutes", ["0", "-1", "nan", "soon", "100000"])

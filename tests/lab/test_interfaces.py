@@ -71,7 +71,7 @@ def test_a_dual_stack_pod_with_two_interfaces_passes_traffic_on_both(lab, namesp
     assert [client.fetch(address) for one in status for address in one["ips"]] == ["server"] * 3
     assert "dev eth1" in client.run("ip", "route", "get", status[1]["ips"][0]).stdout
     for address in namespace.service("server", ipFamilyPolicy="RequireDualStack")["spec"]["clusterIPs"]:
-        assert eventually(lambda address=address: client.fetch(address, 80)) == "server"
+        assert eventually(lambda address=address: client.seen_by(address, 80)) in client.ips
     assert "not valid JSON" in wait_for_event(malformed, "InvalidNetworks")
     assert "nowhere" in wait_for_event(missing, "NetworkNotFound")
     assert "nodes' network" in wait_for_event(forbidden, "SubnetNotAllowed")

@@ -5,11 +5,12 @@ import sys
 import pytest
 
 from contrib.lab.kuryr_lab import paths
+from kuryr_pool.daemon.guard.routed import port_link
+from tests.support.pools import wait_for_event
 from tests.support.waiting import eventually, throughout
 from tests.support.workloads import HTTP_PORT
 
 METRICS_PORT = 9655
-HOST_PORT = 18080
 
 
 def test_subports_on_a_kernel_with_vlans(lab):
@@ -55,7 +56,8 @@ def test_pods_and_services_come_back_after_the_switch_restarts_and_after_a_reboo
     lab.kill("daemon@node1")
     for record in node.run("ls", "/run/kuryr/attachments").stdout.split():
         node.run("ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", record.partition(":")[0])
-    node.run("sh", "-ec", "umount /run/kuryr/netns/*; rm -r /run/kuryr/*; ip link del kuryr-gw")
+    node.run("sh", "-ec", "umount /run/kuryr/netns/* || true; rm -r /run/kuryr/*; ip rule flush protocol 107")
+    node.run("sh", "-ec", "ls /sys/class/net | grep -E '^(kprt|kuryr-gw)' | xargs -n1 ip link delete")
     node.run("nft", "delete", "table", "ip", "kuryr_pool")
     lab.start("daemon@node1")
 
@@ -82,14 +84,35 @@ def test_the_wait_mode_decides_whether_a_pod_runs_on_a_port_that_is_not_ready(la
     eventually(lambda: pod.wait_until_ready().can_ping(peer.ip, wait=1))
 
 
-@pytest.mark.parametrize("node", ["node1", "vm1"])
-def test_a_host_port_answers_and_a_bandwidth_limit_is_an_event(lab, namespace, node):
+@pytest.mark.parametrize("node", ["node1", pytest.param("vm1", marks=pytest.mark.long)])
+def test_bandwidth_limits_bite_and_a_malformed_one_is_an_event(lab, namespace, node):
     lab.configure()
-    ports = [{"containerPort": HTTP_PORT, "hostPort": HOST_PORT}]
+    limits = {"kubernetes.io/egress-bandwidth": "1M", "kubernetes.io/ingress-bandwidth": "1M"}
+    malformed = namespace.pod("malformed", node, wait=False, annotations={"kubernetes.io/egress-bandwidth": "fast"})
+    limited, free = namespace.pod("limited", node, annotations=limits), namespace.pod("free", "node2")
+    for pod in (limited, free):
+        pod.run("sh", "-c", "head -c 5000000 /dev/zero >/tmp/large")
 
-    pod = namespace.pod("web", node, container={"ports": ports}, annotations={"kubernetes.io/egress-bandwidth": "1M"})
+    def received_in_two_seconds(client, server):
+        return int(client.run("sh", "-c", f"timeout 2 wget -qO- http://{server.ip}:{HTTP_PORT}/large | wc -c").stdout)
 
-    node_ip = pod.read()["status"]["hostIP"]
-    assert lab.control.run("curl", "-sS", "-m5", f"http://{node_ip}:{HOST_PORT}/").stdout.strip() == "web"
-    assert namespace.pod("near", node).fetch(node_ip, HOST_PORT) == "web"
-    assert [event["reason"] for event in pod.events() if event["reason"].endswith("Ignored")] == ["BandwidthIgnored"]
+    # A limit is an upper bound, which a slow machine cannot break: 125 kB a second, and the burst.
+    assert 0 < received_in_two_seconds(free, limited) < 500_000
+    assert 0 < received_in_two_seconds(limited, free) < 500_000
+    assert "kubernetes.io/egress-bandwidth" in wait_for_event(malformed, "InvalidBandwidth")
+
+
+def test_a_pod_in_a_vm_gets_back_what_is_removed_and_passes_a_forward_chain_that_drops(lab, namespace):
+    lab.configure()
+    pod, vm = namespace.pod("pod", "vm1", wait=False), lab.host("vm1")
+    peer = namespace.pod("peer", "node2")
+    link = port_link(pod.wait_until_ready().vifs[0].port_id)
+    assert eventually(lambda: pod.can_ping(peer.ip))
+
+    try:
+        damage = f"ip link delete {link}; ip rule flush protocol 107; nft delete table ip kuryr_pool"
+        vm.run("sh", "-ec", f"{damage}; iptables -P FORWARD DROP")
+
+        assert eventually(lambda: peer.seen_by(pod.ip)) == peer.ip
+    finally:
+        vm.run("iptables", "-P", "FORWARD", "ACCEPT")

@@ -3,6 +3,7 @@
 import json
 import socket
 
+from kuryr_pool.daemon.guard.routed import port_link
 from kuryr_pool.daemon.kernel import netns
 from tests.support.pools import BRISK, pooled_ports, wait_until_settled
 from tests.support.waiting import eventually
@@ -59,7 +60,7 @@ def test_a_strangers_link_on_an_idle_subport_is_left_alone_and_named(lab, namesp
     idle = next(entry.port for entry in spec.ports.values() if entry.port.id != pod.vifs[0].port_id)
     trunk = json.loads(vm.run("ip", "-json", "link", "show", "kuryr-gw").stdout)[0]["link"]
 
-    vm.run("ip", "link", "add", "link", trunk, "name", "db-vip", "type", "vlan", "id", str(idle.plug.vlan))
+    vm.ip(f"link delete {port_link(idle.id)}", f"link add link {trunk} name db-vip type vlan id {idle.plug.vlan}")
     try:
         eventually(lambda: any(idle.id in one.get("message", "") for one in events(lab, "Node", "vm1")), interval=0.5)
         eventually(lambda: lab.inventories()["vm1"].spec.ports[idle.id].release)

@@ -1,13 +1,13 @@
-"""Services, DNS and probes, through the gateway ports and stock kube-proxy."""
+"""Services, DNS and probes, with stock kube-proxy."""
 
 import base64
 
 import pytest
 
 from contrib.lab.kuryr_lab.api import ApiError
-from tests.support.pools import BRISK, make_group
+from tests.support.pools import BRISK
 from tests.support.waiting import eventually
-from tests.support.workloads import HTTP_PORT, with_capability
+from tests.support.workloads import HTTP_PORT
 
 PROBE = {"httpGet": {"port": HTTP_PORT}, "periodSeconds": 1}
 PROBED = {"readinessProbe": PROBE, "livenessProbe": PROBE | {"failureThreshold": 10}}
@@ -42,7 +42,8 @@ def assert_services_work(lab, namespace):
     assert eventually(lambda: here.fetch("b", 80)) == "b"
     assert eventually(lambda: here.fetch(f"a.{namespace.name}", 80)) == "a"  # plain "a" is its own host name
     beside = namespace.pod("c", "node2")
-    assert eventually(lambda: beside.fetch("b", 80)) == "b"
+    assert eventually(lambda: beside.seen_by("b", 80)) == beside.ip
+    assert here.seen_by("b", 80) == here.ip
     # busybox speaks too little TLS, but the API server's complaint shows that it was reached.
     answer = there.run("timeout", "5", "wget", "-O-", "http://kubernetes.default:443/", check=False)
     assert "400 Bad Request" in answer.stderr
@@ -50,9 +51,7 @@ def assert_services_work(lab, namespace):
 
 def test_a_pod_reaches_a_service_on_its_node_on_another_and_in_itself(lab, namespace):
     lab.configure(BRISK)
-    nested = namespace.pod("nested", "vm1", wait=False, container=PROBED)
     assert_services_work(lab, namespace)
-    assert eventually(lambda: nested.wait_until_ready().fetch("b", 80)) == "b"
 
 
 @pytest.mark.long
@@ -145,22 +144,3 @@ def test_the_api_server_reaches_a_webhook_in_a_pod(lab, namespace, tmp_path):
         eventually(lambda: "from a pod" in refusal(), interval=0.3)
     finally:
         lab.kube.delete(f"{hooks}/{namespace.name}")
-
-
-def test_the_gateway_is_no_relay_to_a_pod_that_security_groups_forbid(lab, namespace):
-    lab.configure(BRISK)
-    namespace.trust()
-    client = namespace.pod("client", "node1", container=with_capability("NET_ADMIN"))
-    server = namespace.pod("server", "node1")
-    gateway = str(lab.inventories()["node1"].spec.gateway.port.addresses[0].ip)
-    only_gateway = make_group(lab, "only-gateway")
-    rule = {"security_group_id": only_gateway, "direction": "ingress", "remote_ip_prefix": f"{gateway}/32"}
-    lab.neutron.post("/security-group-rules", {"security_group_rule": rule})
-    lab.neutron.put(f"/ports/{server.port['id']}", {"port": {"security_groups": [only_gateway]}})
-    eventually(lambda: not client.can_ping(server.ip, wait=1), timeout=20)
-    service = namespace.service("server")["spec"]["clusterIP"]
-
-    client.run("ip", "route", "add", f"{server.ip}/32", "via", gateway)
-
-    assert eventually(lambda: client.fetch(service, 80)) == "server"
-    assert client.fetch(server.ip, wait=2) is None

@@ -145,7 +145,7 @@ def test_a_purge_leaves_and_names_the_files_switch_port_and_rules_of_others(rig,
     rig.start()
 
     until(lambda: rig.status().cleaned)
-    assert len(rig.status().left_alone) == 2
+    assert len(rig.status().left_alone) == 3
     assert (rig.bin_dir / "kuryr-cni").exists()
     assert (rig.conf_dir / "10-kuryr.conflist").exists()
     assert (rig.run_dir / "used/notes").exists()

@@ -6,18 +6,16 @@ from dataclasses import dataclass
 
 from contrib.lab.kuryr_lab import pods
 from contrib.lab.kuryr_lab.api import ApiError
+from contrib.lab.kuryr_lab.pods import HTTP_PORT, SERVER
 from kuryr_pool.model import cluster
 from tests.support.lab import Lab
 from tests.support.waiting import eventually
-
-HTTP_PORT = 8080
-_SERVER = f"trap exit TERM; hostname >/tmp/index.html; httpd -p {HTTP_PORT} -h /tmp; sleep 2147483647 & wait"
 
 
 def pod_spec(node=None, container=None, **spec):
     """By default a pod answers HTTP on HTTP_PORT with its name."""
     plain = pods.pod_spec(node)
-    main = plain["containers"][0] | {"command": ["sh", "-c", _SERVER], **(container or {})}
+    main = plain["containers"][0] | {"command": ["sh", "-c", SERVER], **(container or {})}
     return plain | {"containers": [main], **spec}
 
 
@@ -31,11 +29,15 @@ class Peer:
     def can_ping(self, address, *, wait=2):
         return self.run("ping", "-c", "1", "-W", str(wait), address, check=False).returncode == 0
 
-    def fetch(self, host, port=HTTP_PORT, *, wait=5):
+    def fetch(self, host, port=HTTP_PORT, *, wait=5, path=""):
         """What an HTTP server answers, or None if it does not."""
-        url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+        url = f"http://[{host}]:{port}/{path}" if ":" in host else f"http://{host}:{port}/{path}"
         result = self.run("timeout", str(wait), "wget", "-q", "-O", "-", url, check=False)
         return None if result.returncode else result.stdout.strip()
+
+    def seen_by(self, host, port=HTTP_PORT):
+        """The address from which a pod's server sees this one call."""
+        return self.fetch(host, port, path="cgi-bin/client")
 
 
 @dataclass(frozen=True)
@@ -155,10 +157,10 @@ class Namespace(pods.Namespace):
         self.lab.kube.post(f"/apis/apps/v1/namespaces/{self.name}/deployments", body)
         return Deployment(self, name)
 
-    def service(self, app, **spec):
-        """A Service of the same name, on port 80, for the pod or Deployment `app`."""
+    def service(self, app, name=None, **spec):
+        """A Service, by default of the same name, on port 80, for the pod or Deployment `app`."""
         spec = {"selector": {"app": app}, "ports": [{"port": 80, "targetPort": HTTP_PORT}], **spec}
-        return self.lab.kube.post(f"{self.path}/services", {"metadata": {"name": app}, "spec": spec})
+        return self.lab.kube.post(f"{self.path}/services", {"metadata": {"name": name or app}, "spec": spec})
 
     def pods(self, **labels):
         return [Pod(self.lab, self.name, pod["metadata"]["name"]) for pod in self.read_pods(**labels)]

@@ -15,17 +15,18 @@ from pathlib import Path
 from typing import Any
 
 from kuryr_lab import machine, product, stack
+from kuryr_lab.releases import Release
 from kuryr_lab.state import State, is_up
 from kuryr_lab.tasks import LabError, say
 
-from . import churn, demand, density, failover, plots, starts, tables, throughput
+from . import churn, demand, density, failover, packets, plots, starts, tables, throughput
 from .profiles import PROFILES, Profile
 from .rig import rig_for
 from .scale import run as scale
 
 _USUAL = ("nested", "churn", "metal", "cold", "throughput")  # in this order, each finds the pools as it needs them
 _ON_THE_LAB = (*_USUAL, "density", "failover")
-_PARTS = (*_ON_THE_LAB, "demand", "scale", "report")
+_PARTS = (*_ON_THE_LAB, "packets", "demand", "scale", "report")
 _MEASURES = {"first-packet": starts.FIRST_PACKET, "running": starts.RUNNING}
 
 
@@ -47,7 +48,8 @@ def _run(arguments: argparse.Namespace, command: str) -> None:
     parts = [part for part in _PARTS[:-1] if part in (arguments.parts or _USUAL)]
     variants = {name: product.parse_options(options) for name, *options in arguments.variant}
     measures = [measure for word, measure in _MEASURES.items() if arguments.measure in (None, word)]
-    field = starts.Field(arguments.contenders, measures, variants, arguments.api_load)
+    release = Release.named(arguments.release) if arguments.release else None
+    field = starts.Field(arguments.contenders, measures, variants, arguments.api_load, release)
     if set(parts) - {"demand"}:
         machine.require_root()
     file = arguments.output / "results.json"
@@ -79,6 +81,8 @@ def _run(arguments: argparse.Namespace, command: str) -> None:
 def _measure(part: str, profile: Profile, field: starts.Field) -> object:
     if part == "demand":
         return demand.measure(profile.demand_hours)
+    if part == "packets":
+        return packets.measure(profile.density_pods, profile.throughput_rounds)
     if part == "scale":
         return scale.measure(profile.scale_nodes, profile.scale_idle_seconds)
     if part == "nested" and not State.load().vms:
@@ -133,6 +137,7 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
         metavar=("NAME", "section.option=value"),
         help="one more contender: a warm pool with these options",
     )
+    add("--release", metavar="COMMIT", help="one more contender: a warm pool of that commit's product")
     add("--api-load", type=int, choices=range(65), default=0, metavar="N", help="clients that load the API server")
     arguments = parser.parse_args(words)
     if unknown := set(arguments.parts) - set(_PARTS):

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
-from kuryr_lab import catalogue, cloud, control_plane, paths, pods, product
+from kuryr_lab import catalogue, cloud, control_plane, paths, pods, product, releases
 from kuryr_lab.api import Api
 from kuryr_lab.hosts import CONTROL, Guest, Host, host_named
+from kuryr_lab.releases import Release
 from kuryr_lab.services import Service
 from kuryr_lab.state import State
 from kuryr_lab.tasks import say, together, wait_for
@@ -39,6 +40,8 @@ _FLOOR = {
     ],
 }
 _METRICS = "http://127.0.0.1:9654/metrics"
+_DAEMON_METRICS = "http://127.0.0.1:9655/metrics"
+_SETTLE = 5  # for Neutron to hear of ports that were plugged anew
 _PATIENCE = 600
 
 
@@ -81,6 +84,18 @@ class Rig:
         if options != self._options:
             product.restart(State.load(), dict(options))
             self._options = options
+
+    def use_release(self, release: Release | None) -> None:
+        """Return once that product, or else the lab's own, has parked the host's ports."""
+        if releases.in_use().get("daemon") == release:
+            return
+        if release:
+            product.roll_back(State.load(), release)
+        else:
+            product.upgrade(State.load(), product.PARTS)
+        parked = f"kuryr_parked_ports {len(self.inventory().ports)}.0"
+        wait_for("the ports to be parked", lambda: parked in self.host.run("curl", "-s", _DAEMON_METRICS).stdout)
+        time.sleep(_SETTLE)
 
     def use_kubelet(self, runs: bool) -> None:
         if runs != self._kubelet_runs:
@@ -165,5 +180,6 @@ def rig_for(host: str) -> Iterator[Rig]:
             yield rig
         finally:
             rig.use_product(state.options)
+            rig.use_release(None)
             rig.use_kubelet(True)
             rig.clear()

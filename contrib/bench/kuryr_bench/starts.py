@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kuryr_lab.pods import pod_spec
+from kuryr_lab.releases import Release
 from kuryr_lab.tasks import say
 
 from .load import api_load
@@ -14,6 +15,7 @@ from .rig import QUICK_EMPTYING, QUICK_RETURN, Options, Rig
 
 FIRST_PACKET, RUNNING = "first packet", "Running"
 FLOOR, WARM, REFILLING, COLD, NOOP = CONTENDERS = ("floor", "warm", "refilling", "cold", "noop")
+RELEASE = "release"
 _SPARE = 8  # the pinged pod, and more than ports_pool_min
 _names = (f"pod-{number}" for number in itertools.count())
 
@@ -35,13 +37,15 @@ class Field:
     measures: Sequence[str]
     variants: Mapping[str, Options]  # more warm contenders, each with its own options
     load: int = 0  # clients that keep the API server busy
+    release: Release | None = None  # whose warm pool is one more contender
 
 
 def with_ports_at_hand(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
     rounds = {FIRST_PACKET: work.first_packet, RUNNING: work.running}
     largest = max(*work.singles.values(), *work.slow, *itertools.chain(*work.first_packet, *work.running))
-    warm: dict[str, Options] = {WARM: {}, **field.variants}
+    warm: dict[str, Options] = {WARM: {}, RELEASE: {}, **field.variants}
     quick = [name for name in (FLOOR, WARM) if name in field.contenders] + list(field.variants)
+    quick += [RELEASE] if field.release else []
     race = _Race(rig, field.load)
 
     def turn(name: str, what: str, sizes: Sequence[int]) -> None:
@@ -49,6 +53,7 @@ def with_ports_at_hand(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
             rig.use_floor()
         else:
             rig.use_product(QUICK_RETURN | dict(warm[name]))
+            rig.use_release(field.release if name == RELEASE else None)
         race.warm_up(what)
         for size in sizes:
             if name != FLOOR:
@@ -61,6 +66,7 @@ def with_ports_at_hand(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
         for number, sizes in enumerate(rounds[what]):
             for name in quick[::-1] if number % 2 else quick:
                 turn(name, what, sizes)
+    rig.use_release(None)
     if REFILLING in field.contenders:
         for what in field.measures:
             # With the minimum at what the pool holds, Neutron is set to work by the first pods of the burst.

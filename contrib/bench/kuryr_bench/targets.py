@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from .failover import CLEAN_STOP
-from .starts import COLD, FIRST_PACKET, FLOOR, RUNNING, WARM
+from .starts import COLD, FIRST_PACKET, FLOOR, RELEASE, RUNNING, WARM
 
 _BURST = 50
 _START_TARGETS = {(FIRST_PACKET, 1): 1.3, (FIRST_PACKET, _BURST): 1.5, (RUNNING, 1): 1.1, (RUNNING, _BURST): 1.1}
@@ -47,6 +47,10 @@ def verdicts(results: Mapping[str, Any]) -> Iterator[Verdict]:
     if density := results.get("density"):
         full, empty = (statistics.median(one["add"] for one in density[name]) for name in ("full", "empty"))
         yield _ratio(f"ADD with {density['pods']} pods, to none", full, empty, 1.5)
+    for way, rates in results["packets"]["rates"].items() if "packets" in results else ():
+        full, one = (statistics.median(rates[name]) for name in ("full", "one"))
+        name = f"small packets {way}, with {results['packets']['pods']} pods, to one"
+        yield Verdict(name, f"{full:.0f} / {one:.0f} thousand a second", full / one, 0.9, at_least=True)
     for blow, seconds in results.get("failover", {}).items():
         each = ", ".join(f"{one:.1f}" for one in seconds)
         yield Verdict(
@@ -63,6 +67,10 @@ def _start_verdicts(data: Any) -> Iterator[Verdict]:
             yield _ratio(
                 f"{measure}, {'one pod' if size == 1 else f'last of {size}'}, to the floor", warm, floor, target
             )
+    for size, pods in ((1, "one pod"), (_BURST, f"last of {_BURST}")):
+        warm, release = (medians.get((FIRST_PACKET, name, size)) for name in (WARM, RELEASE))
+        if warm and release:
+            yield _ratio(f"{FIRST_PACKET}, {pods}, to the last release", warm, release, 1.1)
     if (cold := medians.get((RUNNING, COLD, _BURST))) and (floor := medians.get((RUNNING, FLOOR, _BURST))):
         name = f"Running, last of {_BURST}, cold pool, to Neutron's bulk create plus the floor"
         yield _ratio(name, cold, statistics.median(data["bulk_create"]["seconds"]) + floor, 1.3)

@@ -7,10 +7,10 @@ from typing import Any
 
 from . import cloud, control_plane, image, shell, stack
 from .hosts import CONTROL
+from .pods import SERVER
 from .state import State
 from .tasks import wait_for
 
-_SERVER = "trap exit TERM; echo Hello from $HOSTNAME >/tmp/index.html; httpd -f -p 8080 -h /tmp & wait"
 _LABELS = {"app": "web"}
 _DEPLOYMENT = {
     "apiVersion": "apps/v1",
@@ -22,7 +22,7 @@ _DEPLOYMENT = {
         "template": {
             "metadata": {"labels": _LABELS},
             "spec": {
-                "containers": [{"name": "web", "image": image.NAME, "command": ["sh", "-c", _SERVER]}],
+                "containers": [{"name": "web", "image": image.NAME, "command": ["sh", "-c", SERVER]}],
                 "topologySpreadConstraints": [
                     {
                         "maxSkew": 1,
@@ -62,6 +62,12 @@ def run_demo() -> None:
 
         _heading("A pod calls the Service by name")
         _show("kubectl", "exec", client, "--", "wget", "-q", "-O", "-", "http://web")
+
+        _heading("The backend names its client's own address")
+        _show("kubectl", "run", "client", f"--image={image.NAME}")
+        _show("kubectl", "wait", "--for=condition=Ready", "pod/client")
+        _show("kubectl", "get", "pod", "client", "--output=wide")
+        _show("kubectl", "exec", "client", "--", "wget", "-q", "-O", "-", "http://web/cgi-bin/client")
 
 
 def _heading(text: str) -> None:

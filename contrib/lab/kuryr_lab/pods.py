@@ -10,6 +10,14 @@ from . import image
 from .api import Api
 from .tasks import wait_for
 
+HTTP_PORT = 8080
+# It answers / with its name, and /cgi-bin/client with its client's address.
+SERVER = (
+    "trap exit TERM; hostname >/tmp/index.html; mkdir -p /tmp/cgi-bin; "
+    "printf '#!/bin/sh\\necho; echo $REMOTE_ADDR | tr -d [] | sed s/^::ffff://\\n' >/tmp/cgi-bin/client; "
+    f"chmod +x /tmp/cgi-bin/client; httpd -p {HTTP_PORT} -h /tmp; sleep 2147483647 & wait"
+)
+
 
 def pod_spec(node: str | None, seconds: float | None = None) -> dict[str, Any]:
     """A pod that runs until it is deleted, or ends by itself after so many seconds."""

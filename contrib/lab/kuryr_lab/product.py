@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from . import addresses, control_plane, install, manifests, openstack, paths, releases
@@ -31,6 +32,11 @@ _DIRECT_CALL = {
 }
 _TOKEN_SECONDS = 365 * 86400
 _GRACE = 30
+# The changelog's step for going back.
+_REMOVE_ROUTED_LINKS = """
+ls /sys/class/net | grep ^kprt | xargs -rn1 ip link delete
+for family in -4 -6; do ip $family rule flush protocol 107; ip $family route flush table all protocol 107; done
+"""
 
 
 def parse_options(words: Sequence[str]) -> dict[str, str]:
@@ -178,6 +184,8 @@ def _move(state: State, part: str, release: Release | None) -> None:
     if part == "controller":
         moving += [one for one in services(state) if one.name == "standby" and one.is_running()]
     together(*(service.stop for service in moving))
+    if part == "daemon" and release and not release.routes_pods:
+        together(*(partial(service.host.run, "sh", "-ec", _REMOVE_ROUTED_LINKS) for service in moving))
     _launch(state, moving)
 
 

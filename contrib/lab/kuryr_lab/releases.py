@@ -50,6 +50,10 @@ class Release:
     def venv(self) -> Path:
         return self.folder / "venv"
 
+    @property
+    def routes_pods(self) -> bool:
+        return (self.source / "kuryr_pool/daemon/links/routed.py").exists()
+
     def write_configuration(self, state: State) -> None:
         """Write kuryr.conf as the release's own lab does."""
         python, lab = self.venv / "bin/python", self.source / "contrib/lab"

@@ -1,4 +1,4 @@
-"""Long-lived pods that ping each other, and what their lost packets mean."""
+"""Long-lived pods that ping and call each other, and what their lost packets mean."""
 
 import itertools
 import select
@@ -10,11 +10,14 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 from .. import echo
+from ..hosts import network_namespace
+from ..pods import HTTP_PORT
 from .faults import SWITCH, Fault
 from .looking import Sandbox
 from .rules import Finding
 
 _INTERVAL = 0.1
+_CALL_INTERVAL, _CALL_TIMEOUT = 0.25, 2.5
 _LAST_ANSWERS = 2.0
 # A switch that is back has no flows until ovn-controller reconnects, which it tries every 8 s at worst.
 _IN_FLIGHT, _RECOVERY = 1.0, 20.0
@@ -24,6 +27,7 @@ _IN_FLIGHT, _RECOVERY = 1.0, 20.0
 class Path:
     source: Sandbox
     target: Sandbox
+    service: str | None = None  # the target's ClusterIP, if the path is one of calls and not of pings
     sent: list[float] = field(default_factory=list)
     answered: set[int] = field(default_factory=set)
 
@@ -62,11 +66,27 @@ def ping(paths: Sequence[Path], stop: threading.Event) -> None:
         listen(_LAST_ANSWERS)
 
 
+def call(path: Path, stop: threading.Event) -> None:
+    """Each call is a new connection."""
+    while not stop.wait(_CALL_INTERVAL):
+        path.sent.append(time.monotonic())
+        if connects(path):
+            path.answered.add(len(path.sent) - 1)
+
+
+def connects(path: Path) -> bool:
+    with suppress(OSError), network_namespace(path.source.netns):
+        socket.create_connection((path.service, HTTP_PORT), _CALL_TIMEOUT).close()
+        return True
+    return False
+
+
 def unexcused(path: Path, faults: Sequence[Fault], origin: float) -> Iterator[Finding]:
     """Only a fault of a switch on its way excuses a lost packet."""
     excuses = [one for one in faults if one.service == SWITCH and one.host in (path.source.node, path.target.node)]
+    in_flight = _CALL_TIMEOUT if path.service else _IN_FLIGHT
     for gap in path.gaps():
-        times = [when for when in gap if not any(f.start - _IN_FLIGHT <= when <= f.end + _RECOVERY for f in excuses)]
+        times = [when for when in gap if not any(f.start - in_flight <= when <= f.end + _RECOVERY for f in excuses)]
         if times:
-            route = f"from {path.source.pod} to {path.target.pod}"
-            yield Finding("cut off", f"{len(times)} packets {route} were lost, {times[0] - origin:.1f} s into the run")
+            route = f"{'calls' if path.service else 'packets'} from {path.source.pod} to {path.target.pod}"
+            yield Finding("cut off", f"{len(times)} {route} were lost, {times[0] - origin:.1f} s into the run")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from .. import catalogue, cloud, control_plane, pods, product
 from ..api import Api
@@ -57,7 +58,9 @@ def run_chaos(state: State, minutes: float, seed: int) -> None:
         spare_from = began + seconds - spared if spared > usage.SHORTEST_JUDGED else math.inf
 
         say(f"{minutes:g} minutes of chaos, with seed {seed}")
-        with _running(lambda stop: pings.ping(stage.paths, stop), _every(1, checker.check_kernel)):
+        pinging = partial(pings.ping, [path for path in stage.paths if not path.service])
+        calling = [partial(pings.call, path) for path in stage.paths if path.service]
+        with _running(pinging, *calling, _every(1, checker.check_kernel)):
             mayhem = (_every(1, churn.step), lambda stop: faults.run(stop, spare_from))
             with _running(*mayhem, _every(3, checker.check_all), _every(2, used.sample)) as failed:
                 failed.wait(seconds)
@@ -104,10 +107,20 @@ def _second_group(neutron: Api) -> str:
 
 def _start_pingers(namespace: pods.Namespace, nodes: Sequence[str]) -> list[pings.Path]:
     placed = {f"pinger-{node}-{letter}": node for node in nodes for letter in "ab"}
+    services = {}
     for name, node in placed.items():
-        namespace.create_pod(name, pods.pod_spec(node))
+        spec = pods.pod_spec(node)
+        spec["containers"][0]["command"] = ["sh", "-c", pods.SERVER]
+        namespace.create_pod(name, spec, labels={"pod": name})
+        # A node whose kubelet is killed has its pods taken for unready, which is no fault of the network.
+        serving = {"selector": {"pod": name}, "ports": [{"port": pods.HTTP_PORT}], "publishNotReadyAddresses": True}
+        made = namespace.api.post(f"{namespace.path}/services", {"metadata": {"name": name}, "spec": serving})
+        services[name] = made["spec"]["clusterIP"]
     wait_for("the pinging pods", lambda: all(pod["status"]["phase"] == "Running" for pod in namespace.read_pods()))
-    return pings.ring([sandbox for sandbox in looking.sandboxes(nodes) if sandbox.pod in placed])
+    ring = pings.ring([sandbox for sandbox in looking.sandboxes(nodes) if sandbox.pod in placed])
+    calls = [pings.Path(path.source, path.target, services[path.target.pod]) for path in ring]
+    wait_for("the pods' Services", lambda: all(map(pings.connects, calls)))
+    return ring + calls
 
 
 def _call_the_roll(stage: _Stage) -> int:
@@ -161,13 +174,15 @@ def _print_report(stage: _Stage, churn: Churn, used: usage.Usage, called: int) -
         return f"{counts.total()} ({', '.join(f'{name} {count}' for name, count in sorted(counts.items()))})"
 
     checker, history = stage.checker, stage.faults.history
-    sent, answered = sum(len(path.sent) for path in stage.paths), sum(len(path.answered) for path in stage.paths)
     print(f"pod starts:  {churn.starts}, and {called} more on the idle ports")
     print(f"pod endings: {tally(churn.endings)}")
     print(f"kills:       {tally(Counter(fault.service for fault in history if fault.killed))}")
     print(f"pauses:      {tally(Counter(fault.service for fault in history if not fault.killed))}")
     print(f"checks:      {checker.kernel_checks} of the kernel, {checker.full_checks} with Neutron and Kubernetes")
-    print(f"pings:       {sent} sent, {sent - answered} lost")
+    for label, through_service in (("pings:", False), ("calls:", True)):
+        paths = [path for path in stage.paths if bool(path.service) == through_service]
+        sent, answered = sum(len(path.sent) for path in paths), sum(len(path.answered) for path in paths)
+        print(f"{label:13}{sent} sent{' through Services' * through_service}, {sent - answered} lost")
     print(f"\n{'longest life, by quarter':26}{'seconds':9}{'megabytes':18}{'threads':18}descriptors")
     for name, samples in used.longest_lives().items():
         series = (usage.quarters(samples, measure) for measure in usage.Sample._fields[1:])
