@@ -31,10 +31,11 @@ def build_emulator() -> None:
     with TemporaryDirectory(dir=paths.EMULATOR) as scratch:
         folder = Path(scratch)
         # Lists of its own leave the machine's apt as it is.
-        (folder / "partial").mkdir()
-        (folder / "sources.list").write_text(f"{BACKPORTS}\n")
-        places = {"Etc::SourceList": folder / "sources.list", "Etc::SourceParts": "-", "State::Lists": folder}
-        apt = ["apt-get", "--quiet", f"-oDir::Cache={folder}", *(f"-oDir::{key}={at}" for key, at in places.items())]
+        (folder / "lists/partial").mkdir(parents=True)
+        (folder / "sources").mkdir()
+        (folder / "sources/backports.list").write_text(f"{BACKPORTS}\n")
+        apt = ["apt-get", "--quiet", f"-oDir::Cache={folder}", f"-oDir::State::Lists={folder}/lists"]
+        apt += ["-oDir::Etc::SourceList=/dev/null", f"-oDir::Etc::SourceParts={folder}/sources"]
         try:
             _run(*apt, "update")
             _run("env", f"--chdir={folder}", *apt, "download", "qemu-system-x86/bookworm-backports")

@@ -51,7 +51,7 @@ class Service:
         program = Path(self.command[0])
         name = f"fork-server-{zlib.crc32(bytes(program)):08x}"
         fifo = f"/run/lab/{name}.fifo"
-        command = [program.with_name("python"), "-I", paths.PACKAGE / "fork_server.py", program]
+        command: list[Word] = [program.with_name("python"), "-I", paths.PACKAGE / "fork_server.py", program]
         return Service(name, self.host, [*command, fifo], ready=["test", "-p", fifo])
 
     def start(self) -> None:
