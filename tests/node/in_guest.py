@@ -1,6 +1,7 @@
 """Subports. These need a kernel with VLAN links, so a test of the lab runs them in its VM."""
 
 import os
+import shutil
 import socket
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import pytest
 
 from contrib.lab.kuryr_lab.cni import PluginError
 from kuryr_pool.config.daemon import Binding
+from kuryr_pool.daemon.guard.routed import port_link
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.port import Trunk, VlanPlug
@@ -39,16 +41,18 @@ def rig(stopped_rig, host, switch):
     return stopped_rig
 
 
-def test_the_trunk_is_found_by_its_mac_and_the_mtu_must_fit_it(rig):
+def test_the_trunk_is_found_by_its_mac_and_the_mtu_must_fit_it(rig, host):
     rig.settings = replace(rig.settings, binding=Binding(link_iface="absent"))
     rig.restart(vif_annotation_timeout=2)
     too_large = subport(vlan=8, mtu=1500)
     rig.list(too_large)
 
-    pod = rig.run_pod(subport(mtu=1400))
+    rig.list(extra := subport(vlan=9, mtu=1400))  # and so parked for the wrong kind of link
+    pod = rig.run_pod(subport(mtu=1400), extra)
 
-    link = pod.namespace.links()["eth0"]
-    assert (link["address"], link["mtu"], link["linkinfo"]["info_data"]["id"]) == (pod.port.mac, 1400, 7)
+    links = host.links()[port_link(pod.port.id)], pod.namespace.links()["eth1"]
+    settings = [(link["address"], link["mtu"], link["linkinfo"]["info_data"]["id"]) for link in links]
+    assert settings == [(pod.port.mac, 1400, 7), (extra.mac, 1400, 9)]
     assert pod.namespace.reaches(ROUTER)
     with pytest.raises(PluginError, match="MTU, 1500, is above that of the trunk interface Uplink3, 1450"):
         rig.run_pod(too_large)
@@ -101,6 +105,20 @@ def test_a_vlan_link_of_kuryrs_is_left_alone_until_its_pod_ends(rig, host, end):
         rig.recycle(port)
     assert sandbox.namespace.links() == {}
     assert rig.run_pod(port).namespace.reaches(ROUTER)
+
+
+def test_a_second_sandbox_gets_no_subport_that_has_one_even_with_the_records_deleted(rig):
+    pod = rig.run_pod(subport())
+    rig.stop()
+    shutil.rmtree(rig.run_dir)
+    rig.start(vif_annotation_timeout=2)
+
+    with pytest.raises(PluginError, match="a link that this daemon did not make is on it"):
+        rig.sandbox(pod.pod).call("ADD")
+
+    assert (pod.namespace.reaches(ROUTER), rig.status().other_vlans, rig.status().direct_ports) == (True, (), ())
+    pod.namespace.delete()
+    until(lambda: rig.parked() == 1)
 
 
 def test_the_first_status_has_the_vlan_ids_of_others_and_later_ones_follow_them(rig, host):

@@ -1,24 +1,20 @@
 """A port's states, as the table moves it through them."""
 
 from ipaddress import ip_address, ip_network
-from pathlib import Path
 
 import pytest
 
 from kuryr_pool.daemon.guard.occupants import Occupant, Origin
 from kuryr_pool.daemon.kernel.children import Parent
-from kuryr_pool.daemon.links.kinds import LinkKinds
+from kuryr_pool.daemon.links.direct import DirectLinks
 from kuryr_pool.daemon.links.plan import LowerLink, PodInterface
 from kuryr_pool.daemon.names import Sandbox
 from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.daemon.state.port import PortState
 from kuryr_pool.daemon.state.ports import PortTable
 from kuryr_pool.daemon.state.records import History
-from kuryr_pool.daemon.switch.database import Switch
 from kuryr_pool.model.inventory import Entry, Spec
 from kuryr_pool.model.port import Address, PoolKey, Port, Profile, Subnet, VlanPlug
-
-KINDS = LinkKinds(Switch(Path("db.sock"), print), Path("netns"), "", 0)
 
 
 def subport(port_id, vlan=7):
@@ -31,7 +27,7 @@ def listing(*ports):
 
 
 def plan(port):
-    return KINDS.of(port).plan(PodInterface(port, LowerLink(Parent(None, 2, port.plug.vlan), 1500), "eth0", 0, None))
+    return DirectLinks().plan(PodInterface(port, LowerLink(Parent(None, 2, port.plug.vlan), 1500), "eth1"))
 
 
 def attachment(port):
