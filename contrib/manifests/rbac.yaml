@@ -78,6 +78,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
+  # Only for daemons of an earlier release, which run with these rights during an upgrade.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]

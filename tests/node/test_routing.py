@@ -256,7 +256,11 @@ def test_a_node_without_nft_stays_unready_and_says_so(ovs, stopped_rig, folder, 
         rig.run_pod()
     assert (rig.conf_dir.exists(), rig.status().broken) == (False, {})
 
+    rig.write(draining=True)
+    until(lambda: rig.status().cleaned)
+
     monkeypatch.setenv("PATH", path)
+    rig.write(draining=False)
     until(lambda: rig.node.obstacle() is None)
 
 

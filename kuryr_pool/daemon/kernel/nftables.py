@@ -29,6 +29,14 @@ def generation() -> int:
     return int(_GENERATION.unpack_from(reply)[0])
 
 
+def is_usable() -> bool:
+    try:
+        generation()
+    except NodeError:
+        return False
+    return shutil.which("nft") is not None
+
+
 def nft(script: str, *options: str, check: bool = True) -> str:
     """Run the script as one transaction."""
     if not shutil.which("nft"):

@@ -12,8 +12,8 @@ from kuryr_pool.runtime.queue import WorkQueue
 
 _BURST_SECONDS, _LEAST_BURST = 0.1, 32 * 1024
 _MOST_BYTES = 2**31 - 1
-# The plugin runs just after our ADD, and before the pod's first container.
-_EAGER_FOR, _EAGERLY, _LATER = 5.0, 0.01, 5.0
+# The plugin runs just after our ADD and before the pod's first container, so the pauses start short and grow.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 10.0
 
 
 class Bursts:
@@ -22,27 +22,31 @@ class Bursts:
         self.queue: WorkQueue[tuple[Sandbox, float]] = WorkQueue("bandwidth", self._trim, expected=(OSError,))
 
     def watch(self, sandbox: Sandbox) -> None:
-        """Call for a sandbox that has just been wired, and at the start for each. It may have no limit."""
+        """Call for a sandbox that has just been wired, and at the start for each."""
+        if self._look_up(sandbox):
+            self.queue.add((sandbox, self._state.clock()))
+
+    def _look_up(self, sandbox: Sandbox) -> tuple[Attachment, bool] | None:
+        """Return the attachment and whether its pod is known, or None if it has ended or has no limit."""
         with self._state.lock:
             attachment = self._state.ports.attachments.get(sandbox)
-            pods = self._state.pods.claimants(attachment.links[0].port_id) if attachment and attachment.links else []
-        if attachment and attachment.links and all(pod.limits_bandwidth for pod in pods):
-            self.queue.add((sandbox, self._state.clock() + _EAGER_FOR))
+            if not (attachment and attachment.links):
+                return None
+            pods = self._state.pods.claimants(attachment.links[0].port_id)
+        return (attachment, bool(pods)) if all(pod.limits_bandwidth for pod in pods) else None
 
     def _trim(self, key: tuple[Sandbox, float]) -> None:
-        sandbox, eager_until = key
-        with self._state.lock:
-            attachment = self._state.ports.attachments.get(sandbox)
-            pods = self._state.pods.claimants(attachment.links[0].port_id) if attachment and attachment.links else []
-        if attachment is None or not all(pod.limits_bandwidth for pod in pods):
+        sandbox, since = key
+        if not (found := self._look_up(sandbox)):
             return
+        attachment, is_known = found
         own = {links.index_of(name) for name in (routed.pod_link(attachment.links[0].port_id), _ifb(attachment))}
         with Netlink() as netlink:
-            for bucket in shaping.buckets(netlink) if pods else ():
+            for bucket in shaping.buckets(netlink) if is_known else ():
                 burst = min(max(int(bucket.rate * _BURST_SECONDS), _LEAST_BURST), _MOST_BYTES)
                 if bucket.index in own and bucket.limit > 2 * burst:
                     netlink.change(shaping.resize(bucket, burst, 2 * burst))
-        self.queue.add(key, _EAGERLY if self._state.clock() < eager_until else _LATER)
+        self.queue.add(key, min(max((self._state.clock() - since) / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 
 
 def _ifb(attachment: Attachment) -> str:

@@ -1,6 +1,7 @@
 """All that lets the node carry routed links, whichever ports it has."""
 
 from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.kernel import nftables
 from kuryr_pool.daemon.setup import kernel_needs
 from kuryr_pool.daemon.setup.other_firewalls import OtherFirewalls
 from kuryr_pool.daemon.setup.packet_filter import PacketFilter
@@ -35,5 +36,7 @@ class Forwarding:
         self.trouble = None
 
     def remove(self) -> None:
+        if not nftables.is_usable():  # Then nothing was made.
+            return
         self._others.remove()
         self._filter.remove()

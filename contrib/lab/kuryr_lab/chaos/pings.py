@@ -27,9 +27,9 @@ _IN_FLIGHT, _RECOVERY = 1.0, 20.0
 class Path:
     source: Sandbox
     target: Sandbox
-    service: str | None = None  # the target's ClusterIP, if the path is one of calls and not of pings
     sent: list[float] = field(default_factory=list)
     answered: set[int] = field(default_factory=set)
+    service: str | None = None  # the target's ClusterIP, if the path is one of calls and not of pings
 
     def gaps(self) -> Iterator[list[float]]:
         """When the packets of each run of lost ones were sent."""

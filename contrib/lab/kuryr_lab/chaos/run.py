@@ -118,7 +118,7 @@ def _start_pingers(namespace: pods.Namespace, nodes: Sequence[str]) -> list[ping
         services[name] = made["spec"]["clusterIP"]
     wait_for("the pinging pods", lambda: all(pod["status"]["phase"] == "Running" for pod in namespace.read_pods()))
     ring = pings.ring([sandbox for sandbox in looking.sandboxes(nodes) if sandbox.pod in placed])
-    calls = [pings.Path(path.source, path.target, services[path.target.pod]) for path in ring]
+    calls = [pings.Path(path.source, path.target, service=services[path.target.pod]) for path in ring]
     wait_for("the pods' Services", lambda: all(map(pings.connects, calls)))
     return ring + calls
 
