@@ -78,6 +78,7 @@ def brisk(lab):
     lab.configure(BRISK)
 
 
+@pytest.mark.vm
 def test_pools_of_both_kinds_are_filled_and_freed_around_a_running_pod(brisk, lab, namespace):
     pod = namespace.pod("holder", "vm1")
     wait_until_settled(lab)
@@ -132,10 +133,10 @@ def test_a_request_nested_deeper_than_python_reads_holds_up_no_other(brisk, lab,
 
 def test_doctor_and_explain_name_a_spent_quota(brisk, lab, namespace):
     quota = f"/quotas/{lab.info['project_id']}"
-    lab.run("kuryr-pool", "pools", "free", "vm1")
+    lab.run("kuryr-pool", "pools", "free", "node2")
     lab.neutron.put(quota, {"quota": {"port": 0, "force": True}})
     try:
-        pod = namespace.pod("stuck", "vm1", wait=False)
+        pod = namespace.pod("stuck", "node2", wait=False)
         wait_for_event(pod, "NeutronQuotaExceeded")
 
         assert "NeutronQuotaExceeded" in lab.run("kuryr-pool", "explain", f"{namespace.name}/stuck").stdout
@@ -234,7 +235,7 @@ def with_everything(lab):
 
 
 def test_purge_asks_evicts_leaves_nothing_and_can_be_cancelled(with_everything, lab, namespace):
-    pods = [namespace.pod(node, node) for node in ("node1", "vm1")]
+    pods = [namespace.pod(node, node) for node in ("node1", lab.vm_or_node)]
 
     assert "pods hold ports" in lab.run("kuryr-pool", "purge", "--yes", check=False).stderr
     assert lab.run("kuryr-pool", "purge", "--evict", stdin="no\n", check=False).returncode == 1
@@ -244,16 +245,18 @@ def test_purge_asks_evicts_leaves_nothing_and_can_be_cancelled(with_everything, 
 
     assert (marked(lab), namespace.pods()) == (set(), [])
     assert lab.run("kubectl", "get", "addresssets", "--output=name").stdout == ""
-    assert [one["sub_ports"] for one in lab.neutron.get("/trunks", name="vm1")["trunks"]] == [[]]
-    for node in map(lab.host, ("node1", "node2", "vm1")):
+    assert [one["sub_ports"] for one in lab.neutron.get("/trunks", name="vm1")["trunks"] if one["sub_ports"]] == []
+    for node in map(lab.host, lab.workers):
         assert "kuryr" not in node.run("ls", "/etc/cni/net.d", "/opt/cni/bin").stdout
         assert "kuryr" not in node.run("ip", "-o", "link").stdout
+        assert "proto 107" not in node.run("sh", "-c", "ip rule; ip -6 rule; ip route show table all").stdout
+        assert "kuryr" not in node.run("nft", "list", "ruleset").stdout
     lab.stop("controller")
     lab.start("controller")
     throughout(lambda: marked(lab) == set(), seconds=3, interval=0.5)
 
     lab.run("kuryr-pool", "purge", "--cancel")
-    again = [namespace.pod(f"again-{node}", node) for node in ("node1", "vm1")]
+    again = [namespace.pod(f"again-{node}", node) for node in ("node1", lab.vm_or_node)]
     assert eventually(lambda: again[0].can_ping(again[1].ip))
 
 
@@ -268,8 +271,8 @@ def test_a_cluster_that_is_gone_is_purged_with_clouds_yaml_alone(with_everything
     assert "may be running" in elsewhere(lab, tmp_path, *purge).stderr
     assert in_neutron(lab) == before
     # As when its VM is deleted. Neutron never learns that a bare-metal machine is off.
-    trunk = f"/trunks/{lab.info['vm1_trunk_id']}"
-    lab.neutron.put(f"{trunk}/remove_subports", {"sub_ports": lab.neutron.get(trunk)["trunk"]["sub_ports"]})
+    for trunk in lab.neutron.get("/trunks", name="vm1")["trunks"]:
+        lab.neutron.put(f"/trunks/{trunk['id']}/remove_subports", {"sub_ports": trunk["sub_ports"]})
     eventually(lambda: {port["binding:host_id"] for port in lab.ports(status="ACTIVE")} <= {"node1", "node2"})
 
     purged = elsewhere(lab, tmp_path, *purge, "--dead-host", "node1,node2")
@@ -278,6 +281,7 @@ def test_a_cluster_that_is_gone_is_purged_with_clouds_yaml_alone(with_everything
     assert {port["id"] for port in lab.neutron.get("/ports", network_id=lab.info["network_id"])["ports"]} == others
 
 
+@pytest.mark.vm
 def test_a_members_application_credential_serves_nested_pods_and_is_rotated(lab, namespace, tmp_path):
     keystone, clouds = cloud.keystone_api("member"), tmp_path / "clouds.yaml"
     (user,) = cloud.keystone_api().get("/users", name="member")["users"]

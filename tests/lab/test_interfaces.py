@@ -45,6 +45,7 @@ def _dual_stack(lab, definitions):
             "vif_pool.ports_pool_batch": 2,
             "neutron_defaults.pod_subnets": f"{lab.info['subnet_id']},{lab.info['subnet6_id']}",
             "kubernetes.multi_vif_drivers": "npwg_multiple_interfaces",
+            "pod_vif_nested.worker_nodes_subnets": lab.info["vm_subnet_id"],
         }
     )
 

@@ -13,7 +13,7 @@ from contrib.lab.kuryr_lab import cloud, files, paths
 from tests.support.lab import PROGRAM, run_lab
 from tests.support.waiting import eventually
 
-HOSTS = ["control", "node1", "vm1"]
+HOSTS = ["control", "node1", pytest.param("vm1", marks=pytest.mark.vm)]
 
 
 def process_of(lab, host, service):
@@ -39,6 +39,7 @@ def test_the_openstack_client_ignores_the_callers_own_cloud(lab):
     assert (subnet["network_id"], subnet["project_id"]) == (lab.info["network_id"], lab.info["project_id"])
 
 
+@pytest.mark.vm
 def test_a_member_owns_the_trunk_but_is_no_admin(lab):
     member = cloud.neutron_api("member")
     trunk = eventually(lambda: member.get("/trunks", id=lab.info["vm1_trunk_id"], status="ACTIVE")["trunks"])[0]
@@ -57,6 +58,7 @@ def test_hosts_share_the_machines_files_but_not_its_run_folder(lab, tmp_path):
     assert tmp_path.name not in lab.host("node2").run("ls", "/run").stdout
 
 
+@pytest.mark.vm
 def test_a_vm_sees_a_configuration_file_change_at_once_and_any_other_soon(lab, tmp_path):
     vm, configuration, other = lab.host("vm1"), paths.ETC / tmp_path.name, tmp_path / "other"
     for text in ("first", "second"):
@@ -67,6 +69,7 @@ def test_a_vm_sees_a_configuration_file_change_at_once_and_any_other_soon(lab, t
     configuration.unlink()
 
 
+@pytest.mark.vm
 def test_a_vms_kernel_loads_what_a_node_needs_on_demand(lab):
     script = """
         ip link add near type veth peer name far
@@ -158,6 +161,7 @@ def test_pods_outlive_their_kubelet_and_their_switch(lab, namespace):
     assert 'ct_zero_snat="false"' in lab.host("node1").run("ovs-vsctl", "list", "datapath").stdout
 
 
+@pytest.mark.vm
 def test_a_vms_cable_carries_frames_between_its_own_subports(lab, namespace):
     lab.configure()
     client, server = (namespace.pod(name, "vm1", wait=False) for name in ("client", "server"))

@@ -181,7 +181,7 @@ class Pinging:
 
 @pytest.fixture
 def old_kuryr(lab, make_namespace):
-    if lab.host("vm1").run("test", "-e", lab.info["conflist"], check=False).returncode:
+    if lab.host(lab.vm_or_node).run("test", "-e", lab.info["conflist"], check=False).returncode:
         lab.configure()  # Kuryr's conflist has the same name and plugin
     lab.stop("controller")
     lab.stop("daemon")
@@ -210,6 +210,7 @@ def assert_taken_over(lab, old_pods, before):
         assert lab.kube.get(f"{kuryr.API}/{plural}")["items"] == []
 
 
+@pytest.mark.vm
 def test_pods_of_every_era_are_taken_over_without_losing_a_packet(lab, old_kuryr, namespace):
     subnet = lab.neutron.get(f"/subnets/{lab.info['subnet_id']}")["subnet"]
     network = create(lab.neutron, "network", name="storage")
@@ -287,7 +288,7 @@ def test_namespaces_keep_kuryrs_networks_until_they_are_deleted(lab, old_kuryr, 
     assert early.wait_until_ready().port["network_id"] == subnets[0]["network_id"]
     assert early.fetch(db.ip) == "db"
     address = legacy.service("db", selector={"era": "podstate"})["spec"]["clusterIP"]
-    assert eventually(lambda: web.pod.fetch(address, 80, wait=2)) == "db"
+    assert eventually(lambda: early.fetch(address, 80, wait=2)) == "db"
     assert eventually(lambda: listed(lab, "node1", pooled))
     ping.assert_no_loss()
     legacy.delete()

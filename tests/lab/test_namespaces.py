@@ -28,7 +28,7 @@ def test_each_namespace_gets_a_warm_subnet_that_goes_with_it(lab, make_namespace
     subnets = [eventually(lambda one=one: subnets_of(lab, one))[0] for one in (shop, blog)]
     assert subnets[0]["cidr"] != subnets[1]["cidr"]
     for subnet in subnets:
-        for node in ("node1", "node2", "vm1"):
+        for node in lab.workers:
             eventually(lambda subnet=subnet, node=node: pooled_ports(lab, node, subnet["id"]))
     eventually(lambda: gauge(lab, 'kuryr_pool_ports{state="creating"}') == 0)
 

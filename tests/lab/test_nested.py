@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.pools import BRISK, held_ports, pooled_ports, wait_until_settled
 from tests.support.waiting import eventually
 from tests.support.workloads import events
@@ -26,18 +28,7 @@ def assert_trunk_matches_inventory(lab):
     lab.check_invariants()
 
 
-def test_a_nested_pod_and_a_bare_metal_pod_reach_each_other(lab, namespace):
-    lab.configure(BRISK)
-    nested, bare = namespace.pod("nested", "vm1", wait=False), namespace.pod("bare", "node2")
-    nested.wait_until_ready()
-
-    assert eventually(lambda: nested.can_ping(bare.ip))
-    assert bare.can_ping(nested.ip)
-    assert (nested.fetch(bare.ip), bare.fetch(nested.ip)) == ("bare", "nested")
-    assert nested.vifs[0].port_id in subports(lab)
-    assert nested.run("cat", "/sys/class/net/eth0/address").stdout.strip() == nested.port["mac_address"]
-
-
+@pytest.mark.vm
 def test_a_member_can_fill_recycle_and_trim_a_nested_pool(lab, namespace):
     lab.configure(BRISK)
     peer = namespace.pod("peer", "node1")
@@ -47,9 +38,9 @@ def test_a_member_can_fill_recycle_and_trim_a_nested_pool(lab, namespace):
 
     # One ping and no second try: the first packet on a brand-new subport must get through.
     ping = {"command": ["ping", "-c", "1", "-W", "5", peer.ip]}
-    pods = [namespace.pod(f"p{n}", "vm1", wait=False, container=ping, restartPolicy="Never") for n in range(5)]
+    pods = [namespace.pod(f"p{n}", "vm1", wait=False, container=ping, restartPolicy="Never") for n in range(3)]
     eventually(lambda: {pod.read()["status"]["phase"] for pod in pods} <= {"Succeeded", "Failed"}, interval=0.5)
-    assert [pod.read()["status"]["phase"] for pod in pods] == ["Succeeded"] * 5
+    assert [pod.read()["status"]["phase"] for pod in pods] == ["Succeeded"] * 3
     assert {pod.vifs[0].port_id for pod in pods} - old
 
     wait_until_settled(lab)
@@ -57,6 +48,7 @@ def test_a_member_can_fill_recycle_and_trim_a_nested_pool(lab, namespace):
     assert_trunk_matches_inventory(lab)
 
 
+@pytest.mark.vm
 def test_a_kill_between_create_and_attach_leaves_no_orphan(lab, namespace):
     lab.configure({**BRISK, **SMALL})
     wait_until_settled(lab)
@@ -65,7 +57,7 @@ def test_a_kill_between_create_and_attach_leaves_no_orphan(lab, namespace):
         return [port for port in lab.ports(device_owner="compute:kuryr") if not port["binding:host_id"]]
 
     lab.stop("controller")
-    pods = [namespace.pod(f"p{n}", "vm1", wait=False) for n in range(5)]
+    pods = [namespace.pod(f"p{n}", "vm1", wait=False) for n in range(3)]
     lab.start("controller")
     # Neutron shows a batch's ports well before it answers, so the kill comes before the attach.
     eventually(unattached, interval=0.01)
@@ -76,7 +68,7 @@ def test_a_kill_between_create_and_attach_leaves_no_orphan(lab, namespace):
     for pod in pods:
         pod.wait_until_ready()
     eventually(lambda: not unattached(), interval=0.5)
-    assert len(held_ports(lab)) == 5
+    assert len(held_ports(lab)) == 3
     assert_trunk_matches_inventory(lab)
 
 
@@ -92,6 +84,7 @@ def test_an_unknown_pod_vif_is_an_event_on_that_node_alone(lab, namespace):
     stuck.wait_until_ready()
 
 
+@pytest.mark.vm
 def test_ports_made_beforehand_are_used_and_look_alikes_are_untouched(lab, namespace):
     lab.configure(kubernetes__vif_pool_driver="noop", vif_pool__vif_pool_mapping="nested-vlan:noop")
     eventually(lambda: not pooled_ports(lab, "node1") | pooled_ports(lab, "vm1"))

@@ -13,6 +13,8 @@ from tests.support.workloads import HTTP_PORT
 METRICS_PORT = 9655
 
 
+@pytest.mark.vm
+@pytest.mark.long
 def test_subports_on_a_kernel_with_vlans(lab):
     tests = paths.CHECKOUT / "tests/node/in_guest.py"
 
@@ -84,7 +86,7 @@ def test_the_wait_mode_decides_whether_a_pod_runs_on_a_port_that_is_not_ready(la
     eventually(lambda: pod.wait_until_ready().can_ping(peer.ip, wait=1))
 
 
-@pytest.mark.parametrize("node", ["node1", pytest.param("vm1", marks=pytest.mark.long)])
+@pytest.mark.parametrize("node", ["node1", pytest.param("vm1", marks=[pytest.mark.vm, pytest.mark.long])])
 def test_bandwidth_limits_bite_and_a_malformed_one_is_an_event(lab, namespace, node):
     lab.configure()
     limits = {"kubernetes.io/egress-bandwidth": "1M", "kubernetes.io/ingress-bandwidth": "1M"}
@@ -102,6 +104,7 @@ def test_bandwidth_limits_bite_and_a_malformed_one_is_an_event(lab, namespace, n
     assert "kubernetes.io/egress-bandwidth" in wait_for_event(malformed, "InvalidBandwidth")
 
 
+@pytest.mark.vm
 def test_a_pod_in_a_vm_gets_back_what_is_removed_and_passes_a_forward_chain_that_drops(lab, namespace):
     lab.configure()
     pod, vm = namespace.pod("pod", "vm1", wait=False), lab.host("vm1")

@@ -141,14 +141,14 @@ def test_a_hundred_jobs_leak_no_port_and_give_the_switch_no_work(lab, namespace)
 def test_a_warm_pool_serves_pods_with_neutron_stopped_even_after_a_restart(lab, namespace):
     lab.configure(BRISK)
     client = namespace.pod("client", "node1")
-    namespace.pod("opener", "vm1")
+    namespace.pod("opener", lab.vm_or_node)
     wait_until_settled(lab)
 
     lab.stop("neutron")
     before = namespace.pod("before", "node1")
     lab.kill("controller")
     lab.start("controller")
-    after, nested = namespace.pod("after", "node1"), namespace.pod("nested", "vm1")
+    after, nested = namespace.pod("after", "node1"), namespace.pod("nested", lab.vm_or_node)
 
     assert [client.fetch(pod.ip) for pod in (before, after, nested)] == ["before", "after", "nested"]
 
@@ -170,6 +170,7 @@ def test_a_kill_during_a_scale_up_shares_and_loses_no_port(lab, namespace, victi
 
 
 @pytest.mark.long
+@pytest.mark.vm
 def test_without_a_pool_each_pod_has_a_port_of_its_own_and_none_is_left(lab, namespace):
     lab.configure(kubernetes__vif_pool_driver="noop", vif_pool__vif_pool_mapping="nested-vlan:noop")
     nested, web = namespace.pod("nested", "vm1", wait=False), namespace.deployment("web")

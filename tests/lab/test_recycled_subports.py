@@ -3,6 +3,8 @@
 import json
 import socket
 
+import pytest
+
 from kuryr_pool.daemon.guard.routed import port_link
 from kuryr_pool.daemon.kernel import netns
 from tests.support.pools import BRISK, pooled_ports, wait_until_settled
@@ -26,6 +28,7 @@ def connect(lab, pod, protocol, address):
     vm.run("sh", "-c", f"nsenter --target {pid} --net --pid bash -c '{client}' >/dev/null 2>&1 </dev/null &")
 
 
+@pytest.mark.vm
 def test_a_subport_that_is_left_with_open_connections_is_replaced_and_an_ordinary_one_is_not(lab, namespace):
     lab.configure({**BRISK, "vif_pool.ports_pool_max": 0})  # so that no port goes for lack of room
     pods = {name: namespace.pod(name, "vm1", wait=False) for name in ("tcp", "udp", "ordinary")}
@@ -53,6 +56,7 @@ def test_a_subport_that_is_left_with_open_connections_is_replaced_and_an_ordinar
     assert ports["ordinary"] in pooled_ports(lab, "vm1")
 
 
+@pytest.mark.vm
 def test_a_strangers_link_on_an_idle_subport_is_left_alone_and_named(lab, namespace):
     lab.configure({**BRISK, "vif_pool.ports_pool_max": 0})
     pod, vm = namespace.pod("pod", "vm1"), lab.host("vm1")

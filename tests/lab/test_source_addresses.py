@@ -76,7 +76,10 @@ def call_all(client, targets):
     return dict(line.split("=") for line in client.run("sh", "-c", " ".join([*calls, "wait"])).stdout.splitlines())
 
 
-@pytest.mark.parametrize(("node", "other_node"), [("node1", "vm1"), ("vm1", "node2")])
+@pytest.mark.parametrize(
+    ("node", "other_node"),
+    [("node1", "node2"), *(pytest.param(*pair, marks=pytest.mark.vm) for pair in (("node1", "vm1"), ("vm1", "node2")))],
+)
 def test_a_backend_sees_each_client_under_the_address_that_kubernetes_promises(lab, namespace, node, other_node):
     lab.configure(BRISK)
     ports = [{"containerPort": HTTP_PORT, "hostPort": HOST_PORT}]
@@ -153,7 +156,7 @@ def test_pods_and_services_of_ipv6_alone(lab, namespace):
     small = {"vif_pool.ports_pool_min": 0, "vif_pool.ports_pool_batch": 2}
     lab.configure({**BRISK, **small, "neutron_defaults.pod_subnet": lab.info["subnet6_id"]})
     probed = {"readinessProbe": {"httpGet": {"port": HTTP_PORT}, "periodSeconds": 1}}
-    pods = [namespace.pod(node, node, wait=False, container=probed) for node in ("node1", "vm1")]
+    pods = [namespace.pod(node, node, wait=False, container=probed) for node in ("node1", lab.vm_or_node)]
     services = [namespace.service(pod.name, ipFamilies=["IPv6"])["spec"]["clusterIP"] for pod in pods]
     ips = [pod.wait_until_ready().ips for pod in pods]
 

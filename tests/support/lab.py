@@ -20,6 +20,7 @@ _CONTROLLER_ONLY = (
     *("vif_pool.", "neutron.", "neutron_defaults.pod_", "neutron_defaults.resource_tags"),
     *(
         "kubernetes.pod_",
+        "pod_vif_nested.",
         "namespace_annotations.",
         "kubernetes.vif_",
         "kubernetes.multi_vif_drivers",
@@ -48,6 +49,15 @@ class Lab:
     @cached_property
     def info(self):
         return json.loads(run_lab("info").stdout)
+
+    @property
+    def workers(self):
+        return self.info["nodes"] + self.info["vms"]
+
+    @property
+    def vm_or_node(self):
+        """For a test that is about any node, and is to cover a VM where the lab has one."""
+        return self.workers[-1]
 
     @cached_property
     def kube(self):

@@ -22,18 +22,20 @@ def run_checks(pytest_arguments: Sequence[str]) -> None:
     for linter in _LINTERS:
         _check(linter)
     if pytest_arguments:
-        _check_on_a_lab(["pytest", *pytest_arguments])
+        _check_on_a_lab(["pytest", *pytest_arguments], vms=1)
         return
     # Both halves spend much of their time waiting. The lab stays on this thread, where a signal takes it down.
     with ThreadPoolExecutor(1) as thread:
         without_lab = thread.submit(_check, _WITHOUT_LAB, hold_output=True)
-        _check_on_a_lab(_WITH_LAB)
+        _check_on_a_lab([*_WITH_LAB, "-m", "not long and not vm"], vms=0)
         without_lab.result()
+    # An emulated VM takes a core, and would slow every other test.
+    _check_on_a_lab([*_WITH_LAB, "-m", "not long and vm"], vms=1)
 
 
-def _check_on_a_lab(command: list[str]) -> None:
+def _check_on_a_lab(command: list[str], vms: int) -> None:
     # A lab that was already up is someone's, and stays up.
-    with nullcontext() if is_up() else stack.running(State.of(nodes=2, vms=1)):
+    with nullcontext() if is_up() else stack.running(State.of(nodes=2, vms=vms)):
         _check(command)
 
 

@@ -47,7 +47,7 @@ def create_project() -> dict[str, str]:
     return {"project_id": project}
 
 
-def create_networks(vms: list[str]) -> dict[str, str]:
+def create_networks() -> dict[str, str]:
     neutron = neutron_api()
     ids = {
         "network_id": create(neutron, "network", name="pods"),
@@ -74,9 +74,8 @@ def create_networks(vms: list[str]) -> dict[str, str]:
         ids["subnet_pool_id"] = create(neutron, "subnetpool", name="namespaces", **pool)
 
     together(pod_subnets, rules_and_pool)
-    if vms:
-        network = ids["vm_network_id"] = create(neutron, "network", name="vms")
-        routed_subnet("vm_subnet_id", name="vms", network_id=network, ip_version=4, cidr=addresses.VM_CIDR)
+    network = ids["vm_network_id"] = create(neutron, "network", name="vms")
+    routed_subnet("vm_subnet_id", name="vms", network_id=network, ip_version=4, cidr=addresses.VM_CIDR)
     return ids
 
 

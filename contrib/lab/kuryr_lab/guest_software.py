@@ -15,7 +15,7 @@ IMAGE = paths.GUEST_KERNEL / "vmlinuz"
 INITRAMFS = paths.GUEST_KERNEL / "initramfs"
 FIRST_PROGRAM = paths.PACKAGE / "guest-initramfs.sh"
 _MODULES_FOR_ROOT = ("virtio_pci", "virtiofs")
-BACKPORTS = "deb http://deb.debian.org/debian bookworm-backports main"
+BACKPORTS = "bookworm-backports"
 _BACKPORT = paths.EMULATOR / "qemu-system-x86_64"
 
 
@@ -33,12 +33,13 @@ def build_emulator() -> None:
         # Lists of its own leave the machine's apt as it is.
         (folder / "lists/partial").mkdir(parents=True)
         (folder / "sources").mkdir()
-        (folder / "sources/backports.list").write_text(f"{BACKPORTS}\n")
+        mirrors = _run("apt-get", "indextargets", "--format", "$(REPO_URI)", "Codename: bookworm").split()
+        (folder / "sources/backports.list").write_text("".join(f"deb {one} {BACKPORTS} main\n" for one in mirrors[:1]))
         apt = ["apt-get", "--quiet", f"-oDir::Cache={folder}", f"-oDir::State::Lists={folder}/lists"]
         apt += ["-oDir::Etc::SourceList=/dev/null", f"-oDir::Etc::SourceParts={folder}/sources"]
         try:
             _run(*apt, "update")
-            _run("env", f"--chdir={folder}", *apt, "download", "qemu-system-x86/bookworm-backports")
+            _run("env", f"--chdir={folder}", *apt, "download", f"qemu-system-x86/{BACKPORTS}")
             program = _extract(folder) / "usr/bin" / _BACKPORT.name
             _run(program, "--version")
         except LabError as error:

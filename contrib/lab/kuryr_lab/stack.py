@@ -121,7 +121,7 @@ def _start_openstack(state: State) -> None:
     state.ids |= cloud.create_project()
     neutron.wait_until_ready()
     say("Keystone, Neutron and OVN are up")
-    state.ids |= cloud.create_networks(state.vms)
+    state.ids |= cloud.create_networks()
     for vm in state.vms:
         state.ids |= cloud.create_trunk(vm, state.nodes[0], state.ids)
     say("The pod network is made")
