@@ -2,6 +2,7 @@
 
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -70,7 +71,7 @@ def publish(lab, namespace, backend, here, other, balancers):
 def call_all(client, targets):
     """One program makes all of a client's calls at once, since those that fail take their time."""
     calls = (
-        f'(echo "{name}=$(timeout 4 wget -qO- http://{host}:{port}/cgi-bin/client 2>/dev/null)") &'
+        f'(echo "{name}=$(timeout 3 wget -qO- http://{host}:{port}/cgi-bin/client 2>/dev/null)") &'
         for name, (host, port) in targets.items()
     )
     return dict(line.split("=") for line in client.run("sh", "-c", " ".join([*calls, "wait"])).stdout.splitlines())
@@ -98,7 +99,8 @@ def test_a_backend_sees_each_client_under_the_address_that_kubernetes_promises(l
         hosts = [HostPeer(lab.host(one.name), one.ip) for one in (here, other)]
         clients = [*pods, backend, *hosts, HostPeer(lab.control, addresses.CONTROL), plain]
 
-        for column, (name, client) in enumerate(zip(CLIENTS, clients, strict=True)):
+        def check(column):
+            name, client = CLIENTS[column], clients[column]
             expected = {target: row[column] for target, row in SEEN.items() if row[column]}
             if client is plain and node != "vm1":  # The cloud has no route to the bare-metal nodes.
                 expected = {target: expected[target] for target in ("pod", "ClusterIP")}
@@ -106,17 +108,17 @@ def test_a_backend_sees_each_client_under_the_address_that_kubernetes_promises(l
             meanings = {OWN: own - {other.gateway}, NODE: other.addresses - {other.gateway}, LOCAL: here.addresses}
             meanings |= {GATEWAY: {other.gateway}, NOTHING: {""}}
 
-            def all_as_expected(name=name, client=client, expected=expected, meanings=meanings):
+            def all_as_expected():
                 seen = call_all(client, {target: targets[target] for target in expected})
-                wrong = {
-                    target: (want, seen[target])
-                    for target, want in expected.items()
-                    if seen[target] not in meanings[want]
-                }
-                assert wrong == {}, f"{name}, {meanings}"
+                wrong = {target: got for target, got in seen.items() if got not in meanings[expected[target]]}
+                assert (wrong, seen.keys()) == ({}, expected.keys()), f"{name}: {expected}, {meanings}"
                 return True
 
-            eventually(all_as_expected, timeout=40)
+            eventually(all_as_expected, timeout=90)
+
+        # All at once would leave a VM no time to answer, and silence is one of the expected results.
+        with ThreadPoolExecutor(1 if "vm1" in (node, other_node) else len(CLIENTS)) as threads:
+            list(threads.map(check, range(len(CLIENTS))))
 
         with netns.entered(f"/proc/{plain.host.pid}/root/run/netns/{plain.netns}"):
             listener = cleanup.enter_context(socket.create_server(("", HTTP_PORT)))

@@ -1,6 +1,6 @@
 """From a port to the layout of a pod's link, of the port's own table, or of the gateway's link."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import ip_address, ip_interface
 
 from kuryr_pool.daemon.kernel.addressing import EVERYWHERE, Address, KernelRoute, Network
@@ -71,10 +71,9 @@ def pod_layout(interface: PodInterface, index: int) -> Layout:
 
 
 def port_routes(port: Port, table: int) -> list[KernelRoute]:
-    """What a host on the port would have. The port's link has no subnet of its own, so every next hop is `onlink`."""
+    """What a host on the port would have. The subnets come first, since the kernel looks for next hops in them."""
     on_link = {address.subnet.cidr: KernelRoute(address.subnet.cidr, None) for address in port.addresses}
-    routes = (on_link | _subnets_routes(port) | on_link).values()
-    return [KernelRoute(route.destination, route.via, onlink=route.via is not None, table=table) for route in routes]
+    return [replace(route, table=table) for route in (on_link | _subnets_routes(port) | on_link).values()]
 
 
 def gateway_layout(gateway: Gateway, name: str, index: int) -> Layout:
