@@ -148,7 +148,9 @@ class AddressSets:
         pods = self._pod_ranges or self._of_gateways()
 
         def own(node: Node) -> list[IpAddress]:
-            return [one for one in node.addresses if not (any(one in cidr for cidr in pods) or ledger.find(one))]
+            # A port of another node may be on a network that only overlaps the nodes'.
+            unclaimed = (one for one in node.addresses if all(home != node.name for home, _ in ledger.find(one)))
+            return [one for one in unclaimed if not any(one in cidr for cidr in pods)]
 
         self._node_addresses = frozenset(address for node in nodes for address in own(node)[:_MOST_OF_A_NODE])
         return in_order(map(ip_network, self._node_addresses))

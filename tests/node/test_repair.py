@@ -1,6 +1,7 @@
 """What something else removes from under a running pod comes back."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -57,6 +58,22 @@ def test_a_running_pod_gets_back(rig, host, neighbour, lost):
     assert state() == before
     assert pod.call("CHECK", {"prevResult": pod.result}) is None
     until(lambda: not rig.status().broken)
+
+
+def test_with_nothing_to_repair_nothing_is_changed_whatever_others_do_to_their_tables(rig, host):
+    pod, witness = rig.run_pod(new_port(SUBNET, SUBNET6)), rig.run_pod()
+    until(lambda: rig.node.obstacle() is None and pod.namespace.reaches(ip(witness.port)))
+    rules = host.run("nft", "--handle", "list table ip kuryr_pool").stdout
+
+    with subprocess.Popen(["ip", "monitor", "link", "route", "rule"], stdout=subprocess.PIPE, text=True) as monitor:
+        for _ in range(2):
+            witness.namespace.ip("route delete default")
+            until(lambda: host.run("nft", "add table ip theirs; delete table ip theirs") and witness.namespace.routes())
+        monitor.terminate()
+        events = monitor.stdout.read()
+
+    assert pod.port.id[:11] not in events
+    assert host.run("nft", "--handle", "list table ip kuryr_pool").stdout == rules
 
 
 def test_a_pods_own_default_route_is_not_undone(rig):

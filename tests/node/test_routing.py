@@ -1,11 +1,12 @@
 """The way that a routed pod's packets take, and the ways that nobody gets."""
 
 import os
+import select
 import shutil
 import socket
 import struct
 from dataclasses import replace
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 
 import pytest
 
@@ -151,7 +152,58 @@ def test_a_pod_sends_from_no_address_or_mac_but_its_own(rig, host, pods, family)
                 listener.recv(1)
 
 
-def test_a_second_sandbox_gets_no_port_that_has_one_even_with_the_records_deleted(rig):
+def test_a_pod_cannot_complete_anothers_fragmented_datagram(rig, pods):
+    (sender, victim), forger = pods, rig.run_pod()
+    assert sender.namespace.reaches(ip(victim.port))
+    with netns.entered(victim.namespace.path):
+        listener = socket.socket(type=socket.SOCK_DGRAM)
+
+    def send(pod, offset, more, payload):
+        ends = ip_address(ip(sender.port)).packed + ip_address(ip(victim.port)).packed
+        header = struct.pack("!BxHHHBB", 0x45, 20 + len(payload), 7, more << 13 | offset // 8, 64, socket.IPPROTO_UDP)
+        packet = header + struct.pack("!H", -int.from_bytes(header + ends) % 0xFFFF) + ends + payload
+        with netns.entered(pod.namespace.path), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
+            wire.sendto(bytes.fromhex(pod.port.mac.replace(":", "") * 2 + "0800") + packet, ("eth0", 0))
+
+    with listener:
+        listener.bind(("", 0))
+        listener.settimeout(5)
+        send(forger, 16, False, b"forgery!")
+        send(sender, 0, True, struct.pack("!HHHH", 7, listener.getsockname()[1], 24, 0) + b"genuine ")
+        send(sender, 16, False, b"message!")
+        assert listener.recv(100) == b"genuine message!"
+    assert sender.namespace.run("ping", "-c1", "-w5", "-s5000", addresses(victim)[1]).returncode == 0
+
+
+@pytest.mark.parametrize(("port", "passes"), [(4789, False), (6081, False), (6082, True)])
+def test_a_pod_reaches_no_nodes_tunnels(host, neighbour, pods, port, passes):
+    for node, address in ((host, NODE), (neighbour, OTHER_NODE)):
+        assert pods[0].namespace.reaches(address)
+        with netns.entered(node.path), socket.socket(type=socket.SOCK_DGRAM) as listener:
+            listener.bind(("", port))
+            with netns.entered(pods[0].namespace.path), socket.socket(type=socket.SOCK_DGRAM) as sender:
+                sender.sendto(b"frame", (address, port))
+            assert bool(select.select([listener], [], [], 5 if passes else 0.3)[0]) == passes
+
+
+def test_a_local_pod_refuses_at_once_though_kube_proxy_drops_invalid_packets(host, pods):
+    client, server = pods
+    for iptables, address in zip(("iptables", "ip6tables"), addresses(server), strict=True):
+        host.run(iptables, "-A", "FORWARD", "-m", "conntrack", "--ctstate", "INVALID", "-j", "DROP")
+        with netns.entered(client.namespace.path), pytest.raises(ConnectionRefusedError):
+            socket.create_connection((address, 9), 10)
+
+
+def test_an_extra_interfaces_subnet_changes_no_pods_way(rig, host, neighbour, pods):
+    translate(host, SERVICE, OUTSIDER, masquerade=False)
+
+    rig.park(new_port(replace(SUBNET, cidr=ip_network("172.30.0.0/16"), gateway=None)), direct=True)
+    rig.park(new_port())
+
+    assert source_seen(pods[0].namespace, neighbour, SERVICE) == NODE
+
+
+def test_a_second_sandbox_gets_no_port_that_has_one_even_with_the_records_deleted(rig, host):
     peer, pod = rig.run_pod(), rig.run_pod()
     rig.stop()
     shutil.rmtree(rig.run_dir)
@@ -163,6 +215,8 @@ def test_a_second_sandbox_gets_no_port_that_has_one_even_with_the_records_delete
 
     assert second.namespace.links() == {}
     assert pod.namespace.reaches(ip(peer.port))
+    host.ip("rule flush protocol 107")
+    until(lambda: pod.namespace.reaches(ip(peer.port), wait=1))
 
 
 def test_the_kernel_refuses_a_second_sandbox_that_the_daemon_does_not_know_of(rig, host, namespaces):

@@ -1,5 +1,6 @@
 """What decides whether the node forwards a packet: its settings, our filter's tables, and others' forward chains."""
 
+import re
 from collections.abc import Collection, Mapping
 
 from kuryr_pool.daemon.errors import UnprovenError
@@ -36,14 +37,24 @@ def enable(versions: Collection[int]) -> None:
 
 
 def replace_tables(bodies: Mapping[int, str | None], filling: str = "") -> None:
-    """In one transaction, so no packet meets the node without them. None removes the table."""
+    """In one transaction, so no packet meets the node without them. None removes the table.
+
+    Only the chains are made anew: a packet on its way through an old one would find a deleted set empty.
+    """
     script = ""
     for version, body in bodies.items():
-        table = f"table {nftables.FAMILY[version]} {TABLE}"
-        listing = nftables.nft(f"list {table}", "--terse", check=False)
-        chains = [part for part in listing.split("\n\t}") if "\tchain " in part]
-        rules = [line for chain in chains for line in chain.splitlines() if line[:2] == "\t\t" and " hook " not in line]
+        place = f"{nftables.FAMILY[version]} {TABLE}"
+        listing = nftables.nft(f"list table {place}", "--terse", check=False)
+        chains = dict(re.findall(r"^\tchain (\w+) \{(.*?)^\t\}", listing, re.MULTILINE | re.DOTALL))
+        rules = [
+            line for text in chains.values() for line in text.splitlines() if line.strip() and " hook " not in line
+        ]
         if rules and not any(f'"{name}' in rule for rule in rules for name in (NAME, POD_PREFIX)):
-            raise UnprovenError(f"nft has a {table} whose rules are not about our links, so it stays")
-        script += f"{table}\ndelete {table}\n" + (f"{table} {{\n{body}\n}}\n" if body else "")
+            raise UnprovenError(f"nft has a table {place} whose rules are not about our links, so it stays")
+        script += f"table {place}\n"
+        if body is None:
+            script += f"delete table {place}\n"
+        else:
+            script += f"flush table {place}\n" + "".join(f"delete chain {place} {name}\n" for name in chains)
+            script += f"table {place} {{\n{body}\n}}\n"
     nftables.nft(script + filling)

@@ -97,6 +97,8 @@ class PortLinks:
             if not (known and routing and (known.addresses, routing.index) == (port.addresses, link.index)):
                 self._may_have_stale |= routing is not None or link.up
                 routing = self._routing(port, link.index)
+            if not link.up or known is None:  # Never at a repair: the kernel tells all who listen, changed or not.
+                netlink.change(links.set_ipv4(link.index, **FORWARDING, arp_ignore=1))
             self._ports[port.id] = port, routing
             for version in versions - self._common.keys():
                 common = b"".join(map(rules.add, self._numbering.common_rules(version)))
@@ -170,8 +172,8 @@ class PortLinks:
         routes = port_routes(port, self._numbering.table(index))
         versions = sorted({address.ip.version for address in port.addresses})
         own_rules = [self._numbering.port_rule(version, port.id, index) for version in versions]
-        # The link answers for the pod's addresses alone, and asks under the ones that port security lets pass.
-        requests = [links.set_ipv4(index, **FORWARDING, arp_ignore=1), links.bring_up(index)]
+        # The link answers for the pod's addresses, and asks under the ones that port security lets pass.
+        requests = [links.bring_up(index)]
         for address in (one.ip for one in port.addresses):
             if isinstance(address, IPv4Address):
                 requests.append(addressing.add_arp_sender(index, address))

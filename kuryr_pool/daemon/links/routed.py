@@ -24,7 +24,8 @@ class RoutedLinks(PodSide):
         name, index = guard.pod_link(port.id), _node_index(link)
         creation = links.create_point_to_point(name, index, layout.name, layout.index, port.mac, lower.mtu)
         # A pod whose port was deleted may run on with the address. The route is its newest holder's.
-        node_end = links.generate_no_ipv6_address(index) + _node_end(index, layout.addresses, replace=True)
+        routing = _node_end(index, layout.addresses, replace=True)
+        node_end = links.generate_no_ipv6_address(index) + links.set_ipv4(index, **FORWARDING) + routing
         return LinkPlan(interface, link, creation, layout.requests(), node_end)
 
     def connect(self, plan: LinkPlan, namespace: str) -> None:
@@ -54,7 +55,7 @@ def _node_index(link: PodLink) -> int:
 
 def _node_end(index: int, addresses: tuple[Address, ...], *, replace: bool = False) -> bytes:
     routes = (addressing.add_route(index, KernelRoute(ip_network(one.ip), None), replace=replace) for one in addresses)
-    return b"".join([links.set_ipv4(index, **FORWARDING), links.bring_up(index), *routes])
+    return b"".join([links.bring_up(index), *routes])
 
 
 _repair = functools.lru_cache(maxsize=1024)(_node_end)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.guard.occupants import Origin
 from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.links.plan import PodInterface
 from kuryr_pool.daemon.parking.resetting import Resetter
@@ -123,6 +124,15 @@ class ParkingWorker:
         usable = bool(local.link) if local.holder else self._resetter.reset(local, unplug=wanted is None)
         if wanted and usable:
             self._park(local, wanted, routed=routed)
+        elif wanted and self._has_lost_record(local.id):
+            self._admit(wanted)
+            self._kinds.of(wanted).plug(wanted, routed=True)
+
+    def _has_lost_record(self, port_id: str) -> bool:
+        """Whether a routed link of ours occupies the port. Its pod may run, and needs the port's side kept."""
+        with self._state.lock:
+            occupant = self._state.ports.by_id[port_id].occupant
+        return occupant is not None and occupant.routed and occupant.origin is Origin.OURS
 
     def _park(self, local: LocalPort, port: Port, *, routed: bool) -> None:
         kind = self._kinds.of(port)

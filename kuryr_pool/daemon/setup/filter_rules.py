@@ -12,6 +12,7 @@ from kuryr_pool.model.addresses import IpAddress, IpRange
 
 _POD, _PORT, _GATEWAY = f'"{routed.POD_PREFIX}*"', f'"{routed.PORT_PREFIX}*"', f'"{gateway.NAME}"'
 LINKS = (_POD, _PORT, _GATEWAY)
+_VXLAN, _GENEVE, _GRE = 4789, 6081, 47
 
 Elements = Mapping[str, frozenset[str]]  # by the kind and name of a set
 
@@ -63,9 +64,10 @@ def table(version: int, numbering: Numbering, also_forwarded: str, more_chains: 
         set nodes {{ type {address}; flags interval; }}
         set cloud {{ type {address}; flags interval; }}
 
-        # A pod sends only as itself, and a port brings only what is for its pod. No other packet is even tracked.
+        # A pod sends only as itself, and a port brings only what is for its pod. No other packet is even tracked,
+        # and no other fragment reassembled.
         chain arrival {{
-            type filter hook prerouting priority raw - 10
+            type filter hook prerouting priority -450
             iifname {_POD} meta mark set iifname . ether saddr . {ip} saddr map @senders accept
             iifname {_POD} drop
             {discovery}
@@ -77,6 +79,8 @@ def table(version: int, numbering: Numbering, also_forwarded: str, more_chains: 
         chain way {{
             type filter hook prerouting priority dstnat + 10
             iifname {_POD} ct state new jump choose_way
+            # Between local pods a packet passes twice. A reset ends its entry, and kube-proxy drops the invalid.
+            iifname {_PORT} {ip} saddr @pods tcp flags & rst == rst ct state invalid notrack
             iifname {_POD} {is_by_node} meta mark set meta mark or {by_node}
             {from_outside} {ip} daddr @pods meta mark set meta mark or {by_node}
         }}
@@ -94,6 +98,7 @@ def table(version: int, numbering: Numbering, also_forwarded: str, more_chains: 
             iifname {_PORT} drop
             oifname {_PORT} drop
             iifname {_POD} ct direction reply {is_by_node} accept
+            iifname {_POD} jump tunnels
             iifname {_POD} iifname . {ip} daddr @own accept
             iifname {_POD} oifname != {_POD} oifname != {_GATEWAY} {is_by_node} accept
             iifname {_POD} drop
@@ -105,6 +110,16 @@ def table(version: int, numbering: Numbering, also_forwarded: str, more_chains: 
             oifname {_POD} drop
             oifname {_GATEWAY} ct status dnat accept
             oifname {_GATEWAY} drop
+        }}
+
+        chain input {{
+            type filter hook input priority filter
+            iifname {_POD} jump tunnels
+        }}
+        # Nodes whose switches tunnel between their own addresses would take a pod's packets for each other's.
+        chain tunnels {{
+            udp dport {{ {_VXLAN}, {_GENEVE} }} drop
+            meta l4proto {_GRE} drop
         }}
 
         # The first to name a source wins. So a pod keeps its own, whatever kube-proxy or portmap would masquerade.

@@ -51,9 +51,6 @@ class PacketFilter:
             wanted, intact = self._read_wanted(), self._is_intact()
             if wanted != self._wanted or not intact:
                 self._install(wanted, intact=intact)
-            elif self._listing is None:
-                self._listing = self._list()
-                self._generation = self._generation if self._generation == nftables.generation() else None
             gateway = wanted.gateway.port.addresses if wanted.gateway else ()
             addresses = [one for owner in wanted.owners for one in owner.addresses] + [one.ip for one in gateway]
             forwarding.enable({address.version for address in addresses})
@@ -67,12 +64,14 @@ class PacketFilter:
         with self._state.lock:
             spec, sets = self._state.ports.spec or Spec(), self._state.address_sets
             ports = [local.port for local in self._state.ports.by_id.values() if local.port]
+            extra = {local.id for local in self._state.ports.by_id.values() if not self._state.wants_routed(local)}
             links = [link for link in self._state.ports.pod_links() if link.routed]
         owners = {port.id: _owner(port) for port in ports}
         # A running pod keeps what it was given, whatever has become of its port.
         owners |= {one.port_id: Owner(one.port_id, one.mac, tuple(a.ip for a in one.layout.addresses)) for one in links}
         ports += [spec.gateway.port] if spec.gateway else []
-        cloud = {address.subnet.cidr for port in ports for address in port.addresses}
+        # An extra interface's subnet may be cut off from the router, and overlap anything.
+        cloud = {address.subnet.cidr for port in ports if port.id not in extra for address in port.addresses}
         cloud.update(sets.get(CLOUD, ()), spec.gateway.pod_ranges if spec.gateway else ())
         nodes = sets[NODES] if NODES in sets else direct_pods.node_ranges(spec)
         return _Wanted(frozenset(owners.values()), nodes, frozenset(cloud), spec.gateway)
@@ -85,7 +84,7 @@ class PacketFilter:
 
     def _list(self) -> str:
         tables = (f"list table {nftables.FAMILY[version]} {forwarding.TABLE}" for version in _versions())
-        return nftables.nft("\n".join(tables), check=False)
+        return "".join(nftables.nft(table, check=False) for table in tables)  # nft 1.0 finds only one of them a run
 
     def _install(self, wanted: _Wanted, *, intact: bool) -> None:
         numbering, before = self._numbering, nftables.generation()
@@ -97,18 +96,19 @@ class PacketFilter:
         }
         afresh = not intact or before != self._generation or bodies != self._bodies
         filling = "".join(
-            _refill(f"{nftables.FAMILY[version]} {forwarding.TABLE}", name, members)
+            _changes(version, name, None if afresh else self._elements[version][name], members)
             for version, sets in elements.items()
             for name, members in sets.items()
-            if afresh or members != self._elements[version][name]
         )
-        self._wanted = self._generation = self._listing = None
+        listing, self._wanted, self._generation, self._listing = self._listing, None, None, None
         if afresh:
             forwarding.replace_tables(bodies, filling)
         elif filling:
             nftables.nft(filling)
+        listing = self._list() if filling else listing
         self._wanted, self._bodies, self._elements = wanted, bodies, elements
-        self._generation = before + bool(filling)  # so a change by another meanwhile is not taken for ours
+        if nftables.generation() == before + bool(filling):  # or another's change might be taken for ours
+            self._generation, self._listing = before + bool(filling), listing
 
 
 def _owner(port: Port) -> Owner:
@@ -119,7 +119,13 @@ def _versions() -> tuple[int, ...]:
     return (4,) if netns.sysctl("ipv6/conf/all/forwarding") is None else (4, 6)
 
 
-def _refill(table: str, kind_and_name: str, members: frozenset[str]) -> str:
+def _changes(version: int, kind_and_name: str, present: frozenset[str] | None, wanted: frozenset[str]) -> str:
+    """`present` is None if it is not known."""
     kind, name = kind_and_name.split()
-    addition = f"add element {table} {name} {{ {', '.join(members)} }}\n" if members else ""
-    return f"flush {kind} {table} {name}\n{addition}"
+    place = f"{nftables.FAMILY[version]} {forwarding.TABLE} {name}"
+    script = f"flush {kind} {place}\n" if present is None else ""
+    if present and (gone := present - wanted):
+        script += f"delete element {place} {{ {', '.join(one.partition(' : ')[0] for one in gone)} }}\n"
+    if new := wanted.difference(present or ()):
+        script += f"add element {place} {{ {', '.join(new)} }}\n"
+    return script
