@@ -48,17 +48,19 @@ def test_no_node_can_claim_an_address_of_the_pod_ranges(world, neutron_down):
     assert ranges(world, "nodes") == {"172.30.0.99/32", "172.30.0.12/32"}
 
 
-def test_an_extra_interfaces_address_leaves_the_set_when_a_port_of_ours_gets_it(world):
+@pytest.mark.parametrize("claimant", ["node1", "node2"])
+def test_a_nodes_address_leaves_the_set_only_when_an_extra_port_of_that_node_gets_it(world, claimant):
     subnet = world.neutron.add_subnet("10.30.0.0/28")
     world.define_network("storage", subnet)
     claimed = [f"10.30.0.{number}" for number in range(2, 15)]
-    list_addresses(world, "node2", "172.30.0.12", *claimed)
+    list_addresses(world, claimant, f"172.30.0.1{claimant[-1]}", *claimed)
     world.start(multi_vif_drivers=("npwg_multiple_interfaces",), allowed_networks=("*",))
     world.start_pod(annotations={"k8s.v1.cni.cncf.io/networks": "storage"})
     world.run(3)
     ours = {port["fixed_ips"][0]["ip_address"] for port in world.ports()}
     assert ours & set(claimed)
-    assert ranges(world, "nodes") == NODES | {f"{address}/32" for address in set(claimed) - ours}
+    left = set(claimed) - ours if claimant == "node1" else claimed
+    assert ranges(world, "nodes") == NODES | {f"{address}/32" for address in left}
 
 
 def test_one_node_cannot_fill_the_set(world):
