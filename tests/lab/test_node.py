@@ -90,7 +90,6 @@ def test_the_wait_mode_decides_whether_a_pod_runs_on_a_port_that_is_not_ready(la
 def test_bandwidth_limits_bite_and_a_malformed_one_is_an_event(lab, namespace, node):
     lab.configure()
     limits = {"kubernetes.io/egress-bandwidth": "1M", "kubernetes.io/ingress-bandwidth": "1M"}
-    malformed = namespace.pod("malformed", node, wait=False, annotations={"kubernetes.io/egress-bandwidth": "fast"})
     limited, free = namespace.pod("limited", node, annotations=limits), namespace.pod("free", "node2")
     for pod in (limited, free):
         pod.run("sh", "-c", "head -c 5000000 /dev/zero >/tmp/large")
@@ -101,7 +100,10 @@ def test_bandwidth_limits_bite_and_a_malformed_one_is_an_event(lab, namespace, n
     # A limit is an upper bound, which a slow machine cannot break: 125 kB a second, and the burst.
     assert 0 < received_in_two_seconds(free, limited) < 500_000
     assert 0 < received_in_two_seconds(limited, free) < 500_000
-    assert "kubernetes.io/egress-bandwidth" in wait_for_event(malformed, "InvalidBandwidth")
+    with lab.stopped("kubelet@node2"):  # containerd could never remove such a pod's sandbox
+        malformed = namespace.pod("bad", "node2", wait=False, annotations={"kubernetes.io/egress-bandwidth": "fast"})
+        assert "kubernetes.io/egress-bandwidth" in wait_for_event(malformed, "InvalidBandwidth")
+        malformed.delete(force=True)
 
 
 @pytest.mark.vm
