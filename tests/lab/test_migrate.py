@@ -289,6 +289,8 @@ def test_namespaces_keep_kuryrs_networks_until_they_are_deleted(lab, old_kuryr, 
     assert early.fetch(db.ip) == "db"
     address = legacy.service("db", selector={"era": "podstate"})["spec"]["clusterIP"]
     assert eventually(lambda: early.fetch(address, 80, wait=2)) == "db"
+    # An idle port that is found while its node is being refilled waits for the next audit.
+    lab.run("kuryr-pool", "audit", "--fix", check=False)
     assert eventually(lambda: listed(lab, "node1", pooled))
     ping.assert_no_loss()
     legacy.delete()
