@@ -79,6 +79,7 @@ def brisk(lab):
 
 
 @pytest.mark.vm
+@pytest.mark.long
 def test_pools_of_both_kinds_are_filled_and_freed_around_a_running_pod(brisk, lab, namespace):
     pod = namespace.pod("holder", "vm1")
     wait_until_settled(lab)
@@ -282,6 +283,7 @@ def test_a_cluster_that_is_gone_is_purged_with_clouds_yaml_alone(with_everything
 
 
 @pytest.mark.vm
+@pytest.mark.long
 def test_a_members_application_credential_serves_nested_pods_and_is_rotated(lab, namespace, tmp_path):
     keystone, clouds = cloud.keystone_api("member"), tmp_path / "clouds.yaml"
     (user,) = cloud.keystone_api().get("/users", name="member")["users"]

@@ -27,7 +27,7 @@ def test_exec_passes_on_arguments_input_output_and_status(host):
     assert (result.stdout, result.stderr, result.returncode) == (f"in\n{host}\n", "--|a $b; 'c'|", 7)
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", [*HOSTS[:2], pytest.param("vm1", marks=[pytest.mark.vm, pytest.mark.long])])
 def test_kubectl_is_admin_on_every_host(host):
     assert run_lab("exec", host, "--", "kubectl", "auth", "can-i", "*", "*").stdout == "yes\n"
 
@@ -162,6 +162,7 @@ def test_pods_outlive_their_kubelet_and_their_switch(lab, namespace):
 
 
 @pytest.mark.vm
+@pytest.mark.long
 def test_a_vms_cable_carries_frames_between_its_own_subports(lab, namespace):
     lab.configure()
     client, server = (namespace.pod(name, "vm1", wait=False) for name in ("client", "server"))

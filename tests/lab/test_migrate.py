@@ -211,6 +211,7 @@ def assert_taken_over(lab, old_pods, before):
 
 
 @pytest.mark.vm
+@pytest.mark.long
 def test_pods_of_every_era_are_taken_over_without_losing_a_packet(lab, old_kuryr, namespace):
     subnet = lab.neutron.get(f"/subnets/{lab.info['subnet_id']}")["subnet"]
     network = create(lab.neutron, "network", name="storage")

@@ -105,6 +105,7 @@ def test_a_change_of_the_cluster_id_under_running_pods_is_refused_and_loses_no_p
 
 
 @pytest.mark.vm
+@pytest.mark.long
 def test_a_strangers_subports_and_link_are_unchanged_by_a_restart_an_audit_and_a_purge(lab, neutron):
     lab.configure(BRISK)
     info, vm, trunk = lab.info, lab.host("vm1"), f"/trunks/{lab.info['vm1_trunk_id']}"

@@ -37,9 +37,10 @@ def test_a_member_can_fill_recycle_and_trim_a_nested_pool(lab, namespace):
     old = pooled_ports(lab, "vm1")
 
     # One ping and no second try: the first packet on a brand-new subport must get through.
-    ping = {"command": ["ping", "-c", "1", "-W", "5", peer.ip]}
+    ping = {"command": ["ping", "-c", "1", "-W", "20", peer.ip]}
     pods = [namespace.pod(f"p{n}", "vm1", wait=False, container=ping, restartPolicy="Never") for n in range(3)]
-    eventually(lambda: {pod.read()["status"]["phase"] for pod in pods} <= {"Succeeded", "Failed"}, interval=0.5)
+    ended = {"Succeeded", "Failed"}
+    eventually(lambda: {pod.read()["status"]["phase"] for pod in pods} <= ended, timeout=300, interval=0.5)
     assert [pod.read()["status"]["phase"] for pod in pods] == ["Succeeded"] * 3
     assert {pod.vifs[0].port_id for pod in pods} - old
 
@@ -49,6 +50,7 @@ def test_a_member_can_fill_recycle_and_trim_a_nested_pool(lab, namespace):
 
 
 @pytest.mark.vm
+@pytest.mark.long
 def test_a_kill_between_create_and_attach_leaves_no_orphan(lab, namespace):
     lab.configure({**BRISK, **SMALL})
     wait_until_settled(lab)

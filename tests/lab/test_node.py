@@ -107,6 +107,7 @@ def test_bandwidth_limits_bite_and_a_malformed_one_is_an_event(lab, namespace, n
 
 
 @pytest.mark.vm
+@pytest.mark.long
 def test_a_pod_in_a_vm_gets_back_what_is_removed_and_passes_a_forward_chain_that_drops(lab, namespace):
     lab.configure()
     pod, vm = namespace.pod("pod", "vm1", wait=False), lab.host("vm1")

@@ -29,6 +29,7 @@ def connect(lab, pod, protocol, address):
 
 
 @pytest.mark.vm
+@pytest.mark.long
 def test_a_subport_that_is_left_with_open_connections_is_replaced_and_an_ordinary_one_is_not(lab, namespace):
     lab.configure({**BRISK, "vif_pool.ports_pool_max": 0})  # so that no port goes for lack of room
     pods = {name: namespace.pod(name, "vm1", wait=False) for name in ("tcp", "udp", "ordinary")}

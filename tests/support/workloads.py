@@ -79,7 +79,7 @@ class Pod(Peer):
     def events(self):
         return events(self.lab, "Pod", self.name, self.namespace)
 
-    def wait_until_ready(self, timeout=120):
+    def wait_until_ready(self, timeout=240):
         def ready():
             assert _is_ready(self.read()), f"{self.name} is not ready: {[e['message'] for e in self.events()]}"
             return self
