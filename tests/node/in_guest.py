@@ -43,7 +43,7 @@ def rig(stopped_rig, host, switch):
 
 def test_the_trunk_is_found_by_its_mac_and_the_mtu_must_fit_it(rig, host):
     rig.settings = replace(rig.settings, binding=Binding(link_iface="absent"))
-    rig.restart(vif_annotation_timeout=2)
+    rig.restart()
     too_large = subport(vlan=8, mtu=1500)
     rig.list(too_large)
 
@@ -54,6 +54,7 @@ def test_the_trunk_is_found_by_its_mac_and_the_mtu_must_fit_it(rig, host):
     settings = [(link["address"], link["mtu"], link["linkinfo"]["info_data"]["id"]) for link in links]
     assert settings == [(pod.port.mac, 1400, 7), (extra.mac, 1400, 9)]
     assert pod.namespace.reaches(ROUTER)
+    rig.restart(vif_annotation_timeout=8)
     with pytest.raises(PluginError, match="MTU, 1500, is above that of the trunk interface Uplink3, 1450"):
         rig.run_pod(too_large)
     assert rig.status().broken == {}

@@ -24,8 +24,8 @@ from .profiles import PROFILES, Profile
 from .rig import rig_for
 from .scale import run as scale
 
-_USUAL = ("nested", "churn", "metal", "cold", "throughput")  # in this order, each finds the pools as it needs them
-_ON_THE_LAB = (*_USUAL, "density", "failover")
+_USUAL = ("churn", "metal", "cold", "throughput")  # in this order, each finds the pools as it needs them
+_ON_THE_LAB = ("nested", *_USUAL, "density", "failover")
 _PARTS = (*_ON_THE_LAB, "packets", "demand", "scale", "report")
 _MEASURES = {"first-packet": starts.FIRST_PACKET, "running": starts.RUNNING}
 
