@@ -147,7 +147,7 @@ class Rig:
         self.use_kubelet(False)
         conflist = FLOOR_CONFLIST if self._on_floor else paths.CONFLIST
         plan = Plan(self.host.name, self.namespace.name, conflist, waves, target)
-        env = {"PYTHONPATH": f"{Path(__file__).parents[1]}:{paths.PACKAGE.parent}"}
+        env = {"PYTHONPATH": f"{Path(__file__).parents[1]}:{paths.PACKAGE.parent}", "KURYR_LAB_HOME": str(paths.HOME)}
         try:
             done = self.host.run("python3", "-m", f"{__package__}.runtime", stdin=json.dumps(asdict(plan)), env=env)
         finally:
