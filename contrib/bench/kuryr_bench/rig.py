@@ -53,7 +53,7 @@ def port_counts(url: str = _METRICS) -> dict[str, int]:
 
 
 def at_rest(counts: Mapping[str, int]) -> bool:
-    return bool(counts) and not any(counts[state] for state in ("creating", "recyclable", "deleting"))
+    return bool(counts) and not any(counts.get(state) for state in ("creating", "recyclable", "deleting"))
 
 
 @dataclass
@@ -123,7 +123,7 @@ class Rig:
         def quiet() -> bool:
             time.sleep(0.2)
             counts, listed = port_counts(), self.inventory().ports.keys()
-            if not at_rest(counts) or counts["held"] or (empty and counts["available"]):
+            if not counts or any(count for state, count in counts.items() if empty or state != "available"):
                 return False
             return listed <= {port["id"] for port in self.neutron.get("/ports", status="ACTIVE", fields="id")["ports"]}
 
