@@ -285,10 +285,11 @@ def test_other_numbers_take_over_under_running_pods_and_a_clash_is_named(rig, ho
 
     def numbers():
         rules = [rule for rule in our_rules(host) if isinstance(rule, dict)]
+        masks = {int(rule.get("fwmask", "0"), 16) & ~0xF0 for rule in rules}
         tables = {route.get("table") for route in host.ip("route show table all protocol 107")} - {"main"}
-        return {rule["priority"] // 100 for rule in rules}, {rule.get("fwmask") for rule in rules}, tables
+        return {rule["priority"] // 100 for rule in rules}, masks, tables
 
-    until(lambda: numbers() == ({40}, {None, "0xf0"}, {"20001", "20002"}))
+    until(lambda: numbers() == ({40}, {0}, {"20001", "20002"}))
     assert (client.namespace.reaches(ip(backend.port)), rig.status().left_alone) == (True, ())
 
 

@@ -5,8 +5,8 @@ in groups, and the filter marks a packet with its group. The mark only saves tim
 
     priority      rule
     P             the node's own packets, and those marked `by_node`: goto END
-    P+1           for each group G, those marked G: goto P+2G
-    P+2G          for each port of G, those from its pod: the port's table
+    P+2G-1        the steps of a binary search: those marked with a later group H, or one under it: goto P+2H-1
+    P+2G          for each port of group G, those from its pod: the port's table
     P+2G+1        those marked G: goto END
     END = P+30    nothing; the node's other rules follow
 """
@@ -55,7 +55,11 @@ class Numbering:
         rules.append(Rule(version, first, mark=self.by_node, mask=mask, goto=end))
         for group in _GROUPS:
             start, mark = self._start_of(group), group << self.first_mark_bit
-            rules.append(Rule(version, first + 1, mark=mark, mask=mask, goto=start))
+            lowest_bit = group & -group
+            parent = max(group - lowest_bit, _GROUPS.start)
+            if group != parent:
+                upper_bits = mask & -(lowest_bit << self.first_mark_bit)
+                rules.append(Rule(version, self._start_of(parent) - 1, mark=mark, mask=upper_bits, goto=start - 1))
             rules.append(Rule(version, start + 1, mark=mark, mask=mask, goto=end))
         return rules
 
