@@ -112,7 +112,7 @@ class Auditor:
         pause = max(ledger.cluster.settings.audit_interval, (ledger.clock() - began) / _MOST_BUSY)
         if self._follow_ups:
             pause = min(pause, self._follow_ups.pop(0))
-        if self._mender.doubted or any(when >= began for when in self.orphans.unused_since.values()):
+        if self._mender.doubted or any(when + GRACE > began for when in self.orphans.unused_since.values()):
             pause = min(pause, GRACE)
         self.queue.add(CLUSTER, pause)
 

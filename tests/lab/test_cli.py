@@ -147,6 +147,7 @@ def test_doctor_and_explain_name_a_spent_quota(brisk, lab, namespace):
     pod.wait_until_ready()
 
 
+@pytest.mark.vm
 def test_doctor_tells_a_member_before_installing_that_only_vms_will_work(lab, tmp_path):
     info = lab.info
     login = ["--clouds-file", info["clouds_yaml"], "--os-cloud", "member"]

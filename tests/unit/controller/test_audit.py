@@ -189,3 +189,14 @@ def test_a_port_that_neutron_never_bound_goes_without_the_wait_for_a_restarting_
     world.start()
     assert world.run(30, lambda: half_made not in world.port_ids())
     world.settle()
+
+
+def test_an_orphan_that_is_still_young_at_one_audit_gets_another_soon(world):
+    world.start()
+    world.run(40)
+    orphan = world.neutron.add_port(description=Mark("this-cluster").description)["id"]
+    for _ in range(2):
+        world.leader.term.auditor.now()
+        world.run(4)
+    assert world.run(20, lambda: orphan not in world.port_ids())
+    world.settle()
