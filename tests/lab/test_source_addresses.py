@@ -68,10 +68,10 @@ def publish(lab, namespace, backend, here, other, balancers):
     return targets
 
 
-def call_all(client, targets):
+def call_all(client, targets, wait):
     """One program makes all of a client's calls at once, since those that fail take their time."""
     calls = (
-        f'(echo "{name}=$(timeout 3 wget -qO- http://{host}:{port}/cgi-bin/client 2>/dev/null)") &'
+        f'(echo "{name}=$(timeout {wait} wget -qO- http://{host}:{port}/cgi-bin/client 2>/dev/null)") &'
         for name, (host, port) in targets.items()
     )
     return dict(line.split("=") for line in client.run("sh", "-c", " ".join([*calls, "wait"])).stdout.splitlines())
@@ -83,6 +83,7 @@ def call_all(client, targets):
 )
 def test_a_backend_sees_each_client_under_the_address_that_kubernetes_promises(lab, namespace, node, other_node):
     lab.configure(BRISK)
+    in_vm = "vm1" in (node, other_node)
     ports = [{"containerPort": HTTP_PORT, "hostPort": HOST_PORT}]
     backend = namespace.pod("backend", node, wait=False, container={"ports": ports})
     pods = [namespace.pod(name, where, wait=False) for name, where in (("beside", node), ("elsewhere", other_node))]
@@ -109,7 +110,7 @@ def test_a_backend_sees_each_client_under_the_address_that_kubernetes_promises(l
             meanings |= {GATEWAY: {other.gateway}, NOTHING: {""}}
 
             def all_as_expected():
-                seen = call_all(client, {target: targets[target] for target in expected})
+                seen = call_all(client, {target: targets[target] for target in expected}, wait=7 if in_vm else 3)
                 wrong = {target: got for target, got in seen.items() if got not in meanings[expected[target]]}
                 assert (wrong, seen.keys()) == ({}, expected.keys()), f"{name}: {expected}, {meanings}"
                 return True
@@ -117,7 +118,7 @@ def test_a_backend_sees_each_client_under_the_address_that_kubernetes_promises(l
             eventually(all_as_expected, timeout=90)
 
         # All at once would leave a VM no time to answer, and silence is one of the expected results.
-        with ThreadPoolExecutor(1 if "vm1" in (node, other_node) else len(CLIENTS)) as threads:
+        with ThreadPoolExecutor(1 if in_vm else len(CLIENTS)) as threads:
             list(threads.map(check, range(len(CLIENTS))))
 
         with netns.entered(f"/proc/{plain.host.pid}/root/run/netns/{plain.netns}"):

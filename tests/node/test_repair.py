@@ -116,9 +116,9 @@ def test_traffic_flows_while_the_daemon_is_down_and_after_the_switch_has_restart
 
 @pytest.mark.parametrize("restart", [False, True])
 def test_the_bandwidth_plugins_bursts_are_cut_for_a_pod_with_a_limit_and_for_no_other(rig, host, restart):
-    def limit(limits_bandwidth):
+    def limit(*bandwidths):
         rig.list(port := new_port())
-        sandbox = rig.sandbox(rig.new_pod(port, limits_bandwidth=limits_bandwidth))
+        sandbox = rig.sandbox(rig.new_pod(port, bandwidths=bandwidths))
         result = sandbox.call("ADD", {"cniVersion": "1.0.0"})
         if restart:
             rig.stop()
@@ -134,8 +134,8 @@ def test_the_bandwidth_plugins_bursts_are_cut_for_a_pod_with_a_limit_and_for_no_
         assert len(found) == 4
         return sorted((one["rate"], round(one["burst"], -3)) for one in found if 0 < one["burst"] < 1_000_000)
 
-    limit(False)
-    limit(True)
+    limit()
+    limit(("kubernetes.io/ingress-bandwidth", "8M"), ("kubernetes.io/egress-bandwidth", "80k"))
 
     until(lambda: small_buckets() == [(10_000, 33_000), (1_000_000, 100_000)])
     throughout(lambda: len(small_buckets()) == 2, seconds=0.3)
