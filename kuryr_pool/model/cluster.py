@@ -1,9 +1,11 @@
 """Pods, nodes and namespaces, cut down to what networking needs. A large cluster's are all in memory."""
 
+import functools
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any, NamedTuple
 
 from kuryr_pool.model.addresses import IpAddress, addresses_among
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, is_signed, parse_vifs
@@ -16,6 +18,22 @@ KURYR_VIF_ANNOTATION = "openstack.org/kuryr-vif"
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _BANDWIDTH_ANNOTATIONS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
 _MOST_NEWER_IDS = 128
+
+Labels = frozenset[tuple[str, str]]
+
+
+class NamedPort(NamedTuple):
+    protocol: str
+    name: str
+    number: int
+
+
+class Traits(NamedTuple):
+    """All that a NetworkPolicy can tell pods apart by."""
+
+    namespace: str
+    labels: Labels = frozenset()
+    named_ports: frozenset[NamedPort] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +58,8 @@ class Pod:
     wired_by_kuryr: bool = False
     kuryr_ids: tuple[str, ...] = ()  # the Neutron ids in Kuryr's annotation
     created: float = 0.0  # seconds since the epoch
+    labels: Labels = frozenset()
+    named_ports: frozenset[NamedPort] = frozenset()
 
     @property
     def key(self) -> str:
@@ -51,6 +71,10 @@ class Pod:
     @property
     def needs_ports(self) -> bool:
         return self.node is not None and not self.host_network and not self.finished
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(self.namespace, self.labels, self.named_ports)
 
     @property
     def limits_bandwidth(self) -> bool:
@@ -87,6 +111,8 @@ class Pod:
             uid=metadata["uid"],
             version=metadata["resourceVersion"],
             created=_created(metadata),
+            labels=_labels(metadata),
+            named_ports=_named_ports(spec),
             node=sys.intern(spec.get("nodeName", "")) or None,
             host_network=spec.get("hostNetwork", False),
             finished=status.get("phase") in ("Succeeded", "Failed"),
@@ -159,6 +185,7 @@ class Namespace:
     annotations: Mapping[str, str] = field(default_factory=dict)
     created: float = 0.0  # seconds since the epoch
     terminating: bool = False
+    labels: Labels = frozenset()
 
     @property
     def key(self) -> str:
@@ -174,7 +201,26 @@ class Namespace:
             annotations=metadata.get("annotations", {}),
             created=_created(metadata),
             terminating="deletionTimestamp" in metadata,
+            labels=_labels(metadata),
         )
+
+
+def _labels(metadata: Json) -> Labels:
+    return _shared(frozenset((metadata.get("labels") or {}).items()))
+
+
+def _named_ports(spec: Json) -> frozenset[NamedPort]:
+    """A sidecar's count, as they do for a Service."""
+    sidecars = (one for one in spec.get("initContainers", ()) if one.get("restartPolicy") == "Always")
+    ports = (port for one in (*spec.get("containers", ()), *sidecars) for port in one.get("ports", ()))
+    named = (NamedPort(one.get("protocol", "TCP"), one["name"], one["containerPort"]) for one in ports if "name" in one)
+    return _shared(frozenset(named))
+
+
+@functools.lru_cache(maxsize=16384)
+def _shared(value: frozenset[Any]) -> frozenset[Any]:
+    """Return an equal value that is in memory already. A workload's pods all have the same."""
+    return value
 
 
 def _created(metadata: Json) -> float:

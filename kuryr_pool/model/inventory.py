@@ -8,6 +8,7 @@ from kuryr_pool.model.port import PoolKey, Port, Trunk
 
 OTHER_VLANS = "other-vlans"  # the feature of a daemon that reports them
 ROUTED_LINK = "routed-link"  # of one that routes every new pod's main interface, and reports `direct_ports`
+NETWORK_POLICY = "network-policy"  # of one that enforces it
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,9 @@ class Status:
     left_alone: tuple[str, ...] = ()  # what is in the daemon's way and cannot be shown to be ours and unused, in words
     # Ports that an earlier release or Kuryr has wired straight to a pod's main interface, sorted.
     direct_ports: tuple[str, ...] = ()
+    # By NAMESPACE/NAME, why the node could not install a NetworkPolicy.
+    refused_policies: Mapping[str, str] = field(default_factory=dict)
+    closed_ports: tuple[str, ...] = ()  # of extra interfaces that have no link, as they would bypass a policy; sorted
     features: tuple[str, ...] = ()  # what this daemon can do that an earlier release could not
 
 

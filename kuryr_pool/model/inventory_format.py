@@ -99,6 +99,8 @@ def dump_status(status: Status) -> Json:
         open_connections=list(status.open_connections),
         left_alone=list(status.left_alone),
         direct_ports=list(status.direct_ports),
+        refused_policies=dict(status.refused_policies),
+        closed_ports=list(status.closed_ports),
         features=list(status.features),
     )
     return dump(stored)
@@ -295,5 +297,7 @@ def _parse_status(document: object) -> Status:
         open_connections=tuple(stored.open_connections),
         left_alone=tuple(stored.left_alone),
         direct_ports=tuple(stored.direct_ports),
+        refused_policies=stored.refused_policies,
+        closed_ports=tuple(stored.closed_ports),
         features=tuple(stored.features),
     )

@@ -112,4 +112,6 @@ class StoredStatus(Versioned):
     open_connections: list[str] = field(default_factory=list)
     left_alone: list[str] = field(default_factory=list)
     direct_ports: list[str] = field(default_factory=list)
+    refused_policies: dict[str, str] = field(default_factory=dict)
+    closed_ports: list[str] = field(default_factory=list)
     features: list[str] = field(default_factory=list)
