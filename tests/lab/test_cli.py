@@ -175,7 +175,7 @@ def test_doctor_tells_a_member_before_installing_that_only_vms_will_work(lab, tm
 def test_sighup_applies_new_sizes_and_halts_deletes(brisk, lab, namespace, hang_up):
     namespace.pod("user", "node1")
     wait_until_settled(lab)
-    size = len(available(lab, "node1"))
+    size = max(1, len(available(lab, "node1")))  # a maximum of 0 would be none
 
     hang_up(ports_pool_min=size + 1, ports_pool_batch=1, ports_pool_max=0)
     eventually(lambda: len(available(lab, "node1")) == size + 1)

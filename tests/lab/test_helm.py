@@ -17,6 +17,8 @@ from tests.support.lab import Lab
 from tests.support.steady_ping import SteadyPing
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.second_lab
+
 CHART = CHECKOUT / "contrib/helm"
 IMAGE = "localhost/kuryr-pool"
 # User-space Open vSwitch drops tunnelled packets when a node's links change, so one batch must serve the whole test.

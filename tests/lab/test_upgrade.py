@@ -15,6 +15,8 @@ from tests.support.steady_ping import SteadyPing
 from tests.support.waiting import eventually
 from tests.support.workloads import HTTP_PORT, exists
 
+pytestmark = pytest.mark.second_lab
+
 RELEASE = "593a0ab"
 SERVING = {
     "container": {

@@ -18,8 +18,9 @@ EMULATOR = SOFTWARE / "emulator"
 GUEST_KERNEL = SOFTWARE / "guest-kernel"
 RELEASES = SOFTWARE / "releases"
 
-# Made afresh by every `lab up`.
-RUN = HOME / "run"
+# Made afresh by every `lab up`. Labs with different names can run side by side.
+NAME_VARIABLE = "KURYR_LAB_NAME"
+RUN = HOME / (f"run-{name}" if (name := os.environ.get(NAME_VARIABLE)) else "run")
 ETC = RUN / "etc"
 HOSTS = RUN / "hosts"
 LOGS = RUN / "logs"

@@ -58,7 +58,7 @@ def running(state: State) -> Iterator[None]:
 @contextmanager
 def _only_starter() -> Iterator[None]:
     paths.HOME.mkdir(parents=True, exist_ok=True)
-    with (paths.HOME / "lock").open("w") as lock:
+    with (paths.HOME / f"{paths.RUN.name}.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
