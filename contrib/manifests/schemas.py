@@ -11,6 +11,7 @@ import yaml
 from msgspec import inspect
 
 from kuryr_pool.model.address_set import StoredAddressSet
+from kuryr_pool.model.peer_set import StoredPeerSet
 from kuryr_pool.model.stored_inventory import StoredEntry, StoredSpec, StoredStatus
 from kuryr_pool.model.stored_request import RequestSpec, RequestStatus
 
@@ -43,14 +44,14 @@ def schema_of(kind: inspect.Type) -> Schema:
 
 
 def files() -> dict[Path, str]:
-    spec, status, request, answer, address_set = map(
-        schema_of, inspect.multi_type_info([StoredSpec, StoredStatus, RequestSpec, RequestStatus, StoredAddressSet])
-    )
+    types = [StoredSpec, StoredStatus, RequestSpec, RequestStatus, StoredAddressSet, StoredPeerSet]
+    spec, status, request, answer, address_set, peer_set = map(schema_of, inspect.multi_type_info(types))
     # Checking each port would double the time of a write, and pods wait for these.
     spec["properties"]["ports"] = {"description": StoredEntry.__doc__, _KEEP_UNKNOWN: True}
     schemas = {
         "inventory": {"spec": spec, "status": status},
         "address-set": {"spec": address_set},
+        "peer-set": {"spec": peer_set},
         "request": {"spec": request | {"required": ["operation"]}, "status": answer},
     }
     return {FOLDER / f"{name}.yaml": _HEAD + _as_yaml(schema) for name, schema in schemas.items()}

@@ -33,6 +33,9 @@ def _render(answer: Explanation) -> Iterator[str]:
     yield f"{answer.subject}: {answer.summary}"
     if answer.link:
         yield f"Its link is {answer.link}{'; recreate it to have it routed' if answer.link == DIRECT else ''}."
+    for policy in answer.policies:
+        remark = f"; {policy.remark}" if policy.remark else ""
+        yield f"NetworkPolicy {policy.name} isolates its {' and '.join(policy.isolates)}{remark}."
     for trouble in answer.troubles:
         yield f"! {trouble}"
     for port in answer.ports:

@@ -14,7 +14,7 @@ from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.management.doctor import needs
 from kuryr_pool.management.doctor.cloud import CloudChecks
-from kuryr_pool.management.doctor.cluster import NETWORK_POLICY, check_cluster
+from kuryr_pool.management.doctor.cluster import check_cluster
 from kuryr_pool.management.doctor.failures import failure
 from kuryr_pool.management.results import ERROR, NOTE, OK, WARNING, Diagnosis, DoctorReport
 from kuryr_pool.model.cluster import Node
@@ -29,7 +29,7 @@ _WHAT_TO_GIVE = "give --config-file, or --os-cloud, --subnet and --security-grou
 
 def examine(arguments: argparse.Namespace, session: Session, unreachable: UnreachableError | None) -> DoctorReport:
     """`unreachable` is why no controller answered, if one was asked."""
-    return DoctorReport((*_findings(arguments, session, unreachable), NETWORK_POLICY))
+    return DoctorReport(tuple(_findings(arguments, session, unreachable)))
 
 
 def _findings(

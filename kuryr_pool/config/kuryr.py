@@ -10,7 +10,7 @@ _ANY = "*"
 POD_HANDLERS = frozenset({"vif", "kuryrport", "namespace", "openshift_machine"})
 PREFILL_HANDLERS = frozenset({"kuryrnetwork", "kuryrnetwork_population", "kuryrnet"})
 SERVICE_HANDLERS = frozenset({"service", "endpoints", "kuryrloadbalancer", "lb", "lbaasspec", "ingresslb"})
-_POLICY_HANDLERS = frozenset({"policy", "kuryrnetworkpolicy", "pod_label", "kuryrnetpolicy"})
+POLICY_HANDLERS = frozenset({"policy", "kuryrnetworkpolicy", "pod_label", "kuryrnetpolicy"})
 
 _FOR_OCTAVIA = {
     "kubernetes": "service_project_driver service_subnets_driver service_security_groups_driver "
@@ -59,19 +59,23 @@ def warnings(written: _Written) -> Iterator[str]:
         yield "[vif_pool] pools_vif_drivers is deprecated: use vif_pool_mapping, with each pair reversed"
 
 
-def refuse_what_would_lose_isolation(written: _Written) -> None:
-    lost = {"policy": "NetworkPolicy is not enforced", "namespace": "namespaces are not isolated by it"}
-    for option in ("pod_security_groups_driver", "service_security_groups_driver"):
-        driver = written.get("kubernetes", {}).get(option, "").strip().lower()
-        if driver in lost:
-            raise ConfigError(
-                f"[kubernetes] {option} = {driver} is not supported: {lost[driver]}, so pods would lose their "
-                "isolation; express it with security groups per namespace, then use default or annotation"
-            )
-    if handlers := _handlers(written) & _POLICY_HANDLERS:
+def refuse_what_would_lose_isolation(written: _Written, enforces_policies: bool) -> None:
+    options = written.get("kubernetes", {})
+    drivers = {
+        option: options.get(option, "").strip().lower()
+        for option in ("pod_security_groups_driver", "service_security_groups_driver")
+    }
+    for option in (option for option, driver in drivers.items() if driver == "namespace"):
         raise ConfigError(
-            f"[kubernetes] enabled_handlers has {', '.join(sorted(handlers))}: NetworkPolicy is not enforced, so "
-            "pods would lose their isolation; express it with security groups per namespace, then remove these"
+            f"[kubernetes] {option} = namespace is not supported, so pods would lose their isolation; express it "
+            "with NetworkPolicies or with security groups per namespace, then use default or annotation"
+        )
+    for_policies = [f"{option} = {driver}" for option, driver in drivers.items() if driver == "policy"]
+    for_policies += [f"enabled_handlers has {name}" for name in sorted(_handlers(written) & POLICY_HANDLERS)]
+    if for_policies and not enforces_policies:
+        raise ConfigError(
+            f"[kubernetes] {for_policies[0]}, but [network_policy] enabled is off, so pods would lose their "
+            "isolation; turn that on, or remove this if something else enforces NetworkPolicy"
         )
 
 

@@ -65,11 +65,11 @@ def _configure(program: str, arguments: list[str], files: Files) -> cfg.ConfigOp
 def _interpret(conf: cfg.ConfigOpts, files: Files) -> Loaded:
     written = files.merged
     values = {section: {name: one.value for name, one in entries.items()} for section, entries in written.items()}
-    kuryr.refuse_what_would_lose_isolation(values)
     _refuse_comments(_known(conf), written)
     for option in _known(conf)["DEFAULT"].values():
         _value(conf, "DEFAULT", option, written)
     sections = {field.name: _section(conf, field.name, field.type, written) for field in dataclasses.fields(Settings)}
+    kuryr.refuse_what_would_lose_isolation(values, sections["network_policy"].enabled)
     sections["neutron"] = dataclasses.replace(sections["neutron"], credentials=_credentials(conf, written))
     warnings = (*kuryr.warnings(values), *_warnings(_known(conf), written))
     return Loaded(Settings(**sections), warnings, conf, files)

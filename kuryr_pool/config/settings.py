@@ -16,6 +16,7 @@ class Settings:
     namespace_annotations: controller.NamespaceAnnotations = field(default_factory=controller.NamespaceAnnotations)
     multi_vif: controller.MultiVif = field(default_factory=controller.MultiVif)
     services: controller.Services = field(default_factory=controller.Services)
+    network_policy: shared.NetworkPolicy = field(default_factory=shared.NetworkPolicy)
     pool_manager: controller.PoolManager = field(default_factory=controller.PoolManager)
     health_server: controller.HealthServer = field(default_factory=controller.HealthServer)
     cni_daemon: daemon.CniDaemon = field(default_factory=daemon.CniDaemon)

@@ -56,6 +56,14 @@ class Kubernetes:
 
 
 @dataclass(frozen=True)
+class NetworkPolicy:
+    enabled: bool = option(FLAG, True, "Enforce NetworkPolicy. Turn it off only if something else does.")
+    audit_namespaces: tuple[str, ...] = option(
+        many(NAME), (), "The namespaces that may ask for audit mode, in which nothing is dropped; * is all."
+    )
+
+
+@dataclass(frozen=True)
 class PrometheusExporter:
     controller_exporter_port: int = option(PORT, 9654, "Port of the controller's /metrics. 0 is off.")
     cni_exporter_port: int = option(PORT, 9655, "Port of the daemon's /metrics. 0 is off.")

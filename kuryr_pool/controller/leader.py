@@ -23,7 +23,8 @@ from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import PoolKey
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.ports import NeutronPort
-from kuryr_pool.pools.dependencies import CLUSTER
+from kuryr_pool.policy.policies import NetworkPolicy
+from kuryr_pool.pools.dependencies import BY_NAMESPACE, CLUSTER
 from kuryr_pool.pools.desired import desired_for, has_other_addresses
 from kuryr_pool.pools.orphans import GRACE
 from kuryr_pool.pools.pool import Pool
@@ -84,6 +85,11 @@ class TermLeader:
 
     def pod_name(self, key: str) -> str:
         return str(self.pod_cache.get(key) or self._term.pods.departed.get(key, key))
+
+    def policies(self, namespace: str | None = None) -> list[NetworkPolicy]:
+        cache, refused = self._term.deps.policies, self._term.peers.refused
+        found = cache.values() if namespace is None else cache.by(BY_NAMESPACE, namespace)
+        return [one.without_selectors(refused[one]) if one in refused else one for one in found]
 
     def refusal(self, pod: Pod) -> Exception | None:
         return self._term.pods.refused.get((pod.node or "", pod.key))
@@ -196,6 +202,8 @@ def _node(book: BookView) -> NodeSnapshot:
         left_alone=book.status.left_alone,
         features=book.status.features,
         direct_ports=book.status.direct_ports,
+        refused_policies=book.status.refused_policies,
+        closed_ports=book.status.closed_ports,
     )
 
 
@@ -226,4 +234,5 @@ def _port(book: BookView, record: Record) -> PortSnapshot:
         surplus=record.surplus,
         rests_for=record.rests_until - book.now,
         confirmed_free=book.is_free(record),
+        has_rights=book.has_rights(record),
     )

@@ -5,6 +5,7 @@ import logging
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
+from kuryr_pool.controller.policy_events import require_filtering
 from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.bandwidth import bandwidth_faults
@@ -34,9 +35,11 @@ class PodHandler:
         deps: Dependencies,
         profiles: Profiles,
         observe_latency: Callable[[float], None],
+        on_ports: Callable[[str], None],
         announce: Callable[[Pod], None] | None = None,
     ) -> None:
-        """`announce` is given each pod as the API server has stored it with its ports."""
+        """`on_ports` hears that a pod's ports may have changed, and `announce` gets the pod as stored with them."""
+        self._on_ports = on_ports
         self._announce = announce
         self._deps = deps
         self._profiles = profiles
@@ -68,6 +71,12 @@ class PodHandler:
             self.queue.add(ref)
 
     def _reconcile(self, ref: _Ref) -> None:
+        try:
+            self._serve(ref)
+        finally:
+            self._on_ports(ref[1])
+
+    def _serve(self, ref: _Ref) -> None:
         deps, (node, key) = self._deps, ref
         pod = deps.pods.get(key)
         if pod is None or not pod.needs_ports:
@@ -156,6 +165,7 @@ class PodHandler:
         began = self._first_seen.setdefault(ref, deps.ledger.clock())
         try:
             driver, interfaces = self._due_to(node, pod)
+            require_filtering(deps, pod)
         except (TroubleError, NotYetError) as refusal:
             self.refused[ref] = refusal
             with deps.ledger.edit(node) as book:

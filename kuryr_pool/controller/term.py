@@ -14,7 +14,9 @@ from kuryr_pool.controller.inventories import InventoryHandler
 from kuryr_pool.controller.metrics import Metrics
 from kuryr_pool.controller.namespaces import NamespaceNetworks
 from kuryr_pool.controller.nodes import NodeHandler
+from kuryr_pool.controller.peers import Peers
 from kuryr_pool.controller.pods import PodHandler
+from kuryr_pool.controller.policy_events import PolicyEvents
 from kuryr_pool.controller.prefill import Prefiller
 from kuryr_pool.controller.watches import Watches
 from kuryr_pool.drivers.contracts import Context
@@ -32,11 +34,12 @@ from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.transport import Transport
+from kuryr_pool.old_pods.kuryr_rules import KuryrRules
 from kuryr_pool.old_pods.worker import OldPods
 from kuryr_pool.pools.cluster_state import ClusterState
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.ledger import Ledger
-from kuryr_pool.pools.workers import Workers
+from kuryr_pool.pools.workers import Worker, Workers
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 
 LOG = logging.getLogger(__name__)
@@ -61,7 +64,7 @@ class Term:
     ) -> None:
         self.serving = False
         choice, defaults = choose(settings), settings.neutron_defaults
-        watches = Watches(kube, settings.kubernetes, any(driver.reads_definitions for driver in choice.multi_vifs))
+        watches = Watches(kube, settings, any(driver.reads_definitions for driver in choice.multi_vifs))
         self.informers, self._needed = watches.all, watches.needed
         self.ledger = ledger = Ledger(ClusterState(settings.vif_pool, settings.services.enabled), clock, metrics.tally)
 
@@ -84,7 +87,7 @@ class Term:
             ledger.vlans_in_use,
         )
         vifs = {name: driver(context) for name, driver in choice.vifs.items()}
-        caches = (watches.pods, watches.nodes, watches.namespaces)
+        caches = (watches.pods, watches.nodes, watches.namespaces, watches.policies)
         self.deps = deps = Dependencies(settings, ledger, cloud, vifs, kube, writer, events, *caches, wall_clock)
         self.profiles = Profiles(choice, context)
 
@@ -92,7 +95,8 @@ class Term:
             DirectCallServer(settings, kube, watches.pods.get) if settings.direct_call.enabled else None
         )
         announce = self._direct_calls.announce if self._direct_calls else None
-        self.pods = PodHandler(deps, self.profiles, metrics.time_to_vif.observe, announce)
+        self.peers = Peers(deps, watches.peer_sets)
+        self.pods = PodHandler(deps, self.profiles, metrics.time_to_vif.observe, self.peers.ports_changed, announce)
         watches.definitions.subscribe(lambda *_: self.pods.reconsider_waiting())
         self._nodes = NodeHandler(deps, choice, self.pods.reconsider_waiting)
         self._prefiller = Prefiller(deps, self.profiles)
@@ -101,10 +105,11 @@ class Term:
         self._inventories = InventoryHandler(deps, watches.inventories, self._learn)
         self.address_sets = AddressSets(deps, choice, watches.address_sets)
 
-        others = (self._nodes, self._gateways, self.address_sets, OldPods(deps, choice.subnets.per_namespace))
+        others: list[Worker] = [self._nodes, self._gateways, self.address_sets, self.peers]
+        others += [OldPods(deps, choice.subnets.per_namespace), PolicyEvents(deps, self.pods.reconsider_waiting)]
         self._workers = Workers(deps, self.profiles, others, self.networks.learn_subnets, self._gateways.prepare)
         self.auditor = self._workers.auditor
-        handlers = (self.pods, self.networks, self._prefiller, self._owners, events)
+        handlers = (self.pods, self.networks, self._prefiller, self._owners, self.peers.sets, KuryrRules(deps), events)
         self.queues: list[WorkQueue[Any]] = [*self._workers.queues, *(handler.queue for handler in handlers)]
 
     @property
@@ -119,6 +124,7 @@ class Term:
         self._inventories.recover()
         for node in self.deps.nodes.values():
             self._nodes.enter(node)
+        self.peers.recover()
         self.auditor.queue.add(CLUSTER)
         self.networks.survey()
         self.address_sets.refresh()

@@ -11,6 +11,9 @@ from kuryr_pool.config.settings import Settings
 from kuryr_pool.daemon.cni.api import build_api
 from kuryr_pool.daemon.cni.request import MAX_BODY
 from kuryr_pool.daemon.cni.verbs import Verbs
+from kuryr_pool.daemon.errors import NodeError
+from kuryr_pool.daemon.filtering.drops import AuditLog, DropCounters
+from kuryr_pool.daemon.filtering.enforcer import Enforcer, PolicySource
 from kuryr_pool.daemon.guard import files
 from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.links.numbering import Numbering
@@ -20,6 +23,7 @@ from kuryr_pool.daemon.parking.worker import ParkingWorker
 from kuryr_pool.daemon.sandboxes.attaching import Attacher
 from kuryr_pool.daemon.sandboxes.bandwidth import Bursts
 from kuryr_pool.daemon.sandboxes.connections import ConnectionWatch
+from kuryr_pool.daemon.sandboxes.extras import Extras
 from kuryr_pool.daemon.sandboxes.repairing import Repairer
 from kuryr_pool.daemon.sandboxes.waiting import PodSource, PortWait
 from kuryr_pool.daemon.setup import direct_pods
@@ -36,11 +40,12 @@ from kuryr_pool.daemon.state.status import PortStatus
 from kuryr_pool.daemon.switch.database import Switch
 from kuryr_pool.model.address_set import AddressSet
 from kuryr_pool.model.cluster import Pod
-from kuryr_pool.model.inventory import OTHER_VLANS, ROUTED_LINK, Spec, Status
+from kuryr_pool.model.inventory import NETWORK_POLICY, OTHER_VLANS, ROUTED_LINK, Spec, Status
 from kuryr_pool.runtime.queue import WorkQueue
 from kuryr_pool.runtime.server import Site, listen_unix
 
 _PERIODS = {"sweep": 2.0, "connections": 2.0, "repair": 3.0, "audit": 120.0}
+_WATCH_PERIODS = {"flush": 0.5, "audit mode": 2.0}
 _MOST_NAMED = 50
 _FEATURES = ("signed-annotations", OTHER_VLANS, "open-connections", ROUTED_LINK)
 
@@ -52,6 +57,7 @@ class Agent:
         source: PodSource,
         pods_known: Callable[[], bool],
         address_sets_known: Callable[[], bool],
+        policies: PolicySource | None,
         on_change: Callable[[], None],
     ) -> None:
         """`on_change` is called, from any thread, when `status` may have changed. It must be quick."""
@@ -66,7 +72,11 @@ class Agent:
         numbering = Numbering.of(own)
         self._port_links = port_links = PortLinks(numbering)
         self._kinds = kinds = LinkKinds(self._switch, port_links, run_dir / "netns", settings.binding.link_iface, mtu)
-        packet_filter = PacketFilter(state, numbering, address_sets_known)
+        self.enforcer = enforcer = Enforcer(state, policies, self._isolation_changed)
+        self._audit_log = AuditLog(state, enforcer, policies) if policies else None
+        self._extras = extras = Extras(state, enforcer)
+        self._closed_ports: tuple[str, ...] = ()
+        self._packet_filter = packet_filter = PacketFilter(state, numbering, address_sets_known, enforcer.restore)
         self._parking = ParkingWorker(state, records, kinds, packet_filter.admit, pods_known, on_change)
         self._other_vlans = OtherVlans(state, kinds.subports)
         self._connections = ConnectionWatch()
@@ -74,11 +84,13 @@ class Agent:
         gateway = GatewaySetup(self._switch, kinds, direct_pods.WayBack(numbering))
         installer = Installer(own) if own.install_cni else None
         self._setup = SetupWorker(state, records, kinds, self._forwarding, gateway, installer, on_change)
-        wait = PortWait(own, state, kinds, self._parking, source, on_change)
-        self._attacher = Attacher(state, records, kinds, wait, self._parking, self._connections)
-        self._repairer, self._bursts = Repairer(state, kinds, self._attacher), Bursts(state)
+        wait = PortWait(own, state, kinds, self._parking, source, enforcer, on_change)
+        self._attacher = Attacher(state, records, kinds, wait, self._parking, self._connections, enforcer, extras)
+        self._repairer, self._bursts = Repairer(state, kinds, self._attacher, extras), Bursts(state)
         self._chores = WorkQueue("chore", self._do_chore, expected=(OSError,))
+        self._watches = WorkQueue("watch", self._watch, workers=2, expected=(NodeError, OSError), backoff=(0.1, 0.5))
         self._queues: list[WorkQueue[Any]] = [self._parking.queue, self._setup.queue, self._chores, self._bursts.queue]
+        self._queues += [enforcer.queue, self._watches]
         self._switch_seen = False
 
     def listen(self, metrics: CollectorRegistry) -> Site:
@@ -87,7 +99,8 @@ class Agent:
         self._socket_inode = Path(socket_path(self._settings)).stat().st_ino
         parked = Gauge("kuryr_parked_ports", "Ports that are plugged, clean and held by no pod.", registry=metrics)
         parked.set_function(self._count_parked)
-        verbs = Verbs(self._settings, self._attacher, self._bursts, self.obstacle)
+        metrics.register(DropCounters(self.enforcer))
+        verbs = Verbs(self._settings, self._attacher, self._extras, self._bursts, self.obstacle)
         return Site(listener, build_api(verbs, metrics), max_body=MAX_BODY)
 
     def start(self) -> None:
@@ -101,6 +114,9 @@ class Agent:
             queue.start()
         for chore in _PERIODS:
             self._chores.add(chore)
+        for watch in _WATCH_PERIODS:
+            self._watches.add(watch)
+        self.enforcer.start()
 
     def refuse_requests(self) -> None:
         """End the ADDs that wait and turn new calls away, so that the server can stop."""
@@ -112,19 +128,23 @@ class Agent:
         for queue in self._queues:
             queue.stop(patience=10)
         self._switch.stop()
+        self._packet_filter.stop()
+        self.enforcer.stop()
 
     @property
     def alive(self) -> bool:
         return self._switch.alive and all(queue.alive for queue in self._queues)
 
     def obstacle(self) -> str | None:
-        return self._setup.obstacle() if self._pods_known() else "waiting for the Kubernetes API"
+        if not self._pods_known():
+            return "waiting for the Kubernetes API"
+        return self._setup.obstacle() or ((awaited := self.enforcer.awaited()) and f"waiting for {awaited}")
 
     def status(self, switch_reported: bool = False) -> Status:
         """`switch_reported` stands until the switch has been heard from."""
-        spec, ports = self._state.ports.spec, self._port_status.current()
+        spec, ports, enforcer = self._state.ports.spec, self._port_status.current(), self.enforcer
         records = (f"the record {record.path}: {record.cause}" for record in self._records.unreadable())
-        in_the_way = (*self._port_links.clashes(), *self._forwarding.refusals)
+        in_the_way = (*self._port_links.clashes(), *self._forwarding.refusals, *filter(None, [enforcer.trouble]))
         return replace(
             ports,
             other_vlans=self._other_vlans.current(),
@@ -132,15 +152,18 @@ class Agent:
             direct_ports=direct_pods.ports(self._state),
             node_ranges=direct_pods.node_ranges(spec or Spec()),
             switch_reports=self._switch.runs_ovn if self._switch.synced else switch_reported,
-            cleaned=bool(spec and spec.draining and self._setup.cleaned),
+            cleaned=bool(spec and spec.draining and self._setup.cleaned and enforcer.is_removed),
             challenge=spec.challenge if spec else None,
-            features=_FEATURES,
+            refused_policies=dict(sorted(enforcer.refused().items())[:_MOST_NAMED]),
+            closed_ports=self._extras.closed_ports(self._attacher.attachments()),
+            features=(*_FEATURES, NETWORK_POLICY) if enforcer.enforces else _FEATURES,
         )
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         state = self._state
         with state.lock:
             state.pods.update(old, new)
+            self.enforcer.pod_changed(old, new)
             state.wake(name_of(pod) for pod in (old, new) if pod)
             contested = any(state.is_contested(port_id) for pod in (old, new) if pod for port_id in pod.port_ids)
         if isinstance(new, DeletedPod) and not isinstance(old, DeletedPod):  # Its sockets are about to go.
@@ -162,6 +185,7 @@ class Agent:
             if before is None or _node_part(before) != _node_part(spec):
                 state.wake([NODE])
                 self._setup.review()
+                self.enforcer.review()
                 self._chores.add("audit")
         self._on_change()
 
@@ -183,7 +207,25 @@ class Agent:
             self._chores.add("audit")
         self._on_change()
 
+    def _isolation_changed(self) -> None:
+        closed = self._extras.closed_ports(self._attacher.attachments())
+        if closed != self._closed_ports:
+            self._closed_ports = closed
+            self._chores.add("extras")
+        self._on_change()
+
+    def _watch(self, watch: str) -> None:
+        """Unlike the chores, these do not stand back while pods start."""
+        self._watches.add(watch, _WATCH_PERIODS[watch])
+        if watch == "flush":
+            self._packet_filter.undo_flush()
+        elif self._audit_log:
+            self._audit_log.write()
+
     def _do_chore(self, chore: str) -> None:
+        if chore == "extras":
+            self._repairer.repair()
+            return
         if self._state.in_burst:
             self._chores.add(chore, LULL)
             return

@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+from typing import Any
 
 from prometheus_client import CollectorRegistry
 
@@ -11,6 +12,7 @@ from kuryr_pool.config.settings import Settings
 from kuryr_pool.daemon.agent import Agent
 from kuryr_pool.daemon.cluster.direct import LeaderLine
 from kuryr_pool.daemon.cluster.lookup import ApiPods
+from kuryr_pool.daemon.cluster.policies import PolicyWatches
 from kuryr_pool.daemon.cluster.reporter import Reporter
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.daemon.state.pods import parse_pod
@@ -38,18 +40,24 @@ class Daemon:
         self._reporter = Reporter(client, node_name, self._status)
         self._leader = LeaderLine(settings, client, node_name) if settings.direct_call.enabled else None
         source = ApiPods(client, node_name, self._leader)
-        self._agent = Agent(settings, source, self._pods_known, self._address_sets_known, self._reporter.review)
         on_node, named = (
             {"fieldSelector": f"spec.nodeName={node_name}"},
             {"fieldSelector": f"metadata.name={node_name}"},
         )
         self._pods = Informer(client, settings.kubernetes, paths.PODS, parse_pod, query=on_node)
+        policies = PolicyWatches(client, settings, self._pods) if settings.network_policy.enabled else None
+        self._agent = Agent(
+            settings, source, self._pods_known, self._address_sets_known, policies, self._reporter.review
+        )
+        if policies:
+            policies.feed(self._agent.enforcer)
         self._pods.subscribe(self._agent.pod_changed)
         self._inventories = Informer(client, settings.kubernetes, paths.INVENTORIES, parse_inventory, query=named)
         self._inventories.subscribe(self._inventory_changed)
         self._address_sets = Informer(client, settings.kubernetes, paths.ADDRESS_SETS, parse_address_set, optional=True)
         self._address_sets.subscribe(self._address_set_changed)
-        self._informers = (self._pods, self._address_sets, self._inventories)
+        for_policies = policies.informers if policies else []
+        self._informers: tuple[Informer[Any], ...] = (self._pods, self._address_sets, self._inventories, *for_policies)
         # Of the lists, the inventory's is the cheap one to ask for.
         self._restores = RestoreCheck([self._inventories], self._relist)
 
@@ -63,7 +71,9 @@ class Daemon:
         ]
         self._server = Server(sites, settings.cni_daemon.worker_num)
         self._agent.start()
-        for part in (*self._informers, self._restores, self._reporter.queue, self._server):
+        for informer in self._informers:
+            informer.start()
+        for part in (self._restores, self._reporter.queue, self._server):
             part.start()
         if self._leader:
             self._leader.start(metrics)
@@ -75,8 +85,12 @@ class Daemon:
 
     def stop(self) -> None:
         self._agent.refuse_requests()
-        for part in (self._server, self._restores, *self._informers, self._reporter.queue, self._agent):
-            part.stop()
+        self._server.stop()
+        self._restores.stop()
+        for informer in self._informers:
+            informer.stop()
+        self._reporter.queue.stop()
+        self._agent.stop()
         if self._leader:
             self._leader.stop()
 
@@ -103,12 +117,13 @@ class Daemon:
         self._reporter.saw(new)
 
     def _failure(self) -> str | None:
-        parts = (self._agent, *self._informers, self._reporter.queue, self._server)
-        return None if all(part.alive for part in parts) else "a thread or a listener has died, or is stuck"
+        alive = [part.alive for part in (self._agent, self._reporter.queue, self._server)]
+        alive += [informer.alive for informer in self._informers]
+        return None if all(alive) else "a thread or a listener has died, or is stuck"
 
 
 def _own_options(settings: Settings) -> object:
-    return settings.cni_daemon, settings.binding, settings.vif_pool.ports_pool_update_frequency
+    return settings.cni_daemon, settings.binding, settings.network_policy, settings.vif_pool.ports_pool_update_frequency
 
 
 def _build(settings: Settings) -> Daemon:

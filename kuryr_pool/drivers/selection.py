@@ -54,15 +54,15 @@ def choose(settings: Settings) -> Choice:
     for vif, driver in vifs.items():
         if driver.uses_trunk and not settings.pod_vif_nested.worker_nodes_subnets:
             raise ConfigError(f"[pod_vif_nested] worker_nodes_subnets is required by {vif}: list the VMs' subnets")
+    # Kuryr's driver made a group for each NetworkPolicy. Here the nodes enforce those, whatever the driver.
+    groups = "default" if names.pod_security_groups_driver == "policy" else names.pod_security_groups_driver
     return Choice(
         default_vif=default,
         pooled={vif: _is_pooled(vif, vifs[vif], pool, pool_option) for vif, (_, pool_option, pool) in pairs.items()},
         vifs=vifs,
         project=_load("pod_project", names.pod_project_driver, "[kubernetes] pod_project_driver"),
         namespace_project=_load("pod_project", names.namespace_project_driver, "[kubernetes] namespace_project_driver"),
-        security_groups=_load(
-            "pod_security_groups", names.pod_security_groups_driver, "[kubernetes] pod_security_groups_driver"
-        ),
+        security_groups=_load("pod_security_groups", groups, "[kubernetes] pod_security_groups_driver"),
         subnets=_load("pod_subnets", names.pod_subnets_driver, "[kubernetes] pod_subnets_driver"),
         multi_vifs=tuple(_load("multi_vif", one, "[kubernetes] multi_vif_drivers") for one in names.multi_vif_drivers),
     )

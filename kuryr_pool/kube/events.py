@@ -1,4 +1,4 @@
-"""Tell the owner of a pod, a node or a namespace what is wrong, without flooding the API server."""
+"""Tell the owner of a pod, a node, a namespace or a policy what is wrong, without flooding the API server."""
 
 import logging
 import threading
@@ -9,6 +9,7 @@ from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.writer import Writer
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.trouble import NotYetError, TroubleError
+from kuryr_pool.policy.policies import NetworkPolicy
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 
 LOG = logging.getLogger(__name__)
@@ -17,7 +18,7 @@ _REPEAT_AFTER = 300.0
 _MAX_MESSAGE = 1024
 _CLUSTER = Namespace("kube-system", uid="")  # stands for the cluster as a whole
 
-Subject = Pod | Node | Namespace
+Subject = Pod | Node | Namespace | NetworkPolicy
 _Key = tuple[str, str]  # the subject's UID, and the reason
 
 
@@ -45,7 +46,7 @@ class Events:
             if self._enabled:
                 self._unsent[key] = (subject, str(trouble)[:_MAX_MESSAGE])
                 self.queue.add(key)
-        name = subject if isinstance(subject, Pod) else subject.name
+        name = subject if isinstance(subject, Pod | NetworkPolicy) else subject.name
         LOG.warning("%s %s: %s: %s", type(subject).__name__, name, trouble.reason, trouble)
 
     def warn_cluster(self, trouble: TroubleError) -> None:
@@ -57,8 +58,10 @@ class Events:
             return
         subject, message = unsent
         involved = {"apiVersion": "v1", "kind": type(subject).__name__, "name": subject.name, "uid": subject.uid}
-        if isinstance(subject, Pod):
+        if isinstance(subject, Pod | NetworkPolicy):
             involved["namespace"] = subject.namespace
+        if isinstance(subject, NetworkPolicy):
+            involved["apiVersion"] = "networking.k8s.io/v1"
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {
             "metadata": {"generateName": f"{subject.name[:50].rstrip('.-')}-"},

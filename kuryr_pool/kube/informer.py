@@ -62,7 +62,7 @@ class Informer(Generic[T]):
         self._on_unreadable: list[OnUnreadable] = []
         self._lock = threading.Lock()  # keeps the items and their indexes in step
         self._items: dict[str, T] = {}
-        self._indexed: dict[str, dict[Hashable, list[str]]] = {name: {} for name in self._indexes}
+        self._indexed: dict[str, dict[Hashable, dict[str, None]]] = {name: {} for name in self._indexes}
         self._keys_by_uid: dict[str, str] = {}
         self._unreadable: dict[str, str] = {}
         self._newest = 0  # the highest version that the server has shown since the last list
@@ -72,6 +72,8 @@ class Informer(Generic[T]):
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"watch-{path.rpartition('/')[2]}", daemon=True)
         self.synced = threading.Event()  # set once the first list is in the cache
+        self.listed: Query | None = None  # the query of the last list
+        self._in_touch = False
 
     def subscribe(self, on_change: OnChange[T]) -> None:
         """From now on call it with the old and the new object. Either may be None."""
@@ -97,6 +99,11 @@ class Informer(Generic[T]):
         return self._unreadable
 
     @property
+    def in_touch(self) -> bool:
+        """Whether it has listed, is not about to list anew, and no request has failed since one last worked."""
+        return not self._outdated.is_set() and self._in_touch
+
+    @property
     def alive(self) -> bool:
         return self._thread.is_alive()
 
@@ -117,6 +124,11 @@ class Informer(Generic[T]):
         if watch := self._watch:
             watch.interrupt()
 
+    def select(self, query: Query) -> None:
+        """Follow other objects from now on."""
+        self._query = query
+        self.relist()
+
     def is_ahead_of_server(self) -> bool:
         """Whether the server now shows an earlier state than it has shown us. Raises KubeError.
 
@@ -135,8 +147,8 @@ class Informer(Generic[T]):
         """List, report every difference from the cache, and return the version to watch from."""
         seen: set[str] = set()
         names: set[str] = set()
-        version = ""
-        for page in self._client.pages(self._path, self._query):
+        version, query = "", self._query
+        for page in self._client.pages(self._path, query):
             version = page["metadata"]["resourceVersion"]
             for document in page["items"] or ():
                 seen.add(document["metadata"]["uid"])
@@ -146,7 +158,7 @@ class Informer(Generic[T]):
             self._forget(uid)
         for name in self._unreadable.keys() - names:
             self._note_unreadable(name, None)
-        self._newest = int(version)
+        self._newest, self.listed, self._in_touch = int(version), query, True
         self.synced.set()
         return version
 
@@ -190,11 +202,11 @@ class Informer(Generic[T]):
                 before, after = (set(() if one is None else index(one)) for one in (old, new))
                 keys = self._indexed[name]
                 for value in before - after:
-                    keys[value].remove(key)
+                    del keys[value][key]
                     if not keys[value]:
                         del keys[value]
                 for value in after - before:
-                    keys.setdefault(value, []).append(key)
+                    keys.setdefault(value, {})[key] = None
         if new != old:
             for on_change in self._on_change:
                 on_change(old, new)
@@ -217,11 +229,13 @@ class Informer(Generic[T]):
             began = time.monotonic()
             try:
                 if self._outdated.is_set():
+                    self._in_touch = False
                     self._outdated.clear()
                     version = ""
                 if not version or (period and began - listed > period):
                     version, listed = self.refresh(), began
                 self._watch = self._client.watch(self._path, self._query, version, self._settings.watch_read_timeout)
+                self._in_touch = True
                 if self._stopping.is_set() or self._outdated.is_set():
                     self._watch.interrupt()
                 for event, document in self._watch:
@@ -230,12 +244,15 @@ class Informer(Generic[T]):
                 # A server that is shutting down ends each watch at once.
                 self._stopping.wait(began + _FIRST_PAUSE - time.monotonic())
             except KubeError as error:
+                self._in_touch = False
+                if self._outdated.is_set() and error.status is None:  # `relist` has cut the watch.
+                    continue
                 if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND):
                     version = ""
                 if error.not_found and self._optional:
-                    self._newest = 0
+                    self._newest, self.listed = 0, self._query
                     self.synced.set()
-                elif not (self._stopping.is_set() or self._outdated.is_set()):
+                elif not self._stopping.is_set():
                     LOG.warning("%s", error)
                 self._stopping.wait(max(error.retry_after, pause * random.uniform(0.5, 1)))
                 pause = min(2 * pause, _LONGEST_PAUSE)

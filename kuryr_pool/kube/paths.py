@@ -6,11 +6,14 @@ from kuryr_pool.model import API_VERSION
 
 PODS = "/api/v1/pods"
 NODES = "/api/v1/nodes"
+SERVICES = "/api/v1/services"
 NAMESPACES = "/api/v1/namespaces"
 INVENTORIES = f"/apis/{API_VERSION}/portinventories"
 ADDRESS_SETS = f"/apis/{API_VERSION}/addresssets"
+PEER_SETS = f"/apis/{API_VERSION}/peersets"
 CONTROLLER_REQUESTS = f"/apis/{API_VERSION}/controllerrequests"
 CONTROLLER_QUERIES = f"/apis/{API_VERSION}/controllerqueries"
+NETWORK_POLICIES = "/apis/networking.k8s.io/v1/networkpolicies"
 SERVICE_RANGES = "/apis/networking.k8s.io/v1/servicecidrs"
 NETWORK_ATTACHMENTS = "/apis/k8s.cni.cncf.io/v1/network-attachment-definitions"
 KURYR_PORTS = "/apis/openstack.org/v1/kuryrports"
@@ -32,6 +35,14 @@ def pod(namespace: str, name: str) -> str:
 def pod_status(namespace: str, name: str) -> str:
     """A write here can change the pod's annotations, but never its spec."""
     return f"{pod(namespace, name)}/status"
+
+
+def service(namespace: str, name: str) -> str:
+    return named(f"{named(NAMESPACES, namespace)}/services", name)
+
+
+def endpoint_slices(namespace: str) -> str:
+    return named("/apis/discovery.k8s.io/v1/namespaces", namespace) + "/endpointslices"
 
 
 def events(namespace: str) -> str:

@@ -6,6 +6,7 @@ import re
 
 from kuryr_pool.kube import paths
 from kuryr_pool.management.leader import Leader
+from kuryr_pool.management.policies import policy_views
 from kuryr_pool.management.protocol import OperationError
 from kuryr_pool.management.results import DIRECT, ROUTED, Explanation, Trouble
 from kuryr_pool.management.snapshot import NodeSnapshot, PooledState, PortSnapshot
@@ -72,6 +73,7 @@ def _explain_pod(leader: Leader, namespace: str, name: str) -> Explanation:
         ports=tuple(port_view(leader, one) for one in ports),
         pools=tuple(pool_view(leader, node, key) for key in keys),
         link=_link(node, pod),
+        policies=policy_views(leader, node, pod),
     )
 
 
@@ -159,6 +161,8 @@ def _fate(idle: PortSnapshot) -> str:
     node, then = idle.pool.node, "deleted" if idle.doomed else "recycled"
     if idle.rests_for > 0 and not idle.doomed:
         return f"No pod holds it. It rests for {idle.rests_for:.0f} s more, and is then recycled."
+    if idle.has_rights:
+        return f"It is waiting until no NetworkPolicy admits its address, and is then {then}."
     if not idle.confirmed_free:
         return f"It is waiting for kuryr-daemon on {node} to confirm that no sandbox holds it, and is then {then}."
     return f"No pod holds it. It is being {then}."

@@ -15,6 +15,7 @@ from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import PoolKey
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.policy.policies import NetworkPolicy
 
 T = TypeVar("T")
 
@@ -59,6 +60,9 @@ class Leader(Protocol):
         """The same, for the ports whose last holder was this NAMESPACE/POD, which is gone."""
 
     def pod_name(self, key: str) -> str: ...
+
+    def policies(self, namespace: str | None = None) -> list[NetworkPolicy]:
+        """Of one namespace, or of all. None while enforcement is off."""
 
     def refusal(self, pod: Pod) -> Exception | None:
         """Why the drivers cannot say what is due to it."""

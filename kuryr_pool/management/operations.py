@@ -19,6 +19,7 @@ from kuryr_pool.management.protocol import (
     Succeeded,
     only_looks,
 )
+from kuryr_pool.management.reach.ways import reach
 from kuryr_pool.management.results import DIRECT, ROUTED
 from kuryr_pool.model.reading import FormatError, Json, text, typed
 from kuryr_pool.model.stored import load
@@ -84,6 +85,7 @@ OPERATIONS = {
     "migrate": Operation(migrate, {"dry_run": _flag}),
     "status": Operation(pools.status),
     "explain": Operation(explain.explain, {"subject": _word}),
+    "reach": Operation(reach, {"source": _word, "destination": _word}),
     "audit": Operation(audit.audit, {"fix": _flag, "dead_hosts": _words}),
     "doctor": Operation(doctor),
     "purge.plan": Operation(purge.plan),

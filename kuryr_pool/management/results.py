@@ -107,6 +107,13 @@ class ClusterStatus:
 
 
 @dataclass(frozen=True)
+class PolicyView:
+    name: str
+    isolates: tuple[str, ...]  # the directions
+    remark: str | None = None  # why it does not hold as it is written
+
+
+@dataclass(frozen=True)
 class Explanation:
     subject: str
     summary: str
@@ -115,6 +122,36 @@ class Explanation:
     ports: tuple[PortView, ...] = ()
     pools: tuple[PoolView, ...] = ()
     link: str | None = None  # of a running pod's main interface
+    policies: tuple[PolicyView, ...] = ()  # those that select the pod
+
+
+@dataclass(frozen=True)
+class Step:
+    """One filter on a connection's way."""
+
+    end: str  # the pod or the address that it guards
+    filter: str  # NetworkPolicy, or security group
+    direction: str
+    allowed: bool
+    reason: str
+    fix: str | None = None  # the smallest rule that would let the connection pass: a manifest, or a command
+
+
+@dataclass(frozen=True)
+class Path:
+    source: str
+    destination: str
+    protocol: str
+    port: int
+    allowed: bool
+    steps: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Reach:
+    allowed: bool  # every path is, and there is one
+    summary: str
+    paths: tuple[Path, ...]  # one for each of a Service's endpoints, and for each IP version
 
 
 # audit and doctor

@@ -28,6 +28,7 @@ class PortSnapshot:
     surplus: bool
     rests_for: float  # while recyclable; negative once its rest is over
     confirmed_free: bool  # by its node
+    has_rights: bool  # a NetworkPolicy may still admit its address
 
     @property
     def doomed(self) -> bool:
@@ -69,6 +70,8 @@ class NodeSnapshot:
     left_alone: tuple[str, ...]
     features: tuple[str, ...]
     direct_ports: tuple[str, ...]
+    refused_policies: Mapping[str, str]
+    closed_ports: tuple[str, ...]
 
     def ports_of(self, pool: PoolKey, *states: PooledState) -> list[PortSnapshot]:
         """With no state given, in any."""

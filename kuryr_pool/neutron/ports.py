@@ -136,6 +136,10 @@ class Ports:
     def named(self, names: Collection[str]) -> list[NeutronPort]:
         return [NeutronPort.from_json(port) for port in self._api.list_by("ports", _FIELDS, "name", names)]
 
+    def in_groups(self, group_ids: Collection[str]) -> list[NeutronPort]:
+        found = self._api.list_by("ports", _FIELDS, "security_groups", group_ids)
+        return [NeutronPort.from_json(port) for port in found]
+
     def is_ours(self, port: NeutronPort) -> bool:
         return port.description == self._mark.description and not port.is_taken
 

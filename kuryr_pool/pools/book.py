@@ -224,6 +224,8 @@ class Book(BookView):
             for pod in self.pods_on(port.id):
                 self._assign(pod, self._bookings[pod])
                 self._woken.add(pod)
+            if self.cluster.reserved and self.has_rights(self._records[port.id]):
+                self.suspected(port.id)
 
     def found(self, port: Port, key: PoolKey, purpose: Purpose, name: str, pairs: Iterable[IpRange] = ()) -> None:
         """It was in Neutron and in no book, so anything may have used it."""
@@ -270,6 +272,17 @@ class Book(BookView):
         for record in self._known([port_id]):
             self._records.change(record.id, exposed=True)
             self.discard(record.id)
+
+    def became_peer(self, port_id: str) -> None:
+        """Its address is, or is about to be, in a PeerSet."""
+        for record in self._known([port_id]):
+            if record.purpose is Purpose.POOLED and not record.is_peer:
+                self._records.change(record.id, is_peer=True)
+                self.suspected(record.id)
+
+    def ceased_to_be_peer(self, port_id: str) -> None:
+        for record in self._known([port_id]):
+            self._records.change(record.id, is_peer=False)
 
     def suspected(self, port_id: str) -> None:
         """Have an idle port confirmed free by the node and checked against Neutron before its next pod."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from kuryr_pool.config.controller import VifPool
+from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.old_pods.needs import Needs
 from kuryr_pool.pools.gateway import GatewayTemplate
@@ -23,6 +24,7 @@ class ClusterState:
     gateways: GatewayTemplate | None = None
     gateway_trouble: TroubleError | None = None  # why there is no template
     old_pods: Needs = field(default_factory=Needs)
+    reserved: frozenset[IpAddress] | None = frozenset()  # those that Kuryr's rules give rights; None until read
     has_orphans: bool = False  # on no node that we know, so perhaps on the next one that joins
     dead_hosts: frozenset[str] = frozenset()  # on an operator's word, while their request runs
 

@@ -16,12 +16,14 @@ from kuryr_pool.model.reading import FormatError
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.ports import POOLED_NAME
+from kuryr_pool.policy.policies import NetworkPolicy
 from kuryr_pool.pools.ledger import Ledger
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 
 K = TypeVar("K", bound=Hashable)
 
 CLUSTER = "cluster"  # the only key of a worker that treats all nodes in one batch
+BY_NAMESPACE = "namespace"  # an index of the pods and of the policies
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Dependencies:
     pods: Informer[Pod]
     nodes: Informer[Node]
     namespaces: Informer[Namespace]
+    policies: Informer[NetworkPolicy]
     wall_clock: Clock
 
     @property

@@ -44,6 +44,7 @@ class Record:
     unchecked: bool = True  # not compared with Neutron since its pod got it, so no flaw is that pod's doing
     handed_out: float | None = None  # when its pod got it from the pool, if this leader saw that
     exposed: bool = False  # a floating IP has been seen to lead to it, so it goes to no other pod
+    is_peer: bool = False  # a node may take its address for that of a pod which some NetworkPolicy admits
     ranges: Ranges | None = None  # of a gateway, once it is what it should be in Neutron
     found_pairs: tuple[IpRange, ...] = ()  # until then, if it was found there: its address pairs
 

@@ -134,6 +134,14 @@ class BookView:
     def pods_on(self, port_id: str) -> list[str]:
         return [pod for pod, port_ids in self._bookings.items() if port_id in port_ids]
 
+    def main_port_of(self, pod: str) -> Record | None:
+        """None unless it is certain that no other pod sends from it."""
+        record = self._records.get(next(iter(self._bookings.get(pod, ())), ""))
+        if record is None:
+            return None
+        wired_to = self.status.held.get(record.id)
+        return record if wired_to == pod or (wired_to is None and record.holders == (pod,)) else None
+
     def is_an_extra(self, port_id: str) -> bool:
         """Whether a pod has it for an extra interface."""
         return any(port_id in port_ids[1:] for port_ids in self._bookings.values())
@@ -179,10 +187,14 @@ class BookView:
         return port_id in self._lost
 
     def is_free(self, record: Record) -> bool:
-        """Whether it is certain that no sandbox holds a recyclable port, nor can get it."""
-        return record.release is not None and (
-            self._machine.removed or self.status.free.get(record.id) == record.release
-        )
+        """Whether it is certain that no sandbox holds a recyclable port, nor can get it, and that it has no rights."""
+        confirmed = self._machine.removed or self.status.free.get(record.id) == record.release
+        return record.release is not None and confirmed and not self.has_rights(record)
+
+    def has_rights(self, record: Record) -> bool:
+        """Whether a NetworkPolicy may still admit the port's address, for its last pod's sake."""
+        reserved = self.cluster.reserved
+        return record.is_peer or reserved is None or any(one.ip in reserved for one in record.port.addresses)
 
     def vlans_in_use(self) -> set[int]:
         """A link may outlast its subport, and would get the traffic of a new one with its VLAN id."""

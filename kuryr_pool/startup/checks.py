@@ -52,7 +52,7 @@ def check_options(settings: Settings) -> None:
                 f"[vif_pool] {option} = {size} is above ports_pool_max = {pools.ports_pool_max}: lower it, or raise "
                 "ports_pool_max (0 is no limit)"
             )
-    handlers = kuryr.POD_HANDLERS | kuryr.PREFILL_HANDLERS
+    handlers = kuryr.POD_HANDLERS | kuryr.PREFILL_HANDLERS | kuryr.POLICY_HANDLERS
     if unknown := set(names.enabled_handlers) - handlers - kuryr.SERVICE_HANDLERS:
         raise ConfigError(
             f"[kubernetes] enabled_handlers: {min(unknown)} is unknown; use {', '.join(sorted(handlers))}"

@@ -10,6 +10,8 @@ from contrib.lab.kuryr_lab import addresses
 from contrib.lab.kuryr_lab.api import Api
 from contrib.lab.kuryr_lab.paths import CHECKOUT
 from contrib.lab.kuryr_lab.services import Service, answers
+from kuryr_pool.policy.coverage import MODE_ANNOTATION
+from tests.support.policies import DENY_ALL
 from tests.support.waiting import eventually
 
 MONITORING = CHECKOUT / "contrib/monitoring"
@@ -24,7 +26,7 @@ ADDRESS = f"{addresses.CONTROL}:9090"
 @pytest.fixture
 def query(lab, tmp_path):
     """Starts Prometheus, and gives the series that an expression has now."""
-    lab.configure()
+    lab.configure(network_policy__audit_namespaces="*")
     targets = [f"{addresses.CONTROL}:9654", *(f"{addresses.management(node)}:9655" for node in lab.info["nodes"])]
     config = {
         "global": {"scrape_interval": "1s"},
@@ -59,10 +61,13 @@ def test_each_alert_has_a_runbook_entry():
     assert re.findall(r"^### (\w+)$", MANUAL, re.MULTILINE) == [rule["alert"] for rule in RULES]
 
 
-def test_the_dashboard_the_alerts_and_the_manual_fit_what_the_product_exports(query, namespace):
+def test_the_dashboard_the_alerts_and_the_manual_fit_what_the_product_exports(query, namespace, make_namespace):
     def without_data(expressions):
         return [expression for expression in expressions if not query(expression)]
 
+    for one in (namespace, make_namespace(annotations={MODE_ANNOTATION: "audit"})):
+        one.policy(DENY_ALL)
+        one.pod("isolated", "node1")
     # Twice, since a rate needs two samples of a series that the first pod may only have begun.
     for name in ("first", "second"):
         namespace.pod(name, "node1").delete()

@@ -190,6 +190,7 @@ def test_a_daemon_writes_only_the_status_of_its_own_node(lab):
             [
                 *("patch pods", "patch pods/status", "update portinventories.pool.kuryr.openstack.org"),
                 *(f"{verb} addresssets.pool.kuryr.openstack.org" for verb in ("create", "update", "patch", "delete")),
+                *(f"{verb} peersets.pool.kuryr.openstack.org" for verb in ("create", "update", "patch", "delete")),
             ],
         ),
     ],

@@ -22,6 +22,7 @@ from kuryr_pool.model.inventory import Entry, Spec
 from kuryr_pool.model.port import Address, BridgePlug, PoolKey, Port, Profile, Subnet
 from kuryr_pool.runtime.server import Server
 from tests.node.machine import until
+from tests.node.policies import Policies
 
 SHIM = Path(__file__).parents[2] / "cni" / "kuryr-cni"
 NETWORK = str(uuid.UUID(int=1))
@@ -90,18 +91,23 @@ class Rig:
         self.api_pods = {}  # as a look-up does, by namespace and name
         self.offers = {}
         self.address_sets = {}
+        self.policies = Policies(self)
         self.background = ThreadPoolExecutor(64)
         self.node = None
 
-    def start(self, **options):
+    def start(self, enforcing=True, hears_of_policies=True, **options):
         self.settings = replace(self.settings, cni_daemon=replace(self.settings.cni_daemon, **options))
         self.metrics = CollectorRegistry()
-        self.node = Agent(self.settings, self, lambda: True, lambda: True, lambda: None)
+        self.node = Agent(
+            self.settings, self, lambda: True, lambda: True, self.policies if enforcing else None, lambda: None
+        )
         self._server = Server([self.node.listen(self.metrics)], self.settings.cni_daemon.worker_num)
+        self.policies.connect(self.node.enforcer)
         self.node.start()
         self._server.start()
         for pod in self.pods.values():
             self.node.pod_changed(None, pod)
+        self.policies.listed = hears_of_policies
         for address_set in self.address_sets.values():
             self.node.address_set_changed(address_set)
         if self.spec:
@@ -173,6 +179,7 @@ class Rig:
         self.api_pods[pod.namespace, pod.name] = pod
         if self.node:
             self.node.pod_changed(old, pod)
+        self.policies.resolve()
         return pod
 
     def forget(self, pod):
@@ -180,6 +187,7 @@ class Rig:
         old = self.pods.pop(pod.key)
         if self.node:
             self.node.pod_changed(old, None)
+        self.policies.resolve()
 
     def new_pod(self, *ports, **fields):
         uid = str(uuid.uuid4())
@@ -189,13 +197,13 @@ class Rig:
     def sandbox(self, pod):
         return Sandbox(self, pod)
 
-    def run_pod(self, *ports):
+    def run_pod(self, *ports, **fields):
         """Start a pod on the ports, or on a new one. The sandbox has its `pod`, main `port` and ADD's `result`."""
         ports = ports or [new_port()]
         for position, port in enumerate(ports):
             if port.id not in self.spec.ports:
                 self.list(port, direct=position > 0)
-        pod = self.new_pod(*ports)
+        pod = self.new_pod(*ports, **fields)
         sandbox = self.sandbox(pod)
         sandbox.pod, sandbox.port, sandbox.result = pod, ports[0], sandbox.call("ADD")
         return sandbox

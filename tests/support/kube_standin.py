@@ -90,7 +90,10 @@ class KubeStandIn:
             _require(old, (call.body or {}).get("preconditions", {}), "uid", "resourceVersion")
             return old if (call.body or {}).get("dryRun") else self._delete(resource, old)
         if call.method == "PUT":
-            if resource in ("portinventories", "addresssets") and "resourceVersion" not in call.body["metadata"]:
+            if (
+                resource in ("portinventories", "addresssets", "peersets")
+                and "resourceVersion" not in call.body["metadata"]
+            ):
                 raise StatusError(422, "metadata.resourceVersion: must be specified for an update")
             _require(old, call.body["metadata"], "uid")
             return self._update(resource, old, call.body, part)

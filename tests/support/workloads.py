@@ -8,6 +8,7 @@ from contrib.lab.kuryr_lab import pods
 from contrib.lab.kuryr_lab.api import ApiError
 from contrib.lab.kuryr_lab.pods import HTTP_PORT, SERVER
 from kuryr_pool.model import cluster
+from tests.support import probes
 from tests.support.lab import Lab
 from tests.support.waiting import eventually
 
@@ -66,6 +67,11 @@ class Pod(Peer):
     @property
     def ip(self):
         return self.ips[0]
+
+    @property
+    def netns(self):
+        """On bare metal, the path of its sandbox."""
+        return probes.namespace_of(self.ip, f"/proc/{self.lab.host(self.node).pid}/root/run/netns")
 
     @property
     def vifs(self):

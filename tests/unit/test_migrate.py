@@ -371,3 +371,25 @@ def test_interfaces_come_main_first_and_then_by_number():
 def test_a_malformed_annotation_is_refused(stored):
     with pytest.raises(FormatError):
         ports_in_annotation(json.dumps(stored))
+
+
+def test_kuryrs_policy_groups_stay_on_its_pods_and_no_new_pod_gets_an_address_that_they_admit(cluster):
+    world, neutron = cluster.world, cluster.neutron
+    world.configure(pod_security_groups_driver="policy", enabled_handlers=("vif", "policy"), ports_pool_min=2)
+    group, peers_port = neutron.add_group(), cluster.port()
+    rule = {"direction": "ingress", "description": "Kuryr-Kubernetes NetPolicy SG rule", "security_group_id": group}
+    neutron.create("security_group_rule", remote_ip_prefix=peers_port["fixed_ips"][0]["ip_address"], **rule)
+    isolated, peer = cluster.pod(ports=[cluster.port(security_groups=[group])]), cluster.pod(ports=[peers_port])
+    world.start()
+    cluster.migrate()
+
+    peer.delete()
+    world.run(100)
+    world.start()
+    world.run(400)
+
+    assert isolated.port["security_groups"] == [group]
+    assert peers_port["id"] in world.port_ids() - {pod.port_id for pod in world.start_pods(6)}
+    isolated.delete()
+    world.run(400)
+    assert peers_port["id"] in {pod.port_id for pod in world.start_pods(6)}

@@ -130,6 +130,12 @@ status:
     directPorts:
       type: array
       items: {type: string}
+    refusedPolicies:
+      type: object
+      additionalProperties: {type: string}
+    closedPorts:
+      type: array
+      items: {type: string}
     features:
       type: array
       items: {type: string}

@@ -59,6 +59,30 @@ spec:
           type: object
           properties:
             {{- .Files.Get "schemas/address-set.yaml" | trim | nindent 12 }}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: peersets.pool.kuryr.openstack.org
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+spec:
+  group: pool.kuryr.openstack.org
+  scope: Cluster
+  names:
+    kind: PeerSet
+    plural: peersets
+    singular: peerset
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          description: Some of the addresses that NetworkPolicies' selectors stand for.
+          type: object
+          properties:
+            {{- .Files.Get "schemas/peer-set.yaml" | trim | nindent 12 }}
 {{- $request := dict "kind" "ControllerRequest" "plural" "controllerrequests" "what" "An operation" }}
 {{- $query := dict "kind" "ControllerQuery" "plural" "controllerqueries" "what" "A read-only operation" }}
 {{- range list $request $query }}

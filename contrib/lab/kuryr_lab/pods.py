@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import image
-from .api import Api
+from .api import Api, ApiError
 from .tasks import wait_for
 
 HTTP_PORT = 8080
@@ -51,6 +51,26 @@ class Namespace:
 
     def create_pod(self, name: str, spec: Mapping[str, Any], **metadata: object) -> None:
         self.api.post(f"{self.path}/pods", {"metadata": {"name": name, **metadata}, "spec": spec})
+
+    @property
+    def policies_path(self) -> str:
+        return f"/apis/networking.k8s.io/v1/namespaces/{self.name}/networkpolicies"
+
+    def policy(self, spec: Mapping[str, Any], name: str = "policy") -> None:
+        """Create or replace a NetworkPolicy."""
+        document = {"metadata": {"name": name}, "spec": spec}
+        try:
+            self.api.put(f"{self.policies_path}/{name}", document)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            self.api.post(self.policies_path, document)
+
+    def delete_policies(self) -> None:
+        self.api.delete(self.policies_path)
+
+    def label_pod(self, name: str, labels: Mapping[str, str | None]) -> None:
+        self.api.patch(f"{self.path}/pods/{name}", {"metadata": {"labels": labels}})
 
     def delete_pod(self, name: str, *, force: bool = False) -> None:
         self.api.delete(f"{self.path}/pods/{name}", {"gracePeriodSeconds": 0} if force else None)

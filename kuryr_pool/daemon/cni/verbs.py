@@ -12,6 +12,7 @@ from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.daemon.sandboxes import checking
 from kuryr_pool.daemon.sandboxes.attaching import Attacher
 from kuryr_pool.daemon.sandboxes.bandwidth import Bursts
+from kuryr_pool.daemon.sandboxes.extras import Extras
 from kuryr_pool.daemon.sandboxes.waiting import Target
 from kuryr_pool.model.reading import Json
 
@@ -22,8 +23,14 @@ class Verbs:
     """Each raises CniError or OSError. `obstacle` says why ADD cannot be served, or returns None."""
 
     def __init__(
-        self, settings: CniDaemon, attacher: Attacher, bursts: Bursts, obstacle: Callable[[], str | None]
+        self,
+        settings: CniDaemon,
+        attacher: Attacher,
+        extras: Extras,
+        bursts: Bursts,
+        obstacle: Callable[[], str | None],
     ) -> None:
+        self._extras = extras
         self._bursts = bursts
         self._settings = settings
         self._attacher = attacher
@@ -51,7 +58,7 @@ class Verbs:
                 if checking.is_as_listed(self._namespace(request)[0], sandbox.ifname, result):
                     return
             raise CniError(Code.UNKNOWN_CONTAINER, f"container {sandbox.container_id} has no {sandbox.ifname} of ours")
-        if differences := "; ".join(checking.differences(attachment, result)):
+        if differences := "; ".join(checking.differences(attachment, self._extras.open_links(attachment), result)):
             raise CniError(Code.CHECK_FAILED, f"pod {attachment.pod_name} is not as ADD left it: {differences}")
 
     def collect(self, request: Request) -> None:

@@ -8,7 +8,7 @@ from kuryr_pool.daemon.guard.gateway import NAME
 from kuryr_pool.daemon.guard.routed import POD_PREFIX, PORT_PREFIX
 from kuryr_pool.daemon.kernel import links, netns, nftables
 
-TABLE = "kuryr_pool"
+TABLE, POLICY_TABLE = "kuryr_pool", "kuryr_pool_policy"
 OUR_COMMENT = "kuryr-pool"  # on a rule of ours in somebody else's chain
 _UNLESS_FORWARDING, _ALWAYS = 1, 2  # values of accept_ra
 _STRICT = 1  # a value of rp_filter
@@ -58,3 +58,18 @@ def replace_tables(bodies: Mapping[int, str | None], filling: str = "") -> None:
             script += f"flush table {place}\n" + "".join(f"delete chain {place} {name}\n" for name in chains)
             script += f"table {place} {{\n{body}\n}}\n"
     nftables.nft(script + filling)
+
+
+def prune_policy_table(kinds: Mapping[str, str]) -> None:
+    """Delete these parts, given by name. The kernel refuses if a link still leads to one."""
+    # A name that nft would not take as one word is not ours.
+    ours = {name: kind for name, kind in kinds.items() if re.fullmatch(r"\w+_\w+", name, re.ASCII)}
+    script = [f"flush chain inet {POLICY_TABLE} {name}" for name, kind in ours.items() if kind == "chain"]
+    script += [f"delete {kind} inet {POLICY_TABLE} {name}" for name, kind in ours.items()]
+    nftables.nft("\n".join(script))
+
+
+def remove_policy_table() -> None:
+    """The rules go first: a packet on its way through them would find the deleted map empty, and be dropped."""
+    for verb in ("flush", "delete"):
+        nftables.nft(f"table inet {POLICY_TABLE}\n{verb} table inet {POLICY_TABLE}")

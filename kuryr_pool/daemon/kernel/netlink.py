@@ -11,13 +11,14 @@ import struct
 from collections.abc import Container, Iterator
 from typing import Any, Self
 
-from pyroute2.netlink import NLM_F_DUMP_INTR, NLM_F_MULTI, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR
+from pyroute2.netlink import NLA_F_NESTED, NLM_F_DUMP_INTR, NLM_F_MULTI, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR
 from retrying import retry
 
 HEADER = struct.Struct("=IHHII")
 _ERROR_CODE = struct.Struct("=i")
 _SOL_NETLINK, _NETLINK_CAP_ACK, _NETLINK_EXT_ACK = 270, 10, 11
 _NLM_F_ACK_TLVS = 0x200
+_SO_SNDBUFFORCE = 32
 _BUFFER_BYTES = 65536
 
 
@@ -40,8 +41,17 @@ def attribute(kind: int, *parts: bytes) -> bytes:
     return struct.pack("=HH", 4 + len(payload), kind) + payload + bytes(-len(payload) % 4)
 
 
-def extended(request: bytes, *attributes: bytes) -> bytes:
-    body = request[4:] + b"".join(attributes)
+def attributes(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Split what `attribute` has joined."""
+    offset = 0
+    while offset < len(data):
+        length, kind = struct.unpack_from("=HH", data, offset)
+        yield kind & ~NLA_F_NESTED, data[offset + 4 : offset + length]
+        offset += (length + 3) & ~3
+
+
+def extended(request: bytes, *more: bytes) -> bytes:
+    body = request[4:] + b"".join(more)
     return struct.pack("=I", 4 + len(body)) + body
 
 
@@ -71,22 +81,26 @@ class Netlink:
     """Talks to the namespace that the thread was in when it opened the socket."""
 
     def __init__(self, protocol: int = socket.NETLINK_ROUTE) -> None:
-        self._protocol = protocol
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
-
-    def __enter__(self) -> Self:
-        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, self._protocol)
+        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
         self._socket.setsockopt(_SOL_NETLINK, _NETLINK_CAP_ACK, 1)
         self._socket.setsockopt(_SOL_NETLINK, _NETLINK_EXT_ACK, 1)
+
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._socket.close()
 
     def change(self, requests: bytes, tolerate: Container[int] = ()) -> None:
         """Run all the requests, then raise the first error whose number is not tolerated."""
         if not requests:
             return
+        if len(requests) > _BUFFER_BYTES:  # A transaction must go in one piece.
+            self._socket.setsockopt(socket.SOL_SOCKET, _SO_SNDBUFFORCE, 2 * len(requests))
         self._socket.send(requests)
         # The kernel has done the work by the time send returns, and has queued only the failures.
         errors = []

@@ -73,10 +73,11 @@ class PortLinks:
 
     def index_for(self, netlink: Netlink, port_id: str) -> int:
         """The index that the port's new link is to have. One that was lost comes back as it was."""
-        taken, tables = links.indexes(), {rule.table for rule in rules.dump(netlink, ours=False)}
+        taken = links.indexes()
         if port_id in self._ports and (index := self._ports[port_id][1].index) not in taken:
             return index
         taken |= self.indexes()
+        tables = {rule.table for rule in rules.dump(netlink, ours=False)}
         for index in guard.PORT_INDEXES:
             if index not in taken and self._numbering.table(index) not in tables:
                 return index

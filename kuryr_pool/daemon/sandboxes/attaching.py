@@ -8,6 +8,7 @@ from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from kuryr_pool.daemon.errors import CniError, Code, UnprovenError
+from kuryr_pool.daemon.filtering.enforcer import Enforcer
 from kuryr_pool.daemon.guard import pod_links
 from kuryr_pool.daemon.kernel import links, netns
 from kuryr_pool.daemon.kernel.children import RefusedError
@@ -17,6 +18,7 @@ from kuryr_pool.daemon.links.plan import LinkPlan, PodLink
 from kuryr_pool.daemon.names import PodName, Sandbox
 from kuryr_pool.daemon.parking.worker import ParkingWorker
 from kuryr_pool.daemon.sandboxes.connections import ConnectionWatch
+from kuryr_pool.daemon.sandboxes.extras import Extras
 from kuryr_pool.daemon.sandboxes.waiting import Grant, PortWait, Target
 from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.daemon.state.records import Records
@@ -42,6 +44,8 @@ class Attacher:
         wait: PortWait,
         parking: ParkingWorker,
         connections: ConnectionWatch,
+        enforcer: Enforcer,
+        extras: Extras,
     ) -> None:
         self._state = state
         self._records = records
@@ -49,6 +53,8 @@ class Attacher:
         self._wait = wait
         self._parking = parking
         self._connections = connections
+        self._enforcer = enforcer
+        self._extras = extras
         self._unwired: dict[Attachment, list[str]] = {}  # yet to be retired, with the ports that had open connections
         self._locks: WeakValueDictionary[Sandbox, threading.RLock] = WeakValueDictionary()
 
@@ -129,12 +135,17 @@ class Attacher:
     @contextmanager
     def undisturbed(self, attachment: Attachment) -> Iterator[bool]:
         """Keep the sandbox's calls out for a while. Yields False if one is under way, or the sandbox has ended."""
+        with self._if_current(attachment, wait=False) as current:
+            yield current and attachment not in self._unwired
+
+    @contextmanager
+    def _if_current(self, attachment: Attachment, *, wait: bool) -> Iterator[bool]:
         lock = self._lock(attachment.sandbox)
-        if not lock.acquire(blocking=False):
+        if not lock.acquire(blocking=wait):
             yield False
             return
         try:
-            yield self.find(attachment.sandbox) is attachment and attachment not in self._unwired
+            yield self.find(attachment.sandbox) is attachment
         finally:
             lock.release()
 
@@ -158,13 +169,9 @@ class Attacher:
         self._release_if_current(earlier, wait=True)
 
     def _release_if_current(self, attachment: Attachment, *, wait: bool) -> None:
-        lock = self._lock(attachment.sandbox)
-        if lock.acquire(blocking=wait):
-            try:
-                if self.find(attachment.sandbox) is attachment:
-                    self._release(attachment)
-            finally:
-                lock.release()
+        with self._if_current(attachment, wait=wait) as current:
+            if current:
+                self._release(attachment)
 
     def _wire(self, grant: Grant) -> bool:
         """Return False if the kernel refused a port. The parking worker then plugs it anew, or finds what is on it."""
@@ -172,9 +179,12 @@ class Attacher:
         made = 0
         try:
             self._records.save(attachment)
+            self._enforcer.admit(grant.pod, attachment)
+            closed = self._extras.closed(attachment)
             for plan in grant.plans:
                 made += 1
-                self._kinds.pod_side(plan.link).connect(plan, attachment.netns)
+                if plan.link not in closed:
+                    self._kinds.pod_side(plan.link).connect(plan, attachment.netns)
         except RefusedError:
             with self._state.lock:
                 self._state.ports.was_refused(attachment.links[made - 1].port_id)

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 from kuryr_pool.daemon.kernel import addressing, links, netns
 from kuryr_pool.daemon.kernel.netlink import Netlink
+from kuryr_pool.daemon.links.plan import PodLink
 from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.model.reading import Json
 
 
-def differences(attachment: Attachment, result: Json) -> list[str]:
+def differences(attachment: Attachment, wanted: list[PodLink], result: Json) -> list[str]:
+    """`wanted` are those of its links that it should have."""
     if netns.identify(attachment.netns) != attachment.inode:
         return ["its network namespace is gone"]
     with netns.entered(attachment.netns), Netlink() as netlink:
-        return list(_differences(netlink, attachment, result))
+        return list(_differences(netlink, wanted, result))
 
 
 def is_as_listed(path: str, ifname: str, result: Json) -> bool:
@@ -24,11 +26,11 @@ def is_as_listed(path: str, ifname: str, result: Json) -> bool:
     return link is not None and link.up and bool(listed) and listed <= present
 
 
-def _differences(netlink: Netlink, attachment: Attachment, result: Json) -> Iterator[str]:
+def _differences(netlink: Netlink, wanted: list[PodLink], result: Json) -> Iterator[str]:
     # A later plugin may have dropped a route, or made its own to the same place.
     needed = {str(route.get("dst")) for route in result["routes"]}
     needed -= {str(route.destination) for route in addressing.routes(netlink)}
-    for layout in (link.layout for link in attachment.links):
+    for layout in (link.layout for link in wanted):
         yield from (gap.what for gap in layout.gaps(netlink) if not gap.destination or str(gap.destination) in needed)
         found = links.find(netlink, layout.name)
         listed = [entry for entry in result["interfaces"] if entry.get("name") == layout.name and entry.get("sandbox")]

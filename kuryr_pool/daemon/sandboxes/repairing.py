@@ -8,6 +8,7 @@ from kuryr_pool.daemon.kernel.netlink import Netlink
 from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.links.plan import PodInterface, PodLink
 from kuryr_pool.daemon.sandboxes.attaching import Attacher
+from kuryr_pool.daemon.sandboxes.extras import Extras
 from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.daemon.state.shared import SharedState
 
@@ -19,11 +20,13 @@ _LASTING = 2  # passes in a row; a sandbox that is ending fails one
 class Repairer:
     """One thread calls `repair`, every few seconds. What cannot be put back makes the port broken, with the reason."""
 
-    def __init__(self, state: SharedState, kinds: LinkKinds, attacher: Attacher) -> None:
+    def __init__(self, state: SharedState, kinds: LinkKinds, attacher: Attacher, extras: Extras) -> None:
         self._state = state
         self._kinds = kinds
         self._attacher = attacher
-        self._sound: dict[Attachment, int] = {}  # the fingerprint of a namespace that was found to be so
+        self._extras = extras
+        # When it was last found so: its namespace's fingerprint, and how many links it was to have.
+        self._sound: dict[Attachment, tuple[int, int]] = {}
         self._failures: dict[Attachment, int] = {}
 
     def repair(self) -> None:
@@ -40,8 +43,10 @@ class Repairer:
         try:
             for link in attachment.links:
                 self._kinds.pod_side(link).repair_node_end(on_node, link)
+            for link in self._extras.closed(attachment):
+                self._kinds.pod_side(link).disconnect(link)
             if netns.identify(attachment.netns) == attachment.inode:
-                self._repair_inside(attachment)
+                self._repair_inside(attachment, self._extras.open_links(attachment))
         except (OSError, CniError) as error:
             return f"its pod's network is damaged, and cannot be repaired: {error}"
         return None
@@ -52,23 +57,23 @@ class Repairer:
             with self._state.lock:
                 self._state.ports.saw_damage(attachment.links[0].port_id, damage)
 
-    def _repair_inside(self, attachment: Attachment) -> None:
+    def _repair_inside(self, attachment: Attachment, wanted: list[PodLink]) -> None:
         with netns.entered(attachment.netns), Netlink() as netlink:
-            if addressing.fingerprint(netlink) == self._sound.get(attachment):
+            if (addressing.fingerprint(netlink), len(wanted)) == self._sound.get(attachment):
                 return
             present = links.indexes()
-            lacked = [what for link in attachment.links for what in link.layout.restore(netlink)]
+            lacked = [what for link in wanted for what in link.layout.restore(netlink)]
             fingerprint = addressing.fingerprint(netlink)
-            unknown = [gap.what for link in attachment.links for gap in link.layout.unrecoverable(netlink)]
+            unknown = [gap.what for link in wanted for gap in link.layout.unrecoverable(netlink)]
         if lacked:
             LOG.warning("Repaired the network of pod %s: %s", attachment.pod_name, "; ".join(lacked))
-        lost = [link for link in attachment.links if link.layout.index not in present]
+        lost = [link for link in wanted if link.layout.index not in present]
         for link in lost:
             self._reconnect(attachment, link)
         if unknown:
             raise OSError("; ".join(unknown))
         if not (lost or lacked):
-            self._sound[attachment] = fingerprint
+            self._sound[attachment] = fingerprint, len(wanted)
 
     def _reconnect(self, attachment: Attachment, link: PodLink) -> None:
         side, name = self._kinds.pod_side(link), link.layout.name

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from kuryr_pool.config.daemon import CniDaemon
 from kuryr_pool.daemon.errors import CniError, Code
+from kuryr_pool.daemon.filtering.enforcer import Enforcer
 from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.links.plan import LinkPlan, PodInterface
 from kuryr_pool.daemon.names import PodName
@@ -46,6 +47,7 @@ class Target:
 class Grant:
     """The table now shows these ports as held by the attachment."""
 
+    pod: Pod
     attachment: Attachment
     plans: list[LinkPlan]
 
@@ -64,6 +66,7 @@ class PortWait:
         kinds: LinkKinds,
         parking: ParkingWorker,
         source: PodSource,
+        enforcer: Enforcer,
         on_change: Callable[[], None],
     ) -> None:
         self._settings = settings
@@ -71,6 +74,7 @@ class PortWait:
         self._kinds = kinds
         self._parking = parking
         self._source = source
+        self._enforcer = enforcer
         self._on_change = on_change
 
     def identify(self, name: PodName) -> PodName:
@@ -152,6 +156,7 @@ class PortWait:
             return
         if pod is None or name_of(pod) != name or not pod.needs_ports:
             raise CniError(Code.UNKNOWN_CONTAINER, f"there is no pod {name} with the UID {name.uid} on this node")
+        self._enforcer.doubt()
         self._offer(waiter, pod)
 
     def _attempt(self, waiter: Waiter, target: Target) -> Grant | Attachment | _Awaiting:
@@ -169,7 +174,7 @@ class PortWait:
             return _Awaiting(_why_no_ports(known), has_vifs=False)
         if earlier := ports.attachment_of(pod.key):
             return earlier
-        if what := self._missing(pod):
+        if what := self._missing(pod) or self._enforcer.awaited(news=state.pods.get(waiter.pod_name) is None):
             return _Awaiting(what)
         plans = [
             self._plan(vif.port_id, vif.name if position else waiter.sandbox.ifname)
@@ -181,7 +186,7 @@ class PortWait:
         waiter.topics = set()
         if any(map(state.is_contested, pod.port_ids)):
             self._on_change()
-        return Grant(attachment, plans)
+        return Grant(pod, attachment, plans)
 
     def _missing(self, pod: Pod) -> str | None:
         ports, wait_for = self._state.ports, self._settings.wait_for

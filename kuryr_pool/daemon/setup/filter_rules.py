@@ -55,7 +55,8 @@ def table(version: int, numbering: Numbering, also_forwarded: str, more_chains: 
     ip, address, by_node = FAMILY[version], f"ipv{version}_addr", numbering.by_node
     is_by_node, now_by_node = f"ct mark and {by_node} == {by_node}", f"ct mark set ct mark or {by_node}"
     from_outside = " ".join(f"iifname != {link}" for link in LINKS)
-    discovery = f"iifname {_PORT} icmpv6 type {{ nd-neighbor-solicit, nd-neighbor-advert }} accept" * (version == 6)
+    neighbours = "icmpv6 type { nd-neighbor-solicit, nd-neighbor-advert }"
+    discovery = f"iifname {_PORT} {neighbours} meta mark set {by_node} accept" * (version == 6)
     return f"""
         map senders {{ type ifname . ether_addr . {address} : mark; }}
         map receivers {{ type ifname . {address} : mark; }}

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.guard import forwarding
-from kuryr_pool.daemon.kernel import netns, nftables
+from kuryr_pool.daemon.kernel import netns, nft_netlink, nftables
 from kuryr_pool.daemon.links.numbering import Numbering
 from kuryr_pool.daemon.setup import direct_pods, filter_rules
 from kuryr_pool.daemon.setup.filter_rules import Elements, Owner
+from kuryr_pool.daemon.setup.flush_guard import FlushGuard
 from kuryr_pool.daemon.state.shared import SharedState
 from kuryr_pool.model.address_set import CLOUD, NODES
 from kuryr_pool.model.addresses import IpRange
@@ -28,7 +29,16 @@ class _Wanted:
 class PacketFilter:
     """Any thread may call. Both IP versions have a table, since a pod can forge packets of either."""
 
-    def __init__(self, state: SharedState, numbering: Numbering, address_sets_known: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        state: SharedState,
+        numbering: Numbering,
+        address_sets_known: Callable[[], bool],
+        restore_policies: Callable[[], str],
+    ) -> None:
+        self._restore_policies = restore_policies
+        self._guard = FlushGuard(numbering.by_node)
+        self._last_look: int | None = None
         self._state = state
         self._numbering = numbering
         self._address_sets_known = address_sets_known
@@ -51,12 +61,30 @@ class PacketFilter:
             wanted, intact = self._read_wanted(), self._is_intact()
             if wanted != self._wanted or not intact:
                 self._install(wanted, intact=intact)
+            self._guard.ensure()
             gateway = wanted.gateway.port.addresses if wanted.gateway else ()
             addresses = [one for owner in wanted.owners for one in owner.addresses] + [one.ip for one in gateway]
             forwarding.enable({address.version for address in addresses})
 
+    def undo_flush(self) -> None:
+        """One thread calls it, often. It starts no program unless a table has lost its rules."""
+        if self._bodies and (generation := nftables.generation()) != self._last_look:
+            self._restore_policies()
+            with nft_netlink.connect() as netlink:
+                tables = (nft_netlink.Table(nftables.FAMILY[one], forwarding.TABLE) for one in self._bodies)
+                flushed = not all(table.count_rules(netlink) for table in tables)
+            if flushed:
+                self.ensure()
+            self._last_look = generation
+
+    def stop(self) -> None:
+        with self._lock:
+            self._guard.remove()
+
     def remove(self) -> None:
         with self._lock:
+            self._guard.remove()
+            self._bodies = {}
             self._wanted = self._generation = self._listing = None
             forwarding.replace_tables(dict.fromkeys(_versions()))
 
@@ -87,6 +115,8 @@ class PacketFilter:
         return "".join(nftables.nft(table, check=False) for table in tables)  # nft 1.0 finds only one of them a run
 
     def _install(self, wanted: _Wanted, *, intact: bool) -> None:
+        # After a flush, the guard lets packets pass again as soon as this table is back.
+        with_policies = self._restore_policies()
         numbering, before = self._numbering, nftables.generation()
         bodies = {
             one: filter_rules.table(one, numbering, *direct_pods.rules(one, wanted.gateway)) for one in _versions()
@@ -102,7 +132,7 @@ class PacketFilter:
         )
         listing, self._wanted, self._generation, self._listing = self._listing, None, None, None
         if afresh:
-            forwarding.replace_tables(bodies, filling)
+            forwarding.replace_tables(bodies, filling + with_policies)
         elif filling:
             nftables.nft(filling)
         listing = self._list() if filling else listing

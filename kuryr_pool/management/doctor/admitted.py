@@ -8,7 +8,7 @@ from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import counted
 from kuryr_pool.management.results import OK, WARNING, Diagnosis
 from kuryr_pool.model.addresses import IpAddress, IpRange
-from kuryr_pool.neutron.security_groups import IngressRule
+from kuryr_pool.neutron.security_groups import GroupRule
 
 CHECK = "admitted clients"
 
@@ -19,7 +19,7 @@ class _Senders:
     addresses: list[IpAddress] = field(default_factory=list)
     _within: dict[IpRange, bool] = field(default_factory=dict)
 
-    def are_named_by(self, rule: IngressRule) -> bool:
+    def are_named_by(self, rule: GroupRule) -> bool:
         if (cidr := rule.remote_range) is None:
             return rule.remote_group in self.groups
         if cidr not in self._within:
@@ -44,7 +44,7 @@ def check_admitted(leader: Leader) -> Iterator[Diagnosis]:
     for rule in leader.cloud.security_groups.ingress_rules(pods.groups):
         rules[rule.group_id].append(rule)
 
-    def admits_pods(rule: IngressRule) -> bool:
+    def admits_pods(rule: GroupRule) -> bool:
         # With neither, it admits everybody, or an address group into which we do not look.
         return not (rule.remote_range or rule.remote_group) or pods.are_named_by(rule)
 

@@ -15,13 +15,6 @@ from kuryr_pool.management.results import ERROR, NOTE, OK, WARNING, Diagnosis
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.startup.checks import ANNOTATION_POLICY
 
-NETWORK_POLICY = Diagnosis(
-    "network policy",
-    NOTE,
-    "NetworkPolicy is not enforced: its objects have no effect on pods",
-    "isolate pods with security groups per namespace",
-)
-
 _RISKS_WITHOUT = {
     ANNOTATION_POLICY: "whoever may edit a pod can point it at another port",
     "kuryr-pool-pod-status": "the controller's account can change any pod's labels and status",

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from kuryr_pool.management.doctor import address_sets, admitted, needs
+from kuryr_pool.management.doctor import address_sets, admitted, needs, policies
 from kuryr_pool.management.doctor.cloud import CloudChecks
-from kuryr_pool.management.doctor.cluster import NETWORK_POLICY, check_cluster
+from kuryr_pool.management.doctor.cluster import check_cluster
 from kuryr_pool.management.doctor.failures import failure, guarded
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import Steps, counted, some_of
@@ -34,7 +34,7 @@ def _examine(leader: Leader) -> Iterator[Diagnosis]:
     yield from guarded(admitted.CHECK, admitted.check_admitted(leader))
     yield from check_links(leader)
     yield from check_cluster(settings, leader.kube, nodes)
-    yield NETWORK_POLICY
+    yield from guarded(policies.CHECK, policies.check_policies(leader))
 
 
 def _pools(leader: Leader) -> Iterator[Diagnosis]:

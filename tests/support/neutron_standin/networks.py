@@ -119,7 +119,7 @@ def create_security_group(store, given):
 
 def create_security_group_rule(store, given):
     rule = {"security_group_id": None, "direction": None, "ethertype": "IPv4", "remote_ip_prefix": None}
-    rule |= {"remote_group_id": None, "protocol": None}
+    rule |= {"remote_group_id": None, "protocol": None, "port_range_min": None, "port_range_max": None}
     row = store.new_row(given, **rule)
     others = store.security_group_rules.where(
         "security_group_id", store.security_groups[row["security_group_id"]]["id"]

@@ -29,6 +29,29 @@ class _NoConnections:
         return []
 
 
+class _NoPackets:
+    """Stands for the enforcer and for what closes extra interfaces. A test sets on the node what they report."""
+
+    enforces, is_removed, trouble = True, True, None
+
+    def __init__(self, node):
+        self._node = node
+
+    def refused(self):
+        return self._node.refused_policies
+
+    def closed_ports(self, _):
+        return self._node.closed_ports
+
+    def closed(self, _):
+        return []
+
+    def awaited(self, *_, **__):
+        return None
+
+    pod_changed = admit = review = awaited
+
+
 class Daemon(Agent):
     def __init__(self, world, node, switch, disk):
         """Put together the same parts as the Agent does, and start as it does."""
@@ -44,8 +67,9 @@ class Daemon(Agent):
         self._other_vlans = OtherVlans(state, kernel)
         self._connections, gateway = _NoConnections(), Gateway(switch)
         self._setup = SetupWorker(state, disk, kernel, forwarding, gateway, None, on_change)
-        self._wait = PortWait(self._settings, state, kernel, self._parking, None, on_change)
-        self._attacher = Attacher(state, disk, kernel, self._wait, self._parking, self._connections)
+        self.enforcer = self._extras = enforcer = _NoPackets(node)
+        self._wait = PortWait(self._settings, state, kernel, self._parking, None, enforcer, on_change)
+        self._attacher = Attacher(state, disk, kernel, self._wait, self._parking, self._connections, enforcer, enforcer)
         self._chores = WorkQueue("chore", lambda _: self._parking.review_all(), clock=world.clock)  # only the audit
         self._switch_seen = True
         self._pods, self._inventory, self._adds = {}, None, {}

@@ -35,6 +35,7 @@ class Node:
         self.disk_full = False
         self.features = None  # set it for a daemon of an earlier release, which names fewer
         self.direct_ports = None  # set it for pods that an earlier release wired
+        self.refused_policies, self.closed_ports = {}, ()
         self.other_links = set()  # the VLAN ids of links that are no pod's
         self.switch_reports = trunk is None
         self.stuck = set()  # ports that never become ready
@@ -58,7 +59,7 @@ class Node:
             self._note_ends(self._pods())
             return False
         machine = (self.disk_full, self.switch_reports, len(self.stuck), len(self.other_links))
-        machine += (self.features, self.direct_ports)
+        machine += (self.features, self.direct_ports, self.refused_policies, self.closed_ports)
         seen = (version := world.kube.version, world.neutron.store.ports.writes, machine)
         if seen == self._seen and world.now < self._due:
             return False

@@ -32,6 +32,10 @@ class PodHandle:
         return self._world.neutron.store.ports[self.port_id]
 
     @property
+    def ip(self):
+        return self.vifs[0].addresses[0].partition("/")[0]
+
+    @property
     def sandbox(self):
         node = self._world.nodes.get(self.node)
         return node and node.sandboxes.get(self.key)
@@ -46,6 +50,9 @@ class PodHandle:
 
     def annotate(self, annotations):
         self._world.kube.admin("PATCH", self.path, {"metadata": {"annotations": annotations}})
+
+    def label(self, **labels):
+        self._world.kube.admin("PATCH", self.path, {"metadata": {"labels": labels}})
 
     def finish(self, phase="Succeeded"):
         self._world.kube.admin("PATCH", f"{self.path}/status", {"status": {"phase": phase}})

@@ -11,7 +11,9 @@ from datetime import UTC, datetime
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.kube import paths
 from kuryr_pool.model.inventory_format import parse_inventory
+from kuryr_pool.model.peer_set import parse_peer_set
 from kuryr_pool.neutron.ports import GATEWAY_PREFIX
+from kuryr_pool.policy.selectors import NAME_LABEL
 from tests.support.fault_rules import Crash
 from tests.support.kube_standin import KubeStandIn
 from tests.support.simulation.cloud import MARK, Cloud
@@ -151,8 +153,17 @@ class World:
                 lease = {"metadata": {"namespace": "kube-node-lease", "name": name}, "spec": {"renewTime": now}}
                 self.kube.objects["leases"]["kube-node-lease", name] = lease
 
-    def add_namespace(self, name, annotations=None):
-        self.kube.admin("POST", paths.NAMESPACES, {"metadata": {"name": name, "annotations": annotations or {}}})
+    def add_namespace(self, name, annotations=None, **labels):
+        metadata = {"name": name, "annotations": annotations or {}, "labels": {NAME_LABEL: name, **labels}}
+        self.kube.admin("POST", paths.NAMESPACES, {"metadata": metadata})
+
+    def add_policy(self, spec, name="policy", namespace="default"):
+        """Return its UID."""
+        path = f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies"
+        return self.kube.admin("POST", path, {"metadata": {"name": name}, "spec": spec})["metadata"]["uid"]
+
+    def delete_policy(self, name="policy", namespace="default"):
+        self.kube.admin("DELETE", f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies/{name}")
 
     def delete_namespace(self, name):
         for namespace, pod in list(self.kube.objects["pods"]):
@@ -165,10 +176,11 @@ class World:
         path = f"/apis/k8s.cni.cncf.io/v1/namespaces/{namespace}/network-attachment-definitions"
         self.kube.admin("POST", path, {"metadata": metadata})
 
-    def create_pod(self, node="node1", namespace="default", name=None, annotations=None, **spec):
+    def create_pod(self, node="node1", namespace="default", name=None, annotations=None, labels=None, **spec):
         metadata = {
             "name": name or f"pod-{next(self._numbers)}",
             **({"annotations": annotations} if annotations else {}),
+            **({"labels": labels} if labels else {}),
         }
         body = {"metadata": metadata, "spec": {**({"nodeName": node} if node else {}), **spec}}
         return PodHandle(self, self.kube.admin("POST", f"{paths.NAMESPACES}/{namespace}/pods", body))
@@ -225,6 +237,11 @@ class World:
         return [
             self.parse(parse_inventory, document).spec for document in self.kube.objects["portinventories"].values()
         ]
+
+    def peers(self):
+        """The addresses in the stored PeerSets, each with its port if it has one."""
+        sets = (self.parse(parse_peer_set, document) for document in self.kube.objects["peersets"].values())
+        return {f"{one.address}{f' {one.port}' * bool(one.port)}" for found in sets for one in found.members}
 
     def events(self, uid):
         """An object's Events, as reason: message."""

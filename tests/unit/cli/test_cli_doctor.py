@@ -37,7 +37,7 @@ def test_a_sound_cluster_passes_and_is_left_as_it_was(either_way, world):
     outcome = either_way.run("doctor")
 
     assert (outcome.status, outcome.out.splitlines()[-1]) == (0, "0 errors, 0 warnings."), outcome.out
-    assert "NetworkPolicy is not enforced" in outcome.out
+    assert "0 policies are enforced" in outcome.out
     assert "attach, bind and delete a port" in outcome.out
     assert set(world.neutron.store.ports.rows) == ports
 

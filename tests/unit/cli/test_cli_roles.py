@@ -13,6 +13,7 @@ WRITES = "(POST|PUT|PATCH|DELETE) (?!.*/controllerqueries).*"
 LOOKING = [
     ("status", {}),
     ("explain", {"subject": "default/web"}),
+    ("reach", {"source": "192.0.2.1", "destination": "default/web:80"}),
     ("pools.list", {"namespace": "default"}),
     ("pools.show", {}),
     ("audit", {"fix": False}),

@@ -91,15 +91,17 @@ def test_a_file_means_the_same_however_it_is_typed(read, retype):
     ],
 )
 def test_an_option_whose_loss_would_drop_isolation_is_refused(read, line):
-    message = refusal(read, f"[kubernetes]\n{line}\n")
+    if "policy" in line.lower():
+        assert read(f"[kubernetes]\n{line}\n").settings.network_policy.enabled
+    message = refusal(read, f"[kubernetes]\n{line}\n[network_policy]\nenabled = false\n")
     assert message.startswith(f"[kubernetes] {line.split()[0]}")
     assert "isolation" in message
 
 
 def test_a_later_file_wins_also_over_a_refused_option(read):
-    policy, default = (f"[kubernetes]\npod_security_groups_driver = {name}\n" for name in ("policy", "annotation"))
-    assert read(policy, default).settings.kubernetes.pod_security_groups_driver == "annotation"
-    assert "NetworkPolicy" in refusal(read, default, policy)
+    refused, default = (f"[kubernetes]\npod_security_groups_driver = {name}\n" for name in ("namespace", "annotation"))
+    assert read(refused, default).settings.kubernetes.pod_security_groups_driver == "annotation"
+    assert "isolation" in refusal(read, default, refused)
 
 
 @pytest.mark.parametrize(

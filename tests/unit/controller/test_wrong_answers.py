@@ -11,6 +11,7 @@ import pytest
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
 from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from tests.support.fault_rules import Answer, refuse
+from tests.support.policies import allow
 from tests.support.simulation import World
 
 SEED = 11
@@ -23,7 +24,7 @@ OPTIONS = {
     "ports_pool_max": 2,
     "ports_pool_update_frequency": 3,
 }
-NAMED = ("pods", "namespaces", "nodes", "portinventories", "addresssets")
+NAMED = ("pods", "namespaces", "nodes", "portinventories", "addresssets", "peersets")
 ID = re.compile("|".join([r"[0-9a-f-]{32,36}", *(f"(?<=/{collection}/)[^/]+" for collection in NAMED)]))
 
 
@@ -58,6 +59,7 @@ def story(world):
     world.add_namespace("typo", {PROJECT_ANNOTATION: "f" * 32})
     neutron.attach(vm.trunk, theirs := neutron.add_port(name="db-vip")["id"], 7)
     world.foreign(theirs)
+    world.add_policy(allow("ingress", {"podSelector": {}}), namespace="shop")
     world.run_old_daemons("node2")  # so all that old pods need is made, and goes when that node does
     world.start()
     pods = [world.start_pod(node, namespace) for node in ("node1", "vm1") for namespace in ("default", "shop")]
@@ -101,6 +103,7 @@ def outcome(world, pods):
         "groups": sorted(row["name"] for row in store.security_groups.rows.values()),
         "rules": len(store.security_group_rules.rows),
         "address sets": {name: one["spec"] for name, one in world.kube.objects["addresssets"].items()},
+        "peers": world.peers() == {pod.ip for pod in pods if pod.namespace == "shop"},
         "routed subnets": store.ports.count("device_id", world.neutron.router),
         "routes": len(store.routers[world.neutron.router]["routes"]),
         "projects": {row["project_id"] for row in store.ports.rows.values()} - store.projects,
@@ -121,6 +124,7 @@ def flawless():
     world, result = live()
     counts = {server: collections.Counter(map(kind_of, of(world).faults.calls)) for server, of in SERVERS.items()}
     assert all(counts.values())
+    assert result["peers"]
     return counts, result
 
 

@@ -61,7 +61,9 @@ class Api:
 @pytest.fixture(scope="module")
 def api(tmp_path_factory):
     run_dir = tmp_path_factory.mktemp("run")
-    node = Agent(Settings(cni_daemon=CniDaemon(run_dir=str(run_dir))), None, lambda: False, lambda: False, lambda: None)
+    node = Agent(
+        Settings(cni_daemon=CniDaemon(run_dir=str(run_dir))), None, lambda: False, lambda: False, None, lambda: None
+    )
     site = node.listen(CollectorRegistry())
     server = Server([site], threads=2)
     server.start()

@@ -1,0 +1,1 @@
+"""Whether a connection would pass, and which rule decides at each end."""
