@@ -8,6 +8,7 @@ import pytest
 from contrib.lab.kuryr_lab import cloud
 from contrib.lab.kuryr_lab.chaos import looking, rules
 from contrib.lab.kuryr_lab.chaos.checker import Checker, read_expected
+from contrib.lab.kuryr_lab.chaos.policies import Policies
 from tests.support.lab import run_lab
 
 
@@ -17,12 +18,23 @@ def test_a_minute_of_chaos_loses_nothing(lab):
     counts = {name: int(count) for name, count in re.findall(r"^([a-z ]+): +(\d+)", report, re.MULTILINE)}
     assert counts["findings"] == 0
     assert min(counts[name] for name in ("pod starts", "kills", "checks", "pings", "calls")) > 0
+    assert all(f" {what}" in report for what in ("allowed packets", "label changes", "locked pods", "stranger pods"))
 
 
 @pytest.mark.parametrize("minutes", ["0", "-1", "nan", "soon", "100000"])
 def test_a_senseless_length_is_refused(minutes):
     result = run_lab("chaos", f"--minutes={minutes}", check=False)
     assert (result.returncode, "is not a number above 0" in result.stderr) == (2, True)
+
+
+def test_a_packet_is_a_finding_unless_its_pod_is_admitted():
+    policies, roles = Policies([], seed=1, calm_seconds=lambda: 0.0), {}
+    policies._listeners = [looking.Sandbox("node1", 0, "listener", "", "10.0.0.1")]
+    for number in range(12):
+        command, roles[f"p{number}"] = policies.enrol(f"p{number}", number)
+        policies.heard(int(command.split()[-2]))
+    forbidden = {name for name, labels in roles.items() if labels != {"pass": "a"}}
+    assert {re.search(r"p\d+", str(finding))[0] for finding in policies.findings} == forbidden != roles.keys()
 
 
 def test_the_checker_finds_a_planted_leak_a_wrong_group_and_a_shared_port(lab, namespace):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -211,11 +212,13 @@ def test_down_leaves_nothing_on_the_machine(replaced_lab):
 
 
 @pytest.mark.long
-def test_the_demo_ends_with_a_service_answering_by_name(replaced_lab):
+def test_the_demo_shows_a_service_its_clients_address_and_a_policy(replaced_lab):
     run_lab("down")
     shown = run_lab("demo").stdout
     print(shown)
-    assert shown.splitlines()[-1].startswith("Hello from web-")
+    address = re.search(r"^client .* (10\.\S+)", shown, re.MULTILINE)[1]
+    assert {address, "Denied."} <= set(shown.splitlines())
+    assert "isolated by default/web-only" in shown
     assert run_lab("info", check=False).returncode == 1
 
 

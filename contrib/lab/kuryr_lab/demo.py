@@ -35,6 +35,15 @@ _DEPLOYMENT = {
         },
     },
 }
+_POLICY = {
+    "apiVersion": "networking.k8s.io/v1",
+    "kind": "NetworkPolicy",
+    "metadata": {"name": "web-only"},
+    "spec": {
+        "podSelector": {"matchLabels": _LABELS},
+        "ingress": [{"from": [{"podSelector": {"matchLabels": _LABELS}}]}],
+    },
+}
 
 
 def run_demo() -> None:
@@ -69,15 +78,25 @@ def run_demo() -> None:
         _show("kubectl", "get", "pod", "client", "--output=wide")
         _show("kubectl", "exec", "client", "--", "wget", "-q", "-O", "-", "http://web/cgi-bin/client")
 
+        _heading("A NetworkPolicy lets only the web pods call the web pods")
+        _show("kubectl", "apply", "--filename=-", stdin=json.dumps(_POLICY))
+        call = ("kubectl", "exec", "client", "--", "timeout", "2", "wget", "-q", "-O", "-", "http://web")
+        wait_for("the policy to hold", lambda: CONTROL.run(*call, check=False).returncode)
+        _show("kubectl", "exec", client, "--", "wget", "-q", "-O", "-", "http://web")
+        _show(*call, check=False)
+
+        _heading("reach says why the client is cut off, and what would let it in")
+        _show("kuryr-pool", "reach", "default/client", "svc/default/web:80", check=False)
+
 
 def _heading(text: str) -> None:
     print(f"\n== {text}", flush=True)
 
 
-def _show(*words: str, stdin: str = "") -> None:
+def _show(*words: str, stdin: str = "", check: bool = True) -> None:
     print(f"$ {shlex.join(words)}", flush=True)
-    output = CONTROL.run(*words, stdin=stdin, env=shell.control_variables(State.load()), timeout=60).stdout
-    print(output, end="", flush=True)
+    done = CONTROL.run(*words, stdin=stdin, env=shell.control_variables(State.load()), timeout=60, check=check)
+    print(done.stdout, end=f"(exit status {done.returncode})\n" if done.returncode else "", flush=True)
 
 
 def _pods() -> list[Any]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..pods import Namespace, pod_spec
 from .looking import OUTAGE
+from .policies import Policies
 
 _ENDINGS = {"deleted": 4, "force-deleted": 3, "finished": 2, "abandoned": 1}  # the last: forced out while it starts
 _LIFE = (2.0, 15.0)
@@ -27,10 +28,10 @@ class _Plan:
 
 
 class Churn:
-    def __init__(self, namespaces: Sequence[Namespace], nodes: Sequence[str], seed: int) -> None:
+    def __init__(self, namespaces: Sequence[Namespace], nodes: Sequence[str], policies: Policies, seed: int) -> None:
         self.starts = 0
         self.endings: Counter[str] = Counter()
-        self._namespaces, self._nodes = namespaces, nodes
+        self._namespaces, self._nodes, self._policies = namespaces, nodes, policies
         self._chance = random.Random(seed)
         self._numbers = itertools.count(1)
         self._plans: dict[str, _Plan] = {}
@@ -52,11 +53,15 @@ class Churn:
                     namespace.delete_pod(pod["metadata"]["name"])
 
     def _create(self) -> None:
-        chance, name = self._chance, f"{_PREFIX}{next(self._numbers)}"
+        chance, number = self._chance, next(self._numbers)
+        name = f"{_PREFIX}{number}"
         (ending,) = chance.choices(list(_ENDINGS), list(_ENDINGS.values()))
         plan = self._plans[name] = _Plan(ending, chance.uniform(*_LIFE))
         spec = pod_spec(chance.choice(self._nodes), plan.life if ending == "finished" else None)
-        chance.choice(self._namespaces).create_pod(name, spec)
+        ping, labels = self._policies.enrol(name, number)
+        seconds = plan.life if ending == "finished" else 2**31 - 1
+        spec["containers"][0]["command"] = ["sh", "-c", f"trap exit TERM; {ping} & sleep {seconds:.0f} & wait $!"]
+        chance.choice(self._namespaces).create_pod(name, spec, labels=labels)
 
     def _follow(self, namespace: Namespace, pod: Any) -> None:
         name, phase = pod["metadata"]["name"], pod["status"]["phase"]

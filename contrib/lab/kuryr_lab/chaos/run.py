@@ -20,6 +20,7 @@ from .checker import Checker, read_expected
 from .churn import Churn
 from .faults import VICTIMS, Faults
 from .looking import Cluster
+from .policies import Policies
 
 # Small pools and short periods, so that ports are created, recycled and deleted all the time.
 _OPTIONS = {
@@ -44,6 +45,7 @@ class _Stage:
     paths: list[pings.Path]
     faults: Faults
     checker: Checker
+    policies: Policies
 
 
 def run_chaos(state: State, minutes: float, seed: int) -> None:
@@ -51,7 +53,7 @@ def run_chaos(state: State, minutes: float, seed: int) -> None:
     with ExitStack() as cleanup:
         stage = _set_stage(state, seed, cleanup)
         checker, faults = stage.checker, stage.faults
-        churn = Churn(stage.namespaces, state.nodes, seed)
+        churn = Churn(stage.namespaces, state.nodes, stage.policies, seed)
         used = usage.Usage([service for service in stage.services if service.name in product.NAMES])
         began, seconds = time.monotonic(), minutes * 60
         spared = seconds * _SPARED_SHARE
@@ -60,15 +62,15 @@ def run_chaos(state: State, minutes: float, seed: int) -> None:
         say(f"{minutes:g} minutes of chaos, with seed {seed}")
         pinging = partial(pings.ping, [path for path in stage.paths if not path.service])
         calling = [partial(pings.call, path) for path in stage.paths if path.service]
-        with _running(pinging, *calling, _every(1, checker.check_kernel)):
-            mayhem = (_every(1, churn.step), lambda stop: faults.run(stop, spare_from))
+        with _running(pinging, *calling, stage.policies.listen, _every(1, checker.check_kernel)):
+            mayhem = (_every(1, churn.step), _every(1, stage.policies.step), lambda stop: faults.run(stop, spare_from))
             with _running(*mayhem, _every(3, checker.check_all), _every(2, used.sample)) as failed:
                 failed.wait(seconds)
             churn.remove_finishing()
             called = _call_the_roll(stage)
         for path in stage.paths:
             checker.report(pings.unexcused(path, faults.history, began))
-        checker.report(used.findings())
+        checker.report([*used.findings(), *stage.policies.findings])
         _print_report(stage, churn, used, called)
     if checker.findings:
         raise LabError(f"the run with seed {seed} has findings: {len(checker.findings)}")
@@ -96,7 +98,9 @@ def _set_stage(state: State, seed: int, cleanup: ExitStack) -> _Stage:
     expected = read_expected(kube, neutron, state.ids["project_id"], groups)
     faults = Faults(services, seed)
     checker = Checker(kube, neutron, state.nodes, expected, faults.calm_seconds)
-    return _Stage(state, services, [plain, guarded], _start_pingers(plain, state.nodes), faults, checker)
+    policies = Policies([plain, guarded], seed, faults.calm_seconds)
+    policies.start(state.nodes)
+    return _Stage(state, services, [plain, guarded], _start_pingers(plain, state.nodes), faults, checker, policies)
 
 
 def _second_group(neutron: Api) -> str:
@@ -183,6 +187,7 @@ def _print_report(stage: _Stage, churn: Churn, used: usage.Usage, called: int) -
         paths = [path for path in stage.paths if bool(path.service) == through_service]
         sent, answered = sum(len(path.sent) for path in paths), sum(len(path.answered) for path in paths)
         print(f"{label:13}{sent} sent{' through Services' * through_service}, {sent - answered} lost")
+    print(f"policies:    {', '.join(f'{count} {what}' for what, count in sorted(stage.policies.counts.items()))}")
     print(f"\n{'longest life, by quarter':26}{'seconds':9}{'megabytes':18}{'threads':18}descriptors")
     for name, samples in used.longest_lives().items():
         series = (usage.quarters(samples, measure) for measure in usage.Sample._fields[1:])
