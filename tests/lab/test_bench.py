@@ -26,7 +26,9 @@ def test_the_floor_and_a_warm_pool_are_timed_to_their_first_packet(lab, namespac
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("part", ["metal", "cold", "nested", "churn", "throughput", "density", "failover", "scale"])
+@pytest.mark.parametrize(
+    "part", ["metal", "cold", "nested", "churn", "policy", "connections", "throughput", "density", "failover", "scale"]
+)
 def test_each_part_gives_results_and_a_table(lab, tmp_path, part):
     lab.configure()
     assert bench(tmp_path, part)[part]

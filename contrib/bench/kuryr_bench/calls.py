@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 _WRITES = ("create", "update", "patch", "delete", "deletecollection")
@@ -30,7 +30,7 @@ def kubernetes_calls(audit_lines: Iterable[str]) -> Counter[str]:
     return calls
 
 
-def writes(calls: Counter[str]) -> Counter[str]:
+def writes(calls: Mapping[str, int]) -> Counter[str]:
     return Counter({call: count for call, count in calls.items() if call.split()[0] in _WRITES})
 
 

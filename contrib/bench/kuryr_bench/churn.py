@@ -1,4 +1,4 @@
-"""What a steady stream of short Jobs costs Neutron and Kubernetes, with default options."""
+"""What a steady stream of short Jobs costs Neutron and Kubernetes, with default options and ten policies."""
 
 import time
 from typing import Any
@@ -8,6 +8,7 @@ from kuryr_lab.pods import pod_spec
 from kuryr_lab.tasks import LabError, wait_for
 
 from . import calls
+from .policies import ten_policies
 from .rig import Rig
 
 _JOB_SECONDS, _JOBS_A_SECOND = 5, 1.5
@@ -20,6 +21,8 @@ def measure(rig: Rig, seconds: int) -> dict[str, Any]:
     rig.use_product({})
     rig.wait_until_quiet()
     rig.use_kubelet(True)
+    for name, policy in ten_policies({}, {}).items():  # The last has every pod as a peer.
+        rig.namespace.policy(policy, name)
     api, path = rig.namespace.api, f"/apis/batch/v1/namespaces/{rig.namespace.name}/jobs"
     spec = {"template": {"spec": pod_spec(rig.host.name, _JOB_SECONDS)}, "backoffLimit": 0}
 
@@ -47,5 +50,6 @@ def measure(rig: Rig, seconds: int) -> dict[str, Any]:
     if "Failed" in phases():
         raise LabError("a Job failed")
     api.delete(path, {"propagationPolicy": "Background"})
+    rig.namespace.delete_policies()
     rig.clear()
     return results

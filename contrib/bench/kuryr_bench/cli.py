@@ -14,19 +14,19 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from kuryr_lab import machine, product, stack
+from kuryr_lab import install, machine, product, stack
 from kuryr_lab.releases import Release
 from kuryr_lab.state import State, is_up
 from kuryr_lab.tasks import LabError, say
 
-from . import churn, demand, density, failover, packets, plots, starts, tables, throughput
+from . import churn, connections, demand, density, failover, packets, plots, policies, starts, tables, throughput
 from .profiles import PROFILES, Profile
 from .rig import rig_for
 from .scale import run as scale
 
 _USUAL = ("churn", "metal", "cold", "throughput")  # in this order, each finds the pools as it needs them
-_ON_THE_LAB = ("nested", *_USUAL, "density", "failover")
-_PARTS = (*_ON_THE_LAB, "packets", "demand", "scale", "report")
+_ON_THE_LAB = ("nested", *_USUAL, "policy", "density", "failover")
+_PARTS = (*_ON_THE_LAB, "packets", "connections", "demand", "scale", "report")
 _MEASURES = {"first-packet": starts.FIRST_PACKET, "running": starts.RUNNING}
 
 
@@ -58,8 +58,14 @@ def _run(arguments: argparse.Namespace, command: str) -> None:
         raise LabError(f"there are no results in {arguments.output} to report")
     arguments.output.mkdir(parents=True, exist_ok=True)
 
+    if release:  # Later this thread is on the lab's network, which reaches no registry.
+        install.install_release(release)
     needs_a_lab = set(parts) & set(_ON_THE_LAB) and not is_up()
-    with stack.running(State.of(nodes=1, vms=int("nested" in parts))) if needs_a_lab else nullcontext():
+    with (
+        stack.running(State.of(nodes=1 + ("policy" in parts), vms=int("nested" in parts)))
+        if needs_a_lab
+        else nullcontext()
+    ):
         for part in parts:
             say(f"Measuring {part}")
             began, data = time.monotonic(), _measure(part, PROFILES[arguments.profile], field)
@@ -83,6 +89,8 @@ def _measure(part: str, profile: Profile, field: starts.Field) -> object:
         return demand.measure(profile.demand_hours)
     if part == "packets":
         return packets.measure(profile.density_pods, profile.throughput_rounds)
+    if part == "connections":
+        return connections.measure(profile.throughput_rounds)
     if part == "scale":
         return scale.measure(profile.scale_nodes, profile.scale_idle_seconds)
     if part == "nested" and not State.load().vms:
@@ -91,6 +99,8 @@ def _measure(part: str, profile: Profile, field: starts.Field) -> object:
         match part:
             case "churn":
                 return churn.measure(rig, profile.churn_seconds)
+            case "policy":
+                return policies.measure(rig, profile.policy_rounds, profile.policy_changes)
             case "throughput":
                 return throughput.measure(rig, profile.throughput_rounds)
             case "failover":

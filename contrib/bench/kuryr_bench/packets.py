@@ -8,8 +8,9 @@ import json
 import subprocess
 import tempfile
 import uuid
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from ipaddress import ip_network
 from pathlib import Path
 
@@ -31,13 +32,24 @@ from kuryr_pool.model.port import Address, BridgePlug, PoolKey, Port, Profile, S
 
 _CIDR = ip_network("10.10.0.0/20")
 _SUBNET = Subnet("subnet", "network", _CIDR, _CIDR[1])
+FAR_ADDRESS = str(_CIDR[1])
 _POOL = PoolKey("node", "", Profile("", (), ()))
 _MTU, _SECONDS = 1500, 1
 DIRECTIONS = {"from the pod": (), "to the pod": ("--reverse",)}
 
 
-def measure(pods: int, rounds: int) -> dict[str, object]:
-    """Thousands of packets a second that were sent, each of which the kernel takes to its end, in each round."""
+@dataclass(frozen=True)
+class Node:
+    path: Path
+    port_ids: list[str]
+    # The namespaces of its last pod, whose rule stands last, and of that port's far end.
+    pod: Path
+    far: Path
+    packet_filter: PacketFilter  # its guard's table lasts as long as it does
+
+
+@contextmanager
+def namespaces() -> Iterator[Callable[[], Path]]:
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
 
@@ -46,33 +58,39 @@ def measure(pods: int, rounds: int) -> dict[str, object]:
             cleanup.callback(netns.remove, path)
             return path
 
-        nodes = {"one": _node(1, namespace), "full": _node(pods, namespace)}
+        yield namespace
+
+
+def measure(pods: int, rounds: int) -> dict[str, object]:
+    """Thousands of packets a second that were sent, each of which the kernel takes to its end, in each round."""
+    with namespaces() as namespace:
+        nodes = {"one": make_node(1, namespace), "full": make_node(pods, namespace)}
         rates: dict[str, dict[str, list[float]]] = {way: {name: [] for name in nodes} for way in DIRECTIONS}
         for number in range(rounds):
             for way, options in DIRECTIONS.items():
                 for name in sorted(nodes, reverse=bool(number % 2)):
-                    rates[way][name].append(_rate(*nodes[name], options))
+                    rates[way][name].append(_rate(nodes[name].pod, nodes[name].far, options))
     return {"pods": pods, "rates": rates}
 
 
-def _node(pods: int, namespace: Callable[[], Path]) -> tuple[Path, Path]:
-    """Return the namespaces of the pod whose rule stands last, and of its port's far end."""
+def make_node(pods: int, namespace: Callable[[], Path]) -> Node:
     numbering, state = Numbering.of(CniDaemon()), SharedState()
     ports = [_port(number) for number in range(pods)]
     ports.sort(key=lambda port: numbering.mark(port.id))
     state.ports.apply(Spec({port.id: Entry(port, _POOL) for port in ports}))
-    port_links, routed, far = PortLinks(numbering), RoutedLinks(), namespace()
-    with netns.entered(namespace()), Netlink() as netlink, netns.opened(far) as descriptor:
-        PacketFilter(state, numbering, lambda: True).ensure()
+    port_links, routed, node, far = PortLinks(numbering), RoutedLinks(), namespace(), namespace()
+    with netns.entered(node), Netlink() as netlink, netns.opened(far) as descriptor:
+        packet_filter = PacketFilter(state, numbering, lambda: True, str)
+        packet_filter.ensure()
         for number, port in enumerate(ports):
             name, index = port_link(port.id), port_links.index_for(netlink, port.id)
             netlink.change(links.create_veth(name, f"tap{number}", _MTU, index, port.mac, net_ns_fd=descriptor))
             port_links.set_up(netlink, port, links.require(netlink, name))
             pod, lower = namespace(), LowerLink(Parent(None, index), _MTU, routed=True)
             routed.connect(routed.plan(PodInterface(port, lower, "eth0")), str(pod))
-    inside = f"address add {_CIDR[1]}/{_CIDR.prefixlen} dev tap{pods - 1}\nlink set tap{pods - 1} up\n"
+    inside = f"address add {FAR_ADDRESS}/{_CIDR.prefixlen} dev tap{pods - 1}\nlink set tap{pods - 1} up\n"
     run(["nsenter", f"--net={far}", "ip", "-batch", "-"], stdin=inside)
-    return pod, far
+    return Node(node, [port.id for port in ports], pod, far, packet_filter)
 
 
 def _port(number: int) -> Port:
@@ -87,7 +105,7 @@ def _rate(pod: Path, far: Path, options: tuple[str, ...]) -> float:
             assert listener.stdout
             next(line for line in listener.stdout if "listening" in line)
             send = ["iperf3", "--json", "--udp", "--bitrate=0", "--length=64", f"--time={_SECONDS}", *options]
-            report = json.loads(run(["nsenter", f"--net={pod}", *send, f"--client={_CIDR[1]}"], timeout=60).stdout)
+            report = json.loads(run(["nsenter", f"--net={pod}", *send, f"--client={FAR_ADDRESS}"], timeout=60).stdout)
         finally:
             listener.kill()
     total = report["end"]["sum"]

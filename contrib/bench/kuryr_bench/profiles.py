@@ -14,6 +14,8 @@ class Profile:
     nested: Work
     churn_seconds: int
     throughput_rounds: int
+    policy_rounds: int
+    policy_changes: int
     density_pods: int
     failover_rounds: int
     demand_hours: float
@@ -27,6 +29,8 @@ PROFILES = {
         nested=Work([(1,)], [(1,)], {FIRST_PACKET: 1, RUNNING: 1}, slow=(1,)),
         churn_seconds=4,
         throughput_rounds=1,
+        policy_rounds=1,
+        policy_changes=4,
         density_pods=5,
         failover_rounds=1,
         demand_hours=0.5,
@@ -38,6 +42,8 @@ PROFILES = {
         nested=Work([(1, 5)], [(1,)], {FIRST_PACKET: 5, RUNNING: 2}, slow=(1,)),
         churn_seconds=20,
         throughput_rounds=3,
+        policy_rounds=3,
+        policy_changes=100,
         density_pods=50,
         failover_rounds=1,
         demand_hours=2,
@@ -55,6 +61,8 @@ PROFILES = {
         nested=Work([(1, 10)], [(1, 5)], {FIRST_PACKET: 5, RUNNING: 2}, slow=(1,)),
         churn_seconds=40,
         throughput_rounds=20,
+        policy_rounds=6,
+        policy_changes=200,
         density_pods=250,
         failover_rounds=2,
         demand_hours=6,
@@ -66,6 +74,8 @@ PROFILES = {
         nested=Work([_SIZES] * 3, [_SIZES], {FIRST_PACKET: 10, RUNNING: 5}, slow=_SIZES),
         churn_seconds=300,
         throughput_rounds=30,
+        policy_rounds=10,
+        policy_changes=1000,
         density_pods=250,
         failover_rounds=10,
         demand_hours=24,

@@ -1,6 +1,7 @@
 """The lab, put into the state that a measurement needs."""
 
 import json
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -142,12 +143,13 @@ class Rig:
     def inventory(self) -> Spec:
         return parse_inventory(self.namespace.api.get(f"{INVENTORIES}/{self.host.name}")).spec
 
-    def play(self, waves: list[int], target: str | None = None) -> Any:
+    def play(self, waves: list[int], target: str | None = None, labels: dict[str, str] | None = None) -> Any:
         """What `runtime.play` returns on the host."""
         self.use_kubelet(False)
         conflist = FLOOR_CONFLIST if self._on_floor else paths.CONFLIST
-        plan = Plan(self.host.name, self.namespace.name, conflist, waves, target)
+        plan = Plan(self.host.name, self.namespace.name, conflist, waves, target, labels)
         env = {"PYTHONPATH": f"{Path(__file__).parents[1]}:{paths.PACKAGE.parent}", "KURYR_LAB_HOME": str(paths.HOME)}
+        env[paths.NAME_VARIABLE] = os.environ.get(paths.NAME_VARIABLE, "")
         try:
             done = self.host.run("python3", "-m", f"{__package__}.runtime", stdin=json.dumps(asdict(plan)), env=env)
         finally:

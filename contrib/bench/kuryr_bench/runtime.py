@@ -33,6 +33,7 @@ class Plan:
     conflist: str
     waves: list[int]  # how many pods start at once; those of earlier waves stay
     target: str | None = None  # whom they ping; by default, a pod that is started first
+    labels: dict[str, str] | None = None  # of the pods that are timed
 
 
 @dataclass
@@ -47,7 +48,10 @@ class _Sandbox:
 
     def start(self, target: str | None) -> tuple[float, float]:
         """Seconds from creating the pod until ADD has returned, and until the first answer."""
-        pod = {"metadata": {"name": self.name}, "spec": pod_spec(self.plan.node)}
+        pod = {
+            "metadata": {"name": self.name, "labels": self.plan.labels if target else None},
+            "spec": pod_spec(self.plan.node),
+        }
         began = time.monotonic()
         self.uid = self.api.call("POST", f"/api/v1/namespaces/{self.plan.namespace}/pods", pod)["metadata"]["uid"]
         self.address = self._call("ADD")["ips"][0]["address"].partition("/")[0]

@@ -56,6 +56,12 @@ def _churn(data: Any) -> str:
     return _table(("Server", "Call", f"For {data['pods']} pods in {data['seconds']} s"), rows)
 
 
+def _policy(data: Any) -> str:
+    rows = [(f"{FIRST_PACKET}, {name}", _spread(seconds)) for name, seconds in sorted(data["first_packet"].items())]
+    rows += [(name, _spread(seconds)) for name, seconds in sorted(data["changes"].items())]
+    return _table(("Until", "Milliseconds: the median, the range and the number"), rows)
+
+
 def _throughput(data: Any) -> str:
     rows = [(name, *(f"{pick(rates):.0f}" for pick in (min, statistics.median, max))) for name, rates in data.items()]
     return _table(("Mbit/s between two", "Least", "Median", "Most"), sorted(rows))
@@ -87,8 +93,8 @@ def _scale(runs: Any) -> str:
             *(f"{sum(one[key].values()):,}" for key in ("neutron_calls", "kubernetes_calls")),
         )
         for run in runs
-        for name in (*GROWING, "idle", "restart")
-        for one in [run["phases"][name]]
+        for name in (*GROWING, "policies", "rollouts", "idle", "restart")
+        if (one := run["phases"].get(name))
     ]
     return _table(("Nodes", "Phase", "Seconds", "CPU seconds", "MB", "Neutron calls", "Kubernetes calls"), rows)
 
@@ -108,6 +114,7 @@ _SECTIONS = {
     "metal": _starts,
     "nested": _starts,
     "churn": _churn,
+    "policy": _policy,
     "throughput": _throughput,
     "density": _density,
     "demand": _demand,

@@ -1,11 +1,15 @@
 """The targets, and how the results compare with them."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from . import calls
+from .connections import OTHERS
 from .failover import CLEAN_STOP
+from .policies import ADMITTED, NONE, OFF, TEN
 from .starts import COLD, FIRST_PACKET, FLOOR, RELEASE, RUNNING, WARM
 
 _BURST = 50
@@ -37,7 +41,7 @@ def verdicts(results: Mapping[str, Any]) -> Iterator[Verdict]:
     if metal := results.get("metal"):
         yield from _start_verdicts(metal)
     if churn := results.get("churn"):
-        counted = (("Neutron calls", "neutron_calls", 0.2), ("Kubernetes writes", "kubernetes_writes", 1.5))
+        counted = (("Neutron calls", "neutron_calls", 0.2), ("Kubernetes writes", "kubernetes_writes", 2))
         for name, key, target in counted:
             total, pods = sum(churn[key].values()), churn["pods"]
             yield Verdict(f"{name} per pod, 5-second Jobs", f"{total} for {pods} pods", total / pods, target)
@@ -51,6 +55,12 @@ def verdicts(results: Mapping[str, Any]) -> Iterator[Verdict]:
         full, one = (statistics.median(rates[name]) for name in ("full", "one"))
         name = f"small packets {way}, with {results['packets']['pods']} pods, to one"
         yield Verdict(name, f"{full:.0f} / {one:.0f} thousand a second", full / one, 0.9, at_least=True)
+    if policy := results.get("policy"):
+        yield from _policy_verdicts(policy)
+    if costs := results.get("connections"):
+        many, none = (statistics.median(costs[name]) for name in ("many", "none"))
+        name = f"a new connection beside {OTHERS:,} others' policies, to none"
+        yield Verdict(name, f"{many:.1f} / {none:.1f} µs", many / none, 1.1)
     for blow, seconds in results.get("failover", {}).items():
         each = ", ".join(f"{one:.1f}" for one in seconds)
         yield Verdict(
@@ -76,12 +86,38 @@ def _start_verdicts(data: Any) -> Iterator[Verdict]:
         yield _ratio(name, cold, statistics.median(data["bulk_create"]["seconds"]) + floor, 1.3)
 
 
+def _policy_verdicts(data: Any) -> Iterator[Verdict]:
+    starts = data["first_packet"]
+    for name, target in ((NONE, 1.05), (TEN, 1.2)):
+        ours, off = (statistics.median(starts[one]) for one in (name, OFF))
+        yield _ratio(f"{FIRST_PACKET}, {name}, to {OFF}", ours, off, target)
+    changes = [seconds for samples in data["changes"].values() for seconds in samples]
+    for name, samples in (
+        ("a policy or a label holds on both nodes", changes),
+        (f"a new pod is {ADMITTED}", starts[ADMITTED]),
+    ):
+        worst = sorted(samples)[math.ceil(len(samples) * 0.99) - 1]
+        yield Verdict(f"seconds until {name}, 99th percentile", f"of {len(samples)}", worst, 1)
+
+
 def _scale_verdicts(small: Any, large: Any) -> Iterator[Verdict]:
     where, phases = f"at {large['nodes']:,} nodes (simulated)", large["phases"]
     if large["nodes"] == 10 * small["nodes"]:
         more, less = (sum(run["phases"][name]["cpu_seconds"] for name in GROWING) for run in (large, small))
         yield Verdict(f"controller CPU {where}, to a tenth of it", f"{more:.1f} / {less:.1f} s", more / less, 12)
-    yield Verdict(f"controller's peak MB {where}", f"{large['ports']:,} ports", large["peak_megabytes"], 400)
+    yield Verdict(f"controller's peak MB {where}", f"{large['ports']:,} ports", large["peak_megabytes"], 500)
+    if policies := large.get("policies"):
+        figures = f"{policies['node_bytes'] / 1000:,.0f} of {policies['all_bytes'] / 1000:,.0f} kB"
+        yield Verdict(
+            f"share of the PeerSets that a node gets {where}",
+            figures,
+            policies["node_bytes"] / policies["all_bytes"],
+            0.1,
+        )
+        written = calls.writes(phases["rollouts"]["kubernetes_calls"])
+        of_sets, replaced = sum(n for call, n in written.items() if "peersets" in call), policies["replaced"]
+        for name, count in (("PeerSet writes", of_sets), ("controller's writes", written.total())):
+            yield Verdict(f"{name} per pod in rollouts {where}", f"{count} for {replaced} pods", count / replaced, 2)
     pods, cpu = large["pods"] - large["nodes"], phases["assign"]["cpu_seconds"]
     yield Verdict(f"pods assigned per CPU second {where}", f"{pods:,} in {cpu:.1f} s", pods / cpu, 200, at_least=True)
     yield Verdict(f"seconds from kill -9 to the next pod {where}", "", phases["restart"]["seconds"], 30)
