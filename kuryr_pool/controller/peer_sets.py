@@ -1,5 +1,6 @@
 """Store the PeerSets, in batches, and free a port once no node can take its address for a peer's."""
 
+import enum
 import math
 import threading
 from collections import Counter
@@ -16,7 +17,17 @@ from kuryr_pool.policy.membership import Entry, Membership
 from kuryr_pool.pools.dependencies import Dependencies
 
 _BATCH, _LEAST_GAP = 0.1, 0.4  # before a set is written, and between two of its writes
-_LONGEST_WAIT = 5.0  # for a write that only removes ended pods, in case another can take them along
+_CHURN_ENDS = 1.0  # after a set's gap
+_BATCH_IN_CHURN = 0.7  # as long as leaves a new pod admitted within a second
+_LONGEST_WAIT = 5.0
+
+
+class Cause(enum.Enum):
+    """It decides how long a write may wait for others to join it."""
+
+    CHANGE = enum.auto()  # of a policy, a label or a node
+    POD_STARTS = enum.auto()
+    POD_ENDED = enum.auto()  # It sends nothing, so its rights need only be gone before its port has rested.
 
 
 class PeerSets:
@@ -48,13 +59,18 @@ class PeerSets:
             self.hold(name, frozenset())
             self.queue.add(name)
 
-    def hold(self, holder: Hashable, entries: frozenset[Entry], *, ended: bool = False) -> None:
-        """An ended pod sends nothing, so its rights need only be gone before its port has rested."""
+    def hold(self, holder: Hashable, entries: frozenset[Entry], cause: Cause = Cause.CHANGE) -> None:
         with self._lock:
             gained, lost = self._membership.hold(holder, entries)
-        rest = self._deps.ledger.cluster.settings.ports_pool_update_frequency
+        ledger = self._deps.ledger
         for name in sorted(gained | lost):
-            self._review(name, min(_LONGEST_WAIT, rest / 4) if ended else 0.0)
+            if cause is Cause.POD_ENDED:
+                self._review(name, min(_LONGEST_WAIT, ledger.cluster.settings.ports_pool_update_frequency / 4))
+            else:
+                churning = (
+                    cause is Cause.POD_STARTS and ledger.clock() < self._rested.get(name, -math.inf) + _CHURN_ENDS
+                )
+                self._review(name, _BATCH_IN_CHURN if churning and name not in lost else 0.0)
 
     def sizes(self) -> Counter[str]:
         with self._lock:

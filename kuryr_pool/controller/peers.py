@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from kuryr_pool.controller.peer_sets import PeerSets
+from kuryr_pool.controller.peer_sets import Cause, PeerSets
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.cluster import Namespace, Node, Pod
@@ -17,7 +17,8 @@ from kuryr_pool.policy.selectors import NodeQuery, PodQuery, Query
 from kuryr_pool.pools.dependencies import BY_NAMESPACE, Dependencies
 from kuryr_pool.pools.view import BookView
 
-_POLICIES, _UNUSED, _NAMESPACE, _POD, _NODE, _ADDRESS = "policies", "unused", "namespace", "pod", "node", "address"
+_POLICIES, _UNUSED, _NAMESPACE, _NODE, _ADDRESS = "policies", "unused", "namespace", "node", "address"
+_POD, _PORTS = "pod", "pod's ports"
 _WEIGH_EVERY = 10_000  # answers
 _NODES_HEAR_WITHIN = 2.0
 
@@ -57,7 +58,7 @@ class Peers:
 
     def ports_changed(self, pod_key: str) -> None:
         if self._demand or not self.sets.is_empty:
-            self.queue.add((_POD, pod_key))
+            self.queue.add((_PORTS, pod_key))
 
     def plan(self, book: BookView) -> None:
         addresses = book.gateway.port.addresses if book.gateway else None
@@ -70,8 +71,8 @@ class Peers:
             self.queue.add((_POLICIES, policy.namespace))
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if old and new and (old.traits, old.addresses) != (new.traits, new.addresses):
-            self.ports_changed(new.key)
+        if self._demand and old and new and (old.traits, old.addresses) != (new.traits, new.addresses):
+            self.queue.add((_POD, new.key))
 
     def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
         if self._demand and new and (old is None or old.labels != new.labels):
@@ -94,8 +95,8 @@ class Peers:
         elif kind == _NAMESPACE:
             for pod in self._deps.pods.by(BY_NAMESPACE, subject):
                 self._resolve_pod(pod.key)
-        elif kind == _POD:
-            self._resolve_pod(subject)
+        elif kind in (_POD, _PORTS):
+            self._resolve_pod(subject, Cause.CHANGE if kind == _POD else Cause.POD_STARTS)
         elif kind == _NODE:
             self._resolve_node(subject)
         else:
@@ -157,12 +158,12 @@ class Peers:
         if namespace and pod.needs_ports:
             yield from ((query, port) for query in asked for port in query.ports_on(traits, namespace.labels))
 
-    def _resolve_pod(self, key: str) -> None:
+    def _resolve_pod(self, key: str, cause: Cause = Cause.CHANGE) -> None:
         pod, asked = self._deps.pods.get(key), self._pod_queries
         answers = list(self._answers(pod, [*asked.get(pod.namespace, ()), *asked.get(None, ())])) if pod else []
         addresses = self._addresses(pod) if pod and answers else ()
         entries = (Entry(query.group, Member(query.key, one, port)) for query, port in answers for one in addresses)
-        self.sets.hold((_POD, key), frozenset(entries), ended=pod is None)
+        self.sets.hold((_POD, key), frozenset(entries), cause if pod else Cause.POD_ENDED)
         self._resolved += len(answers)
         if self._resolved > _WEIGH_EVERY:
             self.queue.add((_UNUSED, None))

@@ -283,3 +283,17 @@ def test_a_pod_that_ends_just_as_the_last_selector_does_leaves_no_address_behind
     world.leader.term.queues.append(queue)
     world.settle()
     assert world.peers() == set()
+
+
+def test_in_steady_churn_pods_share_writes_and_each_is_admitted_within_a_second(world):
+    world.add_policy(allow("ingress", pods()))
+    world.start(ports_pool_min=25)
+    world.start_pod()
+    world.run(60)
+    world.kube.faults.calls.clear()
+    started = []
+    for _ in range(20):
+        started.append(world.create_pod())
+        world.run(0.45)
+        assert {pod.ip for pod in started[:-1]} <= world.peers()
+    assert len(world.kube.faults.seen(WRITES)) <= 11
