@@ -133,18 +133,17 @@ def test_nodes_probes_and_outsiders_under_a_deny_all_and_through_restarts_and_a_
 
 
 def test_a_recycled_address_has_none_of_its_last_holders_rights(lab, namespace):
-    lab.configure(BRISK)
+    lab.configure({**BRISK, "vif_pool.ports_pool_max": 0})  # so that the port does not go for lack of room
     namespace.policy(allow("ingress", pods(app="client"), on={"app": "server"}))
     server, client = namespace.pod("server", "node2"), namespace.pod("client", "node1")
     assert eventually(lambda: client.can_ping(server.ip, wait=1))
     address = client.ip
-    lab.run("kuryr-pool", "pools", "free", "node1")  # so that few ports are in line before the client's
 
     client.delete()
 
     wait_until_settled(lab)
     call = {"command": ["ping", "-c", "1", "-W", "1", server.ip]}
-    for number in range(30):
+    for number in range(len(lab.inventories()["node1"].spec.ports)):
         heir = namespace.pod(f"heir-{number}", "node1", wait=False, container=call, restartPolicy="Never")
         if eventually(lambda heir=heir: heir.vifs)[0].addresses[0].startswith(f"{address}/"):
             break
