@@ -8,10 +8,11 @@ RUN apt-get update \
 
 FROM runtime AS build
 # Not every dependency has a wheel for every architecture.
-RUN apt-get update && apt-get install -y --no-install-recommends gcc python3-dev python3-venv
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev make python3-dev python3-venv
 COPY LICENSE README.rst pyproject.toml setup.cfg /src/
 COPY cni /src/cni
 COPY kuryr_pool /src/kuryr_pool
+RUN make --always-make -C /src/cni
 RUN python3 -m venv /opt/kuryr-pool && /opt/kuryr-pool/bin/pip install --no-cache-dir /src
 
 FROM runtime

@@ -45,6 +45,7 @@ def install_product(scratch: Path) -> Path:
         shutil.copytree(CHECKOUT / package, source / package)
     for name in SOURCES:
         shutil.copy(CHECKOUT / name, source)
+    subprocess.run(["make", "--quiet", "-C", source / "cni"], check=True)
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, "install", "--no-deps", "--target", target, source], check=True)
     for script in (target / "bin").iterdir():

@@ -81,6 +81,9 @@ class VifPool:
     ports_pool_max: int = option(
         COUNT, 0, "Most available ports in one pool, and a cap on the two defaults above. 0 is no limit."
     )
+    ports_pool_prefill: bool = option(
+        FLAG, True, "Fill a new node's default pool to the minimum when its daemon first answers, before any pod."
+    )
     ports_pool_update_frequency: int = option(
         COUNT, 20, "Seconds that a released port rests before it goes back to its pool."
     )

@@ -11,7 +11,7 @@ from kuryr_pool.config.declaring import FLAG, PORT, POSITIVE, TEXT, many, one_of
 class CniDaemon:
     run_dir: str = option(TEXT, "/run/kuryr", "Folder of the daemon's socket and of its records.")
     ovsdb_connection: str = option(TEXT, "unix:/run/openvswitch/db.sock", "Where the node's OVSDB listens.")
-    worker_num: int = option(POSITIVE, 256, "Most CNI requests served at once.")
+    worker_num: int = option(POSITIVE, 8, "Threads that serve CNI requests. An ADD that waits holds none.")
     vif_annotation_timeout: int = option(POSITIVE, 60, "Seconds that ADD waits for a pod's ports.")
     port_ready_timeout: int = option(POSITIVE, 90, "A port that is not ready after this many seconds is broken.")
     wait_for: str = option(
@@ -40,7 +40,9 @@ class CniDaemon:
         24,
         "The lowest of four bits of the packet mark and of the connection mark. 24 takes 0x0f000000.",
     )
-    host_root: str = option(TEXT, "/", "Where the node's root folder is, for a daemon in a container.")
+    host_root: str = option(
+        TEXT, "/", "Where a daemon in a container looks for the node's python3, for the Python shim."
+    )
     docker_mode: bool = option(FLAG, False, "Look for network namespaces under netns_proc_dir, not /proc.")
     netns_proc_dir: str = option(TEXT, "", "Where the node's /proc is, with docker_mode.")
 

@@ -9,8 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from keystoneauth1 import exceptions as keystone_errors
-from keystoneauth1 import loading as keystone
 from oslo_config import cfg
 from oslo_log import log as oslo_log
 
@@ -21,7 +19,6 @@ from kuryr_pool.config.files import Files, Line, Sections, read_files, section_n
 from kuryr_pool.config.options import list_options
 from kuryr_pool.config.settings import Settings
 
-_TLS_OPTIONS = {"cafile": "cacert", "certfile": "cert", "keyfile": "key", "insecure": "insecure"}
 _COMMENT_FIX = "give the comment its own line, or put a value with # or ; in quotes"
 
 _Known = Mapping[str, Mapping[str, cfg.Opt]]  # by section, then by each name that an option has or once had
@@ -35,11 +32,14 @@ class Loaded:
     files: Files
 
 
-def load(program: str, arguments: Sequence[str]) -> Loaded:
-    """Read the files that --config-file and --config-dir name, or else the default one. Raises ConfigError."""
+def load(program: str, arguments: Sequence[str], *, logs_in: bool = True) -> Loaded:
+    """Read the files that --config-file and --config-dir name, or else the default one. Raises ConfigError.
+
+    Only a program that `logs_in` to OpenStack reads the options for that.
+    """
     files, other_arguments = read_files(program, arguments)
     try:
-        return _interpret(_configure(program, other_arguments, files), files)
+        return _interpret(_configure(program, other_arguments, files), files, logs_in)
     except ConfigError as error:
         raise ConfigError(files.locate(error)) from None
 
@@ -62,7 +62,7 @@ def _configure(program: str, arguments: list[str], files: Files) -> cfg.ConfigOp
     return conf
 
 
-def _interpret(conf: cfg.ConfigOpts, files: Files) -> Loaded:
+def _interpret(conf: cfg.ConfigOpts, files: Files, logs_in: bool) -> Loaded:
     written = files.merged
     values = {section: {name: one.value for name, one in entries.items()} for section, entries in written.items()}
     _refuse_comments(_known(conf), written)
@@ -70,9 +70,13 @@ def _interpret(conf: cfg.ConfigOpts, files: Files) -> Loaded:
         _value(conf, "DEFAULT", option, written)
     sections = {field.name: _section(conf, field.name, field.type, written) for field in dataclasses.fields(Settings)}
     kuryr.refuse_what_would_lose_isolation(values, sections["network_policy"].enabled)
-    sections["neutron"] = dataclasses.replace(sections["neutron"], credentials=_credentials(conf, written))
-    warnings = (*kuryr.warnings(values), *_warnings(_known(conf), written))
-    return Loaded(Settings(**sections), warnings, conf, files)
+    settings, login_options = Settings(**sections), set[str]()
+    if logs_in:
+        settings, login_options = _with_login(conf, settings, written)
+    else:
+        written = _without_login(written)
+    warnings = (*kuryr.warnings(values), *_warnings(_known(conf), written, login_options))
+    return Loaded(settings, warnings, conf, files)
 
 
 def _known(conf: cfg.ConfigOpts) -> _Known:
@@ -124,53 +128,43 @@ def _section(conf: cfg.ConfigOpts, section: str, kind: Any, written: Sections) -
     return kind(**values)
 
 
-def _credentials(conf: cfg.ConfigOpts, written: Sections) -> dict[str, Any]:
-    """Return keystoneauth's options as the clouds.yaml entry that means the same."""
+def _with_login(conf: cfg.ConfigOpts, settings: Settings, written: Sections) -> tuple[Settings, set[str]]:
+    """Also return the options that the usual kinds of login take."""
+    from kuryr_pool.config import login
 
     def read(section: str, options: Sequence[cfg.Opt]) -> dict[str, Any]:
         conf.register_opts(options, None if section == "DEFAULT" else section)
         _refuse_comments(_known(conf), written)
         return {option.dest: value for option in options if (value := _value(conf, section, option, written))}
 
-    tls = read("neutron", [option for option in keystone.get_session_conf_options() if option.dest in _TLS_OPTIONS])
-    entry = {_TLS_OPTIONS[name]: value for name, value in tls.items()}
-    section = section_name(read("neutron", keystone.get_auth_common_conf_options()).get("auth_section", "neutron"))
-    if auth_type := read(section, keystone.get_auth_common_conf_options()).get("auth_type", "").lower():
-        try:
-            options = keystone.get_auth_plugin_conf_options(auth_type)
-        except keystone_errors.NoMatchingPlugin:
-            raise ConfigError(
-                f"[{section}] auth_type = {auth_type!r:.80} is unknown: use password or v3applicationcredential"
-            ) from None
-        entry |= {"auth_type": auth_type, "auth": read(section, options)}
-    elif section != "neutron" and not conf.neutron.cloud:
-        raise ConfigError(f"[neutron] auth_section names [{section:.80}], which has no auth_type: correct the name")
-    return entry
+    neutron = dataclasses.replace(settings.neutron, credentials=login.credentials(read, bool(conf.neutron.cloud)))
+    return dataclasses.replace(settings, neutron=neutron), login.usual_options()
 
 
-def _warnings(known: _Known, written: Sections) -> Iterator[str]:
+def _without_login(written: Sections) -> Sections:
+    named = written.get("neutron", {}).get("auth_section")
+    of_login = {"neutron", section_name(named.value) if named else "neutron"}
+    return {section: entries for section, entries in written.items() if section not in of_login}
+
+
+def _warnings(known: _Known, written: Sections, login_options: set[str]) -> Iterator[str]:
     for section, entries in written.items():
         for name, entry in entries.items():
             if name not in known.get(section, ()):
                 if not kuryr.knows(section, name):
-                    yield _unknown(known, section, name, entry)
+                    yield _unknown(known, section, name, entry, login_options)
             elif entry.has_comment:  # a secret, which may hold anything
                 yield f"{entry.place}: all of [{section}] {name} is taken as the secret: {_COMMENT_FIX}"
 
 
-def _unknown(known: _Known, section: str, name: str, entry: Line) -> str:
+def _unknown(known: _Known, section: str, name: str, entry: Line, login_options: set[str]) -> str:
     word, here = name.lower().replace("-", "_"), known.get(section, {})
     places = {other: f"[{place}] {other}" for place in (*known, section) for other in known.get(place, ())}
     longer = sorted((other for other in here if f"_{word}_" in f"_{other}_"), key=len)
     close = [word] if word in places else longer or difflib.get_close_matches(word, places, n=1, cutoff=0.75)
     fix = f"did you mean {places[close[0]]}?" if close else "remove it"
-    if section == "neutron" and word not in here and word in _login_options():
+    if section == "neutron" and word not in here and word in login_options:
         fix = "set the auth_type that takes it"
     # What does not look like an option's name may be a password that has lost its own.
     shown = name if re.fullmatch(r"[a-z_-]+\d?", name) or word in places else "has a line that"
     return f"{entry.place}: [{section}] {shown} is not an option, and is ignored: {fix}"
-
-
-def _login_options() -> set[str]:
-    plugins = ("password", "v3applicationcredential")
-    return {option.dest for plugin in plugins for option in keystone.get_auth_plugin_conf_options(plugin)}

@@ -1,23 +1,55 @@
-"""Fill a namespace's pools on every schedulable node, once, before its first pod."""
+"""Fill pools once, before their first pod: a new node's default pool, and a new namespace's on every node."""
 
 import contextlib
-import logging
+import math
 import time
+from collections.abc import Iterable, Iterator, Sequence
 
 from kuryr_pool.config.kuryr import PREFILL_HANDLERS
 from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.trouble import NotYetError, TroubleError
-from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.record import State
+from kuryr_pool.pools.view import BookView
 
-LOG = logging.getLogger(__name__)
+_COUNT_HOLDS = 300.0
 
 
-class Prefiller:
-    """It only places orders. The refills serve them after any pool that has a pod waiting."""
+class NodePrefiller:
+    def __init__(self, deps: Dependencies, profiles: Profiles) -> None:
+        self._deps = deps
+        self._profiles = profiles
+        self._silent: set[str] = set()  # nodes whose daemons have yet to answer
+        self._due: set[str] = set()
+        self._left, self._counted_at = 0, -math.inf
+        self.queue = deps.queue("node-prefill", self._prefill)
 
+    def plan(self, book: BookView) -> None:
+        if book.machine.gone:
+            self._silent.discard(book.node)
+        elif not book.exchange.answered:
+            self._silent.add(book.node)
+        elif book.node in self._silent and book.cluster.surveyed and not book.machine.awaits_audit:
+            self._silent.remove(book.node)
+            self._due.add(book.node)
+            self.queue.add(CLUSTER)
+
+    def _prefill(self, _: str) -> None:
+        deps, profile, cluster = self._deps, self._profiles.default, self._deps.ledger.cluster
+        nodes, size = sorted(self._due.copy()), cluster.settings.ports_pool_min
+        wanted = cluster.settings.ports_pool_prefill and size and not cluster.draining
+        if wanted and any(_main_profile(self._profiles, one) == profile for one in deps.namespaces.values()):
+            keys = list(_missing_pools(deps, profile, nodes))
+            # To count takes a list of the subnet's ports, which a growing cluster must not ask for at every node.
+            if keys and (self._left < size * len(keys) or deps.ledger.clock() > self._counted_at + _COUNT_HOLDS):
+                self._left, self._counted_at = _budget(deps, profile), deps.ledger.clock()
+            self._left = _order(deps, keys, size, self._left)
+        self._due.difference_update(nodes)
+
+
+class NamespacePrefiller:
     def __init__(self, deps: Dependencies, profiles: Profiles) -> None:
         self._deps = deps
         self._profiles = profiles
@@ -51,49 +83,55 @@ class Prefiller:
         if not deps.ledger.cluster.surveyed:
             self.queue.add(name, 0.5)
             return
-        profile = None
-        with contextlib.suppress(TroubleError, NotYetError):  # it is considered again when that changes
-            profile = self._profiles.main_profile(namespace)
-        if profile is None:
-            return
-        keys = self._missing_pools(profile)
-        budget = self._budget(profile) if keys else 0
-        for position, key in enumerate(keys):
-            # Round up, so that a budget too small for all still warms some nodes.
-            count = min(max(1, settings.ports_pool_min), -(-budget // (len(keys) - position)))
-            with deps.ledger.edit(key.node) as book:
-                if count and key not in book.pools:
-                    book.ordered(key, count)
-                    budget -= count
-        self._done.add(namespace.uid)
+        if profile := _main_profile(self._profiles, namespace):  # Or else it is considered again when that changes.
+            nodes = [node.name for node in deps.nodes.values() if node.schedulable]
+            if keys := list(_missing_pools(deps, profile, nodes)):
+                _order(deps, keys, max(1, settings.ports_pool_min), _budget(deps, profile))
+            self._done.add(namespace.uid)
 
-    def _missing_pools(self, profile: Profile) -> list[PoolKey]:
-        keys = []
-        for book in self._deps.ledger.read_all():
-            node = self._deps.nodes.get(book.node)
-            if node and node.schedulable and book.machine.driver and book.machine.pooled:
-                key = PoolKey(book.node, book.machine.driver, profile)
-                keys += [] if key in book.pools else [key]
-        return keys
 
-    def _budget(self, profile: Profile) -> int:
-        """All pre-filling together takes at most half of the quota, and of the subnet, that would else be free."""
-        deps = self._deps
-        # Counted before Neutron is asked, so that a port made in between can only make the budget smaller.
-        pools = [
-            (key.profile, len(book.in_state(*State, pool=key)), pool.ordered)
-            for book in deps.ledger.read_all()
-            for key, pool in book.pools.items()
-            if pool.prefilled
-        ]
-        free = {
-            subnet.id: deps.cloud.subnets.free_addresses(subnet) for subnet in deps.cloud.subnets.get(profile.subnets)
-        }
-        if (quota := deps.cloud.free_ports(profile.project)) is not None:
-            free[profile.project] = quota
-        budgets = []
-        for resource, left in free.items():
-            sharing = [(made, ordered) for other, made, ordered in pools if resource in (other.project, *other.subnets)]
-            made, ordered = sum(made for made, _ in sharing), sum(ordered for _, ordered in sharing)
-            budgets.append((left + made) // 2 - made - ordered)
-        return max(0, min(budgets))
+def _main_profile(profiles: Profiles, namespace: Namespace) -> Profile | None:
+    with contextlib.suppress(TroubleError, NotYetError):
+        return profiles.main_profile(namespace)
+    return None
+
+
+def _order(deps: Dependencies, keys: Sequence[PoolKey], size: int, budget: int) -> int:
+    """Return what is left of the budget. The refills serve these orders after any pool that has a pod waiting."""
+    for position, key in enumerate(keys):
+        # Round up, so that a budget too small for all still warms some nodes.
+        count = min(size, -(-budget // (len(keys) - position)))
+        with deps.ledger.edit(key.node) as book:
+            if count and key not in book.pools:
+                book.ordered(key, count)
+                budget -= count
+    return budget
+
+
+def _missing_pools(deps: Dependencies, profile: Profile, nodes: Iterable[str]) -> Iterator[PoolKey]:
+    for node in nodes:
+        with deps.ledger.read(node) as book:
+            key = PoolKey(node, book.machine.driver or "", profile)
+            missing = key.driver and book.machine.pooled and key not in book.pools
+        if missing:
+            yield key
+
+
+def _budget(deps: Dependencies, profile: Profile) -> int:
+    """All pre-filling together takes at most half of the quota, and of the subnet, that would else be free."""
+    # Counted before Neutron is asked, so that a port made in between can only make the budget smaller.
+    pools = [
+        (key.profile, len(book.in_state(*State, pool=key)), pool.ordered)
+        for book in deps.ledger.read_all()
+        for key, pool in book.pools.items()
+        if pool.prefilled
+    ]
+    free = {subnet.id: deps.cloud.subnets.free_addresses(subnet) for subnet in deps.cloud.subnets.get(profile.subnets)}
+    if (quota := deps.cloud.free_ports(profile.project)) is not None:
+        free[profile.project] = quota
+    budgets = []
+    for resource, left in free.items():
+        sharing = [(made, ordered) for other, made, ordered in pools if resource in (other.project, *other.subnets)]
+        made, ordered = sum(made for made, _ in sharing), sum(ordered for _, ordered in sharing)
+        budgets.append((left + made) // 2 - made - ordered)
+    return max(0, min(budgets))

@@ -17,7 +17,7 @@ from kuryr_pool.controller.nodes import NodeHandler
 from kuryr_pool.controller.peers import Peers
 from kuryr_pool.controller.pods import PodHandler
 from kuryr_pool.controller.policy_events import PolicyEvents
-from kuryr_pool.controller.prefill import Prefiller
+from kuryr_pool.controller.prefill import NamespacePrefiller, NodePrefiller
 from kuryr_pool.controller.watches import Watches
 from kuryr_pool.drivers.contracts import Context
 from kuryr_pool.drivers.owners import Owners
@@ -99,7 +99,7 @@ class Term:
         self.pods = PodHandler(deps, self.profiles, metrics.time_to_vif.observe, self.peers.ports_changed, announce)
         watches.definitions.subscribe(lambda *_: self.pods.reconsider_waiting())
         self._nodes = NodeHandler(deps, choice, self.pods.reconsider_waiting)
-        self._prefiller = Prefiller(deps, self.profiles)
+        self._prefiller = NamespacePrefiller(deps, self.profiles)
         self.networks = NamespaceNetworks(deps, choice, context, subnets, self._on_network)
         self._gateways = GatewayTemplates(deps, choice, self.profiles.default)
         self._inventories = InventoryHandler(deps, watches.inventories, self._learn)
@@ -107,6 +107,7 @@ class Term:
 
         others: list[Worker] = [self._nodes, self._gateways, self.address_sets, self.peers]
         others += [OldPods(deps, choice.subnets.per_namespace), PolicyEvents(deps, self.pods.reconsider_waiting)]
+        others.append(NodePrefiller(deps, self.profiles))
         self._workers = Workers(deps, self.profiles, others, self.networks.learn_subnets, self._gateways.prepare)
         self.auditor = self._workers.auditor
         handlers = (self.pods, self.networks, self._prefiller, self._owners, self.peers.sets, KuryrRules(deps), events)

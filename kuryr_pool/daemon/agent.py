@@ -8,7 +8,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Gauge
 
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.daemon.cni.api import build_api
+from kuryr_pool.daemon.cni.api import Api
 from kuryr_pool.daemon.cni.request import MAX_BODY
 from kuryr_pool.daemon.cni.verbs import Verbs
 from kuryr_pool.daemon.errors import NodeError
@@ -24,8 +24,9 @@ from kuryr_pool.daemon.sandboxes.attaching import Attacher
 from kuryr_pool.daemon.sandboxes.bandwidth import Bursts
 from kuryr_pool.daemon.sandboxes.connections import ConnectionWatch
 from kuryr_pool.daemon.sandboxes.extras import Extras
+from kuryr_pool.daemon.sandboxes.lookups import Lookups, PodSource
 from kuryr_pool.daemon.sandboxes.repairing import Repairer
-from kuryr_pool.daemon.sandboxes.waiting import PodSource, PortWait
+from kuryr_pool.daemon.sandboxes.waiting import PortWait
 from kuryr_pool.daemon.setup import direct_pods
 from kuryr_pool.daemon.setup.forwarding import Forwarding
 from kuryr_pool.daemon.setup.gateway import GatewaySetup
@@ -42,7 +43,8 @@ from kuryr_pool.model.address_set import AddressSet
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.inventory import NETWORK_POLICY, OTHER_VLANS, ROUTED_LINK, Spec, Status
 from kuryr_pool.runtime.queue import WorkQueue
-from kuryr_pool.runtime.server import Site, listen_unix
+from kuryr_pool.runtime.server import Site, deferred, listen_unix
+from kuryr_pool.runtime.tasks import Tasks
 
 _PERIODS = {"sweep": 2.0, "connections": 2.0, "repair": 3.0, "audit": 120.0}
 _WATCH_PERIODS = {"flush": 0.5, "audit mode": 2.0}
@@ -84,13 +86,17 @@ class Agent:
         gateway = GatewaySetup(self._switch, kinds, direct_pods.WayBack(numbering))
         installer = Installer(own) if own.install_cni else None
         self._setup = SetupWorker(state, records, kinds, self._forwarding, gateway, installer, on_change)
-        wait = PortWait(own, state, kinds, self._parking, source, enforcer, on_change)
-        self._attacher = Attacher(state, records, kinds, wait, self._parking, self._connections, enforcer, extras)
+        lookups = Lookups(state, source, enforcer.doubt)
+        wait = PortWait(own, state, kinds, self._parking, lookups, enforcer, on_change)
+        self._attacher = Attacher(
+            state, records, kinds, wait, lookups, self._parking, self._connections, enforcer, extras
+        )
+        self.calls = Tasks("call", own.worker_num)
         self._repairer, self._bursts = Repairer(state, kinds, self._attacher, extras), Bursts(state)
         self._chores = WorkQueue("chore", self._do_chore, expected=(OSError,))
         self._watches = WorkQueue("watch", self._watch, workers=2, expected=(NodeError, OSError), backoff=(0.1, 0.5))
         self._queues: list[WorkQueue[Any]] = [self._parking.queue, self._setup.queue, self._chores, self._bursts.queue]
-        self._queues += [enforcer.queue, self._watches]
+        self._queues += [enforcer.queue, self._watches, lookups.queue, self.calls.queue]
         self._switch_seen = False
 
     def listen(self, metrics: CollectorRegistry) -> Site:
@@ -101,7 +107,7 @@ class Agent:
         parked.set_function(self._count_parked)
         metrics.register(DropCounters(self.enforcer))
         verbs = Verbs(self._settings, self._attacher, self._extras, self._bursts, self.obstacle)
-        return Site(listener, build_api(verbs, metrics), max_body=MAX_BODY)
+        return Site(listener, deferred(Api(verbs, self.calls, metrics).begin, MAX_BODY))
 
     def start(self) -> None:
         self._records.prepare()

@@ -69,7 +69,7 @@ class Daemon:
             *health_sites(health_port, "[cni_health_server] port", ready=self._agent.obstacle, alive=self._failure),
             *metrics_sites(metrics_port, "[prometheus_exporter] cni_exporter_port", metrics),
         ]
-        self._server = Server(sites, settings.cni_daemon.worker_num)
+        self._server = Server(sites)
         self._agent.start()
         for informer in self._informers:
             informer.start()
@@ -137,4 +137,4 @@ def _build(settings: Settings) -> Daemon:
 
 def main() -> int:
     threads.exit_when_one_dies()
-    return process.run("kuryr-daemon", _build)
+    return process.run("kuryr-daemon", _build, logs_in=False)

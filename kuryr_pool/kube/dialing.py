@@ -1,13 +1,12 @@
 """Make the connections that an Access describes: TLS, and the proxy."""
 
 import ipaddress
+import os
 import ssl
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import urllib3
-from kubernetes.client import Configuration
-from kubernetes.client.rest import RESTClientObject
-from requests.utils import get_environ_proxies
 
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.kube.access import Access
@@ -29,22 +28,18 @@ def connection_pool(access: Access) -> urllib3.PoolManager:
     if not access.verify:
         urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
 
-    configuration = Configuration(host=access.server)
-    configuration.connection_pool_maxsize = _MAX_CONNECTIONS
-    configuration.verify_ssl = access.verify
-    configuration.tls_server_name = access.server_name or None
-    configuration.proxy, configuration.proxy_headers = _proxy(access)
-    configuration.no_proxy = ""
-    pool: urllib3.PoolManager = RESTClientObject(configuration).pool_manager
-    pool.connection_pool_kw["ssl_context"] = context
-    return pool
+    options: dict[str, Any] = {"ssl_context": context, "cert_reqs": context.verify_mode, "maxsize": _MAX_CONNECTIONS}
+    if access.server_name:
+        options["server_hostname"] = access.server_name
+    proxy, headers = _proxy(access)
+    return urllib3.ProxyManager(proxy, proxy_headers=headers, **options) if proxy else urllib3.PoolManager(**options)
 
 
 def _proxy(access: Access) -> tuple[str | None, dict[str, str] | None]:
     server = urlsplit(access.server)
     if access.proxy:
         key, url = access.proxy.key, access.proxy.read().decode()
-    elif not _is_loopback(server.hostname or "") and (url := get_environ_proxies(access.server).get(server.scheme, "")):
+    elif not _is_loopback(server.hostname or "") and (url := _proxy_of_environment(access.server, server.scheme)):
         key, url = f"${server.scheme.upper()}_PROXY", url if "://" in url else f"http://{url}"
     else:
         return None, None
@@ -54,6 +49,14 @@ def _proxy(access: Access) -> tuple[str | None, dict[str, str] | None]:
     login, _, address = rest.rpartition("@")
     headers = urllib3.make_headers(proxy_basic_auth=unquote(login).encode().decode("latin-1")) if login else None
     return service_url(key, f"{scheme}://{address}"), headers
+
+
+def _proxy_of_environment(server: str, scheme: str) -> str:
+    if f"{scheme}_proxy" not in map(str.lower, os.environ):
+        return ""
+    from requests.utils import get_environ_proxies  # 3 MB, which most daemons can do without
+
+    return str(get_environ_proxies(server).get(scheme, ""))
 
 
 def _is_loopback(host: str) -> bool:

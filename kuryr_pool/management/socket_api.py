@@ -28,7 +28,7 @@ from kuryr_pool.management.protocol import (
     parse_body,
 )
 from kuryr_pool.model.reading import FormatError, Json
-from kuryr_pool.runtime.server import Site, listen_unix
+from kuryr_pool.runtime.server import Site, listen_unix, on_thread_pool
 
 LOG = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def management_sites(settings: Settings, leading: Callable[[], Leader | None]) -
         # Pods do not need it, and the command has another way.
         LOG.warning("Going on without a management socket: %s", error)
         return []
-    return [Site(listener, SocketApi(leading).application(), max_body=MAX_REQUEST)]
+    return [Site(listener, on_thread_pool(SocketApi(leading).application(), MAX_REQUEST))]
 
 
 class SocketApi:

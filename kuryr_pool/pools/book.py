@@ -366,7 +366,7 @@ class Book(BookView):
 
     def close(self, key: PoolKey) -> None:
         if pool := self.pools.get(key):
-            self._change(pool, open=False, prefilled=False, ordered=0, granted=0)
+            self._change(pool, open=False, prefilled=False, ordered=0, granted=0, owed=0)
 
     def only_for_extras(self, key: PoolKey) -> None:
         """No main interface can ask for this pool's ports but extra ones can, so they pass to the direct pool."""
@@ -374,25 +374,28 @@ class Book(BookView):
         mains = {port_ids[0] for port_ids in self._bookings.values() if port_ids}
         moving = [record for record in self.in_state(*State, pool=key) if record.id not in mains]
         if pool and moving:
-            self._change(self.pools.get(direct) or replace(pool, key=direct, creating=0))
+            self._change(self.pools.get(direct) or replace(pool, key=direct, creating=0, owed=0))
             for record in moving:
                 self._records.change(record.id, pool=direct)
             self._woken.update(self._waiting)
         self.close(key)
 
-    def refill_began(self, key: PoolKey, purpose: Purpose, count: int) -> None:
-        self._change(self.pool(key, purpose), creating=count, creating_since=self.now)
+    def refill_began(self, key: PoolKey, purpose: Purpose, count: int, owed: int) -> None:
+        pool = self.pool(key, purpose)
+        since = pool.creating_since if pool.creating else self.now
+        self._change(pool, creating=pool.creating + count, creating_since=since, owed=owed)
 
     def refilled(self, key: PoolKey, purpose: Purpose, count: int) -> None:
         pool = self.pool(key, purpose)
         self._change(pool, ordered=max(0, pool.ordered - count), refilled_at=self.now, trouble=None)
 
     def refill_failed(self, key: PoolKey, purpose: Purpose, trouble: TroubleError) -> None:
-        self._change(self.pool(key, purpose), trouble=trouble, troubled_at=self.now)
+        self._change(self.pool(key, purpose), trouble=trouble, troubled_at=self.now, owed=0)
         self._woken.update(pod for pod, wish in self._waiting.items() if key in wish.pools)
 
-    def refill_ended(self, key: PoolKey, purpose: Purpose) -> None:
-        self._change(self.pool(key, purpose), creating=0)
+    def refill_ended(self, key: PoolKey, purpose: Purpose, count: int) -> None:
+        pool = self.pool(key, purpose)
+        self._change(pool, creating=pool.creating - count)
 
     def _change(self, pool: Pool, **changes: Any) -> None:
         self._pools[pool.purpose][pool.key] = replace(pool, **changes) if changes else pool

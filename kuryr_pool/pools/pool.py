@@ -18,7 +18,8 @@ class Pool:
     prefilled: bool = False  # it has yet to see a pod, and gets only the ports that were ordered for it
     ordered: int = 0  # ports still to be made for an operator, or ahead of a namespace's first pod
     granted: int = 0  # an operator's order may hold it above the maximum, until pods have used those up
-    creating: int = 0
+    owed: int = 0  # the rest of a batch that was split, so that the pods that wait get their ports sooner
+    creating: int = 0  # in all its requests that are under way
     creating_since: float = 0.0
     refilled_at: float = 0.0
     paused_until: float = 0.0

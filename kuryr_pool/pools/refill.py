@@ -1,4 +1,4 @@
-"""Create the ports that pools are short of. The queue runs one refill of a pool at a time: that is its lock."""
+"""Create the ports that pools are short of. A pool has one request under way, or a few while its pods wait."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -16,13 +16,14 @@ from kuryr_pool.pools.pace import SLOW, Pace
 from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import IDLE, Purpose
 from kuryr_pool.pools.scarcity import Scarcity
-from kuryr_pool.pools.shortfall import BINDING_FAILED, next_refill, room_in_inventory
+from kuryr_pool.pools.shortfall import BINDING_FAILED, next_refill, request_size, room_in_inventory
 from kuryr_pool.pools.unanswered import UnansweredCreate
 from kuryr_pool.pools.view import BookView
 
 LOG = logging.getLogger(__name__)
 
 _LOOK_EVERY = 2.0  # at a create that may be under way
+_LANES = 3
 
 
 class _Ref(NamedTuple):
@@ -33,9 +34,20 @@ class _Ref(NamedTuple):
         return str(self.key) if self.purpose is Purpose.POOLED else f"the gateway of {self.key.node}"
 
 
+class _Lane(NamedTuple):
+    """One of a pool's places for a request. The first does all but add to the requests under way."""
+
+    ref: _Ref
+    number: int = 0
+
+    def __str__(self) -> str:
+        return str(self.ref)
+
+
 @dataclass
 class _Batch:
     ref: _Ref
+    count: int  # as booked in the pool's `creating`
     desired: Desired
     trunk: Trunk | None = None
     network_id: str = ""
@@ -49,56 +61,77 @@ class Refiller:
         self._scarcity = Scarcity(deps.ledger)
         self._pace = Pace(deps.settings.neutron.timeout, deps.ledger.clock)
         self._starved: set[_Ref] = set()
-        self._batches: dict[_Ref, _Batch] = {}  # that have begun and not ended
+        self._unanswered: dict[_Ref, _Batch] = {}  # changed under the ledger's lock
         # Not every slot: the deletes that end a shortage need some too.
         self.queue = deps.queue("refill", self._refill, deps.share_of_calls(3 / 4))
 
     def plan(self, book: BookView) -> None:
         for pool in filter(None, [book.gateway_pool, *book.pools.values()]):
             count, when = self._next(book, pool)
-            if when is not None and not pool.creating:
-                awaited = pool.purpose is Purpose.GATEWAY or book.wanted(pool.key)
-                self.queue.add(_Ref(pool.key, pool.purpose), when - book.now, urgent=bool(count and awaited))
+            if when is not None:
+                urgent = bool(count and (pool.purpose is Purpose.GATEWAY or book.wanted(pool.key)))
+                for number in range(_LANES if pool.creating else 1):
+                    self.queue.add(_Lane(_Ref(pool.key, pool.purpose), number), when - book.now, urgent=urgent)
 
     def room_was_made(self) -> None:
         for ref in list(self._starved):
             self._starved.discard(ref)
-            self.queue.retry_now(ref)
+            self.queue.retry_now(_Lane(ref))
 
     def _next(self, book: BookView, pool: Pool) -> tuple[int, float | None]:
+        if (pool.key, pool.purpose) in self._unanswered or (pool.creating and self._pace.struggles):
+            return 0, None
         return next_refill(book, pool, self._scarcity.ends(pool.key.profile))
 
-    def _refill(self, ref: _Ref) -> None:
+    def _refill(self, lane: _Lane) -> None:
+        ref, batch = lane.ref, None
         try:
-            if ref not in self._batches:
-                self._begin(ref)
-            if (batch := self._batches.get(ref)) and batch.unanswered:
-                self._look_for(batch, batch.unanswered)
+            if lane.number == 0 and (batch := self._unanswered.get(ref)):
+                self._look_for(batch)
+            elif batch := self._begin(lane):
+                self._create(batch, batch.count)
         except TroubleError as trouble:
             self._fail(ref, trouble)
             raise
         finally:
-            if (batch := self._batches.get(ref)) and not batch.unanswered:
-                del self._batches[ref]
-                with self._deps.ledger.edit(ref.key.node) as book:
-                    book.refill_ended(*ref)
+            if batch:
+                self._settle(batch)
 
-    def _begin(self, ref: _Ref) -> None:
-        deps, node = self._deps, ref.key.node
+    def _begin(self, lane: _Lane) -> _Batch | None:
+        deps, ref, node = self._deps, lane.ref, lane.ref.key.node
         if not deps.ledger.has(node):
-            return
+            return None
         with deps.ledger.edit(node) as book:
-            exists = ref.purpose is Purpose.GATEWAY or ref.key in book.pools
-            wanted, room = self._next(book, book.pool(*ref))[0] if exists else 0, room_in_inventory(book)
-            if (count := min(wanted, room, self._pace.limit)) > 0:
-                book.refill_began(*ref, count)
-                self._batches[ref] = _Batch(ref, desired_when_new(book, *ref, deps.pooled_name))
-        if count > 0:
-            self._create(self._batches[ref], count)
-        elif wanted:
+            pool = book.pool(*ref)
+            if (ref.purpose is Purpose.POOLED and ref.key not in book.pools) or (lane.number and pool.trouble):
+                return None
+            wanted, room = self._next(book, pool)[0], room_in_inventory(book)
+            if (due := min(wanted, room, self._pace.limit)) > 0:
+                count = request_size(book, pool, due, self._pace.quick)
+                book.refill_began(*ref, count, owed=0 if pool.ordered else due - count)
+                return _Batch(ref, count, desired_when_new(book, *ref, deps.pooled_name))
+        if wanted:
             raise TroubleError(
                 "NodeFull", f"A node can have at most {MAX_PORTS} ports: run kuryr-pool pools free {node}"
             )
+        return None
+
+    def _settle(self, batch: _Batch) -> None:
+        """End the batch, or keep it for the first lane to look for."""
+        ref = batch.ref
+        with self._deps.ledger.edit(ref.key.node) as book:
+            earlier = self._unanswered.get(ref)
+            if not batch.unanswered:
+                book.refill_ended(*ref, batch.count)
+                if earlier is batch:
+                    del self._unanswered[ref]
+            elif earlier is not batch:
+                if earlier and earlier.unanswered:
+                    earlier.count += batch.count
+                    earlier.unanswered.include(batch.unanswered)
+                else:
+                    self._unanswered[ref] = batch
+                self.queue.add(_Lane(ref))
 
     def _create(self, batch: _Batch, count: int) -> None:
         deps, key, clock = self._deps, batch.ref.key, self._deps.ledger.clock
@@ -126,9 +159,14 @@ class Refiller:
         self._pace.answered(count, clock() - sent)
         self._enter(batch, ports)
 
-    def _look_for(self, batch: _Batch, create: UnansweredCreate) -> None:
+    def _look_for(self, batch: _Batch) -> None:
         """To send the create again could double it."""
-        deps, key, desired = self._deps, batch.ref.key, batch.desired
+        deps, key, desired, create = self._deps, batch.ref.key, batch.desired, batch.unanswered
+        assert create is not None
+        with deps.ledger.read(key.node) as book:
+            if book.pool(*batch.ref).creating > batch.count:  # Another request's ports would pass for its own.
+                self.queue.add(_Lane(batch.ref), _LOOK_EVERY)
+                return
         placing = deps.vifs[key.driver].create_fields(key.node)
         filters = {"network_id": batch.network_id, "device_owner": desired.owner, "name": desired.name, **placing}
         alike = [
@@ -138,7 +176,7 @@ class Refiller:
             if deps.ledger.node_of(port.id) is None
         ]
         if not create.has_ended(alike, deps.ledger.clock()):
-            self.queue.add(batch.ref, _LOOK_EVERY)
+            self.queue.add(_Lane(batch.ref), _LOOK_EVERY)
             return
         batch.unanswered = None
         self._audit_soon()  # for what may land later still

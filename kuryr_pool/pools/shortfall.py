@@ -23,14 +23,17 @@ def next_refill(book: BookView, pool: Pool, scarce_until: float) -> tuple[int, f
         return 0, None
     if pool.purpose is Purpose.GATEWAY:
         current = book.gateway_pool
-        if book.gateway or current is None or current.key != key:
+        if book.gateway or pool.creating or current is None or current.key != key:
             return 0, None
         return (1, now) if pool.paused_until <= now else (0, pool.paused_until)
     if _stillborn(book, key):
         return 0, None
     settings, waiting, returning = cluster.settings, book.wanted(key), _returning(book, key)
-    stock = len(book.in_state(*IDLE, pool=key)) + returning
-    count = max(0 if pool.prefilled else shortfall(book.sizes(pool), stock, waiting), pool.ordered)
+    stock = len(book.in_state(*IDLE, pool=key)) + returning + pool.creating
+    if pool.creating and (waiting <= stock or pool.trouble):  # Only pods that wait get requests side by side.
+        return 0, None
+    due = 0 if pool.prefilled else shortfall(book.sizes(pool), stock, waiting, pool.owed)
+    count = max(due, pool.ordered - pool.creating)
     if not count:
         return 0, now + _NODE_ANSWERS_WITHIN if returning else None
     start = pool.paused_until
@@ -47,6 +50,16 @@ def next_refill(book: BookView, pool: Pool, scarce_until: float) -> tuple[int, f
         return 1, now  # one is enough to learn whether it works again
     least, most = _REQUEST_SIZES
     return min(count, max(settings.ports_pool_batch, least), most), now
+
+
+def request_size(book: BookView, pool: Pool, due: int, quick: int) -> int:
+    """Return how many of the ports that are due go into the next request. Neutron makes `quick` of them quickly."""
+    coming = len(book.in_state(*IDLE, pool=pool.key)) + _returning(book, pool.key) + pool.creating
+    if pool.purpose is Purpose.GATEWAY or book.wanted(pool.key) <= coming:
+        return due
+    if not (coming or pool.owed):
+        return min(due, 1)
+    return min(due, quick, book.wanted(pool.key) - coming)
 
 
 def room_in_inventory(book: BookView) -> int:

@@ -17,13 +17,13 @@ class Sizes:
 NO_POOL = Sizes(minimum=0, batch=1, maximum=0)
 
 
-def shortfall(sizes: Sizes, stock: int, waiting: int) -> int:
-    """Return how many ports to create, given those that are available or soon will be."""
+def shortfall(sizes: Sizes, stock: int, waiting: int, owed: int = 0) -> int:
+    """Return how many ports to create, given those that are available or soon will be, and the rest of a batch."""
     spare = stock - waiting
-    if spare >= sizes.minimum:
+    if spare >= sizes.minimum and not owed:
         return 0
-    count = max(sizes.minimum - spare, sizes.batch)
-    return min(count, sizes.maximum - spare) if sizes.maximum else count
+    count = max(sizes.minimum - spare, owed or sizes.batch)
+    return max(0, min(count, sizes.maximum - spare)) if sizes.maximum else count
 
 
 class Demand:

@@ -23,6 +23,14 @@ class UnansweredCreate:
         self._changed_at = now
         self._stored_after: float | None = None
 
+    def include(self, other: "UnansweredCreate") -> None:
+        """The ports of two creates for one pool cannot be told apart, so they end together."""
+        self._count += other._count
+        self._sent = min(self._sent, other._sent)
+        self._timed_out |= other._timed_out
+        self._patience = max(self._patience, other._patience)
+        self._changed_at = max(self._changed_at, other._changed_at)
+
     def has_ended(self, ports: Sequence[NeutronPort], now: float) -> bool:
         """`ports` are all that it may have made, as they are now."""
         if (seen := {(port.id, port.revision) for port in ports}) != self._last_seen:

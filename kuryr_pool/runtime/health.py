@@ -1,28 +1,34 @@
 """/ready, /alive and /metrics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from http import HTTPStatus
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-import flask
 import prometheus_client
 
-from kuryr_pool.runtime.server import Site, listen_tcp
+from kuryr_pool.runtime.server import Reply, Site, listen_tcp
 
 # Returns what is wrong, or None. It must not wait: a probe has to be answered while every worker is busy.
 Check = Callable[[], str | None]
 
 
 def health_sites(port: int, option: str, *, ready: Check, alive: Check) -> list[Site]:
-    application = flask.Flask(__name__)
+    probes = {"/ready": ready, "/alive": alive}
 
-    @application.get("/<any(ready, alive):probe>")
-    def answer(probe: str) -> flask.Response:
-        fault = ready() if probe == "ready" else alive()
-        return flask.Response(fault or "ok", 500 if fault else 200, mimetype="text/plain")
+    def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        check = probes.get(environ["PATH_INFO"])
+        if check is None:
+            return Reply(HTTPStatus.NOT_FOUND, b"ask for /ready or /alive").send(start_response)
+        return verdict(check(), HTTPStatus.INTERNAL_SERVER_ERROR).send(start_response)
 
-    return [Site(listen_tcp(port, option), application, blocking=False)] if port else []
+    return [Site(listen_tcp(port, option), application, public=True)] if port else []
+
+
+def verdict(fault: str | None, failing: HTTPStatus) -> Reply:
+    return Reply(failing, fault.encode(errors="replace")) if fault else Reply(HTTPStatus.OK, b"ok")
 
 
 def metrics_sites(port: int, option: str, registry: prometheus_client.CollectorRegistry) -> list[Site]:
     prometheus_client.ProcessCollector(registry=registry)
     application = prometheus_client.make_wsgi_app(registry)
-    return [Site(listen_tcp(port, option), application, blocking=False)] if port else []
+    return [Site(listen_tcp(port, option), application, public=True)] if port else []

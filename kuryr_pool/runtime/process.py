@@ -1,5 +1,6 @@
 """The life of a long-running program: read the configuration, start, wait for a signal, stop."""
 
+import functools
 import gc
 import logging
 import signal
@@ -8,7 +9,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from kuryr_pool.config.declaring import ConfigError
-from kuryr_pool.config.loading import load
+from kuryr_pool.config.loading import Loaded, load
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.model.trouble import NotYetError
 from kuryr_pool.runtime import logs
@@ -30,14 +31,15 @@ class Program(Protocol):
     def stop(self) -> None: ...
 
 
-def run(name: str, build: Callable[[Settings], Program]) -> int:
+def run(name: str, build: Callable[[Settings], Program], *, logs_in: bool = True) -> int:
     """Run a program until SIGTERM or SIGINT, and return its exit status.
 
     Every thread inherits a mask that blocks these signals and SIGHUP, and so does a child process.
     """
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+    read = functools.partial(load, name, sys.argv[1:], logs_in=logs_in)
     try:
-        loaded = load(name, sys.argv[1:])
+        loaded = read()
     except ConfigError as error:
         return _refuse(name, str(error))
     try:
@@ -45,12 +47,12 @@ def run(name: str, build: Callable[[Settings], Program]) -> int:
         for warning in loaded.warnings:
             LOG.warning("%s", warning)
         program = build(loaded.settings)
-        started = _start(name, program)
+        started = _start(read, program)
     except ConfigError as error:
         return _refuse(name, loaded.files.locate(error))
     gc.freeze()  # a full collection over the imported modules would stall a pod for tens of milliseconds
     while started and signal.sigwait(_SIGNALS) == signal.SIGHUP:
-        _reload(name, program)
+        _reload(read, program)
     LOG.info("Stopping")
     program.stop()
     return 0
@@ -61,7 +63,7 @@ def _refuse(name: str, cause: str) -> int:
     return EXIT_BAD_CONFIGURATION
 
 
-def _start(name: str, program: Program) -> bool:
+def _start(read: Callable[[], Loaded], program: Program) -> bool:
     """Return False if it is told to stop before it could start."""
     obstacle = None
     while True:
@@ -78,13 +80,13 @@ def _start(name: str, program: Program) -> bool:
         if received := signal.sigtimedwait(_SIGNALS, _RETRY_START_AFTER):
             if received.si_signo != signal.SIGHUP:
                 return False
-            _reload(name, program)
+            _reload(read, program)
 
 
-def _reload(name: str, program: Program) -> None:
+def _reload(read: Callable[[], Loaded], program: Program) -> None:
     loaded = None
     try:
-        loaded = load(name, sys.argv[1:])
+        loaded = read()
         for warning in loaded.warnings:
             LOG.warning("%s", warning)
         program.reload(loaded.settings)

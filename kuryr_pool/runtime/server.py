@@ -12,8 +12,10 @@ import resource
 import socket
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
@@ -23,6 +25,7 @@ from kuryr_pool.config.declaring import ConfigError
 os.environ.setdefault("EVENTLET_NO_GREENDNS", "yes")  # its resolver would take 15 MB, unused
 with warnings.catch_warnings(action="ignore"):
     import eventlet
+    import eventlet.event
     import eventlet.greenio
     import eventlet.hubs
     import eventlet.tpool
@@ -32,26 +35,37 @@ LOG = logging.getLogger(__name__)
 
 _CLIENT_TIMEOUT = 30.0
 _ACCEPT_PAUSE = 0.1
+_SMALL_BODY = 8 << 10
 _LISTENER_GONE = (errno.EBADF, errno.EINVAL, errno.ENOTSOCK)
 
 
 @dataclass(frozen=True)
 class Site:
-    """An application on a listening socket.
+    """An application on a listening socket. It runs on the server's thread, which it must never block.
 
-    A `blocking` one runs on the thread pool, with its body read beforehand. Any other runs on the
-    server's own thread and must never wait.
+    One that takes time is wrapped in `on_thread_pool` or made by `deferred`. A `public` one answers at once.
     """
 
     listener: socket.socket
     application: WSGIApplication
-    blocking: bool = True
-    max_body: int = 1 << 20
+    public: bool = False
 
     @property
     def max_connections(self) -> int:
         """Each site has its own, so that a crowd at one keeps nobody from another."""
-        return min(1024, descriptor_share(8)) if self.blocking else min(64, descriptor_share(16))
+        return min(64, descriptor_share(16)) if self.public else min(1024, descriptor_share(8))
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: HTTPStatus
+    body: bytes = b""
+    content_type: str = "text/plain; charset=utf-8"
+
+    def send(self, start_response: StartResponse) -> list[bytes]:
+        headers = [("Content-Type", self.content_type), ("Content-Length", str(len(self.body)))]
+        start_response(f"{self.status.value} {self.status.phrase}", headers)
+        return [self.body]
 
 
 def descriptor_share(parts: int) -> int:
@@ -89,7 +103,8 @@ def listen_unix(path: str, option: str) -> socket.socket:
 class Server:
     """All of a process's sites, on one thread. There is one at a time, since eventlet has one thread pool."""
 
-    def __init__(self, sites: Iterable[Site], threads: int) -> None:
+    def __init__(self, sites: Iterable[Site], threads: int = 0) -> None:
+        """`threads` serve the applications that are `on_thread_pool`."""
         self._threads = threads
         self._stop_reader, self._stop_writer = socket.socketpair()
         self._thread = threading.Thread(target=self._run, name="server", daemon=True)
@@ -109,8 +124,9 @@ class Server:
         self._thread.join(patience)
 
     def _run(self) -> None:
-        eventlet.tpool.set_num_threads(self._threads)
-        eventlet.tpool.setup()  # or the first request would wait for every thread to start
+        if self._threads:
+            eventlet.tpool.set_num_threads(self._threads)
+            eventlet.tpool.setup()  # or the first request would wait for every thread to start
         servers = [eventlet.spawn(listener.serve) for listener in self._listeners]
         eventlet.sleep(0)  # lets them start: one that is stopped first would never close its socket
         with self._stop_reader:
@@ -139,7 +155,7 @@ class _Listener:
             self._socket = eventlet.greenio.GreenSocket(site.listener)
             eventlet.wsgi.server(
                 self,
-                _on_thread_pool(site) if site.blocking else site.application,
+                site.application,
                 log=_Quiet(),
                 max_size=self._limit,
                 log_output=False,
@@ -154,7 +170,7 @@ class _Listener:
 
     def accept(self) -> tuple[Any, object]:
         client, address = self._next_client()
-        if not self._site.blocking:
+        if self._site.public:
             self._make_room()
             self._clients.append(client)
         return client, address
@@ -192,15 +208,69 @@ class _Quiet:
     error = staticmethod(LOG.error)
 
 
-def _on_thread_pool(site: Site) -> WSGIApplication:
+def deferred(begin: Callable[[str, str, bytes | None], Future[Reply]], max_body: int) -> WSGIApplication:
+    """Return an application whose requests hold no thread while their replies are due.
+
+    `begin` gets the method, the path and the body, which is None if too large. The large bodies that are in hand add
+    up to `max_body` at most, and further ones stay unread until there is room.
+    """
+    budget = _Budget(max_body)
+
     def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        # The connection belongs to this thread. One byte too many lets the application refuse the rest.
         source = environ["wsgi.input"]
-        declared = source.content_length or 0
-        body = source.read(site.max_body + 1) if declared <= site.max_body else b""
-        length = declared if declared > site.max_body else len(body)
-        if length > site.max_body:  # A client reads the refusal only once it has sent everything.
-            environ["eventlet.posthooks"].append((_discard, (source,), {}))
+        size = max_body if source.chunked_input else source.content_length or 0
+        with budget.taken(size if _SMALL_BODY < size <= max_body else 0):
+            body, length = _read_body(environ, max_body)
+            reply = _await(begin(environ["REQUEST_METHOD"], environ["PATH_INFO"], body if length <= max_body else None))
+        return reply.send(start_response)
+
+    return application
+
+
+class _Budget:
+    """For the server's thread alone."""
+
+    def __init__(self, size: int) -> None:
+        self._left = size
+        self._freed = eventlet.event.Event()
+
+    @contextlib.contextmanager
+    def taken(self, amount: int) -> Iterator[None]:
+        while amount > self._left:
+            self._freed.wait()
+        self._left -= amount
+        try:
+            yield
+        finally:
+            self._left += amount
+            freed, self._freed = self._freed, eventlet.event.Event()
+            freed.send()
+
+
+def _await(reply: Future[Reply]) -> Reply:
+    signal = os.eventfd(0)
+    reply.add_done_callback(lambda _: os.eventfd_write(signal, 1))
+    eventlet.hubs.trampoline(signal, read=True)
+    os.close(signal)  # only now: the callback must not write to a number that is another's
+    return reply.result()
+
+
+def _read_body(environ: WSGIEnvironment, limit: int) -> tuple[bytes, int]:
+    """Return the body and its length. Of one that is past the limit, only the length counts."""
+    source = environ["wsgi.input"]
+    declared = source.content_length or 0
+    body = source.read(limit + 1) if declared <= limit else b""
+    length = declared if declared > limit else len(body)
+    if length > limit:  # A client reads the refusal only once it has sent everything.
+        environ["eventlet.posthooks"].append((_discard, (source,), {}))
+    return body, length
+
+
+def on_thread_pool(blocking: WSGIApplication, max_body: int = 1 << 20) -> WSGIApplication:
+    """The application must itself refuse a CONTENT_LENGTH that is past `max_body`."""
+
+    def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        body, length = _read_body(environ, max_body)  # here, since the connection belongs to this thread
         environ.update({"wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(length)})
         environ.pop("HTTP_TRANSFER_ENCODING", None)
         streams = False
@@ -210,7 +280,7 @@ def _on_thread_pool(site: Site) -> WSGIApplication:
             streams = not any(name == "Content-Length" for name, _ in headers)
             return start_response(status, headers)
 
-        chunks: Iterable[bytes] = eventlet.tpool.execute(site.application, environ, start)
+        chunks: Iterable[bytes] = eventlet.tpool.execute(blocking, environ, start)
         return _pulled_on_thread_pool(iter(chunks)) if streams else chunks
 
     return application

@@ -8,6 +8,8 @@ import pytest
 
 from contrib.lab.kuryr_lab import paths
 
+PARTS = "metal cold nested churn policy connections throughput footprint density failover join kuryr scale limit"
+
 
 def bench(folder, *words):
     program = paths.CHECKOUT / "contrib/bench/bench"
@@ -26,9 +28,7 @@ def test_the_floor_and_a_warm_pool_are_timed_to_their_first_packet(lab, namespac
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    "part", ["metal", "cold", "nested", "churn", "policy", "connections", "throughput", "density", "failover", "scale"]
-)
+@pytest.mark.parametrize("part", PARTS.split())
 def test_each_part_gives_results_and_a_table(lab, tmp_path, part):
     lab.configure()
     assert bench(tmp_path, part)[part]

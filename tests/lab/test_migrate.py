@@ -8,13 +8,17 @@ from dataclasses import dataclass
 
 import pytest
 
+from contrib.lab.kuryr_lab import install
+from contrib.lab.kuryr_lab import old_kuryr as old_kuryr_itself
 from contrib.lab.kuryr_lab.addresses import trunk_parent
 from contrib.lab.kuryr_lab.api import ApiError
 from contrib.lab.kuryr_lab.cloud import create
+from contrib.lab.kuryr_lab.state import State
 from tests.support import kuryr
+from tests.support.bare_lab import without_product
 from tests.support.pools import BRISK
 from tests.support.waiting import eventually
-from tests.support.workloads import Pod, exists, pod_spec
+from tests.support.workloads import Namespace, Pod, exists, pod_spec
 
 TAG = "cluster-of-kuryr"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -197,7 +201,7 @@ def listed(lab, node, port):
     return lab.inventories()[node].spec.ports.get(port["id"])
 
 
-def assert_taken_over(lab, old_pods, before):
+def assert_taken_over(lab, old_pods, before, kinds=("kuryrports", "kuryrnetworks", "kuryrnets")):
     for old in old_pods:
         assert [vif.port_id for vif in old.pod.vifs] == [port["id"] for port in old.ports]
         for port in old.ports:
@@ -206,7 +210,7 @@ def assert_taken_over(lab, old_pods, before):
         assert "finalizers" not in metadata
         assert kuryr.VIF_ANNOTATION not in metadata["annotations"]
     assert [old.identity() for old in old_pods] == before
-    for plural in ("kuryrports", "kuryrnetworks", "kuryrnets"):
+    for plural in kinds:
         assert lab.kube.get(f"{kuryr.API}/{plural}")["items"] == []
 
 
@@ -296,3 +300,31 @@ def test_namespaces_keep_kuryrs_networks_until_they_are_deleted(lab, old_kuryr, 
     ping.assert_no_loss()
     legacy.delete()
     eventually(lambda: not exists(lab.neutron, f"/networks/{subnets[1]['network_id']}"), timeout=180, interval=1)
+
+
+@pytest.mark.long
+def test_the_real_kuryrs_pods_and_pool_are_taken_over_without_losing_a_packet(lab):
+    install.install_old_kuryr()
+    with without_product(lab):
+        namespace = Namespace.create(lab)
+        with old_kuryr_itself.running(State.load(), {"vif_pool.ports_pool_batch": 8, "vif_pool.ports_pool_min": 2}):
+            pods = [namespace.pod(name, "node1") for name in ("web", "db")]
+        ports = {
+            port["fixed_ips"][0]["ip_address"]: port
+            for port in lab.neutron.get("/ports", device_owner="compute:kuryr")["ports"]
+        }
+        old_pods = web, db = [OldPod(pod, "node1", [ports.pop(pod.ip)]) for pod in pods]
+        ping, before = Pinging(web, db.ip), [web.identity(), db.identity()]
+        assert ports, "Kuryr has idle ports too"
+
+        lab.configure(BRISK, vif_pool__ports_pool_max=0)
+        migrate(lab)
+
+        assert_taken_over(lab, old_pods, before, kinds=["kuryrports"])
+        eventually(lambda: all(listed(lab, "node1", port) for port in ports.values()))
+        new = namespace.pod("new", "node2")
+        assert eventually(lambda: new.can_ping(db.ip))
+        ping.assert_no_loss()
+        web.pod.delete()
+        eventually(lambda: lab.neutron.get(f"/ports/{web.ports[0]['id']}")["port"]["name"] == "available-port")
+        lab.check_invariants()

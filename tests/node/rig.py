@@ -83,7 +83,6 @@ class Rig:
                 cni_bin_dir=str(self.bin_dir),
                 cni_conf_dir=str(self.conf_dir),
                 vif_annotation_timeout=30,
-                worker_num=64,
             )
         )
         self.spec = Spec()
@@ -101,7 +100,7 @@ class Rig:
         self.node = Agent(
             self.settings, self, lambda: True, lambda: True, self.policies if enforcing else None, lambda: None
         )
-        self._server = Server([self.node.listen(self.metrics)], self.settings.cni_daemon.worker_num)
+        self._server = Server([self.node.listen(self.metrics)])
         self.policies.connect(self.node.enforcer)
         self.node.start()
         self._server.start()

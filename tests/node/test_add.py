@@ -1,6 +1,7 @@
 """What ADD gives a pod, and what it waits for."""
 
 import json
+import threading
 from dataclasses import asdict, replace
 from ipaddress import ip_address, ip_network
 
@@ -298,3 +299,32 @@ def test_add_refuses_what_is_not_a_pods_namespace(rig, host, path):
 
     assert "eth0" not in host.links()
     assert rig.parked() == 1
+
+
+def test_adds_that_wait_hold_no_thread_and_keep_no_other_call_out(rig):
+    rig.restart(worker_num=1)
+    pods = [rig.new_pod() for _ in range(5)]
+    waiting = [rig.sandbox(pod).add_in_background() for pod in pods]
+
+    rig.end_pod(rig.run_pod())
+
+    for pod, add in zip(pods, waiting, strict=True):
+        rig.list(port := new_port())
+        rig.show(with_ports(pod, port))
+        assert add.result()["ips"][0]["address"].startswith(f"{ip(port)}/")
+
+
+def test_a_look_up_that_hangs_keeps_no_other_pod_from_starting(rig):
+    rig.restart(worker_num=1)
+    asked, may_answer = threading.Event(), threading.Event()
+    unseen = replace(rig.new_pod(), name="unseen", uid="unseen")
+    rig.fetch = lambda *_: asked.set() or (may_answer.wait(60) and None)
+    waiting = rig.sandbox(unseen).add_in_background()
+    assert asked.wait(30)
+
+    rig.run_pod()
+
+    assert not waiting.done()
+    may_answer.set()
+    with pytest.raises(PluginError, match="there is no pod"):
+        waiting.result()

@@ -74,7 +74,7 @@ class KubeStandIn:
         return urllib3.HTTPResponse(io.BytesIO(answer.data), answer.headers, answer.status, preload_content=False)
 
     def _route(self, call, content_type):
-        namespace, resource, name, part = _locate(call.path)
+        namespace, resource, name, part = locate(call.path)
         if resource in self.absent:
             raise StatusError(404, "the server could not find the requested resource")
         if name is None:
@@ -177,7 +177,7 @@ class Feed:
 
     def __init__(self, server, informer):
         self.paused = False
-        self.resource = _locate(informer._path)[1]
+        self.resource = locate(informer._path)[1]
         self._history = server.history[self.resource]
         self._informer = informer
         self._selector = informer._query.get("fieldSelector", "")
@@ -222,7 +222,7 @@ def selects(selector, document):
     return True
 
 
-def _locate(path):
+def locate(path):
     """Return a path's namespace, resource, name and subresource."""
     steps = [unquote(step) for step in path.split("/")[3 if path.startswith("/api/") else 4 :]]
     if not (steps[0] == "namespaces" and len(steps) > 2 and steps[2] != "status"):

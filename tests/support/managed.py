@@ -16,7 +16,7 @@ from kuryr_pool.kube import paths
 from kuryr_pool.management.protocol import MAX_REQUEST
 from kuryr_pool.management.socket_api import SocketApi
 from kuryr_pool.management.stored_requests import RESOURCES, RequestServer
-from kuryr_pool.runtime.server import Server, Site, listen_unix
+from kuryr_pool.runtime.server import Server, Site, listen_unix, on_thread_pool
 from tests.support.kube_standin import Feed
 
 POLICIES = ("kuryr-pool-pod-annotation", "kuryr-pool-pod-status", "kuryr-pool-inventory-status", "kuryr-pool-net-admin")
@@ -112,8 +112,9 @@ class Managed:
             json.dumps({"clouds": {"test": {"auth_type": "none", "auth": {"endpoint": neutron_url}}}})
         )
         api = SocketApi(lambda: self.world.leader and TermLeader(self.world.leader.term), self._pass)
-        management = Site(listen_unix(self.socket, "socket"), api.application(), max_body=MAX_REQUEST)
-        server = Server([management, Site(kube, self._kubernetes), Site(neutron, self.world.neutron)], threads=2)
+        management = Site(listen_unix(self.socket, "socket"), on_thread_pool(api.application(), MAX_REQUEST))
+        standins = [Site(kube, on_thread_pool(self._kubernetes)), Site(neutron, on_thread_pool(self.world.neutron))]
+        server = Server([management, *standins], threads=2)
         server.start()
         try:
             yield self

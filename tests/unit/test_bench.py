@@ -8,23 +8,34 @@ from kuryr_bench import calls, demand, tables, targets
 from kuryr_bench.cli import main
 
 
-def starts(**seconds):
+def starts(measure="Running", **seconds):
+    """Each contender has the last pod's seconds in each repeat of each run."""
     samples = [
-        {"contender": name, "measure": "Running", "seconds": [0.1] * 49 + [last]}
-        for name, lasts in seconds.items()
+        {"run": run, "contender": name, "measure": measure, "seconds": [0.1] * 49 + [last]}
+        for name, runs in seconds.items()
+        for run, lasts in enumerate(runs)
         for last in lasts
     ]
     return {"samples": samples, "api_load": 0, "bulk_create": {"pods": 50, "seconds": [19, 20, 40]}}
 
 
 def test_a_burst_is_judged_by_its_last_pod_in_the_median_repeat():
-    warm, cold = targets.verdicts({"metal": starts(floor=[9, 10, 30], warm=[1, 12, 13], cold=[36])})
+    [warm] = targets.verdicts({"metal": starts(floor=[[9, 10, 30]], warm=[[1, 12, 13]])})
     assert (warm.value, warm.met) == (1.2, False)
-    assert (cold.value, cold.met) == (1.2, True)
+
+
+def test_a_ratio_is_taken_within_each_run_and_the_median_run_counts():
+    [warm] = targets.verdicts({"metal": starts(floor=[[10], [20], [40]], warm=[[9], [30], [20]])})
+    assert (warm.value, warm.figures) == (0.9, "20,000 / 20,000 ms; 0.90, 1.50, 0.50")
+
+
+def test_a_cold_burst_is_judged_beside_the_same_runs_bulk_create():
+    median, last = targets.verdicts({"metal": starts("first packet", cold=[[38], [24], [40]])})
+    assert (median.met, last.value, last.met) == (True, 1.2, False)
 
 
 def test_nested_figures_are_held_to_no_target():
-    assert not list(targets.verdicts({"nested": starts(floor=[10], warm=[12])}))
+    assert not list(targets.verdicts({"nested": starts(floor=[[10]], warm=[[12]])}))
 
 
 def test_throughput_must_reach_its_target_from_below():
@@ -57,9 +68,9 @@ def test_a_demand_window_meets_a_repeated_burst_that_the_fixed_rule_misses():
 
 
 def test_a_report_is_made_from_stored_results(tmp_path, capsys):
-    (tmp_path / "results.json").write_text(json.dumps({"metal": {"data": starts(floor=[10], warm=[12])}}))
+    (tmp_path / "results.json").write_text(json.dumps({"metal": {"data": starts(floor=[[10]], warm=[[12]])}}))
     assert main(["report", "--output", str(tmp_path)]) == 0
-    assert "| 12,000 / 10,000 ms | 1.20 | ≤ 1.1 | **missed** |" in capsys.readouterr().out
+    assert "| 12,000 / 10,000 ms | 1.20 | ≤ 1 | **missed** |" in capsys.readouterr().out
     assert (tmp_path / "metal.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -5,9 +5,12 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import urllib3
 
+from kuryr_pool.kube.client import KubeClient
 from tests.support.kube_contract import KubeContract
 from tests.support.kube_standin import KubeStandIn
+from tests.support.kube_standin_server import SharedKube
 from tests.support.neutron_contract import NeutronContract, Project
 from tests.support.neutron_standin import NeutronStandIn
 
@@ -27,6 +30,14 @@ class TestKubeStandIn(KubeContract):
     @staticmethod
     def client():
         return KubeStandIn().client
+
+
+class TestServedKubeStandIn(KubeContract):
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def client():
+        with SharedKube().served() as url:
+            yield KubeClient(urllib3.PoolManager(), url, dict, connect_timeout=5)
 
 
 def test_the_neutron_stand_in_gives_concurrent_wsgi_clients_distinct_addresses():

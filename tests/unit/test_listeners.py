@@ -12,7 +12,7 @@ from tests.support.waiting import eventually
 LIMIT = 128
 PROGRAM = f"""
 import os, resource, socket, sys
-from kuryr_pool.runtime.server import Server, Site
+from kuryr_pool.runtime.server import Server, Site, on_thread_pool
 
 def application(environ, start_response):
     start_response("200 OK", [("Content-Length", "2")])
@@ -27,7 +27,7 @@ def hoard():
 
 resource.setrlimit(resource.RLIMIT_NOFILE, ({LIMIT}, {LIMIT}))
 held, listeners = [], [socket.create_server(("127.0.0.1", 0), backlog=1024) for _ in range(2)]
-server = Server([Site(listeners[0], application, blocking=False), Site(listeners[1], application)], 2)
+server = Server([Site(listeners[0], application, public=True), Site(listeners[1], on_thread_pool(application))], 2)
 server.start()
 print(*(listener.getsockname()[1] for listener in listeners))
 for line in sys.stdin:

@@ -19,14 +19,27 @@ from kuryr_lab.releases import Release
 from kuryr_lab.state import State, is_up
 from kuryr_lab.tasks import LabError, say
 
-from . import churn, connections, demand, density, failover, packets, plots, policies, starts, tables, throughput
+from . import (
+    churn,
+    connections,
+    demand,
+    density,
+    failover,
+    footprint,
+    packets,
+    plots,
+    policies,
+    starts,
+    tables,
+    throughput,
+)
 from .profiles import PROFILES, Profile
 from .rig import rig_for
 from .scale import run as scale
 
 _USUAL = ("churn", "metal", "cold", "throughput")  # in this order, each finds the pools as it needs them
-_ON_THE_LAB = ("nested", *_USUAL, "policy", "density", "failover")
-_PARTS = (*_ON_THE_LAB, "packets", "connections", "demand", "scale", "report")
+_ON_THE_LAB = ("nested", *_USUAL, "policy", "footprint", "density", "failover", "join", "kuryr")
+_PARTS = (*_ON_THE_LAB, "packets", "connections", "demand", "scale", "limit", "report")
 _MEASURES = {"first-packet": starts.FIRST_PACKET, "running": starts.RUNNING}
 
 
@@ -60,6 +73,8 @@ def _run(arguments: argparse.Namespace, command: str) -> None:
 
     if release:  # Later this thread is on the lab's network, which reaches no registry.
         install.install_release(release)
+    if "kuryr" in parts:
+        install.install_old_kuryr()
     needs_a_lab = set(parts) & set(_ON_THE_LAB) and not is_up()
     with (
         stack.running(State.of(nodes=1 + ("policy" in parts), vms=int("nested" in parts)))
@@ -70,6 +85,7 @@ def _run(arguments: argparse.Namespace, command: str) -> None:
             say(f"Measuring {part}")
             began, data = time.monotonic(), _measure(part, PROFILES[arguments.profile], field)
             took = round(time.monotonic() - began)
+            results = _read(file)  # Another part may have ended meanwhile.
             results[part] = {"command": command, "machine": _describe_machine(), "seconds": took, "data": data}
             file.write_text(json.dumps(results, sort_keys=True) + "\n")
     data = {part: result["data"] for part, result in results.items()}
@@ -92,7 +108,9 @@ def _measure(part: str, profile: Profile, field: starts.Field) -> object:
     if part == "connections":
         return connections.measure(profile.throughput_rounds)
     if part == "scale":
-        return scale.measure(profile.scale_nodes, profile.scale_idle_seconds)
+        return scale.measure(scale.ON_REAL_API, profile.scale_nodes, profile.idle_seconds)
+    if part == "limit":
+        return scale.measure(scale.ON_STAND_IN, profile.standin_nodes, profile.idle_seconds)
     if part == "nested" and not State.load().vms:
         raise LabError("the lab has no VM: start it with `lab up --vms 1`, or leave out the part `nested`")
     with rig_for("vm1" if part == "nested" else "node1") as rig:
@@ -107,6 +125,12 @@ def _measure(part: str, profile: Profile, field: starts.Field) -> object:
                 return failover.measure(rig, profile.failover_rounds)
             case "density":
                 return density.measure(rig, profile.density_pods)
+            case "footprint":
+                return footprint.measure(rig, profile.footprint_pods, profile.idle_seconds)
+            case "join":
+                return starts.on_a_new_node(rig, profile.metal)
+            case "kuryr":
+                return starts.under_kuryr(rig, profile.metal)
             case "metal":
                 return starts.with_ports_at_hand(rig, profile.metal, field)
             case "cold":

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,7 +20,8 @@ from kuryr_lab.state import State
 from kuryr_lab.tasks import say, together, wait_for
 from prometheus_client.parser import text_string_to_metric_families
 
-from kuryr_pool.kube.paths import INVENTORIES
+from kuryr_pool.kube.paths import INVENTORIES, NODES
+from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.inventory import Spec
 from kuryr_pool.model.inventory_format import parse_inventory
 
@@ -78,10 +80,13 @@ class Rig:
         self._options = None
         together(*(service.stop for service in product.services(State.load())))
 
-    def use_product(self, options: Options) -> None:
+    def leave_floor(self) -> None:
         if self._on_floor:
             self._change_plugin("rm", FLOOR_CONFLIST)
             self._on_floor = False
+
+    def use_product(self, options: Options) -> None:
+        self.leave_floor()
         if options != self._options:
             product.restart(State.load(), dict(options))
             self._options = options
@@ -103,6 +108,24 @@ class Rig:
             kubelet = self._service("kubelet")
             (kubelet.start if runs else kubelet.stop)()
             self._kubelet_runs = runs
+
+    def rejoin(self) -> None:
+        """Take the host out of the cluster and bring it back as a new node. Return once that is Ready."""
+        api, name, daemon = self.namespace.api, self.host.name, self._service("daemon")
+        self.use_kubelet(False)
+        together(daemon.stop, self._service("kube-proxy").stop)
+        self.host.run("rm", paths.CONFLIST)
+        api.delete(f"{NODES}/{name}")
+
+        def listed(path: str) -> list[Any]:
+            return list(api.get(path, fieldSelector=f"metadata.name={name}")["items"])
+
+        wait_for("the node's ports to go", lambda: not listed(INVENTORIES), _PATIENCE)
+        self.use_kubelet(True)
+        wait_for("the Node", lambda: listed(NODES))
+        self._service("kube-proxy").start()
+        product.start(State.load(), [daemon])
+        wait_for("the Node to be Ready", lambda: Node.from_json(listed(NODES)[0]).ready)
 
     def fill(self, count: int, options: Options = QUICK_RETURN) -> None:
         """Have at least so many ports in the host's pool."""
@@ -139,6 +162,15 @@ class Rig:
             "binding:host_id": self.host.name,
         }
         return list(self.neutron.post("/ports", {"ports": [port] * count})["ports"])
+
+    def delete_ports(self, ports: list[Any]) -> None:
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(self.neutron.delete, (f"/ports/{port['id']}" for port in ports)))
+
+    def gateway_address(self) -> str:
+        gateway = self.inventory().gateway
+        assert gateway
+        return str(gateway.port.addresses[0].ip)
 
     def inventory(self) -> Spec:
         return parse_inventory(self.namespace.api.get(f"{INVENTORIES}/{self.host.name}")).spec

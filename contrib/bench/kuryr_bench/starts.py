@@ -6,17 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from kuryr_lab import old_kuryr
 from kuryr_lab.pods import pod_spec
 from kuryr_lab.releases import Release
-from kuryr_lab.tasks import say
+from kuryr_lab.state import State
+from kuryr_lab.tasks import say, wait_for
 
 from .load import api_load
 from .rig import QUICK_EMPTYING, QUICK_RETURN, Options, Rig
 
 FIRST_PACKET, RUNNING = "first packet", "Running"
 FLOOR, WARM, REFILLING, COLD, NOOP = CONTENDERS = ("floor", "warm", "refilling", "cold", "noop")
-RELEASE = "release"
+RELEASE, KURYR = "release", "Kuryr"
+NEW_NODE, KNOWN_NODE = "new node", "known node"
 _SPARE = 8  # the pinged pod, and more than ports_pool_min
+_KURYR_RECYCLES_WITHIN = 15
 _names = (f"pod-{number}" for number in itertools.count())
 
 
@@ -27,8 +31,8 @@ class Work:
     first_packet: Sequence[Sequence[int]]
     running: Sequence[Sequence[int]]
     singles: Mapping[str, int]  # by measure: how often in a turn one pod is started alone
-    slow: Sequence[int]  # for the contenders that wait for Neutron, which have one turn
-    cold_rounds: int = 1  # of the cold pool's largest burst to Running, each beside a bulk create by Neutron alone
+    slow: Sequence[int]  # for the contenders that wait for Neutron, which have one turn in a run
+    runs: int = 1  # of all that. A ratio is taken within each
 
 
 @dataclass(frozen=True)
@@ -62,8 +66,8 @@ def with_ports_at_hand(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
 
     if field.variants or {WARM, REFILLING} & set(field.contenders):
         rig.fill(largest + _SPARE)
-    for what in field.measures:
-        for number, sizes in enumerate(rounds[what]):
+    for race.number, what in itertools.product(range(work.runs), field.measures):
+        for number, sizes in enumerate(rounds[what], race.number):
             for name in quick[::-1] if number % 2 else quick:
                 turn(name, what, sizes)
     rig.use_release(None)
@@ -79,18 +83,55 @@ def with_ports_at_hand(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
 def waiting_for_neutron(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
     race = _Race(rig, field.load)
     results: dict[str, Any] = {"samples": race.samples, "api_load": field.load}
-    if COLD in field.contenders:
-        rig.use_product(QUICK_EMPTYING)
-        race.from_nothing(COLD, field.measures, work.slow)
-        alone = [_bulk_create(rig, work.slow[-1])]
-        for _ in range(work.cold_rounds - 1 if RUNNING in field.measures else 0):
-            race.from_nothing(COLD, [RUNNING], work.slow[-1:])
-            alone.append(_bulk_create(rig, work.slow[-1]))
-        results["bulk_create"] = {"pods": work.slow[-1], "seconds": alone}
-    if NOOP in field.contenders:
-        rig.use_product(QUICK_EMPTYING | {"kubernetes.vif_pool_driver": "noop"})
-        race.from_nothing(NOOP, field.measures, work.slow)
+    for race.number in range(work.runs):
+        if COLD in field.contenders:
+            rig.use_product(QUICK_EMPTYING)
+            race.from_nothing(COLD, field.measures, work.slow)
+            alone = results.setdefault("bulk_create", {"pods": work.slow[-1], "seconds": []})
+            alone["seconds"].append(_bulk_create(rig, work.slow[-1]))
+        if NOOP in field.contenders:
+            rig.use_product(QUICK_EMPTYING | {"kubernetes.vif_pool_driver": "noop"})
+            race.from_nothing(NOOP, field.measures, work.slow)
     return results
+
+
+def on_a_new_node(rig: Rig, work: Work) -> dict[str, Any]:
+    """Its first pod, as soon as the Node is Ready, beside later ones. A pod to ping would be the first."""
+    race = _Race(rig, 0)
+    for race.number in range(work.runs):
+        rig.rejoin()
+        for name in (NEW_NODE, *[KNOWN_NODE] * 3):
+            race.run(name, FIRST_PACKET, [1], rig.gateway_address())
+            rig.wait_until_quiet()
+    return {"samples": race.samples, "api_load": 0}
+
+
+def under_kuryr(rig: Rig, work: Work) -> dict[str, Any]:
+    """Kuryr would take the product's idle ports for its own, so the two cannot take turns. The floor goes first."""
+    race, largest = _Race(rig, 0), work.slow[-1]
+    plays = [[1] * work.singles[FIRST_PACKET], [largest]]
+    size = sum(map(sum, plays)) + _SPARE
+    rig.empty_pools()
+    rig.use_floor()
+    for race.number, waves in itertools.product(range(work.runs), plays):
+        race.run(FLOOR, FIRST_PACKET, waves)
+    rig.leave_floor()
+
+    def ports() -> list[Any]:
+        found = rig.neutron.get("/ports", device_owner="compute:kuryr")["ports"]
+        return [port for port in found if not port["description"]]
+
+    pool = {"ports_pool_min": 1, "ports_pool_batch": size, "ports_pool_update_frequency": 1}
+    with old_kuryr.running(State.load(), {f"vif_pool.{name}": value for name, value in pool.items()}):
+        rig.namespace.create_pod("opener", pod_spec(rig.host.name))
+        wait_for("Kuryr's pool to fill", lambda: len(ports()) >= size, pause=1)
+        rig.clear()
+        for race.number, waves in itertools.product(range(work.runs), plays):
+            time.sleep(_KURYR_RECYCLES_WITHIN)
+            race.run(KURYR, FIRST_PACKET, waves)
+    old_kuryr.forget_kinds()
+    rig.delete_ports(ports())
+    return {"samples": race.samples, "api_load": 0}
 
 
 def combined(*results: Any) -> dict[str, Any]:
@@ -102,6 +143,7 @@ def combined(*results: Any) -> dict[str, Any]:
 class _Race:
     def __init__(self, rig: Rig, load: int) -> None:
         self._rig, self._load = rig, load
+        self.number = 0  # of the run
         self.samples: list[dict[str, Any]] = []
 
     def warm_up(self, what: str) -> None:
@@ -111,14 +153,13 @@ class _Race:
             list(_until_running(self._rig, [1]))
 
     def from_nothing(self, name: str, measures: Sequence[str], sizes: Sequence[int]) -> None:
-        gateway = self._rig.inventory().gateway
-        assert gateway
+        gateway = self._rig.gateway_address()
         for what in measures:
             self.warm_up(what)
             for size in sizes:
                 self._rig.wait_until_quiet(empty=True)
                 # A pod to ping would open the pool.
-                self.run(name, what, [size], str(gateway.port.addresses[0].ip))
+                self.run(name, what, [size], gateway)
 
     def run(self, name: str, what: str, waves: list[int], target: str | None = None) -> None:
         with api_load(self._rig.namespace.api, self._rig.namespace.path, self._load):
@@ -127,7 +168,8 @@ class _Race:
             else:
                 timings = [[answered for _, answered in wave] for wave in self._rig.play(waves, target)]
         for wave in timings:
-            self.samples.append({"contender": name, "measure": what, "seconds": sorted(round(one, 4) for one in wave)})
+            seconds = sorted(round(one, 4) for one in wave)
+            self.samples.append({"run": self.number, "contender": name, "measure": what, "seconds": seconds})
         lasts = sorted(map(max, timings))
         say(f"{self._rig.host.name}, {name}, {what}, {waves[0]} at once: {lasts[len(lasts) // 2] * 1000:.0f} ms")
 
@@ -155,6 +197,5 @@ def _bulk_create(rig: Rig, count: int) -> float:
     began = time.monotonic()
     made = rig.make_ports(count)
     seconds = time.monotonic() - began
-    for one in made:
-        rig.neutron.delete(f"/ports/{one['id']}")
+    rig.delete_ports(made)
     return round(seconds, 3)

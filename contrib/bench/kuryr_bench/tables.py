@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from .footprint import LARGE_REQUESTS
 from .starts import FIRST_PACKET, RUNNING
 from .targets import GROWING, lasts, milliseconds, verdicts
 
@@ -81,6 +82,12 @@ def _density(data: Any) -> str:
     return f"{first}\n{_table(('Parked ports', *(cost['ports'] for cost in costs)), rows)}"
 
 
+def _footprint(data: Any) -> str:
+    head = ("Pods", "MB", "Threads", "Idle CPU", f"Peak MB, with {LARGE_REQUESTS} requests of 1 MiB at once")
+    row = (data["pods"], f"{data['megabytes']:.0f}", data["threads"], f"{data['cores']:.2%}")
+    return _table(head, [(*row, f"{data['peak_megabytes']:.0f}")])
+
+
 def _demand(data: Any) -> str:
     rows = [(r["trace"], r["rule"], f"{r['hit_rate']:.1%}", r["idle_ports"], r["ports_made"]) for r in data["rows"]]
     return _table(("Trace", "Rule", "Hit rate", "Mean idle ports", f"Ports made in {data['hours']:g} h"), rows)
@@ -93,7 +100,7 @@ def _scale(runs: Any) -> str:
             *(f"{sum(one[key].values()):,}" for key in ("neutron_calls", "kubernetes_calls")),
         )
         for run in runs
-        for name in (*GROWING, "policies", "rollouts", "idle", "restart")
+        for name in (*GROWING, "rollouts", "idle", "restart")
         if (one := run["phases"].get(name))
     ]
     return _table(("Nodes", "Phase", "Seconds", "CPU seconds", "MB", "Neutron calls", "Kubernetes calls"), rows)
@@ -113,10 +120,14 @@ def _table(head: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
 _SECTIONS = {
     "metal": _starts,
     "nested": _starts,
+    "kuryr": _starts,
+    "join": _starts,
+    "footprint": _footprint,
     "churn": _churn,
     "policy": _policy,
     "throughput": _throughput,
     "density": _density,
     "demand": _demand,
     "scale": _scale,
+    "limit": _scale,
 }

@@ -3,18 +3,20 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import calls
 from .connections import OTHERS
 from .failover import CLEAN_STOP
 from .policies import ADMITTED, NONE, OFF, TEN
-from .starts import COLD, FIRST_PACKET, FLOOR, RELEASE, RUNNING, WARM
+from .starts import COLD, FIRST_PACKET, FLOOR, KNOWN_NODE, NEW_NODE, NOOP, RELEASE, RUNNING, WARM
 
 _BURST = 50
-_START_TARGETS = {(FIRST_PACKET, 1): 1.3, (FIRST_PACKET, _BURST): 1.5, (RUNNING, 1): 1.1, (RUNNING, _BURST): 1.1}
-GROWING = ("join", "fill", "assign", "name")
+_START_TARGETS = {(FIRST_PACKET, 1): 0.95, (FIRST_PACKET, _BURST): 0.9, (RUNNING, 1): 1.0, (RUNNING, _BURST): 1.0}
+GROWING = ("join", "fill", "assign", "name", "policies")
+
+Pick = Callable[[Sequence[float]], float]
 
 
 class Verdict(NamedTuple):
@@ -40,6 +42,11 @@ def lasts(data: Any) -> dict[tuple[str, str, int], list[float]]:
 def verdicts(results: Mapping[str, Any]) -> Iterator[Verdict]:
     if metal := results.get("metal"):
         yield from _start_verdicts(metal)
+    if joined := results.get("join"):
+        new, known = (_by_run(joined, FIRST_PACKET, name, 1, max, statistics.median) for name in (NEW_NODE, KNOWN_NODE))
+        yield from _compared(f"{FIRST_PACKET}, a new node's first pod, to a later one", new, known, 1)
+    if footprint := results.get("footprint"):
+        yield from _footprint_verdicts(footprint)
     if churn := results.get("churn"):
         counted = (("Neutron calls", "neutron_calls", 0.2), ("Kubernetes writes", "kubernetes_writes", 2))
         for name, key, target in counted:
@@ -68,22 +75,77 @@ def verdicts(results: Mapping[str, Any]) -> Iterator[Verdict]:
         )
     if runs := results.get("scale"):
         yield from _scale_verdicts(runs[0], runs[-1])
+    if runs := results.get("limit"):
+        yield from _limit_verdicts(runs[0], runs[-1])
+
+
+def _by_run(data: Any, measure: str, contender: str, size: int, pod: Pick, repeat: Pick) -> dict[int, float]:
+    """In each run: of the repeats, the one that `repeat` picks, each timed by the pod that `pod` picks."""
+    found = defaultdict(list)
+    for one in data["samples"]:
+        if (one["measure"], one["contender"], len(one["seconds"])) == (measure, contender, size):
+            found[one["run"]].append(pod(one["seconds"]))
+    return {run: repeat(seconds) for run, seconds in found.items()}
+
+
+def _compared(name: str, ours: Mapping[int, float], baseline: Mapping[int, float], target: float) -> Iterator[Verdict]:
+    """The median of the runs' ratios."""
+    if runs := sorted(ours.keys() & baseline.keys()):
+        ratios = [ours[run] / baseline[run] for run in runs]
+        figures = " / ".join(milliseconds(statistics.median(one[run] for run in runs)) for one in (ours, baseline))
+        spread = f"; {', '.join(f'{ratio:.2f}' for ratio in ratios)}" if len(runs) > 1 else ""
+        yield Verdict(name, f"{figures} ms{spread}", statistics.median(ratios), target)
 
 
 def _start_verdicts(data: Any) -> Iterator[Verdict]:
-    medians = {key: statistics.median(values) for key, values in lasts(data).items()}
+    def times(
+        measure: str, name: str, size: int, pod: Pick = max, repeat: Pick = statistics.median
+    ) -> dict[int, float]:
+        return _by_run(data, measure, name, size, pod, repeat)
+
     for (measure, size), target in _START_TARGETS.items():
-        if (warm := medians.get((measure, WARM, size))) and (floor := medians.get((measure, FLOOR, size))):
-            yield _ratio(
-                f"{measure}, {'one pod' if size == 1 else f'last of {size}'}, to the floor", warm, floor, target
-            )
-    for size, pods in ((1, "one pod"), (_BURST, f"last of {_BURST}")):
-        warm, release = (medians.get((FIRST_PACKET, name, size)) for name in (WARM, RELEASE))
-        if warm and release:
-            yield _ratio(f"{FIRST_PACKET}, {pods}, to the last release", warm, release, 1.1)
-    if (cold := medians.get((RUNNING, COLD, _BURST))) and (floor := medians.get((RUNNING, FLOOR, _BURST))):
-        name = f"Running, last of {_BURST}, cold pool, to Neutron's bulk create plus the floor"
-        yield _ratio(name, cold, statistics.median(data["bulk_create"]["seconds"]) + floor, 1.3)
+        name = f"{measure}, {_pods(size)}, to the floor"
+        yield from _compared(name, times(measure, WARM, size), times(measure, FLOOR, size), target)
+    warm, floor = (times(FIRST_PACKET, name, 1, repeat=_percentile_99) for name in (WARM, FLOOR))
+    yield from _compared(f"{FIRST_PACKET}, one pod, 99th percentile, to the floor's", warm, floor, 1.2)
+    for size in (1, _BURST):
+        warm, release = (times(FIRST_PACKET, name, size) for name in (WARM, RELEASE))
+        yield from _compared(f"{FIRST_PACKET}, {_pods(size)}, to the last release", warm, release, 1.1)
+    cold, noop = (times(FIRST_PACKET, name, 1) for name in (COLD, NOOP))
+    yield from _compared(f"{FIRST_PACKET}, first pod of an empty pool, to noop", cold, noop, 1.2)
+    alone = dict(enumerate(data.get("bulk_create", {}).get("seconds", ())))
+    picks: tuple[tuple[str, Pick, float], ...] = (("median", statistics.median, 0.6), ("last", max, 1.1))
+    for word, pod, target in picks:
+        name = f"{FIRST_PACKET}, {word} of {_BURST} on an empty pool, to Neutron's one request"
+        yield from _compared(name, times(FIRST_PACKET, COLD, _BURST, pod), alone, target)
+
+
+def _footprint_verdicts(data: Any) -> Iterator[Verdict]:
+    where = f"with {data['pods']} pods"
+    yield Verdict(f"daemon's MB {where}", "", data["megabytes"], 60)
+    yield Verdict(f"daemon's threads {where}", "", data["threads"], 30)
+    yield Verdict(f"daemon's idle CPU {where}, % of a core", "", 100 * data["cores"], 0.5)
+
+
+def _limit_verdicts(small: Any, large: Any) -> Iterator[Verdict]:
+    where = f"at {large['nodes']:,} nodes (simulated)"
+    yield Verdict(f"controller's peak MB {where}", f"{large['ports']:,} ports", large["peak_megabytes"], 1500)
+    if small is not large:
+        more, less = (_growing_cpu(run) / run["pods"] for run in (large, small))
+        yield _ratio(f"controller's CPU per pod {where}, to that at {small['nodes']:,}", more, less, 1.2)
+    yield Verdict(f"seconds from kill -9 to the next pod {where}", "", large["phases"]["restart"]["seconds"], 60)
+
+
+def _growing_cpu(run: Any) -> float:
+    return float(sum(run["phases"][name]["cpu_seconds"] for name in GROWING if name in run["phases"]))
+
+
+def _pods(size: int) -> str:
+    return "one pod" if size == 1 else f"last of {size}"
+
+
+def _percentile_99(samples: Sequence[float]) -> float:
+    return sorted(samples)[math.ceil(len(samples) * 0.99) - 1]
 
 
 def _policy_verdicts(data: Any) -> Iterator[Verdict]:
@@ -96,14 +158,13 @@ def _policy_verdicts(data: Any) -> Iterator[Verdict]:
         ("a policy or a label holds on both nodes", changes),
         (f"a new pod is {ADMITTED}", starts[ADMITTED]),
     ):
-        worst = sorted(samples)[math.ceil(len(samples) * 0.99) - 1]
-        yield Verdict(f"seconds until {name}, 99th percentile", f"of {len(samples)}", worst, 1)
+        yield Verdict(f"seconds until {name}, 99th percentile", f"of {len(samples)}", _percentile_99(samples), 1)
 
 
 def _scale_verdicts(small: Any, large: Any) -> Iterator[Verdict]:
     where, phases = f"at {large['nodes']:,} nodes (simulated)", large["phases"]
     if large["nodes"] == 10 * small["nodes"]:
-        more, less = (sum(run["phases"][name]["cpu_seconds"] for name in GROWING) for run in (large, small))
+        more, less = _growing_cpu(large), _growing_cpu(small)
         yield Verdict(f"controller CPU {where}, to a tenth of it", f"{more:.1f} / {less:.1f} s", more / less, 12)
     yield Verdict(f"controller's peak MB {where}", f"{large['ports']:,} ports", large["peak_megabytes"], 500)
     if policies := large.get("policies"):

@@ -9,20 +9,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import guest_software, openstack, paths
+from . import guest_software, old_kuryr, openstack, paths
 from .releases import Release
 from .tasks import run, say, together
 
 # The Debian release fixes these versions.
 DEBIAN = (
     "busybox-static", "ca-certificates", "conntrack", "containerd", "containernetworking-plugins", "curl",
-    "dropbear-bin", "ethtool", "git", "iperf3", "iproute2", "iptables", "iputils-ping", "jq", "kmod",
-    "mariadb-client-core", "mariadb-server-core", "nftables", "openssh-client", "openssl", "openvswitch-switch",
-    "ovn-central", "ovn-host", "procps", "python3-venv", "qemu-system-x86", "runc", "tcpdump",
+    "dropbear-bin", "ethtool", "gcc", "git", "iperf3", "iproute2", "iptables", "iputils-ping", "jq", "kmod",
+    "libc6-dev", "make", "mariadb-client-core", "mariadb-server-core", "nftables", "openssh-client", "openssl",
+    "openvswitch-switch", "ovn-central", "ovn-host", "procps", "python3-venv", "qemu-system-x86", "runc", "tcpdump",
 )  # fmt: skip
 DEBIAN_BY_RELEASE = {"12": (), "13": ("virtiofsd",)}
-# For the tests of what the project ships: promtool for the alerts, systemd-analyze for the units.
-DEBIAN_FOR_TESTS = {"12": ("prometheus", "systemd"), "13": ("prometheus", "promtool", "systemd")}
+# For the tests of what the project ships: promtool for the alerts, systemd-analyze for the units, the shim for arm64.
+_FOR_TESTS = ("prometheus", "systemd", "gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross", "qemu-user")
+DEBIAN_FOR_TESTS = {"12": _FOR_TESTS, "13": (*_FOR_TESTS, "promtool")}
 CONDA_FORGE = (
     "coredns==1.8.4",
     "etcd==3.4.16",
@@ -99,7 +100,8 @@ def install_stack(*, for_tests: bool = False) -> None:
 
 
 def install_checkout(extra: str | None = None) -> Path:
-    """The checkout's .venv, with the product installed in editable mode."""
+    """The checkout's .venv, with the product installed in editable mode and its native shim built."""
+    run(["make", "--quiet", "-C", paths.CHECKOUT / "cni"])
     venv = paths.CHECKOUT_VENV
     stamp = venv / f"lab-installed-{extra or 'product'}"
     metadata = (paths.CHECKOUT / "setup.cfg").read_text()
@@ -132,6 +134,10 @@ def install_release(release: Release) -> None:
         run([release.venv / "bin/pip", "install", release.source])
 
     _Part(release.commit, release.folder, release.commit, build).install()
+
+
+def install_old_kuryr() -> None:
+    _Part(old_kuryr.REQUIREMENT, paths.OLD_KURYR, old_kuryr.REQUIREMENT, lambda: old_kuryr.build(_PYTHON)).install()
 
 
 def _parts_for_vms(release: str) -> list[_Part]:

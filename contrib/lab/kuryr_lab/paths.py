@@ -16,6 +16,7 @@ OPENSTACK = SOFTWARE / "openstack"
 DATABASES = SOFTWARE / "databases"
 EMULATOR = SOFTWARE / "emulator"
 GUEST_KERNEL = SOFTWARE / "guest-kernel"
+OLD_KURYR = SOFTWARE / "old-kuryr"
 RELEASES = SOFTWARE / "releases"
 
 # Made afresh by every `lab up`. Labs with different names can run side by side.

@@ -52,9 +52,9 @@ def together(*steps: Callable[[], object]) -> None:
             future.result()
 
 
-def wait_for(what: str, condition: Callable[[], object], timeout: float = 180) -> None:
+def wait_for(what: str, condition: Callable[[], object], timeout: float = 180, pause: float = 0.1) -> None:
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() > deadline:
             raise LabError(f"gave up waiting for {what} after {timeout:.0f} s")
-        time.sleep(0.1)
+        time.sleep(pause)

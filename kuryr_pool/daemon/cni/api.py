@@ -3,18 +3,19 @@
 import json
 import logging
 import time
-from collections.abc import Callable
+from concurrent.futures import Future
 from http import HTTPStatus
 
-import flask
 from prometheus_client import CollectorRegistry, Histogram
-from werkzeug.exceptions import HTTPException
 
-from kuryr_pool.daemon.cni.request import MAX_BODY, Request
+from kuryr_pool.daemon.cni.request import Request
 from kuryr_pool.daemon.cni.verbs import Verbs
 from kuryr_pool.daemon.errors import CniError, Code
 from kuryr_pool.daemon.names import VERSIONS
 from kuryr_pool.model.reading import Json
+from kuryr_pool.runtime.health import verdict
+from kuryr_pool.runtime.server import Reply
+from kuryr_pool.runtime.tasks import Steps, Tasks, Wake
 
 LOG = logging.getLogger(__name__)
 
@@ -29,68 +30,66 @@ _STATUS = {
 }
 
 
-def _reply(status: int, document: Json) -> flask.Response:
-    return flask.Response(json.dumps(document).encode(), status, content_type="application/json")
+def _reply(status: HTTPStatus, document: Json) -> Reply:
+    return Reply(status, json.dumps(document).encode(), "application/json")
 
 
-def _refusal(error: CniError, version: str = VERSIONS[-1], status: int | None = None) -> flask.Response:
+def _refusal(error: CniError, version: str = VERSIONS[-1], status: HTTPStatus | None = None) -> Reply:
     status = status or _STATUS.get(error.code, HTTPStatus.BAD_REQUEST)
     return _reply(status, {"cniVersion": version, "code": error.code, "msg": str(error)})
 
 
-def _serve(command: str, verb: Callable[[Request], Json | None], body: bytes) -> flask.Response:
-    version = VERSIONS[-1]
-    try:
-        request = Request.parse(body)
-        version = request.version
-        request.require_version(command)
-        result = verb(request)
-    except CniError as error:
-        LOG.log(logging.DEBUG if command == "STATUS" else logging.WARNING, "%s refused: %s", command, error)
-        return _refusal(error, version)
-    except OSError as error:
-        LOG.exception("%s failed", command)
-        return _refusal(CniError(Code.IO_FAILURE, f"{command} failed on the node: {error.strerror}"), version)
-    return flask.Response(status=HTTPStatus.NO_CONTENT) if result is None else _reply(HTTPStatus.ACCEPTED, result)
+def _bad_request(status: HTTPStatus, message: str | None = None) -> Reply:
+    return _refusal(CniError(Code.BAD_CONFIGURATION, message or status.phrase), status=status)
 
 
-def build_api(verbs: Verbs, metrics: CollectorRegistry) -> flask.Flask:
-    application = flask.Flask(__name__, static_folder=None)
-    application.config["MAX_CONTENT_LENGTH"] = MAX_BODY
-    duration = Histogram(
-        "kuryr_cni_request_duration_seconds",
-        "Time that the daemon took to answer a CNI request, waiting included.",
-        ("command", "error"),
-        buckets=_BUCKETS,
-        registry=metrics,
-    )
+class Api:
+    def __init__(self, verbs: Verbs, calls: Tasks, metrics: CollectorRegistry) -> None:
+        self._verbs = verbs
+        self._calls = calls
+        self._others = {"DEL": verbs.delete, "CHECK": verbs.check, "GC": verbs.collect, "STATUS": verbs.status}
+        self._commands = {f"/{command.lower()}Network": command for command in ("ADD", *self._others)}
+        self._duration = Histogram(
+            "kuryr_cni_request_duration_seconds",
+            "Time that the daemon took to answer a CNI request, waiting included.",
+            ("command", "error"),
+            buckets=_BUCKETS,
+            registry=metrics,
+        )
 
-    def route(command: str, verb: Callable[[Request], Json | None]) -> None:
-        def view() -> flask.Response:
-            began = time.monotonic()
-            response = _serve(command, verb, flask.request.get_data())
-            duration.labels(command, response.status_code >= HTTPStatus.BAD_REQUEST).observe(time.monotonic() - began)
-            return response
+    def begin(self, method: str, path: str, body: bytes | None) -> Future[Reply]:
+        began = time.monotonic()
+        return self._calls.submit(lambda wake: self._route(method, path, body, began, wake))
 
-        application.add_url_rule(f"/{command.lower()}Network", command, view, methods=["POST"])
+    def _route(self, method: str, path: str, body: bytes | None, began: float, wake: Wake) -> Steps[Reply]:
+        if (method, path) == ("GET", "/health"):
+            return verdict(self._verbs.obstacle(), HTTPStatus.SERVICE_UNAVAILABLE)
+        if (command := self._commands.get(path)) is None:
+            return _bad_request(HTTPStatus.NOT_FOUND)
+        if method != "POST":
+            return _bad_request(HTTPStatus.METHOD_NOT_ALLOWED)
+        if body is None:
+            return _bad_request(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "the request is larger than 1 MiB")
+        reply = yield from self._serve(command, body, wake)
+        self._duration.labels(command, reply.status >= HTTPStatus.BAD_REQUEST).observe(time.monotonic() - began)
+        return reply
 
-    route("ADD", verbs.add)
-    route("DEL", verbs.delete)
-    route("CHECK", verbs.check)
-    route("GC", verbs.collect)
-    route("STATUS", verbs.status)
-
-    @application.get("/health")
-    def health() -> flask.Response:
-        obstacle = verbs.obstacle()
-        return flask.Response(obstacle or "ok", 503 if obstacle else 200, mimetype="text/plain")
-
-    @application.errorhandler(HTTPException)
-    def refuse(error: HTTPException) -> flask.Response:
-        if error.code == HTTPStatus.INTERNAL_SERVER_ERROR:
-            return _refusal(CniError(Code.INTERNAL, "kuryr-daemon failed; its log has the cause"))
-        too_large = error.code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-        message = "the request is larger than 1 MiB" if too_large else error.name
-        return _refusal(CniError(Code.BAD_CONFIGURATION, message), status=error.code)
-
-    return application
+    def _serve(self, command: str, body: bytes, wake: Wake) -> Steps[Reply]:
+        version = VERSIONS[-1]
+        try:
+            request = Request.parse(body)
+            version = request.version
+            request.require_version(command)
+            if command == "ADD":
+                return _reply(HTTPStatus.ACCEPTED, (yield from self._verbs.add(request, wake)))
+            self._others[command](request)
+            return Reply(HTTPStatus.NO_CONTENT)
+        except CniError as error:
+            LOG.log(logging.DEBUG if command == "STATUS" else logging.WARNING, "%s refused: %s", command, error)
+            return _refusal(error, version)
+        except OSError as error:
+            LOG.exception("%s failed", command)
+            return _refusal(CniError(Code.IO_FAILURE, f"{command} failed on the node: {error.strerror}"), version)
+        except Exception:
+            LOG.exception("%s failed", command)
+            return _refusal(CniError(Code.INTERNAL, "kuryr-daemon failed; its log has the cause"), version)

@@ -15,6 +15,7 @@ from kuryr_pool.daemon.sandboxes.bandwidth import Bursts
 from kuryr_pool.daemon.sandboxes.extras import Extras
 from kuryr_pool.daemon.sandboxes.waiting import Target
 from kuryr_pool.model.reading import Json
+from kuryr_pool.runtime.tasks import Steps, Wake
 
 LOG = logging.getLogger(__name__)
 
@@ -36,9 +37,10 @@ class Verbs:
         self._attacher = attacher
         self.obstacle = obstacle
 
-    def add(self, request: Request) -> Json:
+    def add(self, request: Request, wake: Wake) -> Steps[Json]:
         sandbox, pod, previous = request.sandbox, request.pod, request.previous_result
-        plans = self._attacher.attach(sandbox, pod, Target(request.network, *self._namespace(request)))
+        target = Target(request.network, *self._namespace(request))
+        plans = yield from self._attacher.attach(sandbox, pod, target, wake)
         self._bursts.watch(sandbox)
         LOG.info("Pod %s is on port %s", pod, ", ".join(plan.interface.port.id for plan in plans))
         return describe(request.version, request.netns, plans, previous)

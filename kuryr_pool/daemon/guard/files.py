@@ -13,7 +13,7 @@ LOG = logging.getLogger(__name__)
 
 SHIM = "kuryr-cni"
 RECORD_VERSION = 1
-_IN_EVERY_SHIM = b"\n# Passes a CNI call to kuryr-daemon "  # Kuryr's plugin has the same file name
+_IN_EVERY_SHIM = b"Passes a CNI call to kuryr-daemon "  # Kuryr's plugin has the same file name
 
 
 def is_from_another_release(record: bytes) -> bool:
@@ -52,7 +52,7 @@ def remove_socket(path: Path, inode: int) -> None:
         path.unlink()
 
 
-def install_shim(path: Path, content: str) -> None:
+def install_shim(path: Path, content: bytes) -> None:
     """This takes the place of Kuryr's plugin, so that the DELs of Kuryr's pods reach us."""
     _replace(path, content, 0o755)
 
@@ -60,7 +60,7 @@ def install_shim(path: Path, content: str) -> None:
 def install_conflist(path: Path, content: str) -> None:
     if _is_for_another_plugin(path):
         raise UnprovenError(f"{path} is there already and does not name {SHIM}: move it away")
-    _replace(path, content, 0o644)
+    _replace(path, content.encode(), 0o644)
 
 
 def uninstall(shim: Path, conflist: Path) -> None:
@@ -94,13 +94,13 @@ def _document(content: bytes) -> Json:
     return document if isinstance(document, dict) else {}
 
 
-def _replace(path: Path, content: str, mode: int) -> None:
+def _replace(path: Path, content: bytes, mode: int) -> None:
     """A runtime sees the old file or the new. It notices only a rename within the folder, and ignores *.tmp."""
-    if _content(path) == content.encode() and path.stat().st_mode & 0o777 == mode:
+    if _content(path) == content and path.stat().st_mode & 0o777 == mode:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.tmp")
-    with open(temporary, "w") as file:
+    with open(temporary, "wb") as file:
         file.write(content)
         file.flush()
         os.fchmod(file.fileno(), mode)

@@ -19,10 +19,12 @@ from kuryr_pool.daemon.names import PodName, Sandbox
 from kuryr_pool.daemon.parking.worker import ParkingWorker
 from kuryr_pool.daemon.sandboxes.connections import ConnectionWatch
 from kuryr_pool.daemon.sandboxes.extras import Extras
-from kuryr_pool.daemon.sandboxes.waiting import Grant, PortWait, Target
+from kuryr_pool.daemon.sandboxes.lookups import Lookups
+from kuryr_pool.daemon.sandboxes.waiting import Awaiting, Grant, PortWait, Target
 from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.daemon.state.records import Records
-from kuryr_pool.daemon.state.shared import LULL, SharedState
+from kuryr_pool.daemon.state.shared import LULL, SharedState, Waiter
+from kuryr_pool.runtime.tasks import Steps, Wake
 
 LOG = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ class RecordError(OSError):
 
 
 class Attacher:
-    """Work on one sandbox is serial: a runtime that has given up on an ADD sends DEL while that still runs."""
+    """Steps on one sandbox are serial: a runtime that has given up on an ADD sends DEL while that still runs."""
 
     def __init__(
         self,
@@ -42,6 +44,7 @@ class Attacher:
         records: Records,
         kinds: LinkKinds,
         wait: PortWait,
+        lookups: Lookups,
         parking: ParkingWorker,
         connections: ConnectionWatch,
         enforcer: Enforcer,
@@ -51,6 +54,7 @@ class Attacher:
         self._records = records
         self._kinds = kinds
         self._wait = wait
+        self._lookups = lookups
         self._parking = parking
         self._connections = connections
         self._enforcer = enforcer
@@ -58,23 +62,12 @@ class Attacher:
         self._unwired: dict[Attachment, list[str]] = {}  # yet to be retired, with the ports that had open connections
         self._locks: WeakValueDictionary[Sandbox, threading.RLock] = WeakValueDictionary()
 
-    def attach(self, sandbox: Sandbox, pod_name: PodName, target: Target) -> list[LinkPlan]:
+    def attach(self, sandbox: Sandbox, pod_name: PodName, target: Target, wake: Wake) -> Steps[list[LinkPlan]]:
         """Wire the sandbox, or raise and leave nothing behind."""
-        with self._state.waiting(sandbox, self._wait.identify(pod_name)) as waiter, self._lock(sandbox):
-            if leftover := self.find(sandbox):
-                self._release(leftover)
-            try:
-                self._records.drop_unreadable(sandbox)
-            except UnprovenError as error:
-                raise CniError(Code.IO_FAILURE, str(error)) from None
-            while True:
-                outcome = self._wait.admit(waiter, target)
-                if isinstance(outcome, Attachment):
-                    self._evict(outcome, sandbox)
-                elif self._wire(outcome):
-                    return outcome.plans
-                else:
-                    waiter.woken.wait(_NAMESPACE_TEARDOWN)
+        pod_name = yield from self._lookups.identify(pod_name, wake)
+        with self._state.waiting(sandbox, pod_name, wake) as waiter:
+            self._start_afresh(waiter)
+            return (yield from self._wait.until_wired(waiter, lambda: self._try_to_wire(waiter, target)))
 
     def restore(self) -> None:
         """Take in the records. Of two for one link's place, one is left over, and must not touch it."""
@@ -156,11 +149,32 @@ class Attacher:
                 return False
             if "/" in attachment.pod_key:
                 return all(self._state.ports.by_id[link.port_id].release for link in attachment.links)
-        return self._wait.confirms_end(attachment)
+        return self._lookups.confirms_end(attachment)
 
     def _lock(self, sandbox: Sandbox) -> threading.RLock:
         with self._state.lock:
             return self._locks.setdefault(sandbox, threading.RLock())
+
+    def _start_afresh(self, waiter: Waiter) -> None:
+        with self._lock(waiter.sandbox):
+            if waiter.refusal:  # What the sandbox has may be a later ADD's.
+                raise CniError(*waiter.refusal)
+            if leftover := self.find(waiter.sandbox):
+                self._release(leftover)
+            try:
+                self._records.drop_unreadable(waiter.sandbox)
+            except UnprovenError as error:
+                raise CniError(Code.IO_FAILURE, str(error)) from None
+
+    def _try_to_wire(self, waiter: Waiter, target: Target) -> list[LinkPlan] | Awaiting:
+        with self._lock(waiter.sandbox):
+            while isinstance(outcome := self._wait.attempt(waiter, target), Attachment):
+                self._evict(outcome, waiter.sandbox)
+            if isinstance(outcome, Awaiting):
+                return outcome
+            if self._wire(outcome):
+                return outcome.plans
+        return Awaiting("the kernel to let go of its port", again_in=_NAMESPACE_TEARDOWN)
 
     def _evict(self, earlier: Attachment, successor: Sandbox) -> None:
         if earlier.sandbox.container_id == successor.container_id:

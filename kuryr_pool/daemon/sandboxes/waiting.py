@@ -1,39 +1,24 @@
 """The wait of an ADD: for its pod's annotation, for the ports it names, and for them to be ready."""
 
 import contextlib
-import logging
-import time
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from kuryr_pool.config.daemon import CniDaemon
 from kuryr_pool.daemon.errors import CniError, Code
 from kuryr_pool.daemon.filtering.enforcer import Enforcer
 from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.links.plan import LinkPlan, PodInterface
-from kuryr_pool.daemon.names import PodName
 from kuryr_pool.daemon.parking.worker import ParkingWorker
+from kuryr_pool.daemon.sandboxes.lookups import Lookups
 from kuryr_pool.daemon.state.attachment import Attachment
-from kuryr_pool.daemon.state.pods import DeletedPod, may_be_static, name_of
 from kuryr_pool.daemon.state.shared import NODE, SharedState, Waiter
-from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.cluster import Pod
-
-LOG = logging.getLogger(__name__)
+from kuryr_pool.runtime.tasks import Steps
 
 _WATCH_LAG = 1.0  # after which a pod that the watch has not shown is looked up
 _LONGEST_WAIT = 220.0  # the kubelet gives up after four minutes, and the cause would be lost
-
-
-class PodSource(Protocol):
-    """Ways to learn of a pod besides the watch."""
-
-    def fetch(self, namespace: str, name: str) -> Pod | None:
-        """Return the pod as it is now, or None if there is none. Raises KubeError."""
-
-    def solicit(self, name: PodName, offer: Callable[[Pod], None]) -> None:
-        """An ADD is about to wait for this pod's VIFs. Return at once; `offer` may be called from any thread."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,9 +38,10 @@ class Grant:
 
 
 @dataclass(frozen=True, slots=True)
-class _Awaiting:
+class Awaiting:
     what: str
     has_vifs: bool = True
+    again_in: float = math.inf  # for what nobody announces
 
 
 class PortWait:
@@ -65,7 +51,7 @@ class PortWait:
         state: SharedState,
         kinds: LinkKinds,
         parking: ParkingWorker,
-        source: PodSource,
+        lookups: Lookups,
         enforcer: Enforcer,
         on_change: Callable[[], None],
     ) -> None:
@@ -73,96 +59,44 @@ class PortWait:
         self._state = state
         self._kinds = kinds
         self._parking = parking
-        self._source = source
+        self._lookups = lookups
         self._enforcer = enforcer
         self._on_change = on_change
 
-    def identify(self, name: PodName) -> PodName:
-        """Fill in the UID if the runtime sent none. The cache could still show an earlier pod of that name."""
-        if name.uid:
-            return name
-        try:
-            pod = self._source.fetch(name.namespace, name.name)
-        except KubeError as error:
-            raise CniError(Code.TRY_AGAIN, f"cannot learn the UID of pod {name}: {error}") from None
-        if pod is None:
-            raise CniError(Code.UNKNOWN_CONTAINER, f"there is no pod {name} on this node")
-        return name_of(pod)
-
-    def admit(self, waiter: Waiter, target: Target) -> Grant | Attachment:
-        """Wait until the sandbox can have its ports, or return an earlier sandbox of the pod that must go first."""
-        began = time.monotonic()
-        timeout = self._settings.vif_annotation_timeout
+    def until_wired(self, waiter: Waiter, wire: Callable[[], list[LinkPlan] | Awaiting]) -> Steps[list[LinkPlan]]:
+        """Call `wire` whenever what it awaits may have come."""
+        clock, timeout = self._state.clock, self._settings.vif_annotation_timeout
+        began = clock()
         deadline, lookup, solicited, had_vifs = began + min(timeout, _LONGEST_WAIT), began + _WATCH_LAG, False, False
-        self._doubt_end(waiter)
-        while True:
-            with self._state.lock:
-                waiter.woken.clear()
-                outcome = self._attempt(waiter, target)
-            if not isinstance(outcome, _Awaiting):
-                return outcome
-            now = time.monotonic()
-            if outcome.has_vifs:
-                self._on_change()  # The controller may need to hear that someone else holds the port.
-                if not had_vifs:  # The ports get a period of their own.
-                    had_vifs, deadline = True, min(now + timeout, began + _LONGEST_WAIT)
-            elif not solicited:
-                solicited = True
-                self._source.solicit(waiter.pod_name, lambda pod: self._offer(waiter, pod))
-            if now >= deadline:
-                message = f"pod {waiter.pod_name} has waited {now - began:.0f} s for {outcome.what}"
-                raise CniError(Code.TRY_AGAIN, message)
-            if not outcome.has_vifs and now >= lookup:
-                lookup = deadline
-                self._look_up(waiter)
-            waiter.woken.wait((deadline if outcome.has_vifs else min(deadline, lookup)) - now)
+        yield from self._lookups.doubt_end(waiter)
+        with contextlib.ExitStack() as at_the_end:
+            while isinstance(outcome := wire(), Awaiting):
+                now = clock()
+                if outcome.has_vifs:
+                    self._on_change()  # The controller may need to hear that someone else holds the port.
+                    if not had_vifs:  # The ports get a period of their own.
+                        had_vifs, deadline = True, min(now + timeout, began + _LONGEST_WAIT)
+                elif not solicited:
+                    solicited = True
+                    self._lookups.solicit(waiter)
+                if now >= deadline:
+                    message = f"pod {waiter.pod_name} has waited {now - began:.0f} s for {outcome.what}"
+                    raise CniError(Code.TRY_AGAIN, message)
+                if not outcome.has_vifs and now >= lookup:
+                    lookup = math.inf
+                    at_the_end.callback(self._lookups.look_for(waiter).cancel)
+                yield min(deadline - now, outcome.again_in, math.inf if outcome.has_vifs else lookup - now)
+        return outcome
 
-    def confirms_end(self, attachment: Attachment) -> bool:
-        """Whether a look-up agrees with the watch that the attachment's pod has ended."""
-        namespace, _, name = attachment.pod_name.partition("/")
-        try:
-            pod = self._source.fetch(namespace, name)
-        except KubeError:
-            return False
-        return pod is None or pod.key != attachment.pod_key or not pod.needs_ports
-
-    def _doubt_end(self, waiter: Waiter) -> None:
-        """One wrongly empty list would otherwise keep a pod from starting until the next."""
-        name, pods = waiter.pod_name, self._state.pods
+    def attempt(self, waiter: Waiter, target: Target) -> Grant | Attachment | Awaiting:
+        """Hold the pod's ports for the sandbox, or return an earlier sandbox of the pod that must go first."""
         with self._state.lock:
-            if pods.get(name) or not pods.has_ended(name):
-                return
-        with contextlib.suppress(KubeError):
-            pod = self._source.fetch(name.namespace, name.name)
-            if pod and name_of(pod) == name and pod.needs_ports and not isinstance(pod, DeletedPod):
-                with self._state.lock:
-                    pods.revive(name)
-                self._offer(waiter, pod)
+            return self._attempt(waiter, target)
 
-    def _offer(self, waiter: Waiter, pod: Pod) -> None:
-        if name_of(pod) == waiter.pod_name:
-            self._state.offer(waiter, pod)
-
-    def _look_up(self, waiter: Waiter) -> None:
-        """A pod that came and went while the watch was broken would never be announced."""
-        name = waiter.pod_name
-        with self._state.lock:
-            if self._state.pods.get(name) or may_be_static(name):
-                return
-        try:
-            pod = self._source.fetch(name.namespace, name.name)
-        except KubeError as error:
-            LOG.warning("Cannot look up pod %s: %s", name, error)
-            return
-        if pod is None or name_of(pod) != name or not pod.needs_ports:
-            raise CniError(Code.UNKNOWN_CONTAINER, f"there is no pod {name} with the UID {name.uid} on this node")
-        self._enforcer.doubt()
-        self._offer(waiter, pod)
-
-    def _attempt(self, waiter: Waiter, target: Target) -> Grant | Attachment | _Awaiting:
+    def _attempt(self, waiter: Waiter, target: Target) -> Grant | Attachment | Awaiting:
         state, ports = self._state, self._state.ports
-        if waiter.cancelled:
-            raise CniError(Code.TRY_AGAIN, waiter.cancelled)
+        if waiter.refusal:
+            raise CniError(*waiter.refusal)
         if state.pods.has_ended(waiter.pod_name):
             raise CniError(Code.UNKNOWN_CONTAINER, f"pod {waiter.pod_name} is deleted or finished")
         if ports.spec and ports.spec.draining:
@@ -171,11 +105,11 @@ class PortWait:
         pod = next(filter(state.pods.is_trusted, known), None)
         waiter.topics = {waiter.pod_name, NODE, *(pod.port_ids if pod else ())}
         if pod is None:
-            return _Awaiting(_why_no_ports(known), has_vifs=False)
+            return Awaiting(_why_no_ports(known), has_vifs=False)
         if earlier := ports.attachment_of(pod.key):
             return earlier
         if what := self._missing(pod) or self._enforcer.awaited(news=state.pods.get(waiter.pod_name) is None):
-            return _Awaiting(what)
+            return Awaiting(what)
         plans = [
             self._plan(vif.port_id, vif.name if position else waiter.sandbox.ifname)
             for position, vif in enumerate(pod.vifs)

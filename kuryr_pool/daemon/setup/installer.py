@@ -2,6 +2,7 @@
 
 import os
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from kuryr_pool.config.daemon import CniDaemon
@@ -21,14 +22,20 @@ def socket_path(settings: CniDaemon) -> str:
 class Installer:
     """Raises NodeError or OSError. The files stay when the daemon stops: a runtime needs them to delete pods."""
 
-    def __init__(self, settings: CniDaemon) -> None:
+    def __init__(self, settings: CniDaemon, package: Traversable | None = None) -> None:
         self._settings = settings
+        self._package = package or files("kuryr_pool.shim")
         self._shim = Path(settings.cni_bin_dir, SHIM)
         self._conflist = Path(settings.cni_conf_dir, conflist.CONFLIST)
 
     def install_shim(self) -> None:
-        source = files("kuryr_pool.shim").joinpath(SHIM).read_text().partition("\n")[2]
-        guard.install_shim(self._shim, f"#!{self._node_python()} -IS\n{source}")
+        """The native one, if the package has it for this machine."""
+        native = self._package / f"{SHIM}-{os.uname().machine}"
+        if native.is_file():
+            guard.install_shim(self._shim, native.read_bytes())
+        else:
+            source = (self._package / SHIM).read_text().partition("\n")[2]
+            guard.install_shim(self._shim, f"#!{self._node_python()} -IS\n{source}".encode())
 
     def install_conflist(self) -> None:
         socket = socket_path(self._settings)
@@ -50,5 +57,5 @@ class Installer:
                 return path
         raise NodeError(
             f"the node has no python3, which {SHIM} needs: install Python 3.6 or later as {_PYTHONS[0]} "
-            f"(looked under [cni_daemon] host_root = {self._settings.host_root})"
+            f"(looked under [cni_daemon] host_root = {self._settings.host_root}), or a package with the native shim"
         )

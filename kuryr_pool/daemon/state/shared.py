@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from kuryr_pool.daemon.errors import Code
 from kuryr_pool.daemon.names import PodName, Sandbox
 from kuryr_pool.daemon.state.pods import Pods
 from kuryr_pool.daemon.state.port import LocalPort
@@ -13,10 +14,12 @@ from kuryr_pool.daemon.state.ports import PortTable
 from kuryr_pool.model.addresses import IpRange
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.runtime.queue import Clock
+from kuryr_pool.runtime.tasks import Wake
 
 NODE = "node"  # the topic of all that is not one pod's or one port's: the first inventory, its key and a purge
 LULL = 0.25
 _LONGEST_BURST = 3.0
+_STOPPING = "kuryr-daemon is stopping; try again"
 
 
 @dataclass(eq=False, slots=True)
@@ -26,9 +29,9 @@ class Waiter:
     sandbox: Sandbox
     pod_name: PodName
     began: float
+    wake: Wake
     topics: set[object] = field(default_factory=set)
-    woken: threading.Event = field(default_factory=threading.Event)
-    cancelled: str | None = None
+    refusal: tuple[Code, str] | None = None
     offered: Pod | None = None
 
 
@@ -42,18 +45,19 @@ class SharedState:
         self.ports = PortTable()
         self.address_sets: Mapping[str, tuple[IpRange, ...]] = {}  # by name; replaced whole
         self._waiters: list[Waiter] = []
-        self._closed: str | None = None
+        self._closed = False
         self._burst_began = self._last_add = 0.0
 
     @contextmanager
-    def waiting(self, sandbox: Sandbox, pod_name: PodName) -> Iterator[Waiter]:
-        waiter = Waiter(sandbox, pod_name, self.clock())
+    def waiting(self, sandbox: Sandbox, pod_name: PodName, wake: Wake) -> Iterator[Waiter]:
+        waiter = Waiter(sandbox, pod_name, self.clock(), wake)
         with self.lock:
             # The runtime has given up on an earlier ADD, which must not wake later and evict this one.
             for earlier in self._waiters:
                 if earlier.sandbox == sandbox or earlier.pod_name == pod_name:
-                    _cancel(earlier, "a later ADD for the pod has replaced this one")
-            waiter.cancelled = self._closed
+                    _refuse(earlier, "a later ADD for the pod has replaced this one")
+            if self._closed:
+                _refuse(waiter, _STOPPING)
             self._waiters.append(waiter)
             self._note_activity()
         try:
@@ -66,25 +70,29 @@ class SharedState:
         """Give a waiting ADD its pod by another way than the watch. The watch wins once it has the VIFs."""
         with self.lock:
             waiter.offered = pod
-            waiter.woken.set()
+            waiter.wake()
+
+    def refuse(self, waiter: Waiter, reason: str, code: Code) -> None:
+        with self.lock:
+            _refuse(waiter, reason, code)
 
     def wake(self, topics: Iterable[object]) -> None:
         announced = set(topics)
         for waiter in self._waiters:
             if not announced.isdisjoint(waiter.topics):
-                waiter.woken.set()
+                waiter.wake()
 
     def cancel(self, sandbox: Sandbox) -> None:
         with self.lock:
             for waiter in self._waiters:
                 if waiter.sandbox == sandbox:
-                    _cancel(waiter, "the sandbox was deleted")
+                    _refuse(waiter, "the sandbox was deleted")
 
     def close(self) -> None:
         with self.lock:
-            self._closed = "kuryr-daemon is stopping; try again"
+            self._closed = True
             for waiter in self._waiters:
-                _cancel(waiter, self._closed)
+                _refuse(waiter, _STOPPING)
 
     def is_awaited(self, port_id: str, for_seconds: float = 0.0) -> bool:
         since = self.clock() - for_seconds
@@ -120,6 +128,6 @@ class SharedState:
         self._last_add = now
 
 
-def _cancel(waiter: Waiter, reason: str) -> None:
-    waiter.cancelled = reason
-    waiter.woken.set()
+def _refuse(waiter: Waiter, reason: str, code: Code = Code.TRY_AGAIN) -> None:
+    waiter.refusal = code, reason
+    waiter.wake()

@@ -1,5 +1,6 @@
 """The tables, and what all resources have in common."""
 
+import bisect
 import random
 import uuid
 from collections import defaultdict
@@ -25,6 +26,7 @@ class Table:
     def __init__(self, not_found, indexed=()):
         self.rows = {}
         self.writes = 0
+        self._in_order = []  # the ids
         self._not_found = not_found
         self._indexes = {name: defaultdict(set) for name in ("project_id", *indexed)}
 
@@ -37,6 +39,7 @@ class Table:
         if row["id"] in self.rows:
             self.remove(row["id"])
         self.rows[row["id"]] = row
+        bisect.insort(self._in_order, row["id"])
         self.writes += 1
         for name, index in self._indexes.items():
             index[row[name]].add(row["id"])
@@ -44,6 +47,7 @@ class Table:
 
     def remove(self, row_id):
         row = self.rows.pop(row_id)
+        del self._in_order[bisect.bisect_left(self._in_order, row_id)]
         self.writes += 1
         for name, index in self._indexes.items():
             index[row[name]].discard(row_id)
@@ -60,7 +64,8 @@ class Table:
         for name in self._indexes.keys() & filters.keys():
             if sum(self.count(name, value) for value in filters[name]) < len(found[0]):
                 found.append(set().union(*(self._indexes[name][value] for value in filters[name])))
-        return sorted(min(found, key=len))
+        fewest = min(found, key=len)
+        return self._in_order if 2 * len(fewest) > len(self.rows) else sorted(fewest)
 
 
 class Store:

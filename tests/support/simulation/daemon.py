@@ -10,9 +10,9 @@ from kuryr_pool.daemon.cluster.reporter import Reporter
 from kuryr_pool.daemon.parking.other_vlans import OtherVlans
 from kuryr_pool.daemon.parking.worker import ParkingWorker
 from kuryr_pool.daemon.sandboxes.attaching import Attacher
-from kuryr_pool.daemon.sandboxes.waiting import Grant, PortWait, Target
+from kuryr_pool.daemon.sandboxes.lookups import Lookups
+from kuryr_pool.daemon.sandboxes.waiting import Awaiting, PortWait, Target
 from kuryr_pool.daemon.setup.worker import SetupWorker
-from kuryr_pool.daemon.state.attachment import Attachment
 from kuryr_pool.daemon.state.pods import name_of
 from kuryr_pool.daemon.state.shared import SharedState
 from kuryr_pool.daemon.state.status import PortStatus
@@ -68,11 +68,14 @@ class Daemon(Agent):
         self._connections, gateway = _NoConnections(), Gateway(switch)
         self._setup = SetupWorker(state, disk, kernel, forwarding, gateway, None, on_change)
         self.enforcer = self._extras = enforcer = _NoPackets(node)
-        self._wait = PortWait(self._settings, state, kernel, self._parking, None, enforcer, on_change)
-        self._attacher = Attacher(state, disk, kernel, self._wait, self._parking, self._connections, enforcer, enforcer)
+        lookups = Lookups(state, None, None)
+        self._wait = wait = PortWait(self._settings, state, kernel, self._parking, lookups, enforcer, on_change)
+        self._attacher = Attacher(
+            state, disk, kernel, wait, lookups, self._parking, self._connections, enforcer, enforcer
+        )
         self._chores = WorkQueue("chore", lambda _: self._parking.review_all(), clock=world.clock)  # only the audit
         self._switch_seen = True
-        self._pods, self._inventory, self._adds = {}, None, {}
+        self._pods, self._inventory, self._adds, self._woken = {}, None, {}, set()
         self._next_sweep, self._last_sweep = math.inf, -math.inf
         state.ports.restore(disk.histories(), disk.used())
         self._attacher.restore()
@@ -112,15 +115,14 @@ class Daemon(Agent):
         """Begin the sandbox's ADD or go on with it. Return its ports once they are wired. Raises as ADD does."""
         if sandbox not in self._adds:
             call = contextlib.ExitStack()
-            self._adds[sandbox] = call.enter_context(self._state.waiting(sandbox, name_of(pod))), call
-        elif not self._adds[sandbox][0].woken.is_set():
+            waiting = self._state.waiting(sandbox, name_of(pod), lambda: self._woken.add(sandbox))
+            self._adds[sandbox] = call.enter_context(waiting), call
+        elif sandbox not in self._woken:
             return None
-        waiter, _ = self._adds[sandbox]
-        waiter.woken.clear()
-        while isinstance(outcome := self._wait._attempt(waiter, _TARGET), Attachment):
-            self._attacher._release(outcome)
-        if isinstance(outcome, Grant):
-            return tuple(plan.interface.port for plan in outcome.plans) if self._attacher._wire(outcome) else None
+        self._woken.discard(sandbox)
+        outcome = self._attacher._try_to_wire(self._adds[sandbox][0], _TARGET)
+        if not isinstance(outcome, Awaiting):
+            return tuple(plan.interface.port for plan in outcome)
         if outcome.has_vifs:
             self._on_change()
         return None

@@ -47,6 +47,7 @@ class World:
         self._numbers = itertools.count(1)
         self.configure(
             cluster_id=CLUSTER_ID,
+            ports_pool_prefill=False,  # so that a test begins with no port
             project=self.neutron.project,
             pod_subnet=self.neutron.subnet,
             pod_security_groups=(self.neutron.group,),
@@ -188,6 +189,9 @@ class World:
     def start_pods(self, count, *where, **details):
         pods = [self.create_pod(*where, **details) for _ in range(count)]
         self.wait_for(*pods)
+        books = self.leader.term.ledger.read_all() if self.leader else ()
+        if sum(pool.owed for book in books for pool in book.pools.values()):
+            self.run(0.3)  # The rest of their batch follows.
         return pods
 
     def start_pod(self, *where, **details):

@@ -46,7 +46,7 @@ def test_a_bulk_create_whose_answer_is_lost_is_adopted_and_not_sent_again(world,
     world.neutron.faults.on(CREATE, fault)
     world.wait_for(world.create_pod(node), seconds=5)
     world.run(120)
-    assert sizes(world.neutron_calls(CREATE)) == [10]
+    assert sizes(world.neutron_calls(CREATE)) == [1, 9]
     assert len(world.ports(node)) == 10
     world.settle()
 
@@ -62,13 +62,13 @@ def test_a_bulk_create_that_commits_after_its_time_out_is_found_by_a_later_sweep
     world.settle()
 
 
-def test_a_burst_runs_one_refill_of_a_pool_at_a_time_and_counts_what_is_ordered(world):
+def test_a_burst_runs_three_refills_of_a_pool_at_most_and_counts_what_is_ordered(world):
     world.start()
     under_way, pods = [], []
 
     def slow(work):
         under_way.append(1)
-        assert len(under_way) == 1
+        assert len(under_way) <= 3
         pods.extend(world.create_pod() for _ in range(min(25, 50 - len(pods))))
         world.run(4)
         under_way.pop()
@@ -144,7 +144,8 @@ def test_ports_whose_tagging_was_cut_short_are_still_ours_and_get_their_tags(wor
         world.start()
     world.wait_for(pod)
     world.run(70)
-    assert {port["id"]: port["tags"] for port in world.ports()} == {port_id: ["prod"] for port_id in made}
+    assert world.port_ids() >= made != set()
+    assert {tuple(port["tags"]) for port in world.ports()} == {("prod",)}
     world.settle()
 
 
@@ -221,7 +222,7 @@ def test_a_pod_keeps_its_broken_port_for_just_as_long_as_it_is_wired_to_it(world
 @pytest.mark.parametrize("crash", [None, "PUT .*/remove_subports", "DELETE /ports/.*"])
 def test_subports_that_stay_down_are_replaced_even_across_a_crash(world, crash):
     vm = world.add_vm()
-    world.start()
+    world.start(ports_pool_min=0, ports_pool_batch=1)
     down = set()
 
     def lose_the_events():

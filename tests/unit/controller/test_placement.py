@@ -40,8 +40,10 @@ def test_options_that_cannot_work_stop_the_start(world, options, named):
 def test_a_nested_refill_is_one_create_and_one_attach(world):
     vm = world.add_vm()
     world.start()
+    world.start_pods(5, vm.name)
     world.neutron_calls()
     world.start_pod(vm.name)
+    world.run(1)
     create, attach = world.neutron_calls("(POST|PUT) .*")
     assert "binding:host_id" not in create.body["ports"][0]
     assert len(attach.body["sub_ports"]) == 10

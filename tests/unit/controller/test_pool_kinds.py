@@ -41,6 +41,7 @@ def test_an_extra_interface_has_a_direct_pool_even_on_the_pods_own_subnet(world,
 
 def test_a_direct_pool_that_no_pod_can_use_is_drained_and_its_twin_is_not(world):
     pod = world.start_pod(annotations=TWIN)
+    world.run(1)
     pod.delete()
     world.start(multi_vif_drivers=("noop",))
     world.settle(probe=None)
@@ -50,6 +51,7 @@ def test_a_direct_pool_that_no_pod_can_use_is_drained_and_its_twin_is_not(world)
 @pytest.mark.parametrize("neutron_down", [False, True])
 def test_the_last_releases_idle_ports_serve_extra_interfaces_and_none_is_made_again(world, neutron_down):
     running = world.start_pod(annotations=STORAGE)
+    world.run(1)
     ports, vifs = world.port_ids(), running.vifs
     as_the_last_release_stored_it(world)
     if neutron_down:

@@ -19,7 +19,7 @@ def test_a_pool_appears_with_its_first_pod_and_the_miss_is_logged(world, node, c
     assert world.ports() == []
     world.neutron_calls()
     world.start_pod(node)
-    assert batches(world) == [10]
+    assert batches(world) == [1, 9]
     assert "has no available ports" in caplog.text
     assert {port["device_owner"] for port in world.ports()} == {"compute:kuryr" if node == "node1" else "trunk:subport"}
 
@@ -65,7 +65,9 @@ def test_a_burst_is_served_in_bounded_requests_with_the_minimum_to_spare(world):
     world.neutron_calls()
     world.start_pods(50)
     world.run(1)
-    assert batches(world) == [20, 20, 15]
+    first, *others = batches(world)
+    assert (first, max(others) <= 20) == (1, True)
+    assert 5 <= len(world.idle_ports()) < 5 + 10
 
 
 def test_the_maximum_caps_idle_ports_but_not_pods(world, node):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from kuryr_pool.runtime.server import Server, Site
+from kuryr_pool.runtime.server import Server, Site, on_thread_pool
 from tests.support.fault_rules import FOREVER, refuse
 from tests.support.simulation.cloud import Cloud
 from tests.support.waiting import eventually
@@ -67,7 +67,7 @@ class Rig:
 def rig(tmp_path):
     listener = socket.create_server(("127.0.0.1", 0))
     rig = Rig(tmp_path, listener.getsockname()[1])
-    server = Server([Site(listener, rig.neutron)], threads=2)
+    server = Server([Site(listener, on_thread_pool(rig.neutron))], threads=2)
     server.start()
     yield rig
     rig.process.kill()

@@ -15,7 +15,7 @@ def vm(world):
 
 
 def test_a_vlan_id_that_someone_takes_first_is_replaced_and_the_same_ports_attached(world, vm):
-    world.start()
+    world.start(ports_pool_min=0, ports_pool_batch=1)
     theirs = world.neutron.add_port()["id"]
 
     def take_one():
@@ -68,11 +68,11 @@ def test_a_crash_between_create_and_attach_leaves_no_orphan(world, vm, call, cra
     world.start()
     world.wait_for(pod, seconds=5)
     world.settle()
-    assert len(world.ports(vm.name)) == 10
+    assert len(world.ports(vm.name)) == len(world.neutron.vlans(vm.trunk)) - 1 <= 1 + 10
 
 
 def test_a_restart_finds_subports_that_are_down(world, vm):
-    world.start()
+    world.start(ports_pool_min=0, ports_pool_batch=1)
     world.neutron.faults.on(ATTACH, crash_after)
     pod = world.create_pod(vm.name)
     world.wait_until(lambda: not world.leader)
@@ -86,7 +86,7 @@ def test_a_restart_finds_subports_that_are_down(world, vm):
 
 
 def test_an_attach_whose_answer_is_lost_is_read_back(world, vm):
-    world.start()
+    world.start(ports_pool_min=0, ports_pool_batch=1)
     world.neutron.faults.on(ATTACH, lose_reply)
     world.neutron_calls()
     world.wait_for(world.create_pod(vm.name), seconds=2)

@@ -65,10 +65,12 @@ def api(tmp_path_factory):
         Settings(cni_daemon=CniDaemon(run_dir=str(run_dir))), None, lambda: False, lambda: False, None, lambda: None
     )
     site = node.listen(CollectorRegistry())
-    server = Server([site], threads=2)
+    server = Server([site])
+    node.calls.queue.start()
     server.start()
     yield Api(site.listener.getsockname())
     server.stop()
+    node.calls.queue.stop()
     assert [path.name for path in run_dir.iterdir()] == ["kuryr-daemon.sock"]
 
 

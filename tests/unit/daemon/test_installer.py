@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.resources import files
 
 import pytest
 
@@ -27,8 +28,32 @@ def installed_plugins(settings):
         return json.load(conflist)["plugins"]
 
 
-def test_the_shim_is_installed_for_the_nodes_own_python(settings, tmp_path):
+@pytest.fixture
+def package(tmp_path):
+    """One that has a native shim only for another machine."""
+    (folder := tmp_path / "package").mkdir()
+    (folder / "kuryr-cni").write_bytes((files("kuryr_pool.shim") / "kuryr-cni").read_bytes())
+    (folder / "kuryr-cni-vax").write_bytes(b"\x7fELF")
+    return folder
+
+
+def test_the_list_names_the_shim(settings):
     assert installed_plugins(settings) == [{"type": "kuryr-cni"}]
+
+
+def test_the_native_shim_takes_the_python_ones_place_and_needs_no_python(settings, package, tmp_path):
+    Installer(settings, package).install_shim()
+    (tmp_path / "usr/local/bin/python3").unlink()
+    (package / f"kuryr-cni-{os.uname().machine}").write_bytes(b"\x7fELF\xff")
+
+    Installer(settings, package).install_shim()
+
+    assert (tmp_path / "bin/kuryr-cni").read_bytes() == b"\x7fELF\xff"
+    assert os.access(tmp_path / "bin/kuryr-cni", os.X_OK)
+
+
+def test_without_a_native_one_the_shim_is_installed_for_the_nodes_own_python(settings, package, tmp_path):
+    Installer(settings, package).install_shim()
 
     shim = tmp_path / "bin/kuryr-cni"
     assert shim.read_text().startswith("#!/usr/local/bin/python3 -IS\n")
@@ -38,11 +63,11 @@ def test_the_shim_is_installed_for_the_nodes_own_python(settings, tmp_path):
     )
 
 
-def test_a_node_without_python_is_told_what_to_install(settings, tmp_path):
+def test_a_node_without_python_is_told_what_to_install(settings, package, tmp_path):
     (tmp_path / "usr/local/bin/python3").unlink()
 
     with pytest.raises(NodeError, match=r"the node has no python3.*install Python 3\.6 or later"):
-        Installer(settings).install_shim()
+        Installer(settings, package).install_shim()
 
 
 def test_a_reader_of_the_old_file_sees_it_whole_and_a_current_file_is_not_touched(settings, tmp_path):

@@ -120,7 +120,7 @@ class Fleet:
 
     def _on_pod(self, pod: Any) -> None:
         name, vifs = pod["metadata"]["name"], pod["metadata"].get("annotations", {}).get(VIFS_ANNOTATION)
-        if vifs and pod["status"]["phase"] == "Pending":
+        if vifs and pod.get("status", {}).get("phase") != "Running":
             (interface,) = json.loads(vifs)["interfaces"]
             address = interface["addresses"][0].partition("/")[0]
             status = {"phase": "Running", "podIP": address, "podIPs": [{"ip": address}]}

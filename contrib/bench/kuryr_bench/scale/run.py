@@ -6,8 +6,9 @@ import signal
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,41 +17,52 @@ from kuryr_lab import install
 from kuryr_lab.files import write_ini
 from kuryr_lab.tasks import say
 
-from .. import calls, processes
+from kuryr_pool.config.controller import VifPool
+
+from .. import processes
 from ..rig import at_rest, port_counts
-from . import servers, tenants
+from . import api_standin, servers, tenants
 from .fleet import Fleet
 
-PODS_A_NODE = 10
 _ROLLOUTS, _ROLLOUTS_A_SECOND = 100, 4
-_OPTIONS = {
-    # A cloud for so many nodes has many API workers. With the default of 8, the run would take half an hour.
-    "neutron.max_concurrent_requests": 128,
-    # One refill then holds all of a node's pods, so that their assignment can be timed by itself.
-    "vif_pool.ports_pool_batch": PODS_A_NODE + 6,
-}
 # Naming ports after their pods then has a phase of its own.
 _NAME_LATER = {"vif_pool.ports_pool_update_frequency": 3600}
 
 
-def measure(sizes: Sequence[int], idle_seconds: int) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class Cluster:
+    kubernetes: Callable[[Path], AbstractContextManager[servers.Kubernetes]]
+    pods_a_node: int
+    options: Mapping[str, object]
+    thorough: bool  # Neutron takes its time, ports are named, and a node's share of the PeerSets is measured
+
+
+# A cloud for so many nodes has many API workers. With the default of 8, the run would take half an hour.
+ON_REAL_API = Cluster(servers.kubernetes, 10, {"neutron.max_concurrent_requests": 128}, thorough=True)
+ON_STAND_IN = Cluster(api_standin.kubernetes, 30, {"kubernetes.port_debug": "false"}, thorough=False)
+
+
+def measure(cluster: Cluster, sizes: Sequence[int], idle_seconds: int) -> list[dict[str, Any]]:
     install.install_stack()
-    return [_measure(nodes, idle_seconds) for nodes in sizes]
+    return [_measure(cluster, nodes, idle_seconds) for nodes in sizes]
 
 
-def _measure(count: int, idle_seconds: int) -> dict[str, Any]:
+def _measure(cluster: Cluster, count: int, idle_seconds: int) -> dict[str, Any]:
+    # One refill then holds all of a node's pods, so that their assignment can be timed by itself.
+    options = {**cluster.options, "vif_pool.ports_pool_batch": cluster.pods_a_node}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(servers.private_network())
-        server, cloud = stack.enter_context(servers.kubernetes(folder)), stack.enter_context(servers.neutron())
-        fleet, command = Fleet(server, cloud), servers.controller_command(folder, cloud)
-        write_ini(folder / servers.OPTIONS, _OPTIONS | _NAME_LATER)
+        server, way_there, follow_calls = stack.enter_context(cluster.kubernetes(folder))
+        cloud = stack.enter_context(servers.neutron(takes_time=cluster.thorough))
+        fleet, command = Fleet(server, cloud), servers.controller_command(folder, cloud, way_there)
+        write_ini(folder / servers.OPTIONS, options | _NAME_LATER if cluster.thorough else options)
         stack.enter_context(fleet.running())
         phases: dict[str, Any] = {}
 
         def phase(name: str, work: Callable[[], object]) -> None:
             began, cpu, earlier = time.monotonic(), processes.cpu_seconds(controller), len(cloud.faults.calls)
-            audited = calls.follow(folder / servers.AUDIT_LOG)
+            asked = follow_calls()
             work()
             made = cloud.faults.calls[earlier:]
             phases[name] = {
@@ -58,7 +70,7 @@ def _measure(count: int, idle_seconds: int) -> dict[str, Any]:
                 "cpu_seconds": round(processes.cpu_seconds(controller) - cpu, 2),
                 "megabytes": processes.megabytes(controller),
                 "neutron_calls": Counter(f"{call.method} {call.path.split('/')[1]}" for call in made),
-                "kubernetes_calls": calls.kubernetes_calls(audited()),
+                "kubernetes_calls": asked(),
             }
             say(f"{count} nodes, {name}: {phases[name]['seconds']} s, {phases[name]['cpu_seconds']} s of CPU")
 
@@ -66,9 +78,17 @@ def _measure(count: int, idle_seconds: int) -> dict[str, Any]:
             fleet.add_namespaces(apps)
             nodes.extend(fleet.add_nodes(count))
             fleet.wait_for("the gateways", lambda: len(fleet.with_gateway) == count)
+            wait_for_pools(VifPool().ports_pool_min)
+
+        def fill() -> None:
+            fleet.start_pods(nodes)
+            wait_for_pools(VifPool().ports_pool_min + cluster.pods_a_node)
+
+        def wait_for_pools(size: int) -> None:
+            fleet.wait_for("the pools", lambda: len(cloud.store.ports.rows) >= count * (size + 1) and _leads())
 
         def name() -> None:
-            write_ini(folder / servers.OPTIONS, _OPTIONS)
+            write_ini(folder / servers.OPTIONS, options)
             os.kill(int(controller.name), signal.SIGHUP)
             ports = cloud.store.ports
             for port, pod in fleet.holders.items():
@@ -90,32 +110,29 @@ def _measure(count: int, idle_seconds: int) -> dict[str, Any]:
             fleet.wait_for("the PeerSets to follow", sets_are_right)
             fleet.wait_for("the ports to be back", _leads)
 
-        apps = count * PODS_A_NODE // tenants.REPLICAS
+        apps = count * cluster.pods_a_node // tenants.REPLICAS
         rolled = random.Random(count).sample(range(apps), min(apps, _ROLLOUTS))
         nodes: list[str] = []
         with servers.program(folder, command) as controller:
             fleet.wait_for("the controller", _leads)
             phase("join", join)
-            phase("fill", lambda: fleet.start_pods(nodes))
-            phase("assign", lambda: fleet.start_pods(nodes * (PODS_A_NODE - 1)))
-            phase("name", name)
+            phase("fill", fill)
+            phase("assign", lambda: fleet.start_pods(nodes * (cluster.pods_a_node - 1)))
+            if cluster.thorough:
+                phase("name", name)
             phase("policies", add_policies)
             phase("rollouts", roll_out)
             on_node = {app for app, node in fleet.pods.values() if node == nodes[-1]}
-            sizes = [tenants.size_of(tenants.peer_sets(server, chosen)) for chosen in (on_node, None)]
+            shares = {"node_bytes": on_node, "all_bytes": None} if cluster.thorough else {}
+            sizes = {key: tenants.size_of(tenants.peer_sets(server, chosen)) for key, chosen in shares.items()}
             phase("idle", lambda: time.sleep(idle_seconds))
             peak = processes.megabytes(controller, peak=True)
         with servers.program(folder, command) as controller:
             phase("restart", lambda: fleet.start_pods(nodes[:1]))
             peak = max(peak, processes.megabytes(controller, peak=True))
         ports = len(cloud.store.ports.rows)
-    policies = {
-        "count": apps,
-        "replaced": len(rolled) * tenants.REPLICAS,
-        "node_bytes": sizes[0],
-        "all_bytes": sizes[1],
-    }
-    sized = {"nodes": count, "pods": count * PODS_A_NODE, "ports": ports, "peak_megabytes": peak}
+    policies = {"count": apps, "replaced": len(rolled) * tenants.REPLICAS, **sizes}
+    sized = {"nodes": count, "pods": count * cluster.pods_a_node, "ports": ports, "peak_megabytes": peak}
     return sized | {"phases": phases, "policies": policies}
 
 
@@ -124,6 +141,7 @@ def _is_named(ports: Any, port: str, pod: str) -> bool:
 
 
 def _leads() -> bool:
+    time.sleep(1)  # to ask costs the controller something
     try:
         return at_rest(port_counts())
     except OSError:

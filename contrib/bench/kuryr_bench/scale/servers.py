@@ -4,11 +4,12 @@ import secrets
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from socketserver import ThreadingMixIn
-from typing import Any
+from typing import Any, NamedTuple
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 from kuryr_lab import addresses, paths
@@ -20,10 +21,19 @@ from kuryr_lab.tasks import LabError, Word, last_lines, run, wait_for
 from tests.support.neutron_standin import NeutronStandIn
 from tests.support.neutron_standin.api import measured_latency
 
+from .. import calls
+
 _KUBERNETES_URL = "https://127.0.0.1:6443"
 _NEUTRON_PORT = 9696
 _ACCOUNT = "system:serviceaccount:kube-system:kuryr-controller"
-AUDIT_LOG, OPTIONS = "audit.log", "options.conf"
+_AUDIT_LOG = "audit.log"
+OPTIONS = "options.conf"
+
+
+class Kubernetes(NamedTuple):
+    api: Any  # an Api, or as much of one as the fleet uses
+    options: Mapping[str, object]  # that lead the controller to it
+    follow_calls: Callable[[], Callable[[], Counter[str]]]  # what it returns counts the controller's calls since
 
 
 @contextmanager
@@ -54,7 +64,7 @@ def program(folder: Path, command: Sequence[Word]) -> Iterator[Path]:
 
 
 @contextmanager
-def kubernetes(folder: Path) -> Iterator[Api]:
+def kubernetes(folder: Path) -> Iterator[Kubernetes]:
     """With the product's CRDs, RBAC and policies, and an audit log of the controller's calls."""
     token, key, certificate = secrets.token_hex(16), folder / "key", folder / "certificate"
     subject = ("-subj", "/CN=bench", "-addext", "subjectAltName=IP:127.0.0.1")
@@ -74,16 +84,27 @@ def kubernetes(folder: Path) -> Iterator[Api]:
         "--disable-admission-plugins=ServiceAccount",  # nothing here makes the default account
         *("--service-account-issuer=bench", f"--service-account-key-file={key}"),
         f"--service-account-signing-key-file={key}",
-        *("--audit-policy-file=audit-policy", f"--audit-log-path={AUDIT_LOG}", "--audit-log-maxsize=10000"),
+        *("--audit-policy-file=audit-policy", f"--audit-log-path={_AUDIT_LOG}", "--audit-log-maxsize=10000"),
     ]
     kubectl = [str(paths.BIN / "kubectl"), "--kubeconfig=/dev/null", f"--cache-dir={folder}/cache"]
     kubectl += [f"--server={_KUBERNETES_URL}", f"--certificate-authority={certificate}", f"--token={token}"]
     manifests = [f"--filename={paths.CHECKOUT}/contrib/manifests/{name}.yaml" for name in ("crds", "rbac", "policies")]
+    options = {
+        "kubernetes.api_root": _KUBERNETES_URL,
+        "kubernetes.ssl_ca_crt_file": certificate,
+        "kubernetes.token_file": folder / "controller.token",
+    }
+
+    def follow_calls() -> Callable[[], Counter[str]]:
+        audited = calls.follow(folder / _AUDIT_LOG)
+        return lambda: calls.kubernetes_calls(audited())
+
     with program(folder, [paths.BIN / "etcd", "--unsafe-no-fsync"]), program(folder, apiserver):
         wait_for("the API server", lambda: not run([*kubectl, "get", "--raw=/readyz"], check=False).returncode, 60)
         run([*kubectl, "apply", *manifests])
         run([*kubectl, "wait", "--for=condition=Established", manifests[0]])
-        yield Api(_KUBERNETES_URL, {"Authorization": f"Bearer {token}"}, certificate, network=nullcontext)
+        api = Api(_KUBERNETES_URL, {"Authorization": f"Bearer {token}"}, certificate, network=nullcontext)
+        yield Kubernetes(api, options, follow_calls)
 
 
 class _ThreadingServer(ThreadingMixIn, WSGIServer):
@@ -96,8 +117,8 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 @contextmanager
-def neutron() -> Iterator[Any]:
-    cloud = NeutronStandIn(latency=measured_latency)
+def neutron(takes_time: bool) -> Iterator[Any]:
+    cloud = NeutronStandIn(latency=measured_latency if takes_time else None)
     with ExitStack() as cleanup:
         server = cleanup.enter_context(make_server("127.0.0.1", _NEUTRON_PORT, cloud, _ThreadingServer, _QuietHandler))
         thread = threading.Thread(target=server.serve_forever)
@@ -107,18 +128,16 @@ def neutron() -> Iterator[Any]:
         yield cloud
 
 
-def controller_command(folder: Path, cloud: Any) -> list[Word]:
+def controller_command(folder: Path, cloud: Any, options: Mapping[str, object]) -> list[Word]:
     """Prepare the cloud as an operator would, and write a kuryr.conf, to which the file OPTIONS adds."""
     project, network = secrets.token_hex(16), cloud.create("network")["id"]
     place = {
         "neutron.auth_type": "none",
         "neutron.endpoint_override": f"http://127.0.0.1:{_NEUTRON_PORT}",
         "neutron_defaults.project": project,
-        "neutron_defaults.pod_subnet": cloud.create("subnet", network_id=network, cidr="10.128.0.0/14")["id"],
+        "neutron_defaults.pod_subnet": cloud.create("subnet", network_id=network, cidr="10.128.0.0/12")["id"],
         "neutron_defaults.pod_security_groups": cloud.create("security_group", project_id=project)["id"],
-        "kubernetes.api_root": _KUBERNETES_URL,
-        "kubernetes.ssl_ca_crt_file": folder / "certificate",
-        "kubernetes.token_file": folder / "controller.token",
+        **options,
         "pool_manager.sock_file": folder / "manage.sock",
     }
     write_ini(folder / "kuryr.conf", place)

@@ -1,0 +1,53 @@
+"""Many tasks on a few threads. A task is a generator, which yields when it must wait and holds no thread meanwhile."""
+
+from collections.abc import Callable, Generator
+from concurrent.futures import Future
+from typing import Any, Generic, TypeVar
+
+from kuryr_pool.runtime.queue import WorkQueue
+
+T = TypeVar("T")
+
+Wake = Callable[[], None]  # has the task take its next step soon; any thread may call it
+Steps = Generator[float, None, T]  # each yields the most seconds until the next, which may come sooner for no reason
+
+
+class _Task(Generic[T]):
+    def __init__(self, begin: Callable[[Wake], Steps[T]], queue: WorkQueue["_Task[Any]"]) -> None:
+        self.result: Future[T] = Future()
+        self._queue = queue
+        self._steps = begin(self.wake)
+
+    def wake(self) -> None:
+        self._queue.add(self)
+
+    def step(self) -> None:
+        if not self.result.running() and (self.result.done() or not self.result.set_running_or_notify_cancel()):
+            return
+        try:
+            self._queue.add(self, next(self._steps))
+        except StopIteration as end:
+            self.result.set_result(end.value)
+        except Exception as error:
+            self.result.set_exception(error)
+
+
+class Tasks:
+    """Each step may run on another thread, so a task must hold no lock when it yields."""
+
+    def __init__(self, name: str, threads: int) -> None:
+        self.queue: WorkQueue[_Task[Any]] = WorkQueue(name, _Task.step, workers=threads)
+
+    def submit(self, begin: Callable[[Wake], Steps[T]]) -> Future[T]:
+        """The future can be cancelled until the first step."""
+        task = _Task(begin, self.queue)
+        task.wake()
+        return task.result
+
+    def call(self, function: Callable[[], T]) -> Future[T]:
+        return self.submit(lambda _: in_one_step(function))
+
+
+def in_one_step(function: Callable[[], T]) -> Steps[T]:
+    yield from ()
+    return function()
