@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import logging
 import queue
 import threading
@@ -31,6 +32,8 @@ from kuryr_pool.startup import checks, identity
 LOG = logging.getLogger(__name__)
 
 NAME = "kuryr-k8s-controller"
+# So many new objects. At Python's 700, the collector walks a large cluster's millions over and over as they are listed.
+_COLLECT_AFTER = 50_000
 _SERVER_THREADS = 8
 _CHECK_TIMEOUT = 5  # a Neutron that hangs must not keep a restarted controller from serving its pools
 
@@ -149,4 +152,5 @@ class Controller:
 
 def main() -> int:
     threads.exit_when_one_dies()
+    gc.set_threshold(_COLLECT_AFTER)
     return process.run(NAME, Controller)

@@ -63,7 +63,8 @@ class PodHandler:
                 self.departed.popitem(last=False)
         settled = old and new and new.vifs and (old.vifs_text, old.finished) == (new.vifs_text, new.finished)
         if not settled or pod.key in self._written:
-            self.queue.add((pod.node, pod.key))
+            # After a restart, a pod that waits must not stand behind all those that run.
+            self.queue.add((pod.node, pod.key), urgent=bool(new and not new.vifs))
 
     def reconsider_waiting(self) -> None:
         """A node, a namespace or a network has changed, and with it perhaps what is due to a pod."""

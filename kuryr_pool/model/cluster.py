@@ -1,15 +1,15 @@
 """Pods, nodes and namespaces, cut down to what networking needs. A large cluster's are all in memory."""
 
-import functools
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kuryr_pool.model.addresses import IpAddress, addresses_among
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, is_signed, parse_vifs
 from kuryr_pool.model.reading import FormatError, Json, NewerFormatError, ids_in
+from kuryr_pool.model.sharing import shared
 
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 NETWORK_STATUS_ANNOTATION = "k8s.v1.cni.cncf.io/network-status"
@@ -206,7 +206,7 @@ class Namespace:
 
 
 def _labels(metadata: Json) -> Labels:
-    return _shared(frozenset((metadata.get("labels") or {}).items()))
+    return shared(frozenset((metadata.get("labels") or {}).items()))
 
 
 def _named_ports(spec: Json) -> frozenset[NamedPort]:
@@ -214,13 +214,7 @@ def _named_ports(spec: Json) -> frozenset[NamedPort]:
     sidecars = (one for one in spec.get("initContainers", ()) if one.get("restartPolicy") == "Always")
     ports = (port for one in (*spec.get("containers", ()), *sidecars) for port in one.get("ports", ()))
     named = (NamedPort(one.get("protocol", "TCP"), one["name"], one["containerPort"]) for one in ports if "name" in one)
-    return _shared(frozenset(named))
-
-
-@functools.lru_cache(maxsize=16384)
-def _shared(value: frozenset[Any]) -> frozenset[Any]:
-    """Return an equal value that is in memory already. A workload's pods all have the same."""
-    return value
+    return shared(frozenset(named))
 
 
 def _created(metadata: Json) -> float:

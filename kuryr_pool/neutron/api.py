@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from http import HTTPStatus
-from typing import Literal
+from typing import Literal, TypeVar
 from urllib.parse import parse_qs, urlsplit
 
 from retrying import Retrying
@@ -17,6 +17,8 @@ from kuryr_pool.neutron.limits import IDS_A_CALL, PAGE_SIZE
 from kuryr_pool.neutron.transport import Query, Reply, Transport
 
 LOG = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _LIST_ATTEMPTS = 3
 _DENIALS = 2  # a Neutron that is starting may deny what it has, so one 404 or empty list is not believed
@@ -62,13 +64,25 @@ class Api:
 
         Turn `doubt_empty` off only where a wrong empty list does no harm.
         """
+        return self.list_as(lambda resource: resource, collection, fields, filters, doubt_empty=doubt_empty)
+
+    def list_as(
+        self,
+        parse: Callable[[Json], T],
+        collection: str,
+        fields: Sequence[str],
+        filters: Query | None = None,
+        *,
+        doubt_empty: bool = True,
+    ) -> Sequence[T]:
+        """Likewise, but only one page's JSON is in memory at a time."""
         again = Retrying(
             stop_max_attempt_number=_LIST_ATTEMPTS,
             retry_on_exception=lambda error: isinstance(error, NeutronError) and error.not_found,
         )
-        found: Sequence[Json] = ()
+        found: Sequence[T] = ()
         for _ in range(_DENIALS if doubt_empty else 1):
-            if found := again.call(self._read_pages, collection, {**(filters or {}), "fields": fields}):
+            if found := again.call(self._read_pages, parse, collection, {**(filters or {}), "fields": fields}):
                 break
         return found
 
@@ -129,13 +143,13 @@ class Api:
             raise NoAnswerError(f"{method} {path}: the answer is not Neutron's")
         return reply.document
 
-    def _read_pages(self, collection: str, query: Query) -> Sequence[Json]:
+    def _read_pages(self, parse: Callable[[Json], T], collection: str, query: Query) -> Sequence[T]:
         key = collection.replace("-", "_")
-        resources = []
+        resources: list[T] = []
         paging = {"limit": str(PAGE_SIZE)}
         while True:
             page = self.call("GET", f"/{collection}", query={**query, **paging})
-            resources += page[key]
+            resources += map(parse, page[key])
             following = [link["href"] for link in page.get(f"{key}_links", ()) if link["rel"] == "next"]
             if not following:
                 return resources

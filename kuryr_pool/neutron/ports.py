@@ -1,5 +1,7 @@
 """Ports."""
 
+import functools
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -9,6 +11,7 @@ from kuryr_pool.model.addresses import IpAddress, IpRange, parse_address
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
+from kuryr_pool.model.sharing import shared
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.mark import Mark
@@ -27,6 +30,9 @@ _FIELDS = (
     *("binding:host_id", "binding:vif_type", "binding:vif_details", "trunk_details", "qos_policy_id", "tags"),
     *("dns_name", "extra_dhcp_opts", "revision_number", "updated_at"),
 )
+
+_profile = functools.lru_cache(maxsize=1024)(Profile)
+_details = functools.lru_cache(maxsize=64)(json.loads)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,30 +78,30 @@ class NeutronPort:
 
     @classmethod
     def from_json(cls, port: Json) -> "NeutronPort":
-        fixed_ips = tuple((entry["subnet_id"], parse_address(entry["ip_address"])) for entry in port["fixed_ips"])
+        """An audit holds every port, so what they have in common is shared."""
+        fixed_ips = tuple((shared(one["subnet_id"]), parse_address(one["ip_address"])) for one in port["fixed_ips"])
+        pairs = (ip_network(pair["ip_address"], strict=False) for pair in port.get("allowed_address_pairs", ()))
         subnets = tuple(subnet for subnet, _ in fixed_ips)
         return cls(
             id=port["id"],
             name=port["name"] or "",
-            description=port["description"] or "",
-            profile=Profile(port["project_id"], tuple(port["security_groups"]), subnets),
-            network_id=port["network_id"],
+            description=shared(port["description"] or ""),
+            profile=_profile(port["project_id"], tuple(port["security_groups"]), subnets),
+            network_id=shared(port["network_id"]),
             mac=port["mac_address"].lower(),
             fixed_ips=fixed_ips,
             active=port["status"] == "ACTIVE",
             enabled=port["admin_state_up"],
-            owner=port["device_owner"],
+            owner=shared(port["device_owner"]),
             device_id=port["device_id"],
             port_security=port.get("port_security_enabled", True),
-            address_pairs=frozenset(
-                ip_network(pair["ip_address"], strict=False) for pair in port.get("allowed_address_pairs", ())
-            ),
+            address_pairs=shared(frozenset(pairs)),
             qos_policy=port.get("qos_policy_id"),
             dns_name=port.get("dns_name") or "",
             has_dhcp_options=bool(port.get("extra_dhcp_opts")),
-            host=port.get("binding:host_id") or "",
-            vif_type=port.get("binding:vif_type") or "",
-            vif_details=port.get("binding:vif_details") or {},
+            host=shared(port.get("binding:host_id") or ""),
+            vif_type=shared(port.get("binding:vif_type") or ""),
+            vif_details=_details(json.dumps(port.get("binding:vif_details") or {})),
             parent_of=(port.get("trunk_details") or {}).get("trunk_id"),
             tags=tuple(port.get("tags", ())),
             revision=port.get("revision_number", 0),
@@ -126,8 +132,7 @@ class Ports:
 
     def matching(self, filters: Query, *, doubt_empty: bool = True) -> list[NeutronPort]:
         """Return ports whoever's they are."""
-        found = self._api.list("ports", _FIELDS, filters, doubt_empty=doubt_empty)
-        return [NeutronPort.from_json(port) for port in found]
+        return list(self._api.list_as(NeutronPort.from_json, "ports", _FIELDS, filters, doubt_empty=doubt_empty))
 
     def ours(self, filters: Query | None = None, *, doubt_empty: bool = True) -> list[NeutronPort]:
         marked = self.matching({**(filters or {}), "description": self._mark.description}, doubt_empty=doubt_empty)

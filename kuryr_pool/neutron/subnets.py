@@ -72,14 +72,13 @@ class Subnets:
             int(parse_address(pool["end"])) - int(parse_address(pool["start"])) + 1
             for pool in stored["allocation_pools"]
         )
-        ports = self._api.list("ports", ("id", "fixed_ips"), {"fixed_ips": f"subnet_id={subnet.id}"})
-        used = {
-            parse_address(entry["ip_address"])
-            for port in ports
-            for entry in port["fixed_ips"]
-            if entry["subnet_id"] == subnet.id
-        }
-        return max(0, size - len(used - {subnet.gateway}))
+
+        def taken_by(port: Json) -> int:
+            own = (entry["ip_address"] for entry in port["fixed_ips"] if entry["subnet_id"] == subnet.id)
+            return sum(parse_address(address) != subnet.gateway for address in own)
+
+        taken = self._api.list_as(taken_by, "ports", ("id", "fixed_ips"), {"fixed_ips": f"subnet_id={subnet.id}"})
+        return max(0, size - sum(taken))
 
     def _parse(self, subnet: Json, mtu: int) -> Subnet:
         ours = subnet["description"] == self._mark.description

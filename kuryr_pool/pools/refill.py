@@ -35,7 +35,7 @@ class _Ref(NamedTuple):
 
 
 class _Lane(NamedTuple):
-    """One of a pool's places for a request. The first does all but add to the requests under way."""
+    """One of a pool's places for a request. Only the first looks for unanswered ones, and tries again after trouble."""
 
     ref: _Ref
     number: int = 0
@@ -89,7 +89,7 @@ class Refiller:
             if lane.number == 0 and (batch := self._unanswered.get(ref)):
                 self._look_for(batch)
             elif batch := self._begin(lane):
-                self._create(batch, batch.count)
+                self._create(batch)
         except TroubleError as trouble:
             self._fail(ref, trouble)
             raise
@@ -107,8 +107,9 @@ class Refiller:
                 return None
             wanted, room = self._next(book, pool)[0], room_in_inventory(book)
             if (due := min(wanted, room, self._pace.limit)) > 0:
-                count = request_size(book, pool, due, self._pace.quick)
-                book.refill_began(*ref, count, owed=0 if pool.ordered else due - count)
+                batch_size = min(due, pool.owed or (0 if pool.creating else book.sizes(pool).batch))
+                count = request_size(book, pool, due, self._pace.quick_size)
+                book.refill_began(*ref, count, owed=0 if pool.ordered else max(0, batch_size - count))
                 return _Batch(ref, count, desired_when_new(book, *ref, deps.pooled_name))
         if wanted:
             raise TroubleError(
@@ -133,12 +134,12 @@ class Refiller:
                     self._unanswered[ref] = batch
                 self.queue.add(_Lane(ref))
 
-    def _create(self, batch: _Batch, count: int) -> None:
+    def _create(self, batch: _Batch) -> None:
         deps, key, clock = self._deps, batch.ref.key, self._deps.ledger.clock
         driver = deps.vifs[key.driver]
         deps.cloud.check_project(key.profile.project)
         batch.trunk = deps.trunk_of(key.node, key.driver)
-        count = driver.room(batch.trunk, count)
+        count = driver.room(batch.trunk, batch.count)
         batch.network_id = deps.cloud.subnets.get(key.profile.subnets)[0].network_id
         fields = batch.desired.create_fields | driver.create_fields(key.node)
         while True:

@@ -52,14 +52,14 @@ def next_refill(book: BookView, pool: Pool, scarce_until: float) -> tuple[int, f
     return min(count, max(settings.ports_pool_batch, least), most), now
 
 
-def request_size(book: BookView, pool: Pool, due: int, quick: int) -> int:
-    """Return how many of the ports that are due go into the next request. Neutron makes `quick` of them quickly."""
+def request_size(book: BookView, pool: Pool, due: int, quick_size: int) -> int:
+    """Return how many of the ports that are due go into the next request."""
     coming = len(book.in_state(*IDLE, pool=pool.key)) + _returning(book, pool.key) + pool.creating
     if pool.purpose is Purpose.GATEWAY or book.wanted(pool.key) <= coming:
         return due
     if not (coming or pool.owed):
         return min(due, 1)
-    return min(due, quick, book.wanted(pool.key) - coming)
+    return min(due, quick_size, book.wanted(pool.key) - coming)
 
 
 def room_in_inventory(book: BookView) -> int:

@@ -113,7 +113,8 @@ class BookView:
     @property
     def finished(self) -> bool:
         """Nothing is left of a deleted node."""
-        return self._machine.gone and not any((self._records, self.pools, self._retired, self._bookings, self._waiting))
+        left = (self._records, self.pools, self.refills, self._retired, self._bookings, self._waiting)
+        return self._machine.gone and not any(left)
 
     # Pods
 

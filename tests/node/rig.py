@@ -30,7 +30,7 @@ SUBNET = Subnet(str(uuid.UUID(int=4)), NETWORK, ip_network("10.10.0.0/20"), ip_a
 SUBNET6 = Subnet(str(uuid.UUID(int=6)), NETWORK, ip_network("fd10:10::/64"), ip_address("fd10:10::1"), mtu=1442)
 BRIDGE = BridgePlug("br-int", netdev=True)
 _PLUGINS = "/usr/lib/cni"
-_POOL = PoolKey("node", "neutron-vif", Profile("project", (), ()))
+POOL = PoolKey("node", "neutron-vif", Profile("project", (), ()))
 _numbers = itertools.count(10)
 
 
@@ -142,7 +142,7 @@ class Rig:
         self.node.address_set_changed(self.address_sets[name])
 
     def list(self, *ports, release=None, direct=False):
-        pool = replace(_POOL, direct=direct)
+        pool = replace(POOL, direct=direct)
         self.write(ports={**self.spec.ports, **{port.id: Entry(port, pool, release) for port in ports}})
 
     def unlist(self, port):

@@ -8,7 +8,7 @@ import pytest
 
 from contrib.lab.kuryr_lab.cni import PluginError
 from tests.node.machine import until
-from tests.node.rig import SUBNET, SUBNET6, ip, new_port
+from tests.node.rig import POOL, SUBNET, SUBNET6, ip, new_port
 from tests.node.test_add import OTHER_SUBNET
 from tests.node.traffic import NODE, new_gateway, our_rules, serve, source_seen, translate
 
@@ -111,3 +111,27 @@ def test_draining_leaves_nothing_once_the_last_pod_is_gone_and_can_be_undone(rig
     assert not rig.status().cleaned
     assert rig.run_pod(idle).namespace.reaches(ip(rig.spec.gateway.port))
     assert (rig.conf_dir / "10-kuryr.conflist").exists()
+
+
+def test_a_new_node_takes_pods_once_its_pool_has_a_port_and_a_known_one_at_once(ovs, stopped_rig):
+    rig = stopped_rig
+    rig.write(prefilled=frozenset([POOL]))
+    rig.start()
+    until(lambda: rig.node.obstacle() == "waiting for the node's pool to fill")
+    assert not rig.conf_dir.exists()
+
+    rig.park(port := new_port())
+    until(lambda: rig.node.obstacle() is None, timeout=10)
+
+    rig.unlist(port)
+    until(lambda: not rig.parked())
+    rig.restart()
+    until(lambda: rig.node.obstacle() is None, timeout=10)
+
+
+def test_a_new_node_whose_pool_does_not_fill_takes_pods_all_the_same(ovs, stopped_rig, monkeypatch):
+    monkeypatch.setattr("kuryr_pool.daemon.setup.worker._POOL_PATIENCE", 0.5)
+    stopped_rig.write(prefilled=frozenset([POOL]))
+    stopped_rig.start()
+
+    until(lambda: stopped_rig.node.obstacle() is None)

@@ -47,6 +47,9 @@ class Installer:
         )
         guard.install_conflist(self._conflist, content)
 
+    def has_conflist(self) -> bool:
+        return self._conflist.exists()
+
     def remove(self) -> None:
         guard.uninstall(self._shim, self._conflist)
 

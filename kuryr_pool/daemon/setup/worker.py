@@ -16,6 +16,7 @@ from kuryr_pool.runtime.queue import WorkQueue
 LOG = logging.getLogger(__name__)
 
 _REPAIR_PERIOD = 4.0
+_POOL_PATIENCE, _POOL_LOOK = 15.0, 0.1
 
 
 class SetupWorker:
@@ -40,6 +41,7 @@ class SetupWorker:
         self._on_change = on_change
         self._installed = False
         self._install_trouble: str | None = None
+        self._pool_deadline: float | None = None
         self.cleaned = False
         self.left_alone: tuple[str, ...] = ()
         self.queue = WorkQueue(
@@ -60,7 +62,9 @@ class SetupWorker:
             return trouble
         if spec.services and (awaited := self._gateway.awaited(spec)):
             return f"waiting for {awaited}"
-        return None if self._installed else "the CNI plugin is not installed yet"
+        if self._installed:
+            return None
+        return "waiting for the node's pool to fill" if self._pool_deadline else "the CNI plugin is not installed yet"
 
     def _reconcile(self, key: str) -> None:
         spec = self._state.ports.spec
@@ -84,7 +88,20 @@ class SetupWorker:
         elif not spec.services:
             self._remove(self._gateway.remove)
         if not self._installed:
-            self._install(can_serve=not (spec.services and self._gateway.awaited(spec)))
+            self._install(can_serve=not (spec.services and self._gateway.awaited(spec)) and not self._awaits_pool(spec))
+
+    def _awaits_pool(self, spec: Spec) -> bool:
+        """A new node lets pods in once its first pool has a ready port, or has failed to get one in time."""
+        if not (spec.prefilled and self._installer) or self._installer.has_conflist():
+            return False
+        now = self._state.clock()
+        self._pool_deadline = self._pool_deadline or now + _POOL_PATIENCE
+        with self._state.lock:
+            has_port = any(local.history.announced for local in self._state.ports.by_id.values())
+        if has_port or now >= self._pool_deadline:
+            return False
+        self.queue.add("set-up", _POOL_LOOK)
+        return True
 
     def _install(self, *, can_serve: bool) -> None:
         try:

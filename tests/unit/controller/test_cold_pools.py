@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.fault_rules import FOREVER, ReplyLostError, refuse
+from tests.support.fault_rules import FOREVER, ReplyLostError, before, refuse
 from tests.support.simulation.slow_creates import SlowCreates
 
 
@@ -108,3 +108,57 @@ def test_requests_side_by_side_whose_answers_are_lost_are_not_taken_for_each_oth
     assert (taken_early, world.port_ids()) == (set(), under_way)
     assert len(world.idle_ports()) < 5 + 10
     world.settle()
+
+
+def slowly(world, seconds):
+    def create(work):
+        world.run(seconds)
+        return work()
+
+    return create
+
+
+def test_a_neutron_that_is_slow_for_any_request_gets_few_of_them(world):
+    world.start()
+    world.neutron.faults.on("POST /ports", slowly(world, 3), times=FOREVER)
+    for _ in range(3):
+        world.neutron_calls()
+        world.start_pods(50, "node1")
+    assert len(world.neutron_calls("POST /ports")) <= 6
+
+
+def test_requests_go_side_by_side_again_once_neutron_has_recovered(world):
+    world.start(timeout=10)
+    slow = SlowCreates(world, seconds_a_port=12, times=1)
+    world.start_pod("node2")
+    world.run(200)
+    creates = SlowCreates(world, seconds_a_port=0.2)
+    world.start_pods(50, "node1")
+    assert (slow.sizes, creates.most_at_once) == ([1], 3)
+
+
+@pytest.mark.parametrize(("driver", "most"), [("neutron", 10), ("noop", 1)])
+def test_no_ports_are_made_for_pods_that_have_stopped_waiting(world, driver, most):
+    world.start(vif_pool_driver=driver, vif_pool_mapping={})
+    world.neutron_calls()
+    pods = [world.create_pod("node1") for _ in range(50)]
+    world.neutron.faults.on("POST /ports", before(lambda: [pod.delete() for pod in pods]))
+    world.run(60)
+    assert sum(len(call.body["ports"]) for call in world.neutron_calls("POST /ports")) == most
+
+
+def test_a_node_that_leaves_and_returns_while_its_gateway_is_made_gets_one(world):
+    world.start()
+
+    def leave_and_return():
+        world.delete_node("node3")
+        world.run(30)
+        world.add_node("node3")
+        world.run(5)
+
+    world.neutron.faults.on("POST /ports", before(leave_and_return))
+    world.add_node("node3")
+    world.run(120)
+    world.start_pod("node3")
+    with world.leader.term.ledger.read("node3") as book:
+        assert (book.gateway is not None, book.refills) == (True, [])
