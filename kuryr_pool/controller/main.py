@@ -151,6 +151,7 @@ class Controller:
 
 
 def main() -> int:
+    threads.share_one_heap()
     threads.exit_when_one_dies()
     gc.set_threshold(_COLLECT_AFTER)
     return process.run(NAME, Controller)

@@ -20,6 +20,7 @@ from kuryr_pool.pools.view import BookView
 _POLICIES, _UNUSED, _NAMESPACE, _NODE, _ADDRESS = "policies", "unused", "namespace", "node", "address"
 _POD, _PORTS = "pod", "pod's ports"
 _WEIGH_EVERY = 10_000  # answers
+_WEIGH_AFTER = 1.0  # It goes through all queries, so changes share it.
 _NODES_HEAR_WITHIN = 2.0
 
 
@@ -111,7 +112,7 @@ class Peers:
         for query in new:
             self._among(query).add(query)
         self._resolve_for(new)
-        self.queue.add((_UNUSED, None))
+        self.queue.add((_UNUSED, None), _WEIGH_AFTER)
 
     def _drop_unused(self) -> None:
         deps, now = self._deps, self._deps.ledger.clock()

@@ -15,6 +15,7 @@ from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.filtering.drops import AuditLog, DropCounters
 from kuryr_pool.daemon.filtering.enforcer import Enforcer, PolicySource
 from kuryr_pool.daemon.guard import files
+from kuryr_pool.daemon.kernel.changes import Changes
 from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.links.numbering import Numbering
 from kuryr_pool.daemon.links.port_links import PortLinks
@@ -110,6 +111,7 @@ class Agent:
         return Site(listener, deferred(Api(verbs, self.calls, metrics).begin, MAX_BODY))
 
     def start(self) -> None:
+        self._changes = Changes()
         self._records.prepare()
         self._state.ports.restore(self._records.histories(), self._records.used())
         self._attacher.restore()
@@ -133,6 +135,7 @@ class Agent:
         """Every link stays as it is."""
         for queue in self._queues:
             queue.stop(patience=10)
+        self._changes.close()
         self._switch.stop()
         self._packet_filter.stop()
         self.enforcer.stop()
@@ -230,6 +233,7 @@ class Agent:
 
     def _do_chore(self, chore: str) -> None:
         if chore == "extras":
+            self._repairer.suspect()
             self._repairer.repair()
             return
         if self._state.in_burst:
@@ -238,8 +242,11 @@ class Agent:
         if chore == "audit":
             self._parking.review_all()
             self._port_links.suspect()
+            self._repairer.suspect()
         elif chore == "repair":
-            self._port_links.repair()
+            if changed := self._changes.happened():
+                self._repairer.suspect()
+            self._port_links.repair(kernel_changed=changed)
             self._repairer.repair()
         elif chore == "connections":
             self._connections.look(self._attacher.attachments())

@@ -136,5 +136,6 @@ def _build(settings: Settings) -> Daemon:
 
 
 def main() -> int:
+    threads.share_one_heap()
     threads.exit_when_one_dies()
     return process.run("kuryr-daemon", _build, logs_in=False)

@@ -20,7 +20,7 @@ from urllib.parse import quote
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.kube.access import Access, Plugin
 from kuryr_pool.model.reading import Json
-from kuryr_pool.runtime.files import Content, parse_yaml, service_url
+from kuryr_pool.runtime.files import Content, service_url
 
 T = TypeVar("T")
 
@@ -103,6 +103,8 @@ class Kubeconfig:
 
     def __init__(self, paths: Sequence[str], source: str, context: str = "") -> None:
         """`source` is the setting that names the files. `context` is used in place of the current one."""
+        from kuryr_pool.runtime.yaml_files import parse_yaml  # A daemon in a pod has no use for the library.
+
         self._paths = tuple(paths)
         self._names = os.pathsep.join(paths)
         self._entries: dict[str, dict[str, _Entry]] = {"cluster": {}, "user": {}, "context": {}}

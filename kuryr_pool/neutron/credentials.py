@@ -16,6 +16,7 @@ from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.model.reading import Json
 from kuryr_pool.runtime import files
 from kuryr_pool.runtime.files import Content, MemoryFile, Stamp
+from kuryr_pool.runtime.yaml_files import parse_yaml
 
 _WITH_PASSWORD = ("password", "v3password")
 _INTERFACES = {None, "public", "internal", "admin", "publicURL", "internalURL", "adminURL"}
@@ -146,7 +147,7 @@ class _Clouds(loader.OpenStackConfig):
             ours = self._named and path in self._beside("secure") and os.path.exists(path)
             if path == self._named or ours or os.access(path, os.R_OK):
                 key = "[neutron] clouds_file" if path == self._named else os.path.basename(path)
-                return path, self._relevant(path, files.parse_yaml(path, Content(key, path).read()))
+                return path, self._relevant(path, parse_yaml(path, Content(key, path).read()))
         return None, None
 
     def _relevant(self, path: str, document: Json) -> Json:

@@ -26,6 +26,7 @@ class Membership:
         self._members: dict[str, set[Member]] = {}  # by the set's name, like the next two
         self._leaving: dict[str, set[IpAddress]] = {}
         self._being_removed: dict[str, set[IpAddress]] = {}
+        self._full: dict[str, int] = {}  # by group: how many of its first sets are known to be full
         self._uses: Counter[IpAddress] = Counter()
         self.sizes: Counter[str] = Counter()  # of the answers, by their query's key
 
@@ -67,12 +68,19 @@ class Membership:
         self._holders[entry] += 1
         if self._holders[entry] > 1:
             return None
-        names = (peer_set_name(entry.group, number) for number in itertools.count())
-        name = self._places.get(entry) or next(one for one in names if len(self._members.get(one, ())) < MOST_MEMBERS)
+        name = self._places.get(entry) or self._first_with_room(entry.group)
         self._places[entry] = name
         self._members.setdefault(name, set()).add(entry.member)
         self._uses[entry.member.address] += 1
         self.sizes[entry.member.query] += 1
+        return name
+
+    def _first_with_room(self, group: str) -> str:
+        number = self._full.pop(group, 0)
+        while len(self._members.get(name := peer_set_name(group, number), ())) >= MOST_MEMBERS:
+            number += 1
+        if number:
+            self._full[group] = number
         return name
 
     def _remove(self, entry: Entry) -> str | None:
@@ -80,6 +88,7 @@ class Membership:
             return None
         name = self._places.pop(entry)
         self._members[name].remove(entry.member)
+        self._full.pop(entry.group, None)
         if not self._members[name]:
             del self._members[name]
         _count_down(self._uses, entry.member.address)

@@ -1,5 +1,6 @@
-"""A program that has lost a thread must not live on as if it worked."""
+"""What a program sets up before it starts threads."""
 
+import ctypes
 import logging
 import os
 import threading
@@ -7,6 +8,13 @@ import threading
 LOG = logging.getLogger(__name__)
 
 EXIT_DEAD_THREAD = 1
+_M_ARENA_MAX = -8
+
+
+def share_one_heap() -> None:
+    """glibc gives threads heaps of their own, which takes memory and gains nothing under Python's lock."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def exit_when_one_dies() -> None:

@@ -24,6 +24,7 @@ ON_NODE = {
         "nft flush ruleset",
         "sysctl net.ipv4.ip_forward=0 net.ipv6.conf.all.forwarding=0",
     ],
+    "the proxy entries": ["ip neighbour flush proxy"],
     "a set's elements": ["nft flush map ip kuryr_pool senders", "nft flush map ip6 kuryr_pool receivers"],
 }
 IN_POD = {
@@ -139,3 +140,19 @@ def test_the_bandwidth_plugins_bursts_are_cut_for_a_pod_with_a_limit_and_for_no_
 
     until(lambda: small_buckets() == [(10_000, 33_000), (1_000_000, 100_000)])
     throughout(lambda: len(small_buckets()) == 2, seconds=0.3)
+
+
+@pytest.mark.parametrize("where", ["pod", "node", "proxy entries"])
+def test_an_idle_node_stops_looking_and_still_hears_of_damage(rig, host, where):
+    peer, pod = rig.run_pod(), rig.run_pod()
+    until(lambda: len(rig.node._repairer._unchanged) == 2)
+    place, words = {
+        "pod": (pod.namespace, "route flush table main"),
+        "node": (host, f"route delete {ip(pod.port)}"),
+        "proxy entries": (host, "neighbour flush proxy"),
+    }[where]
+
+    place.ip(words)
+    host.ip("neighbour flush all")
+
+    until(lambda: peer.namespace.reaches(ip(pod.port), wait=1), timeout=20)

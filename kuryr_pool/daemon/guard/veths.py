@@ -1,5 +1,6 @@
 """A bare-metal port's links, its namespace and its rows on the switch."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,6 +30,7 @@ class Veth:
     switch_end: str
 
     @classmethod
+    @functools.lru_cache(maxsize=1024)  # The sweep asks for every port's.
     def of(cls, port_id: str, folder: Path) -> "Veth":
         return cls(port_id, folder / port_id, *(prefix + port_id[:11] for prefix in ("tap", "qbr", "qvb", "qvo")))
 

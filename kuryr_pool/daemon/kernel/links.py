@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import fcntl
+import os
 import socket
 import struct
 from collections.abc import Container
@@ -104,7 +105,8 @@ def require(netlink: Netlink, name: str) -> Link:
 
 
 def names() -> list[str]:
-    return [name for _, name in socket.if_nameindex()]
+    """From their settings' folders, which spares a dump of the links."""
+    return [name for name in os.listdir("/proc/sys/net/ipv4/conf") if name not in ("all", "default")]
 
 
 def dump(

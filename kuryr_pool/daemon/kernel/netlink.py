@@ -16,7 +16,7 @@ from retrying import retry
 
 HEADER = struct.Struct("=IHHII")
 _ERROR_CODE = struct.Struct("=i")
-_SOL_NETLINK, _NETLINK_CAP_ACK, _NETLINK_EXT_ACK = 270, 10, 11
+SOL_NETLINK, _NETLINK_CAP_ACK, _NETLINK_EXT_ACK = 270, 10, 11
 _NLM_F_ACK_TLVS = 0x200
 _SO_SNDBUFFORCE = 32
 _BUFFER_BYTES = 65536
@@ -83,8 +83,8 @@ class Netlink:
     def __init__(self, protocol: int = socket.NETLINK_ROUTE) -> None:
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol)
-        self._socket.setsockopt(_SOL_NETLINK, _NETLINK_CAP_ACK, 1)
-        self._socket.setsockopt(_SOL_NETLINK, _NETLINK_EXT_ACK, 1)
+        self._socket.setsockopt(SOL_NETLINK, _NETLINK_CAP_ACK, 1)
+        self._socket.setsockopt(SOL_NETLINK, _NETLINK_EXT_ACK, 1)
 
     def __enter__(self) -> Self:
         return self

@@ -51,6 +51,17 @@ def identify(path: str | Path) -> int | None:
         raise
 
 
+def still_leads_to(path: str, inode: int) -> bool:
+    """Quicker than `identify`, for a path that is known to have led to that network namespace."""
+    try:
+        found = os.stat(path)
+    except OSError as error:
+        if error.errno in _LEADS_NOWHERE:
+            return False
+        raise
+    return (found.st_dev, found.st_ino) == (_namespaces_device(), inode)
+
+
 def is_current(inode: int) -> bool:
     return inode == os.stat(_CURRENT).st_ino
 

@@ -44,7 +44,7 @@ class PortLinks:
         self._ports: dict[str, tuple[Port, _Routing]] = {}
         self._common: dict[int, bytes] = {}  # the requests for the common rules, by IP version
         self._others: list[Rule] = []  # the rules that are not ours
-        self._may_have_stale = True
+        self._may_have_stale = self._may_lack_some = True
 
     def is_set_up(self, port_id: str) -> bool:
         return port_id in self._ports
@@ -122,11 +122,14 @@ class PortLinks:
         """Have the next repair look for what is ours and no longer wanted."""
         self._may_have_stale = True
 
-    def repair(self) -> None:
+    def repair(self, *, kernel_changed: bool) -> None:
         """Put back what was removed, but for a lost link, which is the parking worker's to make."""
+        self._may_lack_some |= kernel_changed
+        if not (self._may_lack_some or self._may_have_stale):
+            return
         with Netlink() as netlink:
             self._others = rules.dump(netlink, ours=False)
-            self._make_again(netlink)
+            self._may_lack_some = not self._make_again(netlink)
             if self._may_have_stale:
                 self._may_have_stale = False
                 self._remove_stale(netlink)
@@ -138,7 +141,9 @@ class PortLinks:
             self._common.clear()
             guard.remove_rules(netlink, rules.dump(netlink, ours=True))
 
-    def _make_again(self, netlink: Netlink) -> None:
+    def _make_again(self, netlink: Netlink) -> bool:
+        """Return whether all is in place."""
+        whole = True
         with self._lock:
             netlink.change(b"".join(self._common.values()), tolerate=_DONE_ALREADY)
             port_ids = list(self._ports)
@@ -150,6 +155,8 @@ class PortLinks:
                         netlink.change(routing.requests, tolerate=_DONE_ALREADY)
                     except OSError as error:
                         LOG.warning("Cannot repair the routing of port %s: %s", port_id, error)
+                        whole = False
+        return whole
 
     def _remove_stale(self, netlink: Netlink) -> None:
         """What belongs to a port that this process has not set up stays while that port's link does."""

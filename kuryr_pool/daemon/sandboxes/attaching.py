@@ -116,7 +116,7 @@ class Attacher:
         """Free the attachments whose DEL never came, or came while the daemon was down."""
         for attachment in self.attachments():
             # A path can also be missing because this process does not see the node's mounts.
-            if netns.identify(attachment.netns) == attachment.inode and attachment not in self._unwired:
+            if netns.still_leads_to(attachment.netns, attachment.inode) and attachment not in self._unwired:
                 continue
             connected = any(self._kinds.pod_side(link).is_connected(link) for link in attachment.links)
             if not connected or (pods_known and self._has_ended(attachment)):

@@ -28,13 +28,21 @@ class Repairer:
         # When it was last found so: its namespace's fingerprint, and how many links it was to have.
         self._sound: dict[Attachment, tuple[int, int]] = {}
         self._failures: dict[Attachment, int] = {}
+        self._unchanged: set[Attachment] = set()  # since a pass found nothing to do for them
+
+    def suspect(self) -> None:
+        """Have the next repair look at every pod."""
+        self._unchanged.clear()
 
     def repair(self) -> None:
         attachments = self._attacher.attachments()
+        self._unchanged.intersection_update(attachments)
+        if len(self._unchanged) == len(attachments):
+            return
         self._sound = {one: self._sound[one] for one in attachments if one in self._sound}
         self._failures = {one: self._failures.get(one, 0) for one in attachments}
         with Netlink() as on_node:
-            for attachment in attachments:
+            for attachment in (one for one in attachments if one not in self._unchanged):
                 with self._attacher.undisturbed(attachment) as running:
                     if running:
                         self._note(attachment, self._try(on_node, attachment))
@@ -60,6 +68,8 @@ class Repairer:
     def _repair_inside(self, attachment: Attachment, wanted: list[PodLink]) -> None:
         with netns.entered(attachment.netns), Netlink() as netlink:
             if (addressing.fingerprint(netlink), len(wanted)) == self._sound.get(attachment):
+                if any(link.routed for link in wanted):  # Without a veth to the node, its changes are not heard.
+                    self._unchanged.add(attachment)
                 return
             present = links.indexes()
             lacked = [what for link in wanted for what in link.layout.restore(netlink)]

@@ -15,7 +15,7 @@ from kuryr_pool.runtime.queue import WorkQueue
 
 LOG = logging.getLogger(__name__)
 
-_REPAIR_PERIOD = 4.0
+_REPAIR_PERIOD = 6.0
 _POOL_PATIENCE, _POOL_LOOK = 15.0, 0.1
 
 

@@ -7,7 +7,8 @@ from kuryr_pool.config.loading import load
 from kuryr_pool.daemon import main
 loaded = load("kuryr-daemon", sys.argv[1:], logs_in=False)
 main.connect(loaded.settings.kubernetes, "kuryr-daemon")
-print(*loaded.warnings, *{"flask", "keystoneauth1", "kubernetes", "openstack", "requests"} & sys.modules.keys(), end="")
+unwanted = {"flask", "keystoneauth1", "kubernetes", "openstack", "requests", "yaml"}
+print(*loaded.warnings, *unwanted & sys.modules.keys(), end="")
 """
 
 
