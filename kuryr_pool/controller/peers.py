@@ -50,7 +50,7 @@ class Peers:
     def recover(self) -> None:
         """Call once the books are rebuilt, and before any worker runs."""
         ledger = self._deps.ledger
-        for address in sorted(self.sets.restore(), key=str):
+        for address in sorted(self.sets.restore(), key=lambda address: address.packed):
             for node, port_id in ledger.find(address):
                 with ledger.edit(node) as book:
                     book.became_peer(port_id)

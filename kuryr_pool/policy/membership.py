@@ -44,7 +44,7 @@ class Membership:
         if entries:
             self._of_holder[holder] = entries
         lost = {name for entry in before - entries if (name := self._remove(entry))}
-        return {name for entry in sorted(entries - before, key=str) if (name := self._add(entry))}, lost
+        return {name for entry in sorted(entries - before, key=_order) if (name := self._add(entry))}, lost
 
     def lists(self, address: IpAddress) -> bool:
         """Whether a set should have it, or a stored one still may."""
@@ -95,6 +95,10 @@ class Membership:
         _count_down(self.sizes, entry.member.query)
         self._leaving.setdefault(name, set()).add(entry.member.address)
         return name
+
+
+def _order(entry: Entry) -> tuple[str, str, bytes, int]:
+    return entry.group, entry.member.query, entry.member.address.packed, entry.member.port
 
 
 def _count_down(counts: Counter[K], key: K) -> int:
