@@ -67,7 +67,7 @@ daemon:
   maxUnavailable: 10%
   # resources has no limits, for the same reasons.
   resources:
-    requests: {cpu: 100m, memory: 130Mi}
+    requests: {cpu: 100m, memory: 90Mi}
   # nodeSelector chooses the nodes whose pods get Neutron ports.
   nodeSelector:
     kubernetes.io/os: linux

@@ -43,7 +43,7 @@ spec:
           resources:
             requests:
               cpu: 100m
-              memory: 130Mi
+              memory: 90Mi
           ports:
             - {name: health, containerPort: 8090}
             - {name: metrics, containerPort: 9655}

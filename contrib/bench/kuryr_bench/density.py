@@ -13,7 +13,6 @@ _IDLE_SECONDS = 5
 _PID_FILES = {
     "ovs-vswitchd": "run/openvswitch/ovs-vswitchd.pid",
     "ovn-controller": "run/ovn/ovn-controller.pid",
-    "kuryr-daemon": "run/lab/daemon.pid",
 }
 
 

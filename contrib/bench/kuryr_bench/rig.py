@@ -177,15 +177,21 @@ class Rig:
 
     def play(self, waves: list[int], target: str | None = None, labels: dict[str, str] | None = None) -> Any:
         """What `runtime.play` returns on the host."""
-        self.use_kubelet(False)
-        conflist = FLOOR_CONFLIST if self._on_floor else paths.CONFLIST
-        plan = Plan(self.host.name, self.namespace.name, conflist, waves, target, labels)
-        env = {"PYTHONPATH": f"{Path(__file__).parents[1]}:{paths.PACKAGE.parent}", "KURYR_LAB_HOME": str(paths.HOME)}
-        env[paths.NAME_VARIABLE] = os.environ.get(paths.NAME_VARIABLE, "")
         try:
-            done = self.host.run("python3", "-m", f"{__package__}.runtime", stdin=json.dumps(asdict(plan)), env=env)
+            return self.play_and_leave(waves, target, labels)
         finally:
             self.clear()
+
+    def play_and_leave(
+        self, waves: list[int], target: str | None = None, labels: dict[str, str] | None = None, retries: int = 0
+    ) -> Any:
+        """The sandboxes end, but their pods stay."""
+        self.use_kubelet(False)
+        conflist = FLOOR_CONFLIST if self._on_floor else paths.CONFLIST
+        plan = Plan(self.host.name, self.namespace.name, conflist, waves, target, labels, retries)
+        env = {"PYTHONPATH": f"{Path(__file__).parents[1]}:{paths.PACKAGE.parent}", "KURYR_LAB_HOME": str(paths.HOME)}
+        env[paths.NAME_VARIABLE] = os.environ.get(paths.NAME_VARIABLE, "")
+        done = self.host.run("python3", "-m", f"{__package__}.runtime", stdin=json.dumps(asdict(plan)), env=env)
         return json.loads(done.stdout)
 
     def clear(self) -> None:

@@ -13,7 +13,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ class Plan:
     waves: list[int]  # how many pods start at once; those of earlier waves stay
     target: str | None = None  # whom they ping; by default, a pod that is started first
     labels: dict[str, str] | None = None  # of the pods that are timed
+    retries: int = 0  # of an ADD that fails, each at once and after a DEL
 
 
 @dataclass
@@ -54,7 +55,7 @@ class _Sandbox:
         }
         began = time.monotonic()
         self.uid = self.api.call("POST", f"/api/v1/namespaces/{self.plan.namespace}/pods", pod)["metadata"]["uid"]
-        self.address = self._call("ADD")["ips"][0]["address"].partition("/")[0]
+        self.address = self._add()["ips"][0]["address"].partition("/")[0]
         added = time.monotonic()
         if target:
             self._ping(target)
@@ -63,6 +64,13 @@ class _Sandbox:
     def stop(self) -> None:
         if self.uid:
             self._call("DEL")
+
+    def _add(self) -> Any:
+        for _ in range(self.plan.retries):
+            with suppress(cni.PluginError):
+                return self._call("ADD")
+            self._call("DEL")
+        return self._call("ADD")
 
     def _call(self, command: str) -> Any:
         variables = cni.sandbox_variables(

@@ -20,7 +20,7 @@ FLOOR, WARM, REFILLING, COLD, NOOP = CONTENDERS = ("floor", "warm", "refilling",
 RELEASE, KURYR = "release", "Kuryr"
 NEW_NODE, KNOWN_NODE = "new node", "known node"
 _SPARE = 8  # the pinged pod, and more than ports_pool_min
-_KURYR_RECYCLES_WITHIN = 15
+_KURYR_RETRIES = 10
 _names = (f"pod-{number}" for number in itertools.count())
 
 
@@ -108,29 +108,29 @@ def on_a_new_node(rig: Rig, work: Work) -> dict[str, Any]:
 
 def under_kuryr(rig: Rig, work: Work) -> dict[str, Any]:
     """Kuryr would take the product's idle ports for its own, so the two cannot take turns. The floor goes first."""
-    race, largest = _Race(rig, 0), work.slow[-1]
-    plays = [[1] * work.singles[FIRST_PACKET], [largest]]
-    size = sum(map(sum, plays)) + _SPARE
+    race, waves = _Race(rig, 0), [*[1] * work.singles[FIRST_PACKET], work.slow[-1]]
+    size = sum(waves) + _SPARE
     rig.empty_pools()
     rig.use_floor()
-    for race.number, waves in itertools.product(range(work.runs), plays):
-        race.run(FLOOR, FIRST_PACKET, waves)
+    race.run(FLOOR, FIRST_PACKET, waves)
     rig.leave_floor()
 
     def ports() -> list[Any]:
         found = rig.neutron.get("/ports", device_owner="compute:kuryr")["ports"]
         return [port for port in found if not port["description"]]
 
-    pool = {"ports_pool_min": 1, "ports_pool_batch": size, "ports_pool_update_frequency": 1}
-    with old_kuryr.running(State.load(), {f"vif_pool.{name}": value for name, value in pool.items()}):
-        rig.namespace.create_pod("opener", pod_spec(rig.host.name))
-        wait_for("Kuryr's pool to fill", lambda: len(ports()) >= size, pause=1)
+    try:
+        with old_kuryr.running(State.load(), {"vif_pool.ports_pool_min": 1, "vif_pool.ports_pool_batch": size}):
+            rig.namespace.create_pod("opener", pod_spec(rig.host.name))
+            wait_for("Kuryr's pool to fill", lambda: len(ports()) >= size, pause=1)
+            wait_for("Kuryr to serve a pod", old_kuryr.has_served_a_pod, pause=1)
+            # In a burst many of its ADDs fail, as one's new link interrupts another's dump of the links.
+            timings = rig.play_and_leave(waves, retries=_KURYR_RETRIES)
+        race.note(KURYR, FIRST_PACKET, [[answered for _, answered in wave] for wave in timings])
+    finally:
+        old_kuryr.remove_its_objects()
         rig.clear()
-        for race.number, waves in itertools.product(range(work.runs), plays):
-            time.sleep(_KURYR_RECYCLES_WITHIN)
-            race.run(KURYR, FIRST_PACKET, waves)
-    old_kuryr.forget_kinds()
-    rig.delete_ports(ports())
+        rig.delete_ports(ports())
     return {"samples": race.samples, "api_load": 0}
 
 
@@ -167,11 +167,14 @@ class _Race:
                 timings = list(_until_running(self._rig, waves))
             else:
                 timings = [[answered for _, answered in wave] for wave in self._rig.play(waves, target)]
+        self.note(name, what, timings)
+
+    def note(self, name: str, what: str, timings: list[list[float]]) -> None:
         for wave in timings:
             seconds = sorted(round(one, 4) for one in wave)
             self.samples.append({"run": self.number, "contender": name, "measure": what, "seconds": seconds})
         lasts = sorted(map(max, timings))
-        say(f"{self._rig.host.name}, {name}, {what}, {waves[0]} at once: {lasts[len(lasts) // 2] * 1000:.0f} ms")
+        say(f"{self._rig.host.name}, {name}, {what}, {len(timings[0])} at once: {lasts[len(lasts) // 2] * 1000:.0f} ms")
 
 
 def _until_running(rig: Rig, waves: Sequence[int]) -> Iterator[list[float]]:

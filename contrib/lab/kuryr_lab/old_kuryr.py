@@ -19,6 +19,7 @@ KINDS = {
     "KuryrNetworkPolicy": "kuryrnetworkpolicies",
 }
 _CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+_PORTS = "/apis/openstack.org/v1/kuryrports"
 _VENV = paths.OLD_KURYR / "venv"
 _CONF = paths.ETC / "old-kuryr.conf"
 _OCTAVIA = "127.0.0.1:9876"
@@ -53,9 +54,21 @@ def running(state: State, options: Mapping[str, object]) -> Iterator[None]:
         together(*(service.kill for service in services))
 
 
-def forget_kinds() -> None:
+def has_served_a_pod() -> bool:
+    return any(one.get("status", {}).get("vifs") for one in control_plane.kubernetes_api().get(_PORTS)["items"])
+
+
+def remove_its_objects() -> None:
+    """Once it has stopped. Its finalizers go too."""
+    api = control_plane.kubernetes_api()
+    for path in ("/api/v1/pods", _PORTS):
+        prefix, _, plural = path.rpartition("/")
+        for metadata in (one["metadata"] for one in api.get(path)["items"]):
+            if any("kuryr" in finalizer for finalizer in metadata.get("finalizers", ())):
+                own = f"{prefix}/namespaces/{metadata['namespace']}/{plural}/{metadata['name']}"
+                api.patch(own, {"metadata": {"finalizers": None}})
     for plural in KINDS.values():
-        control_plane.kubernetes_api().delete(f"{_CRDS}/{plural}.openstack.org")
+        api.delete(f"{_CRDS}/{plural}.openstack.org")
 
 
 def _configure(state: State, options: Mapping[str, object]) -> None:

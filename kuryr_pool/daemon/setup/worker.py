@@ -97,7 +97,7 @@ class SetupWorker:
         now = self._state.clock()
         self._pool_deadline = self._pool_deadline or now + _POOL_PATIENCE
         with self._state.lock:
-            has_port = any(local.history.announced for local in self._state.ports.by_id.values())
+            has_port = any(local.listed and local.history.announced for local in self._state.ports.by_id.values())
         if has_port or now >= self._pool_deadline:
             return False
         self.queue.add("set-up", _POOL_LOOK)
