@@ -8,10 +8,10 @@ from kuryr_pool.drivers.contracts import Placement
 from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.port import Profile, VlanPlug
 from kuryr_pool.model.proof import Proof
-from kuryr_pool.model.reading import Json
+from kuryr_pool.model.reading import NEUTRON_ID, Json
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.mark import Mark
-from kuryr_pool.neutron.ports import POOLED_NAME, NeutronPort
+from kuryr_pool.neutron.ports import POD_OWNER, POOLED_NAME, NeutronPort
 
 _SPARE_NAME = re.compile(r"|(available-port|spare|kuryr)([-_ .\d].*)?|subport[-_]?\d*", re.IGNORECASE)
 
@@ -49,10 +49,13 @@ class Spare(Proof):
     placement: Placement | None
     around: Surroundings
     other_vlans: Collection[int] = ()  # on which its VM has a link
+    in_takeover: bool = False
 
     def objection(self) -> str | None:
         port, around, mark = self.port, self.around, self.around.mark
         plug = self.placement.plug if self.placement else None
+        # Kuryr gives all ports of a batch the UID of the pod that caused it.
+        from_kuryrs_batch = port.owner == POD_OWNER and NEUTRON_ID.fullmatch(port.device_id)
         signs = {
             "it carries another cluster's mark": mark.is_another_clusters(port.description),
             "it lacks a tag of [neutron_defaults] resource_tags": not set(mark.tags) <= set(port.tags),
@@ -62,7 +65,7 @@ class Spare(Proof):
             "it is ACTIVE, so something has plugged it": port.active and not isinstance(plug, VlanPlug),
             "its VM has a link on its VLAN id": isinstance(plug, VlanPlug) and plug.vlan in self.other_vlans,
             "it has a description": port.description,
-            "it has a device id": port.device_id,
+            "it has a device id": port.device_id and not (self.in_takeover and from_kuryrs_batch),
             "it has address pairs, or no port security": port.address_pairs or not port.port_security,
             "it has two addresses on one subnet": len(port.fixed_ips) > len(port.profile.subnets),
             "it has a floating IP": port.id in around.exposed,

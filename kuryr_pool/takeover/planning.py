@@ -125,7 +125,7 @@ class _Planner:
         for port, place in idle:
             proof: Proof = ReleasedByKuryr(port, self.holdings.released)
             if proof.objection():
-                proof = Spare(port, place, around, other_vlans.get(place.node, ()) if place else ())
+                proof = Spare(port, place, around, other_vlans.get(place.node, ()) if place else (), in_takeover=True)
             marked = self._objection_to_port(port)
             if reason := f"it {marked}" if marked else proof.objection():
                 self.plan.refusals.append(Refusal("port", port.id, reason))

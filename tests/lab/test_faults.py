@@ -42,7 +42,8 @@ def test_a_bulk_create_that_times_out_at_a_proxy_is_adopted_and_not_repeated(lab
     proxy.faults.calls.clear()
     proxy.faults.on("POST /v2.0/ports", time_out_at_the_gateway)
     pod = namespace.pod("web", NODE)
-    assert [call.status for call in proxy.faults.seen("POST /v2.0/ports")] == [504]
+    creates = eventually(lambda: (seen := proxy.faults.seen("POST /v2.0/ports"))[-1].status == 201 and seen)
+    assert [(call.status, len(call.body["ports"])) for call in creates] == [(504, 1), (201, BATCH - 1)]
     made = port_ids(lab) - before
     assert len(made) == BATCH
     assert pod.vifs[0].port_id in made

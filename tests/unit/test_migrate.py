@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import uuid
 from ipaddress import ip_address, ip_network
 
 import msgspec
@@ -155,6 +156,19 @@ def test_pods_networks_and_pools_of_every_era_become_ours(cluster):
     assert_done(cluster, pods, idle)
     assert cluster.world.start_pod("node1", "shop").port_id == idle[0]["id"]
     assert cluster.world.start_pod("vm1", "legacy").port_id == idle[1]["id"]
+
+
+def test_an_idle_port_is_pooled_without_the_uid_of_the_pod_that_caused_its_batch(cluster):
+    idle, strangers = cluster.port(device_id=str(uuid.UUID(int=7))), cluster.port(device_id="an-appliance")
+    cluster.world.foreign(strangers["id"])
+    cluster.world.start()
+    cluster.migrate()
+    cluster.world.run(70)
+
+    pod = cluster.world.start_pod("node1")
+
+    assert (pod.port_id, pod.port["device_id"]) == (idle["id"], "")
+    assert cluster.neutron.store.ports[strangers["id"]]["description"] == ""
 
 
 def test_a_pods_port_is_listed_at_once_although_its_node_is_being_refilled(cluster):
