@@ -122,7 +122,7 @@ def test_pods_lose_no_packet_and_keep_starting_through_an_upgrade_and_a_rollback
     client, server = namespace.pod("client", "node1", wait=False), namespace.pod("server", "node2")
     eventually(lambda: client.wait_until_ready().fetch("server", 80) == "server")
     for node in lab.info["nodes"]:
-        eventually(lambda node=node: f"kuryr_parked_ports {BATCH - 1}.0" in lab.http(node, 9655, "/metrics"))
+        eventually(lambda node=node: f"kuryr_parked_ports {BATCH}.0" in lab.http(node, 9655, "/metrics"))
     pinger = SteadyPing.start(namespace, "node1", server)
 
     def roll(tag, *helm):

@@ -1,5 +1,7 @@
 """The controller's part in NetworkPolicy: whose addresses are in the PeerSets, and when a port may be used again."""
 
+from ipaddress import ip_address
+
 import pytest
 
 from kuryr_pool.kube import paths
@@ -249,13 +251,13 @@ def test_only_a_listed_namespace_gets_audit_mode(world, value, listed, complaint
 
 
 def test_two_holders_of_one_address_keep_it_listed_until_both_have_gone():
-    entries = frozenset([membership.Entry("group", membership.Member("query", "10.0.0.1"))])
+    entries = frozenset([membership.Entry("group", membership.Member("query", ip_address("10.0.0.1")))])
     sets = membership.Membership()
     assert [sets.hold(holder, entries) for holder in "ab"] == [({"group-0"}, set()), (set(), set())]
     assert [sets.hold(holder, frozenset()) for holder in "ab"] == [(set(), set()), (set(), {"group-0"})]
-    assert sets.lists("10.0.0.1")
+    assert sets.lists(ip_address("10.0.0.1"))
     sets.was_stored("group-0", sets.write_began("group-0"))
-    assert not sets.lists("10.0.0.1")
+    assert not sets.lists(ip_address("10.0.0.1"))
 
 
 def test_a_policy_whose_selectors_stand_for_too_many_addresses_is_refused_alone(world, monkeypatch):
