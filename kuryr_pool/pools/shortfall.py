@@ -29,7 +29,7 @@ def next_refill(book: BookView, pool: Pool, scarce_until: float) -> tuple[int, f
     if _stillborn(book, key):
         return 0, None
     settings, waiting, returning = cluster.settings, book.wanted(key), _returning(book, key)
-    stock = len(book.in_state(*IDLE, pool=key)) + returning + pool.creating
+    stock = _stock(book, pool, returning)
     if pool.creating and (waiting <= stock or pool.trouble):  # Only pods that wait get requests side by side.
         return 0, None
     due = 0 if pool.prefilled else shortfall(book.sizes(pool), stock, waiting, pool.owed)
@@ -54,12 +54,12 @@ def next_refill(book: BookView, pool: Pool, scarce_until: float) -> tuple[int, f
 
 def request_size(book: BookView, pool: Pool, due: int, quick_size: int) -> int:
     """Return how many of the ports that are due go into the next request."""
-    coming = len(book.in_state(*IDLE, pool=pool.key)) + _returning(book, pool.key) + pool.creating
-    if pool.purpose is Purpose.GATEWAY or book.wanted(pool.key) <= coming:
+    waiting, stock = book.wanted(pool.key), _stock(book, pool, _returning(book, pool.key))
+    if pool.purpose is Purpose.GATEWAY or waiting <= stock:
         return due
-    if not (coming or pool.owed):
+    if not (stock or pool.owed):
         return min(due, 1)
-    return min(due, quick_size, book.wanted(pool.key) - coming)
+    return min(due, quick_size, waiting - stock)
 
 
 def room_in_inventory(book: BookView) -> int:
@@ -69,6 +69,11 @@ def room_in_inventory(book: BookView) -> int:
 def wave_ends(book: BookView, rested: list[float]) -> float:
     """While no pod waits, ports wait for the rest of their wave, so that it takes one call. But not for ever."""
     return min(max(rested), min(rested) + book.cluster.settings.ports_pool_update_frequency)
+
+
+def _stock(book: BookView, pool: Pool, returning: int) -> int:
+    """Return how many ports are available, or soon will be."""
+    return len(book.in_state(*IDLE, pool=pool.key)) + returning + pool.creating
 
 
 def _stillborn(book: BookView, key: PoolKey) -> bool:
