@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.fault_proxy import FaultProxy
 from tests.support.fault_rules import time_out_at_the_gateway
+from tests.support.pools import wait_until_settled
 from tests.support.waiting import eventually
 
 NODE = "node1"
@@ -15,6 +16,7 @@ BATCH = 3
 @pytest.fixture(scope="module")
 def proxy(lab, control_network):
     """The controller reaches Neutron through it."""
+    wait_until_settled(lab)  # what a stopped controller was making would land in the pools that the tests empty
     with FaultProxy(lab.info["neutron_url"]) as proxy:
         sizes = {"ports_pool_min": 1, "ports_pool_batch": BATCH, "ports_pool_update_frequency": 1, "audit_interval": 3}
         lab.configure(
@@ -26,6 +28,8 @@ def proxy(lab, control_network):
 
 @pytest.fixture
 def empty_pools(lab, proxy):
+    lab.check_invariants()
+    wait_until_settled(lab)
     lab.run("kuryr-pool", "pools", "free")
 
 
@@ -42,7 +46,8 @@ def test_a_bulk_create_that_times_out_at_a_proxy_is_adopted_and_not_repeated(lab
     proxy.faults.calls.clear()
     proxy.faults.on("POST /v2.0/ports", time_out_at_the_gateway)
     pod = namespace.pod("web", NODE)
-    creates = eventually(lambda: (seen := proxy.faults.seen("POST /v2.0/ports"))[-1].status == 201 and seen)
+    eventually(lambda: any(call.status == 201 for call in proxy.faults.seen("POST /v2.0/ports")))
+    creates = proxy.faults.seen("POST /v2.0/ports")
     assert [(call.status, len(call.body["ports"])) for call in creates] == [(504, 1), (201, BATCH - 1)]
     made = port_ids(lab) - before
     assert len(made) == BATCH
@@ -65,6 +70,7 @@ def test_a_pod_waits_for_quota_with_an_event_and_starts_when_it_is_raised(lab, e
 
 def test_ports_deleted_behind_our_back_are_replaced_and_their_pod_is_told(lab, proxy, namespace):
     victim = namespace.pod("victim", NODE)
+    wait_until_settled(lab)
     deleted = set(lab.inventories()[NODE].spec.ports) & port_ids(lab)
     for port_id in deleted:
         lab.neutron.delete(f"/ports/{port_id}")

@@ -10,10 +10,15 @@ from .files import write_json
 from .state import State
 from .tasks import LabError, run
 
-# Run in the release's contrib/lab. Its State lacks the fields that were added since.
+# Run in the release's contrib/lab. It knows no lab by name, and its State lacks the fields that were added since.
 _WRITE_CONFIGURATION = """
-import dataclasses, json, sys
+import dataclasses, json, pathlib, sys
 sys.path.insert(0, sys.argv[1])
+from kuryr_lab import paths
+run = paths.RUN
+for name, path in list(vars(paths).items()):
+    if isinstance(path, pathlib.Path) and path.is_relative_to(run):
+        setattr(paths, name, sys.argv[2] / path.relative_to(run))
 from kuryr_lab import product, state
 given, known = json.load(sys.stdin), {field.name for field in dataclasses.fields(state.State)}
 product.write_configuration(state.State(**{name: given[name] for name in known & given.keys()}))
@@ -57,7 +62,7 @@ class Release:
     def write_configuration(self, state: State) -> None:
         """Write kuryr.conf as the release's own lab does."""
         python, lab = self.venv / "bin/python", self.source / "contrib/lab"
-        run([python, "-I", "-c", _WRITE_CONFIGURATION, lab], stdin=json.dumps(asdict(state)))
+        run([python, "-I", "-c", _WRITE_CONFIGURATION, lab, paths.RUN], stdin=json.dumps(asdict(state)))
 
 
 def in_use() -> dict[str, Release]:
