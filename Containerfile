@@ -3,7 +3,7 @@ ARG BASE=debian:12-slim
 
 FROM ${BASE} AS runtime
 RUN apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates iptables nftables python3 \
+ && apt-get install -y --no-install-recommends ca-certificates iproute2 iptables nftables python3 \
  && rm -rf /var/lib/apt/lists/*
 
 FROM runtime AS build

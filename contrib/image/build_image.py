@@ -28,7 +28,7 @@ SOURCES = ("LICENSE", "README.rst", "pyproject.toml", "setup.cfg")
 PACKAGES = ("cni", "kuryr_pool")
 PREFIX = Path("/opt/kuryr-pool")
 PYTHON = Path(sys.executable).resolve()
-PROGRAMS = ["nft", "iptables-legacy", "ip6tables-legacy"]
+PROGRAMS = ["ip", "nft", "iptables-legacy", "ip6tables-legacy"]
 USER_ID = 10001
 
 Files = dict[Path, Path]  # from a path in the image to the file on this machine

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from kuryr_pool.cli.errors import FAILED, OK, UnreachableError
-from kuryr_pool.cli.output import print_json, say
+from kuryr_pool.cli.output import Names, print_json, say
 from kuryr_pool.cli.session import Session, add_cloud_options
 from kuryr_pool.management.protocol import counted
-from kuryr_pool.management.results import ERROR, WARNING, Diagnosis, DoctorReport
+from kuryr_pool.management.results import ERROR, UNCHECKED, WARNING, DoctorReport
 
 _PREFLIGHT_OPTIONS = ("preflight", "os_cloud", "clouds_file", "project", "subnets", "groups", "node_subnets", "nodes")
 
@@ -48,7 +48,7 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
     if arguments.output == "json":
         print_json(report)
     else:
-        say(*_render(report.findings))
+        say(*render(report))
     return FAILED if any(finding.level == ERROR for finding in report.findings) else OK
 
 
@@ -64,12 +64,14 @@ def _examine(arguments: argparse.Namespace, session: Session) -> DoctorReport:
     return examine(arguments, session, unreachable)
 
 
-def _render(findings: tuple[Diagnosis, ...]) -> Iterator[str]:
-    width = max(len(finding.check) for finding in findings)
+def render(report: DoctorReport) -> Iterator[str]:
+    findings, names = report.findings, Names(report)
+    width, margin = max(len(one.check) for one in findings), max(len(WARNING), *(len(one.level) for one in findings))
     for finding in findings:
         level = finding.level.upper() if finding.level in (ERROR, WARNING) else finding.level
-        yield f"{level:7}  {finding.check:{width}}  {finding.message}"
+        yield f"{level:{margin}}  {finding.check:{width}}  {names.within(finding.message)}"
         if finding.fix:
-            yield f"{'':7}  {'':{width}}  Fix: {finding.fix}"
+            yield f"{'':{margin}}  {'':{width}}  Fix: {finding.fix}"
     levels = Counter(finding.level for finding in findings)
-    yield f"{counted(levels[ERROR], 'error')}, {counted(levels[WARNING], 'warning')}."
+    unchecked = f", {levels[UNCHECKED]} not checked" if levels[UNCHECKED] else ""
+    yield f"{counted(levels[ERROR], 'error')}, {counted(levels[WARNING], 'warning')}{unchecked}."

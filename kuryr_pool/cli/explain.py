@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import UNSET
 
 from kuryr_pool.cli.errors import OK
-from kuryr_pool.cli.output import facts, print_json, say
+from kuryr_pool.cli.output import Names, facts, not_checked, print_json, say
 from kuryr_pool.cli.pools import describe_pool
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.results import DIRECT, Explanation
@@ -30,14 +30,16 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
 
 
 def _render(answer: Explanation) -> Iterator[str]:
-    yield f"{answer.subject}: {answer.summary}"
+    names = Names(answer)
+    yield f"{answer.subject}: {names.within(answer.summary)}"
     if answer.link:
         yield f"Its link is {answer.link}{'; recreate it to have it routed' if answer.link == DIRECT else ''}."
     for policy in answer.policies:
         remark = f"; {policy.remark}" if policy.remark else ""
         yield f"NetworkPolicy {policy.name} isolates its {' and '.join(policy.isolates)}{remark}."
     for trouble in answer.troubles:
-        yield f"! {trouble}"
+        yield f"! {names.within(trouble)}"
+    yield from map(not_checked, answer.unchecked)
     for port in answer.ports:
         since = f" for {port.seconds_in_state} s" if port.seconds_in_state is not UNSET else ""
         yield ""
@@ -52,4 +54,4 @@ def _render(answer: Explanation) -> Iterator[str]:
         )
     for pool in answer.pools:
         yield ""
-        yield from describe_pool(replace(pool, trouble=None) if answer.troubles else pool)
+        yield from describe_pool(replace(pool, trouble=None) if answer.troubles else pool, names)

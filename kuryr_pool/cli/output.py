@@ -2,9 +2,13 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import msgspec
+
+from kuryr_pool.management.results import Named
+from kuryr_pool.model.names import with_names
 
 
 def say(*lines: str) -> None:
@@ -30,8 +34,27 @@ def facts(**values: object) -> list[str]:
     return [f"{name + ':':10}{value}" for name, value in values.items() if value]
 
 
-def short(ids: Iterable[str]) -> str:
-    return ",".join(one[:8] for one in ids)
+def not_checked(what: str) -> str:
+    return f"? Not checked: {what}"
+
+
+class Names:
+    """Shows the ids in a result by the names that came with it."""
+
+    def __init__(self, result: Named) -> None:
+        self._names = result.names or {}
+        self._namesakes = Counter(self._names.values())
+
+    def short(self, ids: Iterable[str]) -> str:
+        """For a table's cell."""
+        return ",".join(map(self._short, ids))
+
+    def within(self, text: object) -> str:
+        return with_names(str(text), self._names)
+
+    def _short(self, one: str) -> str:
+        name = self._names.get(one)
+        return one[:8] if name is None else name if self._namesakes[name] == 1 else f"{name}({one[:8]})"
 
 
 class Progress:

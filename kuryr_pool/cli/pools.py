@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from kuryr_pool.cli.errors import OK
-from kuryr_pool.cli.output import facts, print_json, say, short, table
+from kuryr_pool.cli.output import Names, facts, print_json, say, table
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.protocol import MAX_ORDER, counted
 from kuryr_pool.management.results import DIRECT, ROUTED, Created, Freed, Pools, PoolView
@@ -29,9 +29,9 @@ def add_parser(subparsers: Any) -> None:
         several: dict[str, Any] = {"action": "extend", "type": comma_separated, "default": []}
         one.add_argument("--node", "--trunk", dest="more_nodes", metavar="NODE", help="the same as NODE", **several)
         one.add_argument("--namespace", help="the pools that this namespace's pods use")
-        one.add_argument("--project", metavar="ID")
-        one.add_argument("--subnet", dest="subnets", metavar="ID", **several)
-        one.add_argument("--security-group", "--sg", dest="security_groups", metavar="ID", **several)
+        one.add_argument("--project", metavar="NAME_OR_ID")
+        one.add_argument("--subnet", dest="subnets", metavar="NAME_OR_ID", **several)
+        one.add_argument("--security-group", "--sg", dest="security_groups", metavar="NAME_OR_ID", **several)
         one.add_argument("--link", choices=(ROUTED, DIRECT), help="the pools for main interfaces, or for extra ones")
         if verb == "create":
             meaning = f"for each node: 1 (the default) to {MAX_ORDER}"
@@ -65,7 +65,7 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
 
 
 def _list(result: Pools) -> list[str]:
-    pools = result.pools
+    pools, short = result.pools, Names(result).short
     headings = ("NODE", "DRIVER", "PROJECT", "SUBNETS", "GROUPS", *map(str.upper, _COUNTS), "WAITING", "TROUBLE")
     rows = [
         (
@@ -87,12 +87,16 @@ def _show(result: Pools) -> list[str]:
     lines = []
     for pool in result.pools:
         rows = [(port.id, port.addresses, port.mac, port.vlan, port.state, port.pod) for port in pool.ports or ()]
-        lines += ["", *describe_pool(pool), *table(("PORT", "ADDRESSES", "MAC", "VLAN", "STATE", "POD"), rows)]
+        lines += [
+            "",
+            *describe_pool(pool, Names(result)),
+            *table(("PORT", "ADDRESSES", "MAC", "VLAN", "STATE", "POD"), rows),
+        ]
     return lines[1:] or [NO_POOLS]
 
 
-def describe_pool(pool: PoolView) -> list[str]:
-    return facts(
+def describe_pool(pool: PoolView, names: Names) -> list[str]:
+    lines = facts(
         Node=f"{pool.node} ({pool.driver})",
         Trunk=pool.trunk,
         For=_INTERFACES.get(pool.link or ""),
@@ -102,6 +106,7 @@ def describe_pool(pool: PoolView) -> list[str]:
         Pool=", ".join(f"{getattr(pool, state)} {state}" for state in _COUNTS) + f"; min {pool.min}, max {pool.max}",
         Trouble=pool.trouble,
     )
+    return list(map(names.within, lines))
 
 
 def _created(result: Created) -> list[str]:

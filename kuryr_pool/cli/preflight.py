@@ -13,16 +13,16 @@ from kuryr_pool.config.settings import Settings
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.management.doctor import needs
-from kuryr_pool.management.doctor.cloud import CloudChecks
-from kuryr_pool.management.doctor.cluster import check_cluster
+from kuryr_pool.management.doctor.cloud import CloudChecks, without_cloud
+from kuryr_pool.management.doctor.cluster import check_without_leader
 from kuryr_pool.management.doctor.failures import failure
-from kuryr_pool.management.results import ERROR, NOTE, OK, WARNING, Diagnosis, DoctorReport
+from kuryr_pool.management.results import ERROR, NOTE, OK, UNCHECKED, WARNING, Diagnosis, DoctorReport
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import NESTED
-from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
-from kuryr_pool.startup import checks
+from kuryr_pool.startup import changes, checks
 
 _WHAT_TO_GIVE = "give --config-file, or --os-cloud, --subnet and --security-group"
 
@@ -44,11 +44,11 @@ def _findings(
         installed = _is_installed(session)
     except (UnreachableError, KubeError) as error:
         fix = "give a working --kubeconfig, to check each node"
-        yield Diagnosis("cluster", WARNING if isinstance(error, KubeError) else NOTE, f"Not checked: {error}", fix)
+        yield Diagnosis("cluster", WARNING if isinstance(error, KubeError) else UNCHECKED, f"Not reached: {error}", fix)
     if unreachable and installed:
         fix = "see its log (kubectl -n kube-system logs deploy/kuryr-controller); it names a wrong option and stops"
         yield Diagnosis("controller", ERROR, str(unreachable), fix)
-        yield from check_cluster(session.settings, session.kube, nodes or ())
+        yield from check_without_leader(session.settings, session.kube, nodes or ())
     elif unreachable and not described:
         yield Diagnosis("controller", ERROR, str(unreachable), f"to check a cloud before installing, {_WHAT_TO_GIVE}")
     elif unreachable:
@@ -80,11 +80,20 @@ def _cloud_findings(arguments: argparse.Namespace, session: Session, nodes: list
                 checks.check_cloud(settings, cloud)
         else:
             checks.check_surroundings(settings, session.kube, cloud)
+            if session.config_file:
+                changes.refuse_what_cuts_pods(settings, session.kube, cloud)
         yield Diagnosis("configuration", OK, "The options are valid")
+    except NotYetError as error:
+        yield Diagnosis("configuration", UNCHECKED, f"Whether it would cut pods off: {error}")
     except ConfigError as error:
         yield Diagnosis("configuration", ERROR, str(error), "correct that; the controller would not start")
     count = arguments.nodes or len(nodes or ()) or 1
-    yield from CloudChecks(settings, cloud, nodes or (), needs.of_new_nodes(settings, count)).run()
+    try:
+        aliases = cloud.catalogue.extensions()
+    except NeutronError as error:
+        yield from without_cloud(error)
+        return
+    yield from CloudChecks(settings, cloud, nodes or (), needs.of_new_nodes(settings, count)).run(aliases)
 
 
 def _resources(words: list[str] | None) -> tuple[str, ...]:

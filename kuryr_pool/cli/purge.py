@@ -65,13 +65,13 @@ def _purge_cluster(arguments: argparse.Namespace, session: Session) -> None:
     try:
         if arguments.evict:
             _evict(session, holders, dry_run=False)
-        session.call("purge.finish", PurgeFinished)
+        left = session.call("purge.finish", PurgeFinished).left
     except BaseException:
         complain("The purge has begun, and pods get no ports: run it again, or run kuryr-pool purge --cancel")
         raise
-    _report(
-        arguments, replace(plan, purged=True), "Nothing is left in Neutron or on the nodes. Now uninstall kuryr-pool."
-    )
+    on_nodes = ["Nothing is left in Neutron. On the nodes only this is:", *(f"- {what}" for what in left)]
+    lines = on_nodes if left else ["Nothing is left in Neutron or on the nodes."]
+    _report(arguments, replace(plan, purged=True, left=left), *lines, "Now uninstall kuryr-pool.")
 
 
 def _evict(session: Session, pods: tuple[HoldingPod, ...], dry_run: bool) -> None:
@@ -152,8 +152,8 @@ def _ask(arguments: argparse.Namespace, plan: PurgePlan) -> None:
         raise CommandError("Nothing was removed. To purge without being asked, use --yes")
 
 
-def _report(arguments: argparse.Namespace, result: PurgePlan | PurgeCancelled, sentence: str) -> None:
+def _report(arguments: argparse.Namespace, result: PurgePlan | PurgeCancelled, *lines: str) -> None:
     if arguments.output == "json":
         print_json(result)
     else:
-        say(sentence)
+        say(*lines)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kuryr_pool.cli.errors import FAILED, OK, CommandError, UsageError
-from kuryr_pool.cli.output import print_json, say, table
+from kuryr_pool.cli.output import Names, print_json, say, table
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.results import Reach
 
@@ -32,11 +32,13 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
 
 
 def _render(answer: Reach) -> Iterator[str]:
+    names = Names(answer)
     yield answer.summary
     for path in answer.paths:
         yield from ("", f"From {path.source} to {path.destination}, {path.protocol} port {path.port}:")
         rows = [
-            (one.end, one.filter, one.direction, "pass" if one.allowed else "DROP", one.reason) for one in path.steps
+            (one.end, one.filter, one.direction, "pass" if one.allowed else "DROP", names.within(one.reason))
+            for one in path.steps
         ]
         yield from table(("AT", "FILTER", "DIRECTION", "VERDICT", "BECAUSE"), rows)
     if fixes := dict.fromkeys(step.fix for path in answer.paths for step in path.steps if step.fix):

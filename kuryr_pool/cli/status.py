@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kuryr_pool.cli.errors import OK, CommandError
-from kuryr_pool.cli.output import print_json, say, short, table
+from kuryr_pool.cli.output import Names, not_checked, print_json, say, table
 from kuryr_pool.cli.pools import NO_POOLS, node_of
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.protocol import Failed, counted, some_of
@@ -55,20 +55,21 @@ def _watch(status: ClusterStatus | Failed, session: Session, as_json: bool) -> N
 
 
 def render(status: ClusterStatus) -> list[str]:
-    pools = status.pools
+    pools, names = status.pools, Names(status)
     largest = max((sum(getattr(pool, state) for state in _MARKS) for pool in pools), default=0)
     scale = min(1.0, _BAR_WIDTH / max(1, largest))
     headings = ("NODE", "SUBNETS", "GROUPS", *(f"{state.upper()} {mark}" for state, mark in _MARKS.items()), "")
     rows = [
         (
-            *(node_of(pool), short(pool.subnets), short(pool.security_groups)),
+            *(node_of(pool), names.short(pool.subnets), names.short(pool.security_groups)),
             *(getattr(pool, state) for state in _MARKS),
             "[" + "".join(mark * math.ceil(getattr(pool, state) * scale) for state, mark in _MARKS.items()) + "]",
         )
         for pool in pools
     ]
     title = f"Cluster {status.cluster_id}: {counted(len(status.nodes), 'node')}, {counted(len(pools), 'pool')}"
-    return [title, *(table(headings, rows) if pools else [NO_POOLS]), *(f"! {note}" for note in _notes(status))]
+    notes = [*(f"! {names.within(note)}" for note in _notes(status)), *map(not_checked, status.unchecked)]
+    return [title, *(table(headings, rows) if pools else [NO_POOLS]), *notes]
 
 
 def _notes(status: ClusterStatus) -> Iterator[str]:
@@ -80,5 +81,6 @@ def _notes(status: ClusterStatus) -> Iterator[str]:
         yield f"{counted(waiting, 'pod')} without a port; see kuryr-pool explain NAMESPACE/POD"
     if silent := [node.node for node in status.nodes if not node.daemon_answered]:
         yield f"No daemon has answered on {some_of(silent)}"
-    troubles = (status.trouble, *(node.trouble for node in status.nodes), *(pool.trouble for pool in status.pools))
-    yield from (str(trouble) for trouble in troubles if trouble)
+    # The last release's controller tells only these.
+    of_parts = (status.trouble, *(node.trouble for node in status.nodes), *(pool.trouble for pool in status.pools))
+    yield from map(str, status.troubles or filter(None, of_parts))

@@ -67,3 +67,6 @@ class NetworkPolicy:
 class PrometheusExporter:
     controller_exporter_port: int = option(PORT, 9654, "Port of the controller's /metrics. 0 is off.")
     cni_exporter_port: int = option(PORT, 9655, "Port of the daemon's /metrics. 0 is off.")
+    max_pools: int = option(
+        COUNT, 500, "So many pools have series of their own: those in need first, then the largest."
+    )

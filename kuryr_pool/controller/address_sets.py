@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable
 from ipaddress import ip_network
 
+from kuryr_pool.controller.in_use import InUseTracker
 from kuryr_pool.drivers.selection import Choice
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
@@ -32,8 +33,10 @@ _LEAST_PAUSE, _PAUSE_A_NODE, _LONGEST_PAUSE = 2.0, 0.01, 30.0
 
 
 class AddressSets:
-    def __init__(self, deps: Dependencies, choice: Choice, stored: Informer[AddressSet]) -> None:
+    def __init__(self, deps: Dependencies, choice: Choice, stored: Informer[AddressSet], in_use: InUseTracker) -> None:
         self._deps = deps
+        self._in_use = in_use
+        self._used: tuple[IpRange, ...] = ()  # as last planned
         self._stored = stored
         self._pod_router = deps.settings.namespace_subnet.pod_router if choice.subnets.per_namespace else None
         # As Neutron last showed them.
@@ -59,6 +62,10 @@ class AddressSets:
 
     def plan(self, book: BookView) -> None:
         """Only an extra interface's port can have an address outside the pod ranges."""
+        if book.cluster.in_use.ranges != self._used:
+            self._used = book.cluster.in_use.ranges
+            for name in NAMES:
+                self._review(name)
         extra = (record for key in book.pools if key.direct for record in book.in_state(*State, pool=key))
         if any(address.ip in self._node_addresses for record in extra for address in record.port.addresses):
             self._review(NODES)
@@ -99,6 +106,7 @@ class AddressSets:
         settings, cloud = self._deps.settings, self._deps.cloud
         try:
             self._pod_ranges = pod_ranges(settings, cloud)
+            self._in_use.learn(self._pod_ranges)
             vms = cloud.subnets.get(settings.pod_vif_nested.worker_nodes_subnets)
             named = (*self._pod_ranges, *(subnet.cidr for subnet in vms))
             self._cloud_ranges = _outermost((*named, *cloud.routers.ranges_beyond(self._pods_routers(), named)))
@@ -145,7 +153,7 @@ class AddressSets:
         nodes, ledger = self._deps.nodes.values(), self._deps.ledger
         if stored is not None and not (self._neutron_tried and nodes):
             return stored
-        pods = self._pod_ranges or self._of_gateways()
+        pods = (*self._pod_ranges, *ledger.cluster.in_use.ranges) if self._pod_ranges else self._of_gateways()
 
         def own(node: Node) -> list[IpAddress]:
             # A port of another node may be on a network that only overlaps the nodes'.
@@ -156,7 +164,9 @@ class AddressSets:
         return in_order(map(ip_network, self._node_addresses))
 
     def _of_cloud(self, stored: tuple[IpRange, ...] | None) -> tuple[IpRange, ...] | None:
-        return self._cloud_ranges or stored or _outermost(self._pod_ranges or self._of_gateways()) or None
+        if self._cloud_ranges:
+            return _outermost((*self._cloud_ranges, *self._deps.ledger.cluster.in_use.ranges))
+        return stored or _outermost(self._pod_ranges or self._of_gateways()) or None
 
     def _of_gateways(self) -> set[IpRange]:
         """The pod ranges as far as the inventories tell them, for a leader that has yet to hear from Neutron."""

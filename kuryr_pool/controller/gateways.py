@@ -1,26 +1,32 @@
 """Work out what all gateway ports have in common. The pools' workers make and mend them."""
 
 import threading
+from dataclasses import replace
 
+from kuryr_pool.controller.in_use import InUseTracker
 from kuryr_pool.drivers.selection import Choice
+from kuryr_pool.model.addresses import in_order
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.pools.cluster_state import ClusterState
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
-from kuryr_pool.pools.gateway import GatewayTemplate
+from kuryr_pool.pools.gateway import GatewayTemplate, InUse
 from kuryr_pool.pools.view import BookView
 from kuryr_pool.startup.ranges import namespace_ranges
 
 
 class GatewayTemplates:
-    def __init__(self, deps: Dependencies, choice: Choice, default: Profile) -> None:
+    def __init__(self, deps: Dependencies, choice: Choice, default: Profile, in_use: InUseTracker) -> None:
         self._deps = deps
         self._default = default
+        self._in_use = in_use
         self._needs_group = not choice.security_groups.is_same_for_all()
         self._lock = threading.Lock()  # or the audit and the queue could each make a group
+        self._made_for: InUse | None = None
         self.queue = deps.queue("gateway", self._prepare)
 
     def plan(self, book: BookView) -> None:
-        if book.wants_gateway and book.cluster.cluster_id and book.cluster.gateways is None:
+        if book.wants_gateway and book.cluster.cluster_id and self._is_outdated(book.cluster):
             self.queue.add(CLUSTER)
 
     def prepare(self) -> None:
@@ -34,13 +40,20 @@ class GatewayTemplates:
     def draining_changed(self) -> None:
         self._deps.ledger.update(gateways=None)  # a purge deletes their group
 
+    def _is_outdated(self, cluster: ClusterState) -> bool:
+        return cluster.gateways is None or cluster.in_use != self._made_for
+
     def _prepare(self, _: str) -> None:
         ledger = self._deps.ledger
-        if ledger.cluster.draining or ledger.cluster.gateways:
+        if ledger.cluster.draining or not self._is_outdated(ledger.cluster):
             return
         try:
             with self._lock:
-                ledger.update(gateways=ledger.cluster.gateways or self._template(), gateway_trouble=None)
+                if (template := ledger.cluster.gateways) is None:
+                    template = self._template()
+                    self._in_use.learn()
+                in_use = self._made_for = ledger.cluster.in_use
+                ledger.update(gateways=self._serving(template, in_use), gateway_trouble=None)
         except TroubleError as trouble:
             ledger.update(gateway_trouble=trouble)
             for node in ledger.nodes():
@@ -56,5 +69,10 @@ class GatewayTemplates:
         families = {cidr.version for cidr in own}
         beyond = tuple(cidr for cidr in namespace_ranges(settings, cloud) if cidr.version in families)
         group = cloud.security_groups.of_gateways(default.project) if self._needs_group else None
-        profile = Profile(default.project, (*default.security_groups, *filter(None, [group])), default.subnets)
-        return GatewayTemplate(profile, subnets[0].network_id, own, beyond, group)
+        return GatewayTemplate(default, subnets[0].network_id, own, beyond, group)
+
+    def _serving(self, template: GatewayTemplate, in_use: InUse) -> GatewayTemplate:
+        groups = (*self._default.security_groups, *filter(None, [template.group]), *in_use.gateway_groups)
+        families = {cidr.version for cidr in template.subnet_ranges}
+        routed = in_order((*template.namespace_ranges, *(cidr for cidr in in_use.ranges if cidr.version in families)))
+        return replace(template, profile=replace(self._default, security_groups=groups), routed=routed)

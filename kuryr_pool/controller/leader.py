@@ -2,11 +2,16 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Collection, Iterator
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import Future
+from typing import TypeVar
 
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.controller.pods import annotate
+from kuryr_pool.controller.annotating import annotate
 from kuryr_pool.controller.term import Term
+from kuryr_pool.kube.client import KubeError
+from kuryr_pool.management.daemons import Health, with_kubelets_word
 from kuryr_pool.management.leader import Cache
 from kuryr_pool.management.results import Trouble, UnadoptedPort
 from kuryr_pool.management.snapshot import (
@@ -21,7 +26,7 @@ from kuryr_pool.model.addresses import addresses_among
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import PoolKey
-from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.policy.policies import NetworkPolicy
 from kuryr_pool.pools.dependencies import BY_NAMESPACE, CLUSTER
@@ -32,12 +37,15 @@ from kuryr_pool.pools.record import IDLE, Purpose, Record, State
 from kuryr_pool.pools.survey import take_survey
 from kuryr_pool.pools.view import BookView
 
+T = TypeVar("T")
+
 
 class TermLeader:
     def __init__(self, term: Term) -> None:
         deps = term.deps
         self._term, self._ledger = term, term.ledger
         self.kube, self.writer, self.cloud, self.profiles = deps.kube, deps.writer, deps.cloud, term.profiles
+        self.names = term.names
         self.pod_cache: Cache[Pod] = deps.pods
         self.node_cache: Cache[Node] = deps.nodes
         self.namespace_cache: Cache[Namespace] = deps.namespaces
@@ -62,7 +70,12 @@ class TermLeader:
             draining=cluster.draining,
             id_confirmed=bool(cluster.cluster_id),
             trouble=_trouble(self._ledger.cluster.trouble),
-            refusals=tuple(map(_trouble, list(term.pods.refused.values()))),
+            failures=tuple((part, trouble) for part, error in term.failures() if (trouble := _failure(error))),
+            refusals={key: _trouble(error) for (_, key), error in term.pods.refused.copy().items()},
+            cut_off={key: _said(error) for (_, key), error in term.pods.cut_off.copy().items()},
+            altered={port_id: _said(error) for port_id, (_, error) in term.mender.altered.copy().items()},
+            gateway_groups=cluster.gateways.profile.security_groups if cluster.gateways else (),
+            unreadable_inventories=term.inventories.unreadable,
             audit_began=term.auditor.began,
             orphan_grace=GRACE,
             unadopted=tuple(UnadoptedPort(port_id, *why) for port_id, why in unadopted.items()),
@@ -94,9 +107,21 @@ class TermLeader:
     def refusal(self, pod: Pod) -> Exception | None:
         return self._term.pods.refused.get((pod.node or "", pod.key))
 
-    def complaint(self, pod: Pod) -> Trouble | None:
-        with self._read(pod.node or "") as book:
-            return _trouble(book.complaint(pod.key, pod.port_ids)) if book else None
+    def daemon_health(self, nodes: Collection[str], fresh: bool = False) -> Mapping[str, Health]:
+        deps = self._term.deps
+        found = self._term.daemons.ask(list(filter(None, map(deps.nodes.get, nodes))), fresh)
+        return with_kubelets_word(found, deps.pods.by(BY_NAMESPACE, deps.settings.kubernetes.lease_namespace))
+
+    def daemon_report(self, node: Node) -> dict[str, str]:
+        with self._ledger.read(node.name) as book:
+            signing_key = book.exchange.signing_key
+        return self._term.daemons.report(node, signing_key)
+
+    def errand(self, question: Callable[[], T]) -> Future[T]:
+        return self._term.errands.call(question)
+
+    def collections(self) -> dict[str, str]:
+        return self._term.name_reader.collections()
 
     def survey_neutron(self) -> NeutronSnapshot:
         survey = take_survey(self._term.deps)
@@ -107,6 +132,7 @@ class TermLeader:
             booked=frozenset(survey.booked),
             retired=survey.retired,
             misplaced=frozenset(port.id for node, port in booked if not survey.is_in_place(port, node)),
+            unplaceable=any(survey.cannot_tell(port) for _, port in booked),
         )
 
     def differences(self, node: str, port: NeutronPort) -> tuple[str, ...] | None:
@@ -154,6 +180,9 @@ class TermLeader:
         self._term.networks.survey()
         self._term.address_sets.refresh()
 
+    def audit_soon(self) -> None:
+        self._term.auditor.next()
+
     def take_in_marked_ports(self) -> None:
         self._term.auditor.queue.retry_now(CLUSTER)
 
@@ -177,8 +206,20 @@ class TermLeader:
         self._term.networks.adopt(namespace, subnets)
 
 
+def _said(error: TroubleError) -> Trouble:
+    return Trouble(error.reason, str(error))
+
+
 def _trouble(error: Exception | None) -> Trouble | None:
-    return Trouble(error.reason, str(error)) if isinstance(error, TroubleError) else None
+    return _said(error) if isinstance(error, TroubleError) else None
+
+
+def _failure(error: Exception) -> Trouble | None:
+    if isinstance(error, TroubleError | NotYetError):
+        return _trouble(error)
+    if isinstance(error, KubeError):
+        return _said(error.as_trouble())
+    return _said(TroubleError("ControllerFault", f"It keeps failing with {error!r}; its log has the details"))
 
 
 def _node(book: BookView) -> NodeSnapshot:
@@ -194,16 +235,21 @@ def _node(book: BookView) -> NodeSnapshot:
         retired=frozenset(book.retired),
         holders=frozenset(book.bookings),
         waiting={pod: wish.pools for pod, wish in book.waiting.items()},
+        starting=book.starting,
+        complaints={pod: _said(why) for pod, ids in book.bookings.items() if (why := book.complaint(pod, ids))},
         trouble=_trouble(book.trouble),
         stored_draining=book.stored.spec.draining if book.stored else None,
         answered=book.exchange.answered,
         silence=_trouble(book.silence),
+        status_fault=book.stored.status_fault if book.stored else None,
         cleaned=book.status.cleaned,
         left_alone=book.status.left_alone,
         features=book.status.features,
         direct_ports=book.status.direct_ports,
         refused_policies=book.status.refused_policies,
         closed_ports=book.status.closed_ports,
+        reported=tuple(itertools.starmap(Trouble, book.status.troubles.items())),
+        release=book.status.release,
     )
 
 

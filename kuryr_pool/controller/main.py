@@ -6,6 +6,7 @@ import gc
 import logging
 import queue
 import threading
+from typing import Any
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.direct import lease_annotations
@@ -25,9 +26,11 @@ from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.transport import SdkTransport
 from kuryr_pool.runtime import process, threads
+from kuryr_pool.runtime.failing import Failing
 from kuryr_pool.runtime.health import health_sites, metrics_sites
+from kuryr_pool.runtime.queue import WorkQueue
 from kuryr_pool.runtime.server import Server
-from kuryr_pool.startup import checks, identity
+from kuryr_pool.startup import changes, checks, identity
 
 LOG = logging.getLogger(__name__)
 
@@ -46,7 +49,7 @@ class Controller:
         self._started = False
         self._kube = connect(settings.kubernetes, NAME)
         self._neutron = SdkTransport(settings.neutron)
-        self._metrics = Metrics()
+        self._metrics = Metrics(settings.prometheus_exporter.max_pools)
         self._tenures: queue.SimpleQueue[Tenure | None] = queue.SimpleQueue()
         self._election = Election(
             self._kube, settings.kubernetes, self._tenures.put, lease_annotations(settings.direct_call)
@@ -54,6 +57,8 @@ class Controller:
         self._leader = threading.Thread(target=self._lead, name="leader", daemon=True)
         self._server: Server | None = None
         self.term: Term | None = None
+        self._beside_term: list[WorkQueue[Any]] = []
+        self._failings: list[Failing] = []  # of the same
 
     def start(self) -> None:
         """Until it knows what its names mean, it is alive but not ready, and leaves the lead to others."""
@@ -67,6 +72,11 @@ class Controller:
             raise NotYetError(f"the names in the configuration cannot be looked up: {error}") from None
         checks.check_surroundings(self._settings, self._kube, cloud)
         identity.refuse_a_changed_id(self._settings, self._kube)
+        try:
+            changes.refuse_what_cuts_pods(self._settings, self._kube, cloud)
+        except NotYetError:
+            self._serve()
+            raise
         self._serve()
         self._leader.start()
         self._election.start()
@@ -120,7 +130,10 @@ class Controller:
                 for server in servers:
                     server.start()
                 restores.start()
+                self._beside_term = [restores.queue, *(server.queue for server in servers)]
+                self._failings = [restores.failing, *(server.requests.failing for server in servers)]
                 term.run(tenure.ended)
+                self._beside_term, self._failings = [], []
                 restores.stop()
                 for server in servers:
                     server.stop()
@@ -138,14 +151,23 @@ class Controller:
     def _unready(self) -> str | None:
         """A standby is ready too, or a rolling update could never finish."""
         if not self._started:
-            return "the names in the configuration are being looked up"
+            return "the configuration is being checked against the cloud, which does not answer"
         term = self.term
+        failings = [self._election.failing, self._election.leases.failing, *self._failings]
+        for failing in [*failings, *(informer.failing for informer in (term.informers if term else ()))]:
+            if error := failing.cause():
+                return f"it cannot use the Kubernetes API: {error}"
+        # Pooled ports serve through Neutron's outage, but a credential that is refused does not mend itself.
+        for _, error in term.failures() if term else ():
+            if isinstance(error, NeutronError) and error.reason == "NeutronLoginFailed":
+                return f"the cloud refuses its credential: {error}"
         return None if (term and term.serving) or self._election.another_leads else "the pools are being recovered"
 
     def _stuck(self) -> str | None:
         """Only what a restart would cure: never Neutron, never the API server."""
         term = self.term
-        if (self._started and not (self._leader.is_alive() and self._election.alive)) or (term and term.stuck):
+        stuck = (term and term.stuck) or not all(queue.alive for queue in self._beside_term)
+        if stuck or (self._started and not (self._leader.is_alive() and self._election.alive)):
             return "a thread has died or hangs"
         return "a listener has died" if self._server and not self._server.alive else None
 

@@ -1,4 +1,4 @@
-"""The controller's metrics. No label grows with the cluster."""
+"""The controller's metrics. However large the cluster, the number of series is bounded."""
 
 import math
 from collections import Counter
@@ -8,6 +8,8 @@ from prometheus_client import CollectorRegistry, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from kuryr_pool.config.shared import PrometheusExporter
+from kuryr_pool.controller.pool_metrics import STATES, of_each_pool
 from kuryr_pool.pools.audit import Auditor
 from kuryr_pool.pools.ledger import Ledger
 from kuryr_pool.pools.record import State
@@ -18,7 +20,8 @@ _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120
 class Metrics(Collector):
     """Outlives each time as leader, so that counters never fall."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_pools: int = PrometheusExporter().max_pools) -> None:
+        self._most_pools = most_pools
         self.registry = CollectorRegistry()
         self.tally: Counter[str] = Counter()
         self.leading: tuple[Ledger, Auditor] | None = None
@@ -43,6 +46,7 @@ class Metrics(Collector):
         yield GaugeMetricFamily("kuryr_controller_leader", "Whether this controller leads", float(leading is not None))
         if leading:
             yield from _of_the_pools(leading[0])
+            yield from of_each_pool(leading[0], self._most_pools)
             yield from _of_the_cloud(leading[1])
 
     def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
@@ -50,14 +54,14 @@ class Metrics(Collector):
 
 
 def _of_the_pools(ledger: Ledger) -> Iterator[Metric]:
-    states: Counter[str] = Counter(dict.fromkeys([*(state.value for state in State), "deleting"], 0))
+    states: Counter[str] = Counter(dict.fromkeys(STATES, 0))
     pools = waiting = silent = 0
     for book in ledger.read_all():
         states.update("deleting" if record.surplus else record.state.value for record in book.in_state(*State))
         states["creating"] += sum(pool.creating for pool in book.pools.values())
         states["deleting"] += len(book.retired)
         pools += len(book.pools)
-        waiting += len(book.waiting)
+        waiting += book.starting
         silent += book.machine.driver is not None and not book.exchange.answered
     ports = GaugeMetricFamily("kuryr_pool_ports", "Ports in all pools", labels=["state"])
     for state, count in states.items():

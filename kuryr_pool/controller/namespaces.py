@@ -33,13 +33,15 @@ class NamespaceNetworks:
         choice: Choice,
         context: Context,
         subnets: dict[str, tuple[str, ...]],
-        on_ready: Callable[[Namespace], None],
+        troubles: dict[str, TroubleError],
+        on_news: Callable[[Namespace], None],
     ) -> None:
-        """Keeps `subnets`, which the driver reads, to the subnets that are made and routed, by namespace UID."""
+        """Keeps `subnets` and `troubles`, which the driver reads: by namespace UID, what is made, or why nothing is."""
         self._deps = deps
         self._projects = choice.namespace_project(context)
         self._subnets = subnets
-        self._on_ready = on_ready
+        self._troubles = troubles
+        self._on_news = on_news
         self._options = deps.settings.namespace_subnet
         self._enabled = choice.subnets.per_namespace
         self._surveyed = False
@@ -146,14 +148,14 @@ class NamespaceNetworks:
 
     def _ready(self, namespace: Namespace, subnets: tuple[str, ...]) -> None:
         self._subnets[namespace.uid] = subnets
-        self._on_ready(namespace)
+        self._troubles.pop(namespace.uid, None)
+        self._on_news(namespace)
 
     def _report(self, namespace: Namespace, error: TroubleError) -> None:
         trouble = TroubleError(error.reason, f"Namespace {namespace.name} has no network: {error}")
         self._deps.events.warn(namespace, trouble)
-        for pod in self._deps.pods.values():
-            if pod.namespace == namespace.name and pod.needs_ports and not (pod.vifs or pod.wired_by_kuryr):
-                self._deps.events.warn(pod, trouble)
+        self._troubles[namespace.uid] = trouble
+        self._on_news(namespace)
 
     def _remove(self, uid: str, name: str) -> None:
         deps = self._deps
@@ -162,6 +164,7 @@ class NamespaceNetworks:
         if stored and stored["metadata"]["uid"] == uid:
             raise NotYetError(f"the watch has yet to show namespace {name}")
         self._subnets.pop(uid, None)
+        self._troubles.pop(uid, None)
         for network in deps.cloud.networks.ours(network_name(Namespace(name, uid))):
             self._close_pools(network)
             router = self._options.pod_router

@@ -38,6 +38,7 @@ class NodeHandler:
     def _tell(self, node: Node, book: BookView) -> None:
         troubles = [book.trouble, book.silence if book.stored and book.stored.status_fault else None]
         news = {trouble.reason: str(trouble) for trouble in troubles if trouble}
+        news |= book.status.troubles
         news |= {"LeftAloneOnNode": "; ".join(book.status.left_alone)} if book.status.left_alone else {}
         for reason, message in news.items() - self._told.pop(node.name, {}).items():
             self._deps.events.warn(node, TroubleError(reason, message))

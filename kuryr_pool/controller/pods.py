@@ -5,17 +5,15 @@ import logging
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
+from kuryr_pool.controller.annotating import AnnotationRefusedError, Annotator
 from kuryr_pool.controller.policy_events import require_filtering
 from kuryr_pool.drivers.profiles import Profiles
-from kuryr_pool.kube import paths
 from kuryr_pool.kube.bandwidth import bandwidth_faults
 from kuryr_pool.kube.client import KubeError
-from kuryr_pool.kube.writer import Unchanged, Writer
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
 from kuryr_pool.model.attachments import Interface, dump_network_status
 from kuryr_pool.model.cluster import NETWORK_STATUS_ANNOTATION, Pod
 from kuryr_pool.model.port import PoolKey, Port
-from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.record import Record
@@ -47,6 +45,8 @@ class PodHandler:
         self._first_seen: dict[_Ref, float] = {}  # of the pods that have no ports yet
         self._written: dict[str, int] = {}  # the version that our patch made, until the cache has it
         self.refused: dict[_Ref, TroubleError | NotYetError] = {}  # pods for which nothing can be ordered yet
+        self.cut_off: dict[_Ref, TroubleError] = {}  # running pods that are not on the port which they have been given
+        self._annotator = Annotator(deps.kube, deps.writer)
         self.departed: OrderedDict[str, str] = OrderedDict()  # names by key, to tell who last had a port
         self.queue = deps.queue("pod", self._reconcile, workers=8, first_pause=0.05)
         deps.pods.subscribe(self._on_change)
@@ -62,7 +62,7 @@ class PodHandler:
             if len(self.departed) > _DEPARTED_KEPT:
                 self.departed.popitem(last=False)
         settled = old and new and new.vifs and (old.vifs_text, old.finished) == (new.vifs_text, new.finished)
-        if not settled or pod.key in self._written:
+        if not settled or pod.key in self._written or pod.runs_off_its_port or (pod.node, pod.key) in self.cut_off:
             # After a restart, a pod that waits must not stand behind all those that run.
             self.queue.add((pod.node, pod.key), urgent=bool(new and not new.vifs))
 
@@ -83,6 +83,8 @@ class PodHandler:
         if pod is None or not pod.needs_ports:
             self._forget(ref)
             self._written.pop(key, None)
+            self.cut_off.pop(ref, None)
+            self._annotator.forget(key)
             with deps.ledger.edit(node) as book:
                 book.pod_ended(key)
             return
@@ -93,8 +95,29 @@ class PodHandler:
             self._leave_alone(ref, pod)
         elif pod.vifs and self._may_keep_its_ports(ref, pod):
             self._forget(ref)
+            self._check_address(ref, pod)
         elif pod.vifs or not pod.wired_by_kuryr:
-            self._provide(ref, pod)
+            try:
+                self._annotator.require_accepted(pod)
+                self._provide(ref, pod)
+            except AnnotationRefusedError as refusal:
+                self.refused[ref] = refusal
+                deps.events.warn(pod, refusal)
+                if not pod.addresses:
+                    with deps.ledger.edit(node) as book:
+                        book.pod_ended(key)
+                raise
+
+    def _check_address(self, ref: _Ref, pod: Pod) -> None:
+        if not pod.runs_off_its_port:
+            self.cut_off.pop(ref, None)
+        elif ref not in self.cut_off:
+            message = (
+                f"It runs on {pod.addresses[0]}, which is not its port's address: another CNI plugin has wired it, or "
+                "its first port was lost. Delete the pod"
+            )
+            self.cut_off[ref] = TroubleError("WrongAddress", message)
+            self._deps.events.warn(pod, self.cut_off[ref])
 
     def _forget(self, ref: _Ref) -> None:
         self.refused.pop(ref, None)
@@ -158,7 +181,9 @@ class PodHandler:
             kept = book.pod_names(pod.key, pod.port_ids, running=bool(pod.addresses))
         if complaint:
             outlook = "delete the pod to give it a working one" if kept or pod.addresses else "the pod gets another"
-            self._deps.events.warn(pod, TroubleError(complaint.reason, f"{complaint}; {outlook}"))
+            self._deps.events.warn(pod, trouble := TroubleError(complaint.reason, f"{complaint}; {outlook}"))
+            if pod.addresses and not kept:
+                self.cut_off[node, pod.key] = trouble
         return kept
 
     def _provide(self, ref: _Ref, pod: Pod) -> None:
@@ -183,7 +208,7 @@ class PodHandler:
             ports = book.pod_asks(key, wish)
             troubles = [] if ports else [book.pool(pool).trouble for pool in wish.pools]
             troubles += [book.trouble] if ports else [book.trouble, deps.ledger.cluster.trouble]
-            silence = None if ports else book.silence
+            silence = None if ports or pod.addresses else book.silence  # Another plugin may serve that node.
         if silence and deps.ledger.clock() < began + _NODE_ANSWERS_WITHIN:
             self.queue.add(ref, _NODE_ANSWERS_WITHIN)
         elif silence:
@@ -221,7 +246,7 @@ class PodHandler:
         with self._deps.ledger.read(str(pod.node)) as book:
             signing_key = book.exchange.signing_key
         try:
-            answer = annotate(self._deps.writer, pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs, signing_key), **more})
+            answer = self._annotator.write(pod, {VIFS_ANNOTATION: dump_vifs(pod.uid, vifs, signing_key), **more})
         except KubeError as error:
             if error.not_found:
                 # The watch will show that it is gone, unless the 404 was a proxy's.
@@ -245,16 +270,3 @@ class PodHandler:
             warn(pod, TroubleError("BandwidthIgnored", message))
         if faults := bandwidth_faults(pod):
             warn(pod, TroubleError("InvalidBandwidth", f"{'; '.join(faults)}: give bits a second, from 1k to 1P"))
-
-
-def annotate(writer: Writer, pod: Pod, annotations: dict[str, str]) -> Json:
-    """Raises KubeError unless the pod is the one that we saw, with the VIFs that we saw."""
-    table = "/metadata/annotations"
-    pointers = {name: f"{table}/{name.replace('/', '~1')}" for name in annotations}
-    operations: list[Json]
-    if pod.annotated:
-        operations = [{"op": "test", "path": pointers[VIFS_ANNOTATION], "value": pod.vifs_text}]
-        operations += [{"op": "add", "path": pointers[name], "value": value} for name, value in annotations.items()]
-    else:
-        operations = [{"op": "test", "path": table, "value": None}, {"op": "add", "path": table, "value": annotations}]
-    return writer.patch(paths.pod_status(pod.namespace, pod.name), operations, Unchanged(pod.uid))

@@ -3,15 +3,17 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.address_sets import AddressSets
 from kuryr_pool.controller.direct import DirectCallServer
 from kuryr_pool.controller.gateways import GatewayTemplates
+from kuryr_pool.controller.in_use import InUseTracker
 from kuryr_pool.controller.inventories import InventoryHandler
 from kuryr_pool.controller.metrics import Metrics
+from kuryr_pool.controller.names import NameReader
 from kuryr_pool.controller.namespaces import NamespaceNetworks
 from kuryr_pool.controller.nodes import NodeHandler
 from kuryr_pool.controller.peers import Peers
@@ -27,12 +29,15 @@ from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.events import Events
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.kube.writer import Writer
+from kuryr_pool.management.daemons import Daemons
 from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.inventory import Inventory
 from kuryr_pool.model.proof import Gate
+from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.mark import Mark
+from kuryr_pool.neutron.names import Names
 from kuryr_pool.neutron.transport import Transport
 from kuryr_pool.old_pods.kuryr_rules import KuryrRules
 from kuryr_pool.old_pods.worker import OldPods
@@ -41,11 +46,13 @@ from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.ledger import Ledger
 from kuryr_pool.pools.workers import Worker, Workers
 from kuryr_pool.runtime.queue import Clock, WorkQueue
+from kuryr_pool.runtime.tasks import Tasks
 
 LOG = logging.getLogger(__name__)
 
 _HEAD_START = 1.0  # for the first audit, which finds what pods did to their ports while nobody led
 _HAND_OVER_WITHIN = 1.0
+_ERRANDS_AT_ONCE = 2  # calls to the cloud for an operator, who does not wait long for them
 
 
 class Term:
@@ -65,18 +72,20 @@ class Term:
         self.serving = False
         choice, defaults = choose(settings), settings.neutron_defaults
         watches = Watches(kube, settings, any(driver.reads_definitions for driver in choice.multi_vifs))
-        self.informers, self._needed = watches.all, watches.needed
+        self.informers, self._needed, self.inventories = watches.all, watches.needed, watches.inventories
         self.ledger = ledger = Ledger(ClusterState(settings.vif_pool, settings.services.enabled), clock, metrics.tally)
 
         gate = Gate(check_leading, ledger.check_may_write, check_may_delete=ledger.check_may_delete)
         api = Api(neutron, settings.neutron.max_concurrent_requests, gate, metrics.observe_neutron)
         cloud = Cloud(api, Mark(cluster_id, defaults.resource_tags), defaults.network_device_mtu)
         writer = Writer(kube, Gate(check_leading))
-        events = Events(writer, settings.kubernetes.use_events, clock)
+        self.names = Names(cloud.catalogue, clock)
+        events = Events(writer, settings.kubernetes.use_events, clock, self.names.mention)
 
         self._owners = Owners(cloud, clock, self._on_owners)
         ledger.update(approved=self._owners.approved)
         subnets: dict[str, tuple[str, ...]] = {}
+        without_subnets: dict[str, TroubleError] = {}
         context = Context(
             settings,
             cloud,
@@ -85,6 +94,7 @@ class Term:
             self._owners,
             watches.nodes.values,
             ledger.vlans_in_use,
+            without_subnets,
         )
         vifs = {name: driver(context) for name, driver in choice.vifs.items()}
         caches = (watches.pods, watches.nodes, watches.namespaces, watches.policies)
@@ -100,17 +110,22 @@ class Term:
         watches.definitions.subscribe(lambda *_: self.pods.reconsider_waiting())
         self._nodes = NodeHandler(deps, choice, self.pods.reconsider_waiting)
         self._prefiller = NamespacePrefiller(deps, self.profiles)
-        self.networks = NamespaceNetworks(deps, choice, context, subnets, self._on_network)
-        self._gateways = GatewayTemplates(deps, choice, self.profiles.default)
+        self.networks = NamespaceNetworks(deps, choice, context, subnets, without_subnets, self._on_network)
+        in_use = InUseTracker(deps)
+        self._gateways = GatewayTemplates(deps, choice, self.profiles.default, in_use)
         self._inventories = InventoryHandler(deps, watches.inventories, self._learn)
-        self.address_sets = AddressSets(deps, choice, watches.address_sets)
+        self.address_sets = AddressSets(deps, choice, watches.address_sets, in_use)
 
-        others: list[Worker] = [self._nodes, self._gateways, self.address_sets, self.peers]
+        others: list[Worker] = [self._nodes, in_use, self._gateways, self.address_sets, self.peers]
         others += [OldPods(deps, choice.subnets.per_namespace), PolicyEvents(deps, self.pods.reconsider_waiting)]
         others.append(NodePrefiller(deps, self.profiles))
         self._workers = Workers(deps, self.profiles, others, self.networks.learn_subnets, self._gateways.prepare)
-        self.auditor = self._workers.auditor
-        handlers = (self.pods, self.networks, self._prefiller, self._owners, self.peers.sets, KuryrRules(deps), events)
+        self.auditor, self.mender = self._workers.auditor, self._workers.mender
+        self.name_reader = NameReader(deps, self.names)
+        self.errands = Tasks("errand", _ERRANDS_AT_ONCE, clock)
+        self.daemons = Daemons(settings)
+        handlers: list[Any] = [self.pods, self.networks, self._prefiller, self._owners, self.peers.sets]
+        handlers += [KuryrRules(deps), events, self.name_reader, self.errands]
         self.queues: list[WorkQueue[Any]] = [*self._workers.queues, *(handler.queue for handler in handlers)]
 
     @property
@@ -121,6 +136,18 @@ class Term:
     def stuck(self) -> bool:
         return self.serving and not all(part.alive for part in self._parts)
 
+    def failures(self) -> Iterator[tuple[str, Exception]]:
+        """Name each watch and worker that keeps failing, with the cause. Pools and pods have troubles of their own."""
+        for informer in self.informers:
+            if error := informer.failing.cause():
+                yield "the watches", error
+        for queue in self.queues:
+            if queue not in (self._workers.refills, self.name_reader.queue):
+                failures = queue.failures().items()
+                yield from (
+                    (f"the {queue.name} worker", error) for key, error in failures if key not in self.pods.refused
+                )
+
     def recover(self) -> None:
         self._inventories.recover()
         for node in self.deps.nodes.values():
@@ -129,6 +156,7 @@ class Term:
         self.auditor.queue.add(CLUSTER)
         self.networks.survey()
         self.address_sets.refresh()
+        self.name_reader.begin()
 
     def run(self, ended: threading.Event) -> None:
         """Work until the event is set."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Gauge
 
+from kuryr_pool import __version__
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.daemon.cni.api import Api
 from kuryr_pool.daemon.cni.request import MAX_BODY
@@ -43,12 +44,14 @@ from kuryr_pool.daemon.switch.database import Switch
 from kuryr_pool.model.address_set import AddressSet
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.inventory import NETWORK_POLICY, OTHER_VLANS, ROUTED_LINK, Spec, Status
+from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.runtime.queue import WorkQueue
 from kuryr_pool.runtime.server import Site, deferred, listen_unix
 from kuryr_pool.runtime.tasks import Tasks
 
 _PERIODS = {"sweep": 2.0, "connections": 2.0, "repair": 3.0, "audit": 120.0}
-_WATCH_PERIODS = {"flush": 0.5, "audit mode": 2.0}
+_WATCH_PERIODS = {"flush": 0.5, "audit mode": 2.0, "switch": 3.0}
+_SWITCH_RETRY = 0.3
 _MOST_NAMED = 50
 _FEATURES = ("signed-annotations", OTHER_VLANS, "open-connections", ROUTED_LINK)
 
@@ -149,11 +152,21 @@ class Agent:
             return "waiting for the Kubernetes API"
         return self._setup.obstacle() or ((awaited := self.enforcer.awaited()) and f"waiting for {awaited}")
 
+    def troubles(self) -> list[TroubleError]:
+        outage = self._switch.outage
+        of_switch = [TroubleError("SwitchDown", f"Open vSwitch does not work: {outage}")] if outage else []
+        return [*of_switch, *self._setup.troubles()]
+
+    @property
+    def signing_key(self) -> str | None:
+        spec = self._state.ports.spec
+        return spec.signing_key if spec else None
+
     def status(self, switch_reported: bool = False) -> Status:
         """`switch_reported` stands until the switch has been heard from."""
         spec, ports, enforcer = self._state.ports.spec, self._port_status.current(), self.enforcer
         records = (f"the record {record.path}: {record.cause}" for record in self._records.unreadable())
-        in_the_way = (*self._port_links.clashes(), *self._forwarding.refusals, *filter(None, [enforcer.trouble]))
+        in_the_way = (*self._port_links.clashes(), *filter(None, [enforcer.trouble]))
         return replace(
             ports,
             other_vlans=self._other_vlans.current(),
@@ -166,6 +179,8 @@ class Agent:
             refused_policies=dict(sorted(enforcer.refused().items())[:_MOST_NAMED]),
             closed_ports=self._extras.closed_ports(self._attacher.attachments()),
             features=(*_FEATURES, NETWORK_POLICY) if enforcer.enforces else _FEATURES,
+            troubles={trouble.reason: str(trouble) for trouble in self.troubles()},
+            release=__version__,
         )
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -228,6 +243,10 @@ class Agent:
         self._watches.add(watch, _WATCH_PERIODS[watch])
         if watch == "flush":
             self._packet_filter.undo_flush()
+        elif watch == "switch":
+            self._switch.look()
+            if self._switch.outage:
+                self._watches.add(watch, _SWITCH_RETRY)
         elif self._audit_log:
             self._audit_log.write()
 

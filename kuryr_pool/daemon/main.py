@@ -15,6 +15,7 @@ from kuryr_pool.daemon.cluster.lookup import ApiPods
 from kuryr_pool.daemon.cluster.policies import PolicyWatches
 from kuryr_pool.daemon.cluster.reporter import Reporter
 from kuryr_pool.daemon.kernel import netns
+from kuryr_pool.daemon.report import report_application
 from kuryr_pool.daemon.state.pods import parse_pod
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
@@ -66,7 +67,13 @@ class Daemon:
         health_port, metrics_port = settings.cni_health_server.port, settings.prometheus_exporter.cni_exporter_port
         sites = [
             self._agent.listen(metrics),
-            *health_sites(health_port, "[cni_health_server] port", ready=self._agent.obstacle, alive=self._failure),
+            *health_sites(
+                health_port,
+                "[cni_health_server] port",
+                ready=self._unready,
+                alive=self._failure,
+                report=report_application(self._agent),
+            ),
             *metrics_sites(metrics_port, "[prometheus_exporter] cni_exporter_port", metrics),
         ]
         self._server = Server(sites)
@@ -116,8 +123,14 @@ class Daemon:
             self._agent.inventory_changed(new.spec)
         self._reporter.saw(new)
 
+    def _unready(self) -> str | None:
+        for failing in (self._restores.failing, self._reporter.failing, *(one.failing for one in self._informers)):
+            if error := failing.cause():
+                return f"it cannot use the Kubernetes API: {error}"
+        return self._failure() or self._agent.obstacle() or next(map(str, self._agent.troubles()), None)
+
     def _failure(self) -> str | None:
-        alive = [part.alive for part in (self._agent, self._reporter.queue, self._server)]
+        alive = [part.alive for part in (self._agent, self._reporter.queue, self._restores.queue, self._server)]
         alive += [informer.alive for informer in self._informers]
         return None if all(alive) else "a thread or a listener has died, or is stuck"
 

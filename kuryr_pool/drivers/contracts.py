@@ -6,7 +6,7 @@ They raise TroubleError to refuse, which becomes an Event on the pod, or NotYetE
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.owners import Owners
@@ -15,6 +15,7 @@ from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import Plug, Port, Profile, Trunk
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
+from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.ports import NeutronPort
 
@@ -28,6 +29,7 @@ class Context:
     owners: Owners
     nodes: Callable[[], Iterable[Node]] = tuple
     vlans_in_use: Callable[[str], Collection[int]] = lambda node: ()  # by a link in the VM, whatever its trunk says
+    namespace_troubles: Mapping[str, TroubleError] = field(default_factory=dict)  # by UID: why it has no subnets
 
 
 class Driver:

@@ -2,7 +2,7 @@
 
 from kuryr_pool.drivers.contracts import SubnetsDriver
 from kuryr_pool.model.cluster import Namespace
-from kuryr_pool.model.trouble import NotYetError
+from kuryr_pool.model.trouble import NotYetError, TroubleError
 
 
 class DefaultSubnets(SubnetsDriver):
@@ -15,6 +15,8 @@ class NamespaceSubnets(SubnetsDriver):
 
     def subnets(self, namespace: Namespace) -> tuple[str, ...]:
         subnets = self.context.namespace_subnets.get(namespace.uid)
+        if subnets is None and (trouble := self.context.namespace_troubles.get(namespace.uid)):
+            raise TroubleError(trouble.reason, str(trouble))
         if subnets is None:
             raise NotYetError(f"the network of namespace {namespace.name} is being made")
         return subnets

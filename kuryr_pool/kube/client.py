@@ -80,6 +80,11 @@ class KubeClient:
             answer: Json = decode(self._send(method, path, body, query, content_type, timeout).data)
             return answer
 
+    def text(self, path: str, query: Query | None = None) -> str:
+        """For a container's log. Raises KubeError."""
+        with _translating_errors("GET", path):
+            return self._send("GET", path, None, query, "application/json", _LIST_TIMEOUT).data.decode(errors="replace")
+
     def find(self, path: str) -> Json | None:
         """Return an object as it is now, or None if there is none."""
         for _ in range(_DENIALS):

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from kuryr_pool.kube import paths
@@ -23,7 +24,8 @@ _Key = tuple[str, str]  # the subject's UID, and the reason
 
 
 class Events:
-    def __init__(self, writer: Writer, enabled: bool, clock: Clock) -> None:
+    def __init__(self, writer: Writer, enabled: bool, clock: Clock, add_names: Callable[[str], str] = str) -> None:
+        self._add_names = add_names
         self._writer = writer
         self._enabled = enabled
         self._clock = clock
@@ -44,7 +46,7 @@ class Events:
                 return
             self._told[key] = now
             if self._enabled:
-                self._unsent[key] = (subject, str(trouble)[:_MAX_MESSAGE])
+                self._unsent[key] = (subject, self._add_names(str(trouble))[:_MAX_MESSAGE])
                 self.queue.add(key)
         name = subject if isinstance(subject, Pod | NetworkPolicy) else subject.name
         LOG.warning("%s %s: %s: %s", type(subject).__name__, name, trouble.reason, trouble)

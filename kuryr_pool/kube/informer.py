@@ -11,6 +11,7 @@ from typing import Generic, Protocol, TypeVar
 from kuryr_pool.config.shared import Kubernetes
 from kuryr_pool.kube.client import KubeClient, KubeError, Query, Watch
 from kuryr_pool.model.reading import FormatError, Json
+from kuryr_pool.runtime.failing import Failing
 
 LOG = logging.getLogger(__name__)
 
@@ -74,6 +75,7 @@ class Informer(Generic[T]):
         self.synced = threading.Event()  # set once the first list is in the cache
         self.listed: Query | None = None  # the query of the last list
         self._in_touch = False
+        self.failing = Failing()
 
     def subscribe(self, on_change: OnChange[T]) -> None:
         """From now on call it with the old and the new object. Either may be None."""
@@ -236,6 +238,7 @@ class Informer(Generic[T]):
                     version, listed = self.refresh(), began
                 self._watch = self._client.watch(self._path, self._query, version, self._settings.watch_read_timeout)
                 self._in_touch = True
+                self.failing.worked()
                 if self._stopping.is_set() or self._outdated.is_set():
                     self._watch.interrupt()
                 for event, document in self._watch:
@@ -252,7 +255,9 @@ class Informer(Generic[T]):
                 if error.not_found and self._optional:
                     self._newest, self.listed = 0, self._query
                     self.synced.set()
+                    self.failing.worked()
                 elif not self._stopping.is_set():
+                    self.failing.failed(error)
                     LOG.warning("%s", error)
                 self._stopping.wait(max(error.retry_after, pause * random.uniform(0.5, 1)))
                 pause = min(2 * pause, _LONGEST_PAUSE)

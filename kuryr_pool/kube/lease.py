@@ -21,6 +21,7 @@ from kuryr_pool.kube.client import KubeClient, KubeError
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import NotYetError
+from kuryr_pool.runtime.failing import Failing
 from kuryr_pool.runtime.queue import Clock
 
 LOG = logging.getLogger(__name__)
@@ -95,6 +96,7 @@ class Election:
         only_ours = {"fieldSelector": f"metadata.name={LEASE_NAME}"}
         self.leases = Informer(client, settings, self._collection, Lease.from_json, query=only_ours)
         self.leases.subscribe(self._on_change)
+        self.failing = Failing(clock=clock)
 
     @property
     def alive(self) -> bool:
@@ -136,12 +138,15 @@ class Election:
             self._step_down()
             self.leases.relist()
         try:
-            return self._renew(self._held) if self._held else self._campaign()
+            pause = self._renew(self._held) if self._held else self._campaign()
         except KubeError as error:
+            self.failing.failed(error)
             LOG.warning("Lease %s: %s", LEASE_NAME, error)
             if error.outdated:  # After etcd is restored, the watch would never bring the Lease as it is.
                 self.leases.relist()
             return _RETRY_EVERY
+        self.failing.worked()
+        return pause
 
     def _on_change(self, old: Lease | None, new: Lease | None) -> None:
         self._changed_at = self._clock()

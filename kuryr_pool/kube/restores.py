@@ -10,6 +10,7 @@ from typing import Any
 
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.informer import Informer
+from kuryr_pool.runtime.failing import Failing
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 
 LOG = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ class RestoreCheck:
     ) -> None:
         self._informers = informers
         self._on_restore = on_restore
+        self.failing = Failing(clock=clock)  # An open watch outlasts the credential that it was opened with.
         self.queue: WorkQueue[str] = WorkQueue("restore-check", self._check, clock=clock)
 
     def start(self) -> None:
@@ -40,8 +42,10 @@ class RestoreCheck:
             restored = any(informer.is_ahead_of_server() for informer in self._informers)
         except KubeError as error:
             LOG.debug("%s", error)  # the watches report an outage
+            self.failing.failed(error)
             self.queue.add(key, _RETRY_EVERY)
             return
+        self.failing.worked()
         if restored:
             LOG.warning("The Kubernetes API has gone back in time, as when etcd is restored: reading everything anew")
             self._on_restore()

@@ -38,10 +38,11 @@ class Writer:
         self._gate.admit_change(proof)
         return self._client.request("PUT", path, {**document, "metadata": document["metadata"] | proof.fields})
 
-    def patch(self, path: str, operations: Sequence[Json], proof: Unchanged) -> Json:
+    def patch(self, path: str, operations: Sequence[Json], proof: Unchanged, dry_run: bool = False) -> Json:
         tests = [{"op": "test", "path": f"/metadata/{name}", "value": value} for name, value in proof.fields.items()]
         self._gate.admit_change(proof)
-        return self._client.request("PATCH", path, [*tests, *operations], content_type=JSON_PATCH)
+        query = {"dryRun": "All"} if dry_run else None
+        return self._client.request("PATCH", path, [*tests, *operations], query=query, content_type=JSON_PATCH)
 
     def merge_metadata(self, path: str, changes: Json, proof: Unchanged) -> Json:
         self._gate.admit_change(proof)

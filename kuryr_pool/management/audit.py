@@ -32,6 +32,8 @@ def audit(leader: Leader, fix: bool = False, dead_hosts: tuple[str, ...] = ()) -
             neutron, again = _compare(leader, dead_hosts)
             found &= again
         left = (yield from _mend(leader, found, dead_hosts)) if fix and found else found
+        if fix and not found:
+            leader.audit_now()  # It also takes in what is no fault, such as a network's new MTU.
     return AuditReport(
         ports=len(neutron.ports),
         halt_deletes=leader.settings.vif_pool.halt_deletes,
@@ -74,6 +76,10 @@ def _compare(leader: Leader, dead_hosts: Collection[str]) -> tuple[NeutronSnapsh
     found.update(_of_inventories(leader, nodes), _of_networks(leader))
     if (trouble := cluster.trouble) and not cluster.id_confirmed:
         found.add(Discrepancy(trouble.reason, leader.cloud.mark.cluster_id, "", trouble.message, _BY_AUDIT))
+    if neutron.unplaceable:
+        detail = "the login may not read ports' bindings, so it cannot tell whether they are on their nodes"
+        fix = "let it get_port:binding:*; see docs/security.md"
+        found.add(Discrepancy("MissingRight", "get_port:binding:host_id", "", detail, fix))
     for node in nodes.values():
         found.update(_of_ports(leader, node, neutron), _of_node(leader, node, pods))
     return neutron, found
@@ -108,7 +114,7 @@ def _of_node(leader: Leader, node: NodeSnapshot, pods: Mapping[str, Pod]) -> Ite
 
 
 def _of_ports(leader: Leader, node: NodeSnapshot, neutron: NeutronSnapshot) -> Iterator[Discrepancy]:
-    for port_id in neutron.booked.intersection([*node.ports, *([node.gateway.id] if node.gateway else [])]):
+    for port_id in neutron.booked.intersection(node.port_ids):
         if flaw := _flaw(leader, node.name, port_id, node.ports.get(port_id), neutron):
             kind, detail, fix = flaw
             yield Discrepancy(kind, port_id, node.name, detail, fix)

@@ -1,32 +1,51 @@
-"""Say which port a pod has or what it waits for, and who has, or last had, an address."""
+"""Find out what a word stands for, and say which port a pod has, what it waits for and what is wrong with it."""
 
 import contextlib
 import ipaddress
 import re
 
 from kuryr_pool.kube import paths
+from kuryr_pool.management import troubles
+from kuryr_pool.management.errands import from_cloud
+from kuryr_pool.management.explain_port import explain_port, of_pooled
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.policies import policy_views
-from kuryr_pool.management.protocol import OperationError
+from kuryr_pool.management.protocol import OperationError, Steps
 from kuryr_pool.management.results import DIRECT, ROUTED, Explanation, Trouble
 from kuryr_pool.management.snapshot import NodeSnapshot, PooledState, PortSnapshot
-from kuryr_pool.management.views import gateway_view, pool_view, port_view
+from kuryr_pool.management.views import pool_view, port_view
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.port import VlanPlug
 from kuryr_pool.model.reading import FormatError, mac_address, neutron_id
-from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.old_pods.links import has_direct_link
 
 _POD = re.compile(r"(?:([a-z0-9][-a-z0-9]*)/)?([a-z0-9][-a-z0-9.]*)")
 
 
-def explain(leader: Leader, subject: str = "") -> Explanation:
+_LIKE_AN_ADDRESS = re.compile(r"[\d.]+|.*:.*")
+_START_OF_AN_ID = re.compile(r"[0-9a-f]{8}[-0-9a-f]*")
+_NEUTRON_ANSWERS_WITHIN = 3.0
+
+
+def explain(leader: Leader, subject: str = "") -> Steps[Explanation]:
     """`subject` is [NAMESPACE/]POD, or a port's IP address, MAC or id."""
     if wanted := _port_filter(subject):
-        return _explain_port(leader, *wanted)
-    if not (match := _POD.fullmatch(subject)):
+        return explain_port(leader, *wanted)
+    match = _POD.fullmatch(subject)
+    namespace, name = (match[1] or "default", match[2]) if match else ("", "")
+    if match and (answer := (yield from explain_pod(leader, namespace, name))):
+        return answer
+    if _START_OF_AN_ID.fullmatch(word := subject.rpartition("/")[2]):
+        found = sorted(one for node in leader.nodes() for one in node.port_ids if one.startswith(word))
+        if len(found) == 1:
+            return explain_port(leader, found[0], {"id": found[0]})
+        raise OperationError(f"There is no pod {namespace}/{name}, and {len(found)} of our ports' ids begin so")
+    if _LIKE_AN_ADDRESS.fullmatch(word):
+        raise OperationError(f"{word!r:.80} is not an address, and names no pod")
+    if not match:
         raise OperationError(f"{subject!r:.80} is not NAMESPACE/POD, an IP address, a MAC address or a port's id")
-    return _explain_pod(leader, match[1] or "default", match[2])
+    raise OperationError(f"There is no pod {namespace}/{name}")
 
 
 def _port_filter(subject: str) -> tuple[str, dict[str, str]] | None:
@@ -40,41 +59,62 @@ def _port_filter(subject: str) -> tuple[str, dict[str, str]] | None:
     return None
 
 
-# Pods
-
-
-def _explain_pod(leader: Leader, namespace: str, name: str) -> Explanation:
+def explain_pod(leader: Leader, namespace: str, name: str) -> Steps[Explanation | None]:
+    """None if there is no such pod, and no port that it has left."""
     subject = f"{namespace}/{name}"
     document = leader.kube.find(paths.pod(namespace, name))
     if document is None:
         for node_name, port_id in leader.find_ports_left_by(subject):
             if (node := leader.node(node_name)) and port_id in node.ports:
-                return _of_pooled(leader, node, node.ports[port_id], subject, "The pod is gone. This port was its.")
-        raise OperationError(f"There is no pod {subject}")
+                return of_pooled(leader, node, node.ports[port_id], subject, "The pod is gone. This port was its.")
+        return None
     pod = Pod.from_json(document)
     if not (pod.node and pod.needs_ports):
         return Explanation(subject, _why_no_port(pod), pod.node)
     node = leader.node(pod.node)
     if node is None:
         return Explanation(subject, f"It is waiting for the controller to learn of node {pod.node}.", pod.node)
+    if pod.addresses and not (pod.vifs or troubles.is_served(node) or pod.wired_by_kuryr):
+        return Explanation(subject, f"Another plugin has wired it: no kuryr-daemon runs on {pod.node}.", pod.node)
     ports = [node.ports[one] for one in pod.port_ids if one in node.ports]
     awaited = node.waiting.get(pod.key)
     keys = [key for key in dict.fromkeys(awaited or [one.pool for one in ports]) if key in node.pools]
-    refusal = leader.refusal(pod)
-    troubles = [Trouble(refusal.reason, str(refusal)) if isinstance(refusal, TroubleError) else None]
-    troubles += [leader.complaint(pod), node.trouble]
-    if awaited:
-        troubles += [leader.cluster().trouble, node.silence, *(node.pools[key].trouble for key in keys)]
+    cluster, health = leader.cluster(), leader.daemon_health([node.name] if node.answered else [])
+    own, unchecked = troubles.of_pod(cluster, node, pod.key), troubles.unchecked_daemons(health)
+    if pod.addresses and ports and not own:
+        try:
+            own = yield from _compare_with_neutron(leader, ports)
+        except NeutronError as error:
+            unchecked.append(f"Its port in Neutron, as {error}")
+    around: list[Trouble | None] = [*troubles.of_node(cluster, node, health.get(node.name))]
+    if not pod.addresses:
+        around += [*troubles.of_controller(cluster), *(node.pools[key].trouble for key in keys if awaited)]
+    found = filter(None, [cluster.refusals.get(pod.key), *own, *around])
+    if refusal := leader.refusal(pod):
+        summary = f"It cannot be given a port yet: {refusal}."
+    elif pod.addresses and own:
+        summary = "It runs, but its network does not work as it should."
+    else:
+        summary = _stage(leader, node, pod, ports, node_is_well=not around)
     return Explanation(
         subject,
-        f"It cannot be given a port yet: {refusal}." if refusal else _stage(leader, node, pod, ports),
+        summary,
         pod.node,
-        troubles=tuple(filter(None, troubles)),
+        troubles=tuple(dict.fromkeys(Trouble(one.reason, one.message) for one in found)),
         ports=tuple(port_view(leader, one) for one in ports),
         pools=tuple(pool_view(leader, node, key) for key in keys),
-        link=_link(node, pod),
+        link=None if pod.runs_off_its_port else _link(node, pod),
         policies=policy_views(leader, node, pod),
+        unchecked=tuple(unchecked),
     )
+
+
+def _compare_with_neutron(leader: Leader, ports: list[PortSnapshot]) -> Steps[list[Trouble]]:
+    ids = [one.port.id for one in ports]
+    seen = yield from from_cloud(leader, lambda: leader.cloud.ports.by_id(ids), _NEUTRON_ANSWERS_WITHIN)
+    if found := [trouble for one in ports if (trouble := troubles.of_port(leader, one, seen.get(one.port.id)))]:
+        leader.audit_soon()
+    return found
 
 
 def _link(node: NodeSnapshot, pod: Pod) -> str | None:
@@ -91,7 +131,7 @@ def _why_no_port(pod: Pod) -> str:
     return "It is waiting for the scheduler. A pod gets its port once it has a node."
 
 
-def _stage(leader: Leader, node: NodeSnapshot, pod: Pod, ports: list[PortSnapshot]) -> str:
+def _stage(leader: Leader, node: NodeSnapshot, pod: Pod, ports: list[PortSnapshot], node_is_well: bool) -> str:
     """Name the first step on a pod's way to its network that has yet to be taken."""
     if awaited := node.waiting.get(pod.key):
         pools = [node.pools[key] for key in awaited if key in node.pools]
@@ -109,82 +149,12 @@ def _stage(leader: Leader, node: NodeSnapshot, pod: Pod, ports: list[PortSnapsho
     if len(ports) < len(pod.vifs):
         return "Its annotation names a port that is in none of its node's pools."
     if pod.addresses:
-        return "It has its port, and its network is set up."
+        return f"It has its port, and its network is set up{'' if node_is_well else ', but its node is in trouble'}."
     if not node.answered:
         return f"It has its port, and is waiting for kuryr-daemon, which has never answered on {node.name}."
-    if leader.settings.services.enabled and node.gateway is None:
-        return f"It has its port, and is waiting for the gateway port of {node.name}."
     if any(isinstance(one.port.plug, VlanPlug) and not one.port.active for one in ports):
         return "It has its port, and is waiting for Neutron to report it ACTIVE."
     return (
         f"It has its port, and is waiting for kubelet and kuryr-daemon on {node.name}; "
         "if that lasts, see kubectl describe pod and kuryr-pool doctor."
     )
-
-
-# Ports
-
-
-def _explain_port(leader: Leader, subject: str, neutron_filter: dict[str, str]) -> Explanation:
-    answers = []
-    for node_name, port_id in leader.find_ports(subject):
-        node = leader.node(node_name)
-        if node and port_id in node.ports:
-            answers.append(_of_pooled(leader, node, node.ports[port_id], subject))
-        elif node and node.gateway and node.gateway.id == port_id:
-            summary = f"It is the gateway port of {node.name}, that node's way to the pods on other nodes."
-            answers.append(Explanation(subject, summary, node.name, ports=(gateway_view(node.gateway),)))
-    if not answers:
-        return _explain_unpooled(leader, subject, neutron_filter)
-    if len(answers) == 1:
-        return answers[0]
-    return Explanation(
-        subject,
-        f"{len(answers)} ports have it, on different networks.",
-        ports=tuple(port for answer in answers for port in answer.ports),
-        pools=tuple(pool for answer in answers for pool in answer.pools),
-    )
-
-
-def _of_pooled(
-    leader: Leader, node: NodeSnapshot, pooled: PortSnapshot, subject: str, summary: str = ""
-) -> Explanation:
-    port = port_view(leader, pooled)
-    pools = (pool_view(leader, node, pooled.pool),) if pooled.pool in node.pools else ()
-    summary = summary or (f"Pod {port.pod} holds it." if pooled.holders else _fate(pooled))
-    return Explanation(subject, summary, node.name, ports=(port,), pools=pools)
-
-
-def _fate(idle: PortSnapshot) -> str:
-    if idle.state is not PooledState.RECYCLABLE:
-        return "It is in its pool, and no pod holds it."
-    node, then = idle.pool.node, "deleted" if idle.doomed else "recycled"
-    if idle.rests_for > 0 and not idle.doomed:
-        return f"No pod holds it. It rests for {idle.rests_for:.0f} s more, and is then recycled."
-    if idle.has_rights:
-        return f"It is waiting until no NetworkPolicy admits its address, and is then {then}."
-    if not idle.confirmed_free:
-        return f"It is waiting for kuryr-daemon on {node} to confirm that no sandbox holds it, and is then {then}."
-    return f"No pod holds it. It is being {then}."
-
-
-def _explain_unpooled(leader: Leader, subject: str, neutron_filter: dict[str, str]) -> Explanation:
-    for node in leader.node_cache.values():
-        if subject in map(str, node.addresses):
-            return Explanation(
-                subject, f"It is the address of node {node.name}, and of its host-network pods.", node.name
-            )
-    cloud = leader.cloud
-    try:
-        ports = cloud.ports.matching(neutron_filter)
-    except TroubleError as error:
-        raise OperationError(f"No pool has {subject}, and Neutron cannot be asked: {error}") from None
-    if not ports:
-        raise OperationError(f"No pool has {subject}, nor does any Neutron port that the controller can see")
-    whose = [
-        f"port {port.id}, which is ours but in no pool: see kuryr-pool audit"
-        if cloud.ports.is_ours(port)
-        else f"port {port.id} ({port.owner or 'no owner'}, project {port.profile.project}), which is not this cluster's"
-        for port in ports
-    ]
-    return Explanation(subject, f"No pool has it. In Neutron it belongs to {'; and to '.join(whose)}.")

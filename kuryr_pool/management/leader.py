@@ -1,6 +1,7 @@
 """All that management sees of the leading controller, and may ask of it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
@@ -8,12 +9,13 @@ from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.writer import Writer
-from kuryr_pool.management.results import Trouble
+from kuryr_pool.management.daemons import Health
 from kuryr_pool.management.snapshot import ClusterSnapshot, NeutronSnapshot, NodeSnapshot
 from kuryr_pool.model.annotation import Vif
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import PoolKey
 from kuryr_pool.neutron.cloud import Cloud
+from kuryr_pool.neutron.names import Names
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.policy.policies import NetworkPolicy
 
@@ -30,6 +32,7 @@ class Leader(Protocol):
     kube: KubeClient
     writer: Writer
     cloud: Cloud
+    names: Names
     profiles: Profiles
     pod_cache: Cache[Pod]
     node_cache: Cache[Node]
@@ -67,8 +70,17 @@ class Leader(Protocol):
     def refusal(self, pod: Pod) -> Exception | None:
         """Why the drivers cannot say what is due to it."""
 
-    def complaint(self, pod: Pod) -> Trouble | None:
-        """What is wrong with a port that its annotation names."""
+    def daemon_health(self, nodes: Collection[str], fresh: bool = False) -> Mapping[str, Health]:
+        """Ask their daemons. It takes a few seconds at most."""
+
+    def daemon_report(self, node: Node) -> dict[str, str]:
+        """Raises OperationError."""
+
+    def errand(self, question: Callable[[], T]) -> Future[T]:
+        """Ask the cloud on another thread, so that an operation need not wait for as long as a call may take."""
+
+    def collections(self) -> dict[str, str]:
+        """Return the collection of each project, subnet, group, router and trunk in use, by id."""
 
     def survey_neutron(self) -> NeutronSnapshot:
         """Raises TroubleError."""
@@ -92,6 +104,9 @@ class Leader(Protocol):
 
     def audit_now(self) -> None:
         """Thoroughly, the namespaces' networks too, and with no grace for changes to held ports."""
+
+    def audit_soon(self) -> None:
+        """Have an ordinary audit run, however often this is asked no more often than the controller can afford."""
 
     def take_in_marked_ports(self) -> None:
         """Have an ordinary audit run at once."""

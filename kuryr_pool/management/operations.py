@@ -5,8 +5,9 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 
 from kuryr_pool.kube.client import KubeError
-from kuryr_pool.management import audit, explain, pools, purge
+from kuryr_pool.management import audit, explain, pools, purge, report
 from kuryr_pool.management.doctor.examination import doctor
+from kuryr_pool.management.errands import named
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.migrate import migrate
 from kuryr_pool.management.protocol import (
@@ -20,7 +21,8 @@ from kuryr_pool.management.protocol import (
     only_looks,
 )
 from kuryr_pool.management.reach.ways import reach
-from kuryr_pool.management.results import DIRECT, ROUTED
+from kuryr_pool.management.results import DIRECT, ROUTED, Named
+from kuryr_pool.management.status import status
 from kuryr_pool.model.reading import FormatError, Json, text, typed
 from kuryr_pool.model.stored import load
 from kuryr_pool.model.stored_request import RequestSpec
@@ -83,11 +85,13 @@ OPERATIONS = {
     "pools.create": Operation(pools.create, {**_POOLS, "count": _count}, repeatable=False),
     "pools.free": Operation(pools.free, _POOLS),
     "migrate": Operation(migrate, {"dry_run": _flag}),
-    "status": Operation(pools.status),
+    "status": Operation(status),
     "explain": Operation(explain.explain, {"subject": _word}),
     "reach": Operation(reach, {"source": _word, "destination": _word}),
     "audit": Operation(audit.audit, {"fix": _flag, "dead_hosts": _words}),
     "doctor": Operation(doctor),
+    "report.controller": Operation(report.of_controller),
+    "report.node": Operation(report.of_node, {"node": _word}),
     "purge.plan": Operation(purge.plan),
     "purge.begin": Operation(purge.begin, {"cluster_id": _word, "evict": _flag}),
     "purge.finish": Operation(purge.finish),
@@ -161,4 +165,5 @@ class Run:
         if request.changes:
             LOG.info("An operator asks for %s %s", request.name, request.arguments)
         outcome = request.operation.function(self._leader, **request.arguments)
-        return (yield from outcome) if isinstance(outcome, Generator) else outcome
+        result = (yield from outcome) if isinstance(outcome, Generator) else outcome
+        return (yield from named(self._leader, result)) if isinstance(result, Named) else result

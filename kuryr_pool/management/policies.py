@@ -1,11 +1,14 @@
 """How the NetworkPolicies stand for one pod."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 from kuryr_pool.management.leader import Leader
-from kuryr_pool.management.results import PolicyView
+from kuryr_pool.management.results import PolicyView, Trouble
 from kuryr_pool.management.snapshot import NodeSnapshot
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.policy.coverage import is_audited, why_unfiltered
-from kuryr_pool.policy.policies import NetworkPolicy, selecting
+from kuryr_pool.policy.policies import NetworkPolicy, in_force, selecting
 
 
 def policies_of(leader: Leader, node: NodeSnapshot | None, pod: Pod) -> list[NetworkPolicy]:
@@ -14,6 +17,18 @@ def policies_of(leader: Leader, node: NodeSnapshot | None, pod: Pod) -> list[Net
     found = selecting(leader.policies(pod.namespace), pod.labels)
     return [
         one.refused(f"its node cannot install it: {refused[one.key]}") if one.key in refused else one for one in found
+    ]
+
+
+def refused_policies(leader: Leader, nodes: Iterable[NodeSnapshot]) -> list[Trouble]:
+    by_namespace = defaultdict(list)
+    for policy in leader.policies():
+        by_namespace[policy.namespace].append(policy)
+    causes = {one.key: one.fault for policies in by_namespace.values() for one in in_force(policies) if one.fault}
+    for node in (node for node in nodes if not node.gone):
+        causes |= {key: f"{node.name} cannot install it: {cause}" for key, cause in node.refused_policies.items()}
+    return [
+        Trouble("PolicyRefused", f"NetworkPolicy {key} is refused, as {why}") for key, why in sorted(causes.items())
     ]
 
 

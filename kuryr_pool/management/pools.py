@@ -8,11 +8,9 @@ from kuryr_pool.management.protocol import OperationError, Steps, counted, pause
 from kuryr_pool.management.results import (
     DIRECT,
     ROUTED,
-    ClusterStatus,
     Created,
     FilledPool,
     Freed,
-    NodeView,
     Pools,
     PoolView,
 )
@@ -28,19 +26,6 @@ def list_pools(leader: Leader, **which: Any) -> Pools:
 
 def show(leader: Leader, **which: Any) -> Pools:
     return Pools(tuple(_with_ports(leader, node, key) for node, key in _selected(leader, select(leader, **which))))
-
-
-def status(leader: Leader) -> ClusterStatus:
-    cluster, nodes = leader.cluster(), sorted(leader.nodes(), key=lambda node: node.name)
-    return ClusterStatus(
-        cluster_id=leader.cloud.mark.cluster_id,
-        draining=cluster.draining,
-        halt_deletes=leader.settings.vif_pool.halt_deletes,
-        trouble=cluster.trouble,
-        refused_pods=len(cluster.refusals),
-        nodes=tuple(map(_node_view, nodes)),
-        pools=tuple(pool_view(leader, node, key) for node in nodes for key in sorted(node.pools)),
-    )
 
 
 def create(leader: Leader, count: int = 1, **which: Any) -> Steps[Created]:
@@ -130,11 +115,6 @@ def _selected(leader: Leader, selection: PoolFilter) -> list[tuple[NodeSnapshot,
 def _with_ports(leader: Leader, node: NodeSnapshot, key: PoolKey) -> PoolView:
     ports = sorted((port_view(leader, one) for one in node.ports_of(key)), key=lambda port: (port.state, port.id))
     return replace(pool_view(leader, node, key), ports=tuple(ports))
-
-
-def _node_view(node: NodeSnapshot) -> NodeView:
-    gateway = str(node.gateway.addresses[0].ip) if node.gateway else None
-    return NodeView(node.name, node.driver, node.answered, gateway, len(node.waiting), node.trouble)
 
 
 def _usable_profile(leader: Leader, selection: PoolFilter) -> tuple[Profile, bool]:

@@ -4,7 +4,7 @@ The command deletes the pods, with its user's rights: the controller has none to
 """
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.kube import paths
@@ -53,7 +53,7 @@ def finish(leader: Leader) -> Steps[PurgeFinished]:
             yield "Checking that nothing is left"
         else:
             _delete_address_sets(leader)
-            return PurgeFinished()
+            return PurgeFinished(tuple(_left_on_nodes(leader, nodes)))
 
 
 def cancel(leader: Leader) -> Steps[PurgeCancelled]:
@@ -72,6 +72,14 @@ def _set_draining(leader: Leader, draining: bool) -> Steps[None]:
             raise OperationError("Someone else has begun or cancelled a purge meanwhile")
         yield from pause_after(len(untold), f"Writing the PortInventory of {some_of(sorted(untold))}")
         nodes = filter(None, map(leader.node, untold))
+
+
+def _left_on_nodes(leader: Leader, nodes: list[NodeSnapshot]) -> Iterator[str]:
+    if any(map(_has_daemon, nodes)):
+        yield "IP forwarding and the other kernel settings stay until a reboot, as others may have come to rely on them"
+        yield f"{leader.settings.cni_daemon.run_dir} stays, with the daemon's socket: remove it once that has stopped"
+    for node in sorted(nodes, key=lambda node: node.name):
+        yield from (f"on {node.name}, {what}" for what in node.left_alone)
 
 
 def _delete_address_sets(leader: Leader) -> None:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 from msgspec import UNSET, UnsetType
 
+from kuryr_pool.management.protocol import some_of
+
 
 @dataclass(frozen=True)
 class Trouble:
@@ -15,6 +17,24 @@ class Trouble:
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Standing(Trouble):
+    """A trouble that has not ended."""
+
+    scope: str  # controller, pools, daemons, pods or network policy: the doctor's check
+    subjects: tuple[str, ...] = ()  # the nodes or pods that it is about, where the message does not say
+
+    def __str__(self) -> str:
+        return f"{self.reason}: {f'{some_of(list(self.subjects))}: ' if self.subjects else ''}{self.message}"
+
+
+@dataclass(frozen=True)
+class Named:
+    """What the cloud calls the projects, subnets, groups, routers and trunks that the rest has by id."""
+
+    names: dict[str, str] | UnsetType = field(default=UNSET, kw_only=True)
 
 
 # Pools
@@ -63,7 +83,7 @@ class PoolView(PoolName):
 
 
 @dataclass(frozen=True)
-class Pools:
+class Pools(Named):
     pools: tuple[PoolView, ...]
 
 
@@ -93,10 +113,11 @@ class NodeView:
     gateway: str | None
     waiting_pods: int
     trouble: Trouble | None
+    daemon: str | UnsetType = UNSET  # ready, not ready, not answering, not checked or absent
 
 
 @dataclass(frozen=True)
-class ClusterStatus:
+class ClusterStatus(Named):
     cluster_id: str
     draining: bool
     halt_deletes: bool
@@ -104,6 +125,10 @@ class ClusterStatus:
     refused_pods: int
     nodes: tuple[NodeView, ...]
     pools: tuple[PoolView, ...]
+    troubles: tuple[Standing, ...] = ()  # all of them
+    unchecked: tuple[str, ...] = ()
+    gateways: bool = True
+    network_policy: bool = False
 
 
 @dataclass(frozen=True)
@@ -114,7 +139,7 @@ class PolicyView:
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Named):
     subject: str
     summary: str
     node: str | None = None
@@ -123,6 +148,7 @@ class Explanation:
     pools: tuple[PoolView, ...] = ()
     link: str | None = None  # of a running pod's main interface
     policies: tuple[PolicyView, ...] = ()  # those that select the pod
+    unchecked: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -148,7 +174,7 @@ class Path:
 
 
 @dataclass(frozen=True)
-class Reach:
+class Reach(Named):
     allowed: bool  # every path is, and there is one
     summary: str
     paths: tuple[Path, ...]  # one for each of a Service's endpoints, and for each IP version
@@ -176,7 +202,7 @@ class UnadoptedPort:
 
 
 @dataclass(frozen=True)
-class AuditReport:
+class AuditReport(Named):
     ports: int
     halt_deletes: bool
     findings: tuple[Discrepancy, ...]
@@ -184,7 +210,7 @@ class AuditReport:
     left_alone: tuple[UnadoptedPort, ...] = ()
 
 
-OK, NOTE, WARNING, ERROR = "ok", "note", "warning", "error"  # a Diagnosis' levels
+OK, NOTE, UNCHECKED, WARNING, ERROR = "ok", "note", "not checked", "warning", "error"  # a Diagnosis' levels
 
 
 @dataclass(frozen=True)
@@ -198,8 +224,15 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
-class DoctorReport:
+class DoctorReport(Named):
     findings: tuple[Diagnosis, ...]
+
+
+@dataclass(frozen=True)
+class Files:
+    """A part of a bug report."""
+
+    files: dict[str, str]
 
 
 # purge
@@ -230,7 +263,9 @@ class PurgePlan:
     resources: tuple[MarkedResource, ...]
     nodes: tuple[str, ...] = ()
     pods: tuple[HoldingPod, ...] = ()
-    purged: bool | UnsetType = UNSET  # the command adds it
+    # The command adds these.
+    purged: bool | UnsetType = UNSET
+    left: tuple[str, ...] | UnsetType = UNSET
 
 
 @dataclass(frozen=True)
@@ -240,7 +275,7 @@ class PurgeBegun:
 
 @dataclass(frozen=True)
 class PurgeFinished:
-    pass
+    left: tuple[str, ...] = ()  # what stays on the nodes, and why
 
 
 @dataclass(frozen=True)

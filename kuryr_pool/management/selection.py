@@ -3,10 +3,14 @@
 import dataclasses
 from dataclasses import dataclass
 
+from kuryr_pool.config.declaring import is_id
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, some_of
 from kuryr_pool.management.results import DIRECT
 from kuryr_pool.model.port import PoolKey, Profile
+from kuryr_pool.neutron.catalogue import PROJECTS
+
+_SHORT_ID = 8
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,9 @@ def select(
 ) -> PoolFilter:
     """A namespace stands for the project, groups and subnets that are due to its pods."""
     names = tuple(dict.fromkeys(_node_name(leader, word) for word in nodes))
-    selection = PoolFilter(names, project, security_groups, subnets, link == DIRECT if link else None)
+    groups = tuple(_id_of(leader, "security-groups", word) for word in security_groups)
+    subnets = tuple(_id_of(leader, "subnets", word) for word in subnets)
+    selection = PoolFilter(names, _id_of(leader, PROJECTS, project), groups, subnets, link == DIRECT if link else None)
     if not namespace:
         return selection
     found = leader.namespace_cache.get(namespace)
@@ -50,6 +56,20 @@ def select(
         raise OperationError(f"There is no namespace {namespace}")
     profile = selection.narrow(leader.profiles.verified_main_profile(found))
     return dataclasses.replace(selection, **dataclasses.asdict(profile))
+
+
+def _id_of(leader: Leader, collection: str, word: str) -> str:
+    """The tables show a name, or else the start of an id. Of namesakes, the one that is in use is meant."""
+    if not word or is_id(word):
+        return word
+    in_use = {one for one, kind in leader.collections().items() if kind == collection}
+    catalogue = leader.cloud.catalogue
+    found = [one for one in in_use if one == word or (len(word) >= _SHORT_ID and one.startswith(word))]
+    found = found or (catalogue.projects_named(word) if collection == PROJECTS else catalogue.named(collection, word))
+    found = sorted(in_use.intersection(found) or found)
+    if len(found) != 1:
+        raise OperationError(f"{word!r:.80} must name one of the {collection}, but names {some_of(found) or 'none'}")
+    return found[0]
 
 
 def _node_name(leader: Leader, word: str) -> str:

@@ -61,21 +61,30 @@ class NodeSnapshot:
     retired: frozenset[str]  # ports that are yet to be deleted
     holders: frozenset[str]  # the keys of the pods that ports are booked to
     waiting: Mapping[str, tuple[PoolKey, ...]]  # by the pod's key
+    starting: int  # how many of those have no network
+    complaints: Mapping[str, Trouble]  # by the pod's key: what is wrong with a port that is booked to it
     trouble: Trouble | None
     stored_draining: bool | None  # what its PortInventory says, if there is one
     # Of its daemon:
     answered: bool
     silence: Trouble | None
+    status_fault: str | None
     cleaned: bool
     left_alone: tuple[str, ...]
     features: tuple[str, ...]
     direct_ports: tuple[str, ...]
     refused_policies: Mapping[str, str]
     closed_ports: tuple[str, ...]
+    reported: tuple[Trouble, ...]
+    release: str | None
 
     def ports_of(self, pool: PoolKey, *states: PooledState) -> list[PortSnapshot]:
         """With no state given, in any."""
         return [one for one in self.ports.values() if one.pool == pool and (not states or one.state in states)]
+
+    @property
+    def port_ids(self) -> list[str]:
+        return [*self.ports, *([self.gateway.id] if self.gateway else [])]
 
     def knows(self, port_id: str) -> bool:
         is_gateway = self.gateway is not None and self.gateway.id == port_id
@@ -89,7 +98,12 @@ class ClusterSnapshot:
     draining: bool
     id_confirmed: bool
     trouble: Trouble | None  # what keeps the leader from creating and deleting
-    refusals: tuple[Trouble | None, ...]  # one for each pod that can be given no port; None where that will pass
+    failures: tuple[tuple[str, Trouble], ...]  # the watches and workers that keep failing
+    refusals: Mapping[str, Trouble | None]  # by key, the pods that can be given no port; None where that will pass
+    cut_off: Mapping[str, Trouble]  # by key, the running pods that are not on their ports
+    altered: Mapping[str, Trouble]  # by id, the held ports whose filters someone has changed
+    gateway_groups: tuple[str, ...]
+    unreadable_inventories: Mapping[str, str]  # by node, the cause
     audit_began: float  # of the last that ended well, by the leader's clock
     orphan_grace: float  # for how long an audit spares a port that is in no pool
     unadopted: tuple[UnadoptedPort, ...]
@@ -104,3 +118,4 @@ class NeutronSnapshot:
     booked: frozenset[str]  # a port that was booked later may not be listed
     retired: frozenset[str]
     misplaced: frozenset[str]  # booked, but not bound to that node, or not on its trunk with that VLAN id
+    unplaceable: bool  # Neutron hides where some are bound

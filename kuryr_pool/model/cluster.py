@@ -60,6 +60,7 @@ class Pod:
     created: float = 0.0  # seconds since the epoch
     labels: Labels = frozenset()
     named_ports: frozenset[NamedPort] = frozenset()
+    ready: bool = True  # read only for a pod on the host's network, as a daemon's is
 
     @property
     def key(self) -> str:
@@ -83,6 +84,12 @@ class Pod:
     @property
     def port_ids(self) -> tuple[str, ...]:
         return tuple(vif.port_id for vif in self.vifs)
+
+    @property
+    def runs_off_its_port(self) -> bool:
+        """Its sandbox has another address than the port that it was given."""
+        given = addresses_among(one.partition("/")[0] for vif in self.vifs[:1] for one in vif.addresses)
+        return bool(self.addresses and given) and set(given).isdisjoint(self.addresses)
 
     def is_signed_with(self, signing_key: str) -> bool:
         """Whoever may edit a pod can write its annotation, but only the controller can sign it."""
@@ -115,6 +122,7 @@ class Pod:
             named_ports=_named_ports(spec),
             node=sys.intern(spec.get("nodeName", "")) or None,
             host_network=spec.get("hostNetwork", False),
+            ready=not spec.get("hostNetwork") or _is_ready(status),
             finished=status.get("phase") in ("Succeeded", "Failed"),
             config_hash=annotations.get(_MIRROR_ANNOTATION) or None,
             addresses=addresses,
@@ -172,7 +180,7 @@ class Node:
                 one["address"] for one in status.get("addresses", ()) if one["type"] == "InternalIP"
             ),
             pod_vif=chosen.strip().lower() or None,
-            ready=any(one["type"] == "Ready" and one["status"] == "True" for one in status.get("conditions", ())),
+            ready=_is_ready(status),
             schedulable=not spec.get("unschedulable", False) and not reserved,
         )
 
@@ -215,6 +223,10 @@ def _named_ports(spec: Json) -> frozenset[NamedPort]:
     ports = (port for one in (*spec.get("containers", ()), *sidecars) for port in one.get("ports", ()))
     named = (NamedPort(one.get("protocol", "TCP"), one["name"], one["containerPort"]) for one in ports if "name" in one)
     return shared(frozenset(named))
+
+
+def _is_ready(status: Json) -> bool:
+    return any(one["type"] == "Ready" and one["status"] == "True" for one in status.get("conditions", ()))
 
 
 def _created(metadata: Json) -> float:

@@ -28,6 +28,7 @@ class Gateway:
     service_ranges: tuple[IpRange, ...] = ()  # pods route these and `node_ranges` through the gateway
     node_ranges: tuple[IpRange, ...] = ()
     pod_ranges: tuple[IpRange, ...] = ()  # beyond the gateway's own subnets: reached through the Neutron router
+    security_groups: tuple[str, ...] = ()  # for the next leader, whose options may name others
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,8 @@ class Status:
     refused_policies: Mapping[str, str] = field(default_factory=dict)
     closed_ports: tuple[str, ...] = ()  # of extra interfaces that have no link, as they would bypass a policy; sorted
     features: tuple[str, ...] = ()  # what this daemon can do that an earlier release could not
+    troubles: Mapping[str, str] = field(default_factory=dict)  # by an Event's reason: what is wrong with the node
+    release: str | None = None  # the daemon's version
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,6 +27,8 @@ from kuryr_pool.model.stored_inventory import (
     StoredSpec,
     StoredStatus,
     StoredSubnet,
+    StoredSummary,
+    StoredTrouble,
     StoredTrunk,
 )
 
@@ -77,6 +79,7 @@ def dump_inventory(node: str, spec: Spec, version: str | None) -> Json:
         cluster_id=spec.cluster_id or "",
         retired=sorted(spec.retired),
         approved=dict(spec.approved),
+        summary=StoredSummary(len(pools), len(spec.ports), sum(bool(entry.release) for entry in spec.ports.values())),
     )
     if (size := len(msgspec.json.encode(stored))) > MAX_SPEC_BYTES:
         raise FormatError(f"the inventory of {node} would take {size} bytes, and at most {MAX_SPEC_BYTES} fit etcd")
@@ -102,6 +105,8 @@ def dump_status(status: Status) -> Json:
         refused_policies=dict(status.refused_policies),
         closed_ports=list(status.closed_ports),
         features=list(status.features),
+        troubles=[StoredTrouble(reason, message) for reason, message in status.troubles.items()],
+        release=status.release or "",
     )
     return dump(stored)
 
@@ -161,6 +166,7 @@ def _store_gateway(gateway: Gateway) -> StoredGateway:
         service_ranges=_texts(gateway.service_ranges),
         node_ranges=_texts(gateway.node_ranges),
         pod_ranges=_texts(gateway.pod_ranges),
+        security_groups=list(gateway.security_groups),
     )
 
 
@@ -181,6 +187,7 @@ class _SpecInParts(StoredSpec):
     retired: list[Any] = field(default_factory=list)
     trunk: Any = None
     gateway: Any = None
+    summary: Any = None
 
 
 class _SpecReader:
@@ -244,7 +251,8 @@ class _SpecReader:
     def _gateway(self, row: object) -> Gateway:
         stored = load(row, StoredGateway, "the gateway")
         ranges = stored.service_ranges, stored.node_ranges, stored.pod_ranges
-        return Gateway(self._port(stored), *(tuple(map(parse_range, texts)) for texts in ranges))
+        services, nodes, pods = (tuple(map(parse_range, texts)) for texts in ranges)
+        return Gateway(self._port(stored), services, nodes, pods, tuple(stored.security_groups))
 
     def _port(self, stored: StoredPort) -> Port:
         try:
@@ -300,4 +308,6 @@ def _parse_status(document: object) -> Status:
         refused_policies=stored.refused_policies,
         closed_ports=tuple(stored.closed_ports),
         features=tuple(stored.features),
+        troubles={one.reason: one.message for one in stored.troubles},
+        release=stored.release or None,
     )

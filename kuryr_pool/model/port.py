@@ -1,5 +1,6 @@
 """A Neutron port as a node needs to know it, and the key of the pool that it belongs to."""
 
+import zlib
 from dataclasses import dataclass
 
 from kuryr_pool.model.addresses import IpAddress, IpRange
@@ -90,6 +91,12 @@ class PoolKey:
     driver: str  # the pod VIF driver that made the ports
     profile: Profile
     direct: bool = False  # its ports are for extra interfaces, and so are parked for the direct link
+
+    @property
+    def label(self) -> str:
+        """Tells a node's pools apart in metrics. It is the same on every node, and for every leader."""
+        words = (self.profile.project, *self.profile.security_groups, *self.profile.subnets, "direct" * self.direct)
+        return f"{zlib.crc32(' '.join(words).encode()):08x}"
 
     def __str__(self) -> str:
         profile = self.profile

@@ -72,6 +72,7 @@ class StoredGateway(StoredPort):
     service_ranges: list[str] = field(default_factory=list)
     node_ranges: list[str] = field(default_factory=list)
     pod_ranges: list[str] = field(default_factory=list)
+    security_groups: list[str] = field(default_factory=list)
 
 
 class StoredTrunk(Stored):
@@ -79,6 +80,21 @@ class StoredTrunk(Stored):
 
     id: NeutronId
     parent_mac: Mac = field(name="parentMAC")
+
+
+class StoredSummary(Stored, omit_defaults=False):
+    """For kubectl's columns. Nothing reads it."""
+
+    pools: int = 0
+    ports: int = 0
+    recycling: int = 0
+
+
+class StoredTrouble(Stored):
+    """What is wrong with the node, as an Event would say it."""
+
+    reason: Annotated[str, Meta(pattern="^[A-Z][A-Za-z]*$", max_length=64)]
+    message: str
 
 
 class StoredSpec(Versioned):
@@ -96,6 +112,7 @@ class StoredSpec(Versioned):
     cluster_id: str = field(default="", name="clusterID")
     retired: Annotated[list[NeutronId], Meta(description="Ports never to be used again.")] = field(default_factory=list)
     approved: dict[str, str] = field(default_factory=dict)
+    summary: StoredSummary | None = None
 
 
 class StoredStatus(Versioned):
@@ -115,3 +132,5 @@ class StoredStatus(Versioned):
     refused_policies: dict[str, str] = field(default_factory=dict)
     closed_ports: list[str] = field(default_factory=list)
     features: list[str] = field(default_factory=list)
+    troubles: Annotated[list[StoredTrouble], Meta(max_length=20)] = field(default_factory=list)
+    release: Annotated[str, Meta(description="The daemon's version.")] = ""

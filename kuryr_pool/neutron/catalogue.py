@@ -4,6 +4,9 @@ from collections.abc import Collection
 
 from kuryr_pool.neutron.api import Api
 
+PROJECTS = "projects"  # Keystone's, beside Neutron's collections
+_SWITCH_AGENTS = ("ovn-controller", "neutron-openvswitch-agent")
+
 
 class Catalogue:
     """Every method raises NeutronError. A `collection` is Neutron's plural, such as security-groups."""
@@ -23,6 +26,20 @@ class Catalogue:
         found = self._api.list(collection, ("id", "name"), {"project_id": project} if project else None)
         exact = [one["id"] for one in found if one["name"] == name]
         return exact or [one["id"] for one in found if (one["name"] or "").casefold() == name.casefold()]
+
+    def names(self, collection: str, ids: Collection[str]) -> dict[str, str]:
+        if collection == PROJECTS:
+            return {one: self._api.transport.project_name(one) for one in ids}
+        found = self._api.list_by(collection, ("id", "name"), "id", ids, doubt_empty=False)
+        return {one["id"]: one["name"] or "" for one in found}
+
+    def live_hosts(self) -> dict[str, bool]:
+        """Say whether a switch's agent is alive, for each host that has one. A member is shown none."""
+        hosts: dict[str, bool] = {}
+        for agent in self._api.list("agents", ("id", "host", "binary", "alive"), doubt_empty=False):
+            if agent["binary"] in _SWITCH_AGENTS:
+                hosts[agent["host"]] = hosts.get(agent["host"], False) or agent["alive"]
+        return hosts
 
     def projects_named(self, name: str) -> list[str]:
         return list(self._api.transport.projects_named(name))

@@ -52,6 +52,10 @@ class NeutronError(TroubleError):
         return self.kind == NO_ADDRESS or (self.kind == OVER_QUOTA and (not resources or "'port'" in resources[0]))
 
     @property
+    def address_taken(self) -> bool:
+        return self.kind in ("IpAddressAlreadyAllocated", "IpAddressInUse")
+
+    @property
     def refused_for_good(self) -> bool:
         """The request does not fit the resource, so sending it again will not help."""
         return self.not_found or self.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.CONFLICT)

@@ -53,6 +53,9 @@ class FloatingIps:
         """Neutron cannot filter by the ports of port forwardings, so those are left out."""
         return _read(lambda: self._api.list_by("floatingips", _FIELDS, "port_id", port_ids, doubt_empty=False))
 
+    def at(self, address: str) -> list[FloatingIp]:
+        return _read(lambda: self._api.list("floatingips", _FIELDS, {"floating_ip_address": address}))
+
     def disconnect(self, floating_ip: FloatingIp, port_id: str, proof: Proof) -> None:
         path = f"/floatingips/{floating_ip.id}"
         if floating_ip.port_id == port_id:

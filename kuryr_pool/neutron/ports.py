@@ -73,6 +73,11 @@ class NeutronPort:
         return bool(self.device_id) and self.owner not in ("", POD_OWNER, SUBPORT_OWNER, GATEWAY_OWNER)
 
     @property
+    def binding_is_hidden(self) -> bool:
+        """Neutron leaves out what a role may not read. It calls a port with no binding "unbound"."""
+        return not self.vif_type
+
+    @property
     def is_subport(self) -> bool:
         return self.owner == SUBPORT_OWNER
 

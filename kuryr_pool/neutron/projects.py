@@ -25,6 +25,14 @@ class Projects:
             return any(one["id"] == project for one in self._of_the_user(path, reply))
         raise _unclear(path, reply)
 
+    def name_of(self, project: str) -> str:
+        """Empty if Keystone does not show it to this user."""
+        reply = self._ask(f"/projects/{quote(project, safe='')}", {})
+        if reply.status == HTTPStatus.OK and isinstance(found := reply.document.get("project"), dict):
+            return str(found.get("name") or "")
+        own = _listed("/auth/projects", self._ask("/auth/projects", {}))
+        return next((one["name"] for one in own if one["id"] == project), "")
+
     def named(self, name: str) -> list[str]:
         """Return the ids of the projects that the name may mean. An exact spelling wins over another case."""
         reply = self._ask("/projects", {"name": name})

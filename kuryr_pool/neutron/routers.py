@@ -9,6 +9,7 @@ from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.neutron.limits import IDS_A_CALL
 
 INTERFACE_OWNERS = (
     "network:router_interface",
@@ -32,11 +33,18 @@ class Routers:
 
     def serving(self, subnets: Collection[Subnet]) -> set[str]:
         """Return the routers that have these subnets' gateway addresses, if we may see their ports."""
+        return set(self.by_subnet(subnets).values())
+
+    def by_subnet(self, subnets: Collection[Subnet]) -> dict[str, str]:
+        """Return the same routers, each by the id of its subnet."""
         gateways = {(subnet.id, subnet.gateway) for subnet in subnets}
+        networks = sorted({subnet.network_id for subnet in subnets if subnet.gateway})
         return {
-            port["device_id"]
-            for port in self._interfaces("network_id", {subnet.network_id for subnet in subnets if subnet.gateway})
-            if any((entry["subnet_id"], parse_address(entry["ip_address"])) in gateways for entry in port["fixed_ips"])
+            entry["subnet_id"]: port["device_id"]
+            for start in range(0, len(networks), IDS_A_CALL)
+            for port in self._interfaces("network_id", networks[start : start + IDS_A_CALL])
+            for entry in port["fixed_ips"]
+            if (entry["subnet_id"], parse_address(entry["ip_address"])) in gateways
         }
 
     def ranges_beyond(self, routers: Collection[str], known: Collection[IpRange]) -> set[IpRange]:

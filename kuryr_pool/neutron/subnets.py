@@ -1,6 +1,7 @@
 """What pods need to know of subnets, cached: it seldom changes, and every new port needs it."""
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from kuryr_pool.model.addresses import addresses_among, parse_address, parse_range
 from kuryr_pool.model.port import Address, Plug, Port, Subnet
@@ -13,6 +14,13 @@ from kuryr_pool.neutron.routers import parse_route
 
 _FIELDS = ("id", "name", "description", "network_id", "cidr", "gateway_ip", "host_routes", "dns_nameservers")
 _IPV6_MODES = ("ipv6_address_mode", "ipv6_ra_mode")
+_OF_NETWORKS = ("id", "mtu", "admin_state_up", "port_security_enabled")
+
+
+class NetworkFacts(NamedTuple):
+    mtu: int  # Neutron's own; 0 if it does not say
+    enabled: bool
+    port_security: bool  # the default for its ports
 
 
 class Subnets:
@@ -23,6 +31,7 @@ class Subnets:
         self._mark = mark
         self._mtu_limit = mtu_limit
         self._known: dict[str, Subnet] = {}
+        self.networks: dict[str, NetworkFacts] = {}  # by id, of the subnets that `refresh` has read
 
     def remember(self, subnets: Iterable[Subnet]) -> None:
         self._known.update((subnet.id, subnet) for subnet in subnets)
@@ -30,8 +39,14 @@ class Subnets:
     def refresh(self, ids: Collection[str]) -> dict[str, Subnet]:
         """Read these subnets anew, and return those that exist."""
         found = self._api.list_by("subnets", _FIELDS, "id", ids)
-        networks = self._api.list_by("networks", ("id", "mtu"), "id", {subnet["network_id"] for subnet in found})
-        mtus = {network["id"]: network.get("mtu") or 0 for network in networks}
+        networks = self._api.list_by("networks", _OF_NETWORKS, "id", {subnet["network_id"] for subnet in found})
+        self.networks |= {
+            one["id"]: NetworkFacts(
+                one.get("mtu") or 0, one.get("admin_state_up", True), one.get("port_security_enabled", True)
+            )
+            for one in networks
+        }
+        mtus = {network["id"]: self.networks[network["id"]].mtu for network in networks}
         subnets = {one["id"]: self._parse(one, mtus[one["network_id"]]) for one in found if one["network_id"] in mtus}
         self._known.update(subnets)
         return subnets
@@ -46,6 +61,11 @@ class Subnets:
         if missing := sorted(set(ids) - known.keys()):
             raise TroubleError("SubnetNotFound", f"Subnet {missing[0]} does not exist, or we may not see it")
         return [known[one] for one in ids]
+
+    def port_fields(self, network_id: str) -> Json:
+        """What a new port on the network needs to take groups. Only its owner may say so, so it is not said in vain."""
+        facts = self.networks.get(network_id)
+        return {"port_security_enabled": True} if facts and not facts.port_security else {}
 
     def project_of(self, subnet_id: str) -> str:
         return str(self._api.call("GET", f"/subnets/{subnet_id}")["subnet"]["project_id"])

@@ -33,6 +33,9 @@ class Transport(Protocol):
     def projects_named(self, name: str) -> Sequence[str]:
         """Return the ids of the projects that this user sees under the name. Raises NeutronError likewise."""
 
+    def project_name(self, project: str) -> str:
+        """Empty if this user does not see it. Raises NeutronError likewise."""
+
 
 class SdkTransport:
     def __init__(self, settings: Neutron, clock: Callable[[], float] = time.monotonic) -> None:
@@ -54,6 +57,9 @@ class SdkTransport:
 
     def projects_named(self, name: str) -> Sequence[str]:
         return Projects(self._ask_keystone).named(name) if self._login.has_keystone else [name]
+
+    def project_name(self, project: str) -> str:
+        return Projects(self._ask_keystone).name_of(project) if self._login.has_keystone else ""
 
     def _ask_keystone(self, path: str, query: Query | None = None) -> Reply:
         return self._with_login(lambda login: login.keystone(path, query))

@@ -21,8 +21,13 @@ _ATTEMPTS = 4
 class NeutronTrunk:
     id: str
     parent_id: str
-    active: bool
+    status: str
     vlans: Mapping[str, int]  # by subport id
+    enabled: bool = True  # else Neutron takes no subport on it or off it
+
+    @property
+    def active(self) -> bool:
+        return self.status == "ACTIVE"
 
     @property
     def free_vlans(self) -> list[int]:
@@ -31,7 +36,7 @@ class NeutronTrunk:
     @classmethod
     def from_json(cls, trunk: Json) -> "NeutronTrunk":
         vlans = {subport["port_id"]: subport["segmentation_id"] for subport in trunk["sub_ports"]}
-        return cls(trunk["id"], trunk["port_id"], trunk["status"] == "ACTIVE", vlans)
+        return cls(trunk["id"], trunk["port_id"], trunk["status"], vlans, trunk.get("admin_state_up", True))
 
 
 class Trunks:
@@ -42,7 +47,7 @@ class Trunks:
         self._retrying = Retrying(stop_max_attempt_number=_ATTEMPTS, retry_on_exception=_trunk_may_have_changed)
 
     def all(self) -> list[NeutronTrunk]:
-        trunks = self._api.list("trunks", ("id", "port_id", "status", "sub_ports"))
+        trunks = self._api.list("trunks", ("id", "port_id", "status", "admin_state_up", "sub_ports"))
         return [NeutronTrunk.from_json(trunk) for trunk in trunks]
 
     def by_subport(self) -> dict[str, str]:

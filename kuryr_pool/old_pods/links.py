@@ -1,7 +1,7 @@
 """Tell an operator which pods still have the direct link."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import counted, some_of
@@ -22,12 +22,11 @@ def has_direct_link(node: NodeSnapshot, pod: Pod) -> bool:
     return ROUTED_LINK not in node.features or pod.port_ids[0] in node.direct_ports
 
 
-def check_links(leader: Leader) -> Iterator[Diagnosis]:
+def check_links(leader: Leader, nodes: Sequence[NodeSnapshot]) -> Iterator[Diagnosis]:
     running = defaultdict(list)
     for pod in leader.pod_cache.values():
         if pod.needs_ports and pod.addresses:
             running[pod.node].append(pod)
-    nodes = sorted((node for node in leader.nodes() if not node.gone), key=lambda node: node.name)
     findings = []
     if old := [node.name for node in nodes if node.answered and ROUTED_LINK not in node.features]:
         message = f"The daemon on {some_of(old)} is an earlier release's, and gives new pods the direct link"

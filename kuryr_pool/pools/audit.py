@@ -12,7 +12,6 @@ from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.exposure import Exposure
-from kuryr_pool.pools.gateway import Ranges
 from kuryr_pool.pools.id_check import IdCheck
 from kuryr_pool.pools.mending import Mender
 from kuryr_pool.pools.orphans import GRACE, Orphans
@@ -50,7 +49,7 @@ class Auditor:
         self._until_thorough = 0
         self._impatient = self._challenge_answered = False
         self._rested = 0.0  # no node has an audit begin sooner
-        self._gateway_ranges: dict[str, Ranges] = {}  # by node: those for which an audit was asked
+        self._gateways_due: dict[str, object] = {}  # by node: what its gateway should be, if an audit is due for that
         self.adopter = Adopter(deps)
         self.orphans = Orphans(deps, on_deleted)
         self.tried = threading.Event()  # the first audit has ended, well or not
@@ -65,12 +64,17 @@ class Auditor:
             self.queue.retry_now(CLUSTER)
         if book.machine.awaits_audit and book.exchange.answered:
             self.queue.add(CLUSTER, self._rested - book.now)
-        due = book.gateway_ranges if book.cluster.surveyed and book.wants_gateway else None
-        if not (due and book.gateway and book.gateway.ranges != due):
-            self._gateway_ranges.pop(book.node, None)
-        elif self._gateway_ranges.get(book.node) != due:
-            self._gateway_ranges[book.node] = due
-            self.queue.add(CLUSTER, self._rested - book.now)
+        pool, gateway = book.gateway_pool if book.cluster.surveyed else None, book.gateway
+        due = (book.gateway_ranges, pool.key.profile.security_groups) if pool else None
+        if not (due and gateway and (gateway.ranges, gateway.pool.profile.security_groups) != due):
+            self._gateways_due.pop(book.node, None)
+        elif self._gateways_due.get(book.node) != due:
+            self._gateways_due[book.node] = due
+            self.next()
+
+    def next(self) -> None:
+        """Audit as soon as a large cluster's controller can afford to."""
+        self.queue.add(CLUSTER, self._rested - self._deps.ledger.clock())
 
     def soon(self) -> None:
         self._follow_ups = list(_FOLLOW_UPS[1:])

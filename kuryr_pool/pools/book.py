@@ -37,7 +37,6 @@ class Book(BookView):
         """`tally` counts "hit", "miss" and "broken"."""
         super().__init__(node, cluster, clock, index)
         self._tally = tally
-        self._subnets: dict[str, Subnet] = {}  # one version of each, as an inventory can store no more
         self._woken: set[str] = set()
 
     def settle(self) -> set[str]:
@@ -66,6 +65,11 @@ class Book(BookView):
         current = None if self.gateway else self.gateway_pool
         pools = self._pools[Purpose.GATEWAY]
         self._pools[Purpose.GATEWAY] = {key: pool for key, pool in pools.items() if pool.creating or pool == current}
+
+    def forget_ended_troubles(self) -> None:
+        """A pool that wants no refill would never learn that the cause of its last failure is gone."""
+        for pool in [pool for pool in self.pools.values() if pool.trouble and not self.is_short(pool)]:
+            self._change(pool, trouble=None)
 
     # The node
 
@@ -318,6 +322,8 @@ class Book(BookView):
         vlan = None
         for record in self._known([port_id]):
             self._records.remove(port_id)
+            if record.purpose is Purpose.GATEWAY:
+                self._note(gateway_addresses=record.port.addresses)
             if isinstance(record.port.plug, VlanPlug) and record.purpose is Purpose.POOLED and not self.is_free(record):
                 vlan = record.port.plug.vlan
         self._lost[port_id] = (self.now, vlan)
@@ -360,9 +366,7 @@ class Book(BookView):
 
     def order_cancelled(self, key: PoolKey, count: int) -> None:
         if pool := self.pools.get(key):
-            ordered = max(0, pool.ordered - count)
-            # With no refill to come, nothing else would clear its trouble.
-            self._change(pool, ordered=ordered, trouble=pool.trouble if ordered or self.wanted(key) else None)
+            self._change(pool, ordered=max(0, pool.ordered - count))
 
     def close(self, key: PoolKey) -> None:
         if pool := self.pools.get(key):
@@ -412,7 +416,13 @@ class Book(BookView):
         if (gateway := spec.gateway) and not self.gateway:
             subnets = tuple(address.subnet.id for address in gateway.port.addresses)
             ranges = Ranges(gateway.pod_ranges, Pairs(gateway.service_ranges, gateway.node_ranges))
-            self.created(gateway.port, PoolKey(self.node, "", Profile("", (), subnets)), Purpose.GATEWAY, "", ranges)
+            self.created(
+                gateway.port,
+                PoolKey(self.node, "", Profile("", gateway.security_groups, subnets)),
+                Purpose.GATEWAY,
+                "",
+                ranges,
+            )
         for entry in spec.ports.values():
             if not self.knows(entry.port.id):
                 self.created(entry.port, entry.pool, Purpose.POOLED, "")

@@ -7,7 +7,7 @@ from kuryr_pool.config.controller import VifPool
 from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.old_pods.needs import Needs
-from kuryr_pool.pools.gateway import GatewayTemplate
+from kuryr_pool.pools.gateway import GatewayTemplate, InUse
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class ClusterState:
     trouble: TroubleError | None = None  # what keeps that from happening
     gateways: GatewayTemplate | None = None
     gateway_trouble: TroubleError | None = None  # why there is no template
+    in_use: InUse = field(default_factory=InUse)
     old_pods: Needs = field(default_factory=Needs)
     reserved: frozenset[IpAddress] | None = frozenset()  # those that Kuryr's rules give rights; None until read
     has_orphans: bool = False  # on no node that we know, so perhaps on the next one that joins

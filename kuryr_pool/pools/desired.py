@@ -1,8 +1,10 @@
 """What a port should look like in Neutron, and how one differs from that."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kuryr_pool.model.port import PoolKey, Port
+from kuryr_pool.model.addresses import IpAddress
+from kuryr_pool.model.port import Address, PoolKey, Port
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.ports import GATEWAY_OWNER, GATEWAY_PREFIX, POD_OWNER, NeutronPort
 from kuryr_pool.pools.gateway import Ranges
@@ -17,6 +19,7 @@ class Desired:
     owner: str
     ranges: Ranges | None = None
     in_a_pod: bool = False  # then only its filters are ours to decide
+    addresses: tuple[Address, ...] = ()  # a gateway's present or last ones: direct pods route through them
 
     @property
     def address_pairs(self) -> list[Json]:
@@ -25,7 +28,16 @@ class Desired:
     @property
     def create_fields(self) -> Json:
         pairs = {"allowed_address_pairs": self.address_pairs} if self.address_pairs else {}
-        return {"name": self.name, "device_owner": self.owner, **pairs}
+        addresses = {"fixed_ips": self.fixed_ips({})} if self.addresses else {}
+        return {"name": self.name, "device_owner": self.owner, **pairs, **addresses}
+
+    def fixed_ips(self, present: Mapping[str, IpAddress]) -> list[Json]:
+        """A gateway can gain or lose a family, and keeps its other address."""
+        kept = {**present, **{address.subnet.id: address.ip for address in self.addresses}}
+        return [
+            {"subnet_id": subnet} | ({"ip_address": str(kept[subnet])} if subnet in kept else {})
+            for subnet in self.key.profile.subnets
+        ]
 
     def repairs(self, port: NeutronPort) -> Json:
         """Return the update that makes the port so."""
@@ -38,23 +50,23 @@ class Desired:
             "admin_state_up": (not port.enabled, True),
         }
         if not self.in_a_pod:
-            # A gateway can gain or lose a family. Running pods route through its addresses, so those are kept.
-            kept = {subnet: {"ip_address": str(address)} for subnet, address in port.fixed_ips}
-            addresses = [{"subnet_id": subnet, **kept.get(subnet, {})} for subnet in profile.subnets]
+            own = {(one.subnet.id, one.ip) for one in self.addresses if one.subnet.id in profile.subnets}
+            moved = port.profile.subnets != profile.subnets or not own <= set(port.fixed_ips)
             wrong |= {
                 "name": (port.name != self.name, self.name),
                 "device_id": (bool(port.device_id), ""),
                 "device_owner": (port.owner != self.owner and not port.is_subport, self.owner),
                 "qos_policy_id": (port.qos_policy is not None and not self.ranges, None),
                 "dns_name": (bool(port.dns_name) and not self.ranges, ""),
-                "fixed_ips": (port.profile.subnets != profile.subnets, addresses),
+                "fixed_ips": (moved, self.fixed_ips(dict(port.fixed_ips))),
             }
         return {field: right for field, (differs, right) in wrong.items() if differs}
 
 
 def desired_when_new(book: BookView, key: PoolKey, purpose: Purpose, pooled_name: str) -> Desired:
     if purpose is Purpose.GATEWAY:
-        return Desired(key, gateway_name(book.node), GATEWAY_OWNER, book.gateway_ranges)
+        addresses = book.gateway.port.addresses if book.gateway else book.machine.gateway_addresses
+        return Desired(key, gateway_name(book.node), GATEWAY_OWNER, book.gateway_ranges, addresses=addresses)
     return Desired(key, pooled_name, POD_OWNER)
 
 

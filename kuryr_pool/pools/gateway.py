@@ -14,6 +14,14 @@ class Ranges:
 
 
 @dataclass(frozen=True)
+class InUse:
+    """What pods have, or may have, beyond what kuryr.conf names. An option may have changed under them."""
+
+    ranges: tuple[IpRange, ...] = ()
+    gateway_groups: frozenset[str] = frozenset()  # those that the gateways were in, and that pods still are in
+
+
+@dataclass(frozen=True)
 class GatewayTemplate:
     """What all gateways have in common."""
 
@@ -22,6 +30,7 @@ class GatewayTemplate:
     subnet_ranges: tuple[IpRange, ...]
     namespace_ranges: tuple[IpRange, ...]  # in the families of those subnets
     group: str | None  # the gateways' own, which is in the profile too
+    routed: tuple[IpRange, ...] = ()  # all that pods can be on beyond those subnets
 
     @property
     def pod_ranges(self) -> tuple[IpRange, ...]:

@@ -24,11 +24,11 @@ class Mender:
 
     def __init__(self, deps: Dependencies) -> None:
         self._deps = deps
-        self._altered_since: dict[str, float] = {}  # held ports whose filters are not their pool's
+        self.altered: dict[str, tuple[float, TroubleError]] = {}  # held ports whose filters are not their pool's: since
         self.doubted: set[str] = set()  # pods' ports that the last audit did not find
 
     def mend(self, survey: Survey, impatient: bool = False) -> None:
-        self._altered_since = {one: when for one, when in list(self._altered_since.items()) if one in survey.booked}
+        self.altered = {one: change for one, change in list(self.altered.items()) if one in survey.booked}
         doubted, self.doubted = self.doubted, set()
         for port_id, node in survey.booked.items():
             with each_on_its_own(port_id):
@@ -120,12 +120,21 @@ class Mender:
             or port.network_id != deps.cloud.subnets.get(desired.key.profile.subnets)[0].network_id
         ):
             return
-        if repairs := desired.repairs(port):
-            port = deps.cloud.ports.update(port.id, repairs, Recorded(deps, node, port.id, port))
+        try:
+            port = self._repair(node, port, desired)
+        except NeutronError as error:
+            if not error.address_taken:
+                raise
+            port = self._repair(node, port, replace(desired, addresses=()))
         if has_other_addresses(port, record.port) or (record.pool, record.ranges) != (desired.key, desired.ranges):
             described = deps.cloud.subnets.describe(port, record.port.plug)
             with deps.ledger.edit(node) as book:
                 book.gateway_mended(described, desired.key, port.name, desired.ranges)
+
+    def _repair(self, node: str, port: NeutronPort, desired: Desired) -> NeutronPort:
+        if not (repairs := desired.repairs(port)):
+            return port
+        return self._deps.cloud.ports.update(port.id, repairs, Recorded(self._deps, node, port.id, port))
 
     def _restore_filters(self, record: Record, port: NeutronPort, desired: Desired, at_once: bool) -> None:
         """An operator may be trying something on a running pod: say so first, and undo it one audit later."""
@@ -135,13 +144,15 @@ class Mender:
             # Nothing has changed since it was idle, so nothing on it is its pod's.
             repairs = replace(desired, name=port.name, in_a_pod=False).repairs(port)
         if not repairs:
-            self._altered_since.pop(port.id, None)
+            self.altered.pop(port.id, None)
             return
         message = f"Port {port.id} was changed in Neutron ({', '.join(repairs)}); the change will be undone"
+        since, trouble = self.altered.setdefault(port.id, (now, TroubleError("PortChanged", message)))
         for pod in filter(None, map(deps.pods.get, record.holders)):
-            deps.events.warn(pod, TroubleError("PortChanged", message))
-        if at_once or now - self._altered_since.setdefault(port.id, now) >= deps.ledger.cluster.settings.audit_interval:
+            deps.events.warn(pod, trouble)
+        if at_once or now - since >= deps.ledger.cluster.settings.audit_interval:
             deps.cloud.ports.update(port.id, repairs, Recorded(deps, record.pool.node, port.id, port))
+            self.altered.pop(port.id, None)
 
     def _check_bookings(self, survey: Survey) -> None:
         """A pod may name a port that no inventory lists."""

@@ -141,7 +141,8 @@ class Refiller:
         batch.trunk = deps.trunk_of(key.node, key.driver)
         count = driver.room(batch.trunk, batch.count)
         batch.network_id = deps.cloud.subnets.get(key.profile.subnets)[0].network_id
-        fields = batch.desired.create_fields | driver.create_fields(key.node)
+        placing = driver.create_fields(key.node) | deps.cloud.subnets.port_fields(batch.network_id)
+        fields = batch.desired.create_fields | placing
         while True:
             sent = clock()
             try:
@@ -150,6 +151,9 @@ class Refiller:
             except NeutronError as error:
                 if error.shortage and count > 1:
                     count //= 2
+                    continue
+                if error.address_taken and "fixed_ips" in fields:
+                    del fields["fixed_ips"]
                     continue
                 if not error.unclear:
                     raise

@@ -20,11 +20,17 @@ class Survey:
     placements: Mapping[str, tuple[str, Placement]]  # with the name of the driver
 
     def is_in_place(self, port: Port, node: str) -> bool:
-        """Whether it is bound to the node, or on the node's trunk with its VLAN id."""
+        """Whether it is bound to the node, or on the node's trunk with its VLAN id. It is, if we cannot tell."""
+        if self.cannot_tell(port):
+            return True
         _, placement = self.placements.get(port.id, (None, None))
         if placement is None or placement.node != node:
             return False
         return placement.plug == port.plug or not isinstance(port.plug, VlanPlug)
+
+    def cannot_tell(self, port: Port) -> bool:
+        seen = self.ports.get(port.id)
+        return seen is not None and seen.binding_is_hidden and not isinstance(port.plug, VlanPlug)
 
 
 def take_survey(deps: Dependencies) -> Survey:

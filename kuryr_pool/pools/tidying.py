@@ -14,6 +14,7 @@ _LAST_ANSWER = 10.0  # for the daemon of a Node that vanished while nobody led
 
 def tidy(book: Book) -> float:
     """Close idle pools, discard surplus ports and retire those that are free. Return when more will be due."""
+    book.forget_ended_troubles()
     if book.cluster.settings.halt_deletes or book.exchange.unreadable:
         return math.inf
     due = min((_tidy_pool(book, pool) for pool in list(book.pools.values())), default=math.inf)
@@ -43,7 +44,8 @@ def _tidy_gateway(book: Book, gateway: Record) -> None:
         if not book.bookings and len(book.records) == 1:
             book.lost(port.id)
         return
-    unwanted = not cluster.services or machine.gone or (cluster.draining and not book.bookings)
+    # A Node that is deleted under its pods may register again.
+    unwanted = not cluster.services or ((machine.gone or cluster.draining) and not book.bookings)
     unfit = (
         cluster.gateways
         and book.wants_gateway

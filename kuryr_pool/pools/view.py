@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.inventory import Entry, Gateway, Inventory, Spec, Status
-from kuryr_pool.model.port import PoolKey, Trunk, VlanPlug
+from kuryr_pool.model.port import Address, PoolKey, Subnet, Trunk, VlanPlug
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.old_pods.needs import Pairs
 from kuryr_pool.pools.cluster_state import ClusterState
@@ -14,7 +14,7 @@ from kuryr_pool.pools.exchange import Exchange
 from kuryr_pool.pools.gateway import Ranges
 from kuryr_pool.pools.index import PortIndex
 from kuryr_pool.pools.pool import Pool
-from kuryr_pool.pools.record import Purpose, Record, State
+from kuryr_pool.pools.record import IDLE, Purpose, Record, State
 from kuryr_pool.pools.records import RecordTable
 from kuryr_pool.pools.sizing import NO_POOL, Demand, Sizes
 
@@ -39,6 +39,7 @@ class Machine:
     gone: bool = False  # the API server has confirmed that the Node is deleted
     removed: bool = False  # and we saw that happen, so it is the operator's word that the machine is out of use
     awaits_audit: bool = False  # Neutron may have ports for it, so none is made before an audit has looked
+    gateway_addresses: tuple[Address, ...] = ()  # of a gateway that was lost: the next one is to have them
 
 
 class BookView:
@@ -61,6 +62,7 @@ class BookView:
         self._retired: set[str] = set()
         self._lost: dict[str, tuple[float, int | None]] = {}  # when, and the VLAN id if a sandbox may still be on it
         self._handouts: set[str] = set()
+        self._subnets: dict[str, Subnet] = {}  # one version of each, as an inventory can store no more
 
     @property
     def now(self) -> float:
@@ -128,6 +130,11 @@ class BookView:
         return self._waiting
 
     @property
+    def starting(self) -> int:
+        """How many of the pods that wait have no network. The others may be on a node of another plugin."""
+        return sum(not wish.addresses for wish in self._waiting.values())
+
+    @property
     def handouts(self) -> AbstractSet[str]:
         """The ports that pods have got from the pools, and that have yet to be checked in Neutron."""
         return self._handouts
@@ -168,6 +175,11 @@ class BookView:
     def records(self) -> Mapping[str, Record]:
         """Of every purpose."""
         return self._records
+
+    @property
+    def subnets(self) -> Mapping[str, Subnet]:
+        """By id, at least those of its ports."""
+        return self._subnets
 
     @property
     def retired(self) -> AbstractSet[str]:
@@ -223,6 +235,11 @@ class BookView:
         """Return the pool's largest recent burst of pods, and when that will no longer count."""
         return self._demand.get(key, _NO_DEMAND).peak(self.now, self.cluster.settings.ports_pool_demand_window)
 
+    def is_short(self, pool: Pool) -> bool:
+        """Whether it still wants a refill."""
+        wanted = self.wanted(pool.key) + (0 if pool.prefilled else self.sizes(pool).minimum)
+        return bool(pool.creating or pool.ordered) or len(self.in_state(*IDLE, pool=pool.key)) < wanted
+
     def rush_ends(self, key: PoolKey) -> float:
         return self._demand.get(key, _NO_DEMAND).rush_ends
 
@@ -246,7 +263,9 @@ class BookView:
         ranges = gateway.ranges if gateway else None
         if not (gateway and ranges):
             return None
-        return Gateway(gateway.port, ranges.pairs.services, ranges.pairs.nodes, ranges.pods)
+        return Gateway(
+            gateway.port, ranges.pairs.services, ranges.pairs.nodes, ranges.pods, gateway.pool.profile.security_groups
+        )
 
     @property
     def wants_gateway(self) -> bool:
@@ -276,7 +295,7 @@ class BookView:
         if gateway:
             present = gateway.ranges.pairs if gateway.ranges else Pairs(unsorted=gateway.found_pairs)
         pairs = self.cluster.old_pods.pairs(self.status, present, template.subnet_ranges, template.namespace_ranges)
-        return Ranges(template.namespace_ranges, pairs) if pairs else None
+        return Ranges(template.routed, pairs) if pairs else None
 
     # The inventory
 

@@ -44,7 +44,9 @@ class Workers:
     ) -> None:
         self._ledger = deps.ledger
         refiller = Refiller(deps, audit_soon=lambda: self.auditor.soon())
-        mender, exposure = Mender(deps), Exposure(deps)
+        self.refills = refiller.queue
+        self.mender = mender = Mender(deps)
+        exposure = Exposure(deps)
         self.auditor: Auditor = Auditor(
             deps, profiles, mender, exposure, refiller.room_was_made, learn_subnets, prepare_gateways
         )
@@ -54,7 +56,7 @@ class Workers:
             refiller,
             Retirer(deps, on_deleted=refiller.room_was_made),
             self.auditor,
-            HandoutCheck(deps, mender, exposure),
+            HandoutCheck(deps, mender, exposure, self.auditor.next),
             Recycler(deps, exposure),
             ReadinessPoller(deps),
             Namer(deps),

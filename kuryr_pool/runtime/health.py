@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
-from wsgiref.types import StartResponse, WSGIEnvironment
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import prometheus_client
 
@@ -12,10 +12,14 @@ from kuryr_pool.runtime.server import Reply, Site, listen_tcp
 Check = Callable[[], str | None]
 
 
-def health_sites(port: int, option: str, *, ready: Check, alive: Check) -> list[Site]:
+def health_sites(
+    port: int, option: str, *, ready: Check, alive: Check, report: WSGIApplication | None = None
+) -> list[Site]:
     probes = {"/ready": ready, "/alive": alive}
 
     def application(environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if report and environ["PATH_INFO"] == "/report":
+            return report(environ, start_response)
         check = probes.get(environ["PATH_INFO"])
         if check is None:
             return Reply(HTTPStatus.NOT_FOUND, b"ask for /ready or /alive").send(start_response)

@@ -1,11 +1,32 @@
-"""Set up oslo.log, and turn its failures into the name of an option."""
+"""Set up oslo.log, turn its failures into the name of an option, and keep the last lines for a report."""
 
 import logging
+from collections import deque
 
 from oslo_config import cfg
 from oslo_log import log as oslo_log
 
 from kuryr_pool.config.declaring import ConfigError
+
+_RECENT_LINES, _LONGEST_LINE = 1000, 4000
+
+
+class _Recent(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: deque[str] = deque(maxlen=_RECENT_LINES)
+        self.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s %(message)s"))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # A library's debug output may hold what it sent.
+        if record.levelno >= logging.INFO or record.name.startswith("kuryr_pool"):
+            self.lines.append(self.format(record)[:_LONGEST_LINE])
+
+
+def recent() -> str:
+    """This process's last lines, wherever else they have gone."""
+    kept = (handler.lines.copy() for handler in logging.getLogger().handlers if isinstance(handler, _Recent))
+    return "".join(f"{line}\n" for lines in kept for line in lines)
 
 
 def set_up(conf: cfg.ConfigOpts, program: str) -> None:
@@ -21,6 +42,7 @@ def set_up(conf: cfg.ConfigOpts, program: str) -> None:
         raise _unusable(_option_behind(error, conf), error) from None
     if not conf.log_config_append:
         _try_formats()
+    logging.getLogger().addHandler(_Recent())
 
 
 def _option_behind(error: Exception, conf: cfg.ConfigOpts) -> str:

@@ -11,6 +11,8 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from kuryr_pool.runtime.failing import Failing
+
 LOG = logging.getLogger(__name__)
 
 K = TypeVar("K", bound=Hashable)
@@ -53,6 +55,7 @@ class WorkQueue(Generic[K]):
         self._urgent: set[K] = set()
         self._running: dict[K, float] = {}
         self._failed: dict[K, tuple[float, float]] = {}  # the last pause, and when it ends
+        self._failing: dict[K, Failing] = {}
         self._forgiven: set[K] = set()  # running keys whose failure would be for an old cause
         self._stopping = False
         self._threads = [
@@ -76,6 +79,11 @@ class WorkQueue(Generic[K]):
             if key in self._running:
                 self._forgiven.add(key)
             self._schedule(key, self._clock())
+
+    def failures(self) -> dict[K, Exception]:
+        """The keys that keep failing. Each is tried again, so a failure ends with its cause."""
+        with self._changed:
+            return {key: cause for key, failing in self._failing.items() if (cause := failing.cause())}
 
     @property
     def alive(self) -> bool:
@@ -164,6 +172,10 @@ class WorkQueue(Generic[K]):
             LOG.warning("%s %s: %s", self.name, key, failure)
         with self._changed:
             del self._running[key]
+            if failure is None:
+                self._failing.pop(key, None)
+            else:
+                self._failing.setdefault(key, Failing(clock=self._clock)).failed(failure)
             last_pause, _ = self._failed.pop(key, (0.0, 0.0))
             if key in self._forgiven:
                 self._forgiven.remove(key)

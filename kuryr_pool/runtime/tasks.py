@@ -1,10 +1,11 @@
 """Many tasks on a few threads. A task is a generator, which yields when it must wait and holds no thread meanwhile."""
 
+import time
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
-from kuryr_pool.runtime.queue import WorkQueue
+from kuryr_pool.runtime.queue import Clock, WorkQueue
 
 T = TypeVar("T")
 
@@ -35,8 +36,8 @@ class _Task(Generic[T]):
 class Tasks:
     """Each step may run on another thread, so a task must hold no lock when it yields."""
 
-    def __init__(self, name: str, threads: int) -> None:
-        self.queue: WorkQueue[_Task[Any]] = WorkQueue(name, _Task.step, workers=threads)
+    def __init__(self, name: str, threads: int, clock: Clock = time.monotonic) -> None:
+        self.queue: WorkQueue[_Task[Any]] = WorkQueue(name, _Task.step, workers=threads, clock=clock)
 
     def submit(self, begin: Callable[[Wake], Steps[T]]) -> Future[T]:
         """The future can be cancelled until the first step."""

@@ -8,15 +8,15 @@ from typing import Any
 from kuryr_pool.config.controller import ANY
 from kuryr_pool.config.declaring import ConfigError, is_id
 from kuryr_pool.config.settings import Settings
-from kuryr_pool.neutron.catalogue import Catalogue
+from kuryr_pool.neutron.catalogue import PROJECTS, Catalogue
 
 LOG = logging.getLogger(__name__)
 
-_PROJECTS, _GROUPS = "projects", "security-groups"
-_NOUNS = {_PROJECTS: "project", _GROUPS: "security group", "subnetpools": "subnet pool"}
+_GROUPS = "security-groups"
+_NOUNS = {PROJECTS: "project", _GROUPS: "security group", "subnetpools": "subnet pool"}
 # Each option that names cloud resources, and their collection. The default project comes first: the rest need it.
 _OPTIONS = {
-    ("neutron_defaults", "project"): _PROJECTS,
+    ("neutron_defaults", "project"): PROJECTS,
     ("neutron_defaults", "pod_subnet"): "subnets",
     ("neutron_defaults", "pod_subnets"): "subnets",
     ("neutron_defaults", "pod_security_groups"): _GROUPS,
@@ -25,7 +25,7 @@ _OPTIONS = {
     ("namespace_subnet", "pod_router"): "routers",
     ("namespace_subnet", "pod_subnet_pool"): "subnetpools",
     ("namespace_subnet", "pod_subnet_pools"): "subnetpools",
-    ("namespace_annotations", "allowed_projects"): _PROJECTS,
+    ("namespace_annotations", "allowed_projects"): PROJECTS,
     ("namespace_annotations", "allowed_security_groups"): _GROUPS,
 }
 
@@ -58,7 +58,7 @@ class _Finder:
     def _id_of(self, word: str) -> str:
         if not word or is_id(word) or (word == ANY and "allowed_" in self.option):
             return word
-        found = self.catalogue.projects_named(word) if self.collection == _PROJECTS else self._in_neutron(word)
+        found = self.catalogue.projects_named(word) if self.collection == PROJECTS else self._in_neutron(word)
         noun = _NOUNS.get(self.collection, self.collection.removesuffix("s"))
         if not found:
             where = f"of project {self.project}" if self._own_only else "that the login may see"

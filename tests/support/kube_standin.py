@@ -19,6 +19,7 @@ from kuryr_pool.kube.client import JSON_PATCH, KubeClient
 from tests.support.fault_rules import Answer, Call, Faults, ReplyLostError
 from tests.support.kube_standin_patches import PatchError, json_patch, merge_patch
 
+_MOST_ANNOTATIONS = 256 * 1024
 _WITH_STATUS = {"pods", "nodes", "namespaces", "portinventories", "controllerrequests", "controllerqueries"}
 
 
@@ -103,7 +104,10 @@ class KubeStandIn:
             raise StatusError(422, "the server rejected our request due to an error in our request") from None
         if patched["metadata"]["uid"] != old["metadata"]["uid"]:
             raise StatusError(422, "metadata.uid: field is immutable")
-        return self._update(resource, old, patched, part)
+        annotations = patched["metadata"].get("annotations") or {}
+        if sum(len(key) + len(value) for key, value in annotations.items()) > _MOST_ANNOTATIONS:
+            raise StatusError(422, f"metadata.annotations: Too long: may not be more than {_MOST_ANNOTATIONS} bytes")
+        return patched if "dryRun" in call.query else self._update(resource, old, patched, part)
 
     def _list(self, resource, namespace, query):
         after = tuple(json.loads(query.get("continue", ["[]"])[0]))

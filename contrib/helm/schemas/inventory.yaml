@@ -83,6 +83,9 @@ spec:
         podRanges:
           type: array
           items: {type: string}
+        securityGroups:
+          type: array
+          items: {type: string}
     draining: {description: kuryr-pool is being removed from the cluster., type: boolean}
     signingKey: {type: string}
     challenge: {type: string}
@@ -94,6 +97,14 @@ spec:
     approved:
       type: object
       additionalProperties: {type: string}
+    summary:
+      description: For kubectl's columns. Nothing reads it.
+      type: object
+      x-kubernetes-preserve-unknown-fields: true
+      properties:
+        pools: {type: integer}
+        ports: {type: integer}
+        recycling: {type: integer}
 status:
   description: Written by the node's daemon. Which ports are free, and which are broken.
   type: object
@@ -139,3 +150,13 @@ status:
     features:
       type: array
       items: {type: string}
+    troubles:
+      type: array
+      items:
+        description: What is wrong with the node, as an Event would say it.
+        type: object
+        x-kubernetes-preserve-unknown-fields: true
+        properties:
+          reason: {type: string}
+          message: {type: string}
+    release: {description: The daemon's version., type: string}

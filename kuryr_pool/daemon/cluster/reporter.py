@@ -8,6 +8,7 @@ from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import JSON_PATCH, KubeClient, KubeError
 from kuryr_pool.model.inventory import Inventory, Status
 from kuryr_pool.model.inventory_format import dump_status
+from kuryr_pool.runtime.failing import Failing
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 
 _BATCH = 0.2
@@ -33,8 +34,11 @@ class Reporter:
         self._node_name = node_name
         self._current = current
         self._exists = False
+        self.failing = Failing(clock=clock)
         self._stored: Status | None = None
-        self.queue = WorkQueue("inventory", self._write, expected=(KubeError, OSError), backoff=(0.2, 5.0), clock=clock)
+        self.queue = WorkQueue(
+            "inventory", self._reconcile, expected=(KubeError, OSError), backoff=(0.2, 5.0), clock=clock
+        )
 
     def review(self) -> None:
         self.queue.add("status", _BATCH)
@@ -43,7 +47,15 @@ class Reporter:
         self._exists, self._stored = inventory is not None, inventory.status if inventory else None
         self.review()
 
-    def _write(self, _: str) -> None:
+    def _reconcile(self, _: str) -> None:
+        try:
+            self._write()
+        except KubeError as error:
+            self.failing.failed(error)
+            raise
+        self.failing.worked()
+
+    def _write(self) -> None:
         if not self._exists:
             return
         stored = self._stored

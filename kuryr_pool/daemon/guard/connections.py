@@ -19,6 +19,6 @@ def forget_in_kernel(port: Port, of_pods: Set[IPv4Address | IPv6Address]) -> Non
 def forget_in_switch(switch: Switch, bridge: str, port: Port) -> None:
     """While the database is away, the zone that our copy gives may have passed to another port."""
     if zone := switch.zone(bridge, port.id):
-        if not switch.answers(bridge):
+        if switch.try_database():
             raise SwitchDownError(f"cannot flush connections on {bridge}: Open vSwitch does not answer")
         switch.flush_zone(bridge, zone)

@@ -60,7 +60,9 @@ def install_shim(path: Path, content: bytes) -> None:
 def install_conflist(path: Path, content: str) -> None:
     if _is_for_another_plugin(path):
         raise UnprovenError(f"{path} is there already and does not name {SHIM}: move it away")
-    _replace(path, content.encode(), 0o644)
+    # Another installer lays the list out in its own way when it adds to it, and would do so again.
+    if _document(_content(path)) != _document(content.encode()):
+        _replace(path, content.encode(), 0o644)
 
 
 def uninstall(shim: Path, conflist: Path) -> None:

@@ -201,6 +201,10 @@ def _set_for_family(index: int, family: int, setting: bytes) -> bytes:
     return extended(request, attribute(_IFLA_AF_SPEC, attribute(family, setting)))
 
 
+def set_mtu(index: int, mtu: int) -> bytes:
+    return encode(ifinfmsg, RTM_SETLINK, 0, [("IFLA_MTU", mtu)], index=index)
+
+
 def set_alias(index: int, alias: str) -> bytes:
     return encode(ifinfmsg, RTM_SETLINK, 0, [("IFLA_IFALIAS", alias)], index=index)
 

@@ -1,6 +1,8 @@
 """The packet filter, through its programs. They are started only when the kernel says that something has changed."""
 
+import logging
 import shutil
+import signal
 import struct
 import subprocess
 
@@ -11,6 +13,7 @@ from pyroute2.netlink.nfnetlink.nftsocket import NFT_MSG_GETGEN
 from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.kernel.netlink import HEADER, Netlink
 
+LOG = logging.getLogger(__name__)
 FAMILY = {4: "ip", 6: "ip6"}
 _TIMEOUT = 30
 _GET_GENERATION = HEADER.pack(HEADER.size + 4, NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_GETGEN, NLM_F_REQUEST, 0, 0) + bytes(
@@ -49,7 +52,12 @@ def run(*command: str, script: str = "", check: bool = True) -> str:
         done = subprocess.run(command, input=script, capture_output=True, text=True, timeout=_TIMEOUT)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise NodeError(f"{command[0]}: {error}") from error
-    if check and done.returncode:
+    if done.returncode < 0:
+        crash = f"{command[0]} crashed ({signal.strsignal(-done.returncode)}), as one may on a newer one's rules"
+        if check:
+            raise NodeError(crash)
+        LOG.warning("%s", crash)
+    elif check and done.returncode:
         # nft's second line is the statement that it failed on.
         raise NodeError(f"{command[0]}: {' '.join(' '.join(done.stderr.splitlines()[:2]).split()):.300}")
     return done.stdout

@@ -8,6 +8,7 @@ from pyroute2.netlink.rtnl.fibmsg import FR_ACT_GOTO, FR_ACT_NOP, FR_ACT_TO_TBL,
 
 from kuryr_pool.daemon.kernel.addressing import FAMILY, OUR_PROTOCOL
 from kuryr_pool.daemon.kernel.netlink import Netlink, attribute, decode, encode
+from kuryr_pool.model.addresses import IpAddress
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,7 @@ class Rule:
     mask: int | None = None
     table: int | None = None
     goto: int | None = None  # a later priority; the kernel passes the rule over while that has no rule
+    source: IpAddress | None = None  # only ever written
 
 
 _OURS = attribute(21, bytes([OUR_PROTOCOL]))  # FRA_PROTOCOL
@@ -37,7 +39,9 @@ def _request(kind: int, flags: int, rule: Rule) -> bytes:
     attributes = [(name, value) for field, name in _ATTRIBUTES.items() if (value := getattr(rule, field))]
     attributes += [("FRA_PRIORITY", rule.priority), ("FRA_PROTOCOL", OUR_PROTOCOL)]
     action = FR_ACT_TO_TBL if rule.table else FR_ACT_GOTO if rule.goto else FR_ACT_NOP
-    return encode(fibmsg, kind, flags, attributes, family=FAMILY[rule.version], action=action)
+    attributes += [("FRA_SRC", str(rule.source))] if rule.source else []
+    length = rule.source.max_prefixlen if rule.source else 0
+    return encode(fibmsg, kind, flags, attributes, family=FAMILY[rule.version], action=action, src_len=length)
 
 
 def add(rule: Rule) -> bytes:

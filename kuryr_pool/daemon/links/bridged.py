@@ -91,6 +91,7 @@ class BridgedLinks(PortSide):
 
     def plug(self, port: Port, *, routed: bool) -> LowerLink:
         self._switch.require_copy()
+        self._switch.watch.follow(_how(port).bridge)
         veth, name = self._veth(port.id), _name_on_switch(port)
         with Netlink() as netlink:
             end = self._plug_routed(netlink, port) if routed else self._plug_direct(netlink, port)
@@ -111,14 +112,17 @@ class BridgedLinks(PortSide):
         return occupant
 
     def is_ready(self, port: Port) -> bool:
-        return self._switch.is_ready(_name_on_switch(port), port)
+        return self._switch.is_ready(_name_on_switch(port), port) and self._switch.forwards(_how(port).bridge)
+
+    def outage(self) -> str | None:
+        return self._switch.outage
 
     def is_attached(self, port: Port) -> bool:
         interface = self._switch.interfaces.get(_name_on_switch(port))
         return interface is not None and not interface.failed
 
     def blame(self, port: Port) -> str | None:
-        if not self._switch.answers(_how(port).bridge):
+        if self.outage():
             return None
         interface = self._switch.interfaces.get(_name_on_switch(port))
         if interface and interface.error:
@@ -127,12 +131,12 @@ class BridgedLinks(PortSide):
 
     def plug_gateway(self, netlink: Netlink, port: Port) -> Link:
         self._switch.require_copy()
-        name = gateway.NAME
+        self._switch.watch.follow(_how(port).bridge)
+        name, mtu = gateway.NAME, mtu_of(port, self._configured_mtu)
         link, row = links.find(netlink, name), self._switch.interfaces.get(name)
         # ovs-vswitchd does not make a link again that someone has deleted.
-        if not self._switch.has(name, port) or (link is None and row and row.seen):
+        if not self._switch.has(name, port) or (row and ((link is None and row.seen) or row.mtu != mtu)):
             gateway.remove_link(self._switch)
-            mtu = mtu_of(port, self._configured_mtu)
             self._switch.add(_how(port).bridge, name, port, type="internal", mac=[port.mac], mtu_request=[mtu])
         self._switch.await_link(name)
         link = links.find(netlink, name)
@@ -152,11 +156,16 @@ class BridgedLinks(PortSide):
 
     def _plug_routed(self, netlink: Netlink, port: Port) -> Link:
         veth, name = self._veth(port.id), routed_guard.port_link(port.id)
-        end = links.find(netlink, name)
+        end, mtu = links.find(netlink, name), mtu_of(port, self._configured_mtu)
         if end is None or not routed_guard.is_port_link(end):
             veths.remove_port_side(self._switch, veth)
-            index, mtu = self._port_links.index_for(netlink, port.id), mtu_of(port, self._configured_mtu)
-            netlink.change(links.create_veth(name, veth.tap, mtu, index, port.mac))
+            netlink.change(
+                links.create_veth(name, veth.tap, mtu, self._port_links.index_for(netlink, port.id), port.mac)
+            )
+            end = links.require(netlink, name)
+        elif end.mtu != mtu:
+            indexes = map(links.index_of, (veth.switch_end, veth.bridge_end, veth.tap, veth.bridge, name))
+            netlink.change(b"".join(links.set_mtu(index, mtu) for index in indexes if index))
             end = links.require(netlink, name)
         if _how(port).netdev:
             links.disable_checksum_offload(name)

@@ -31,6 +31,9 @@ class DirectLinks(PodSide):
     def repair_node_end(self, netlink: Netlink, link: PodLink) -> None:
         """It has none."""
 
+    def follow_mtu(self, link: PodLink, namespace: str, mtu: int) -> None:
+        """Its parent keeps the one that it was parked with."""
+
 
 def create(plan: LinkPlan, namespace: str) -> None:
     with netns.opened(namespace) as descriptor:

@@ -59,6 +59,10 @@ class PortSide(ABC):
     def blame(self, port: Port) -> str | None:
         """Say what is known of a port that is not ready, or return None if the node is at fault."""
 
+    def outage(self) -> str | None:
+        """Say what keeps all of the node's ports from being ready. Does no I/O."""
+        return None
+
     # The node's own port
 
     @abstractmethod
@@ -91,3 +95,7 @@ class PodSide(ABC):
     @abstractmethod
     def repair_node_end(self, netlink: Netlink, link: PodLink) -> None:
         """Put back what the link has lost in the node's namespace. Must be cheap."""
+
+    @abstractmethod
+    def follow_mtu(self, link: PodLink, namespace: str, mtu: int) -> None:
+        """Give a running pod's link the MTU that its port has now, if this kind can take it."""

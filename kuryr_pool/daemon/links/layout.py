@@ -5,11 +5,14 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from kuryr_pool.daemon.kernel import addressing, links, netns
-from kuryr_pool.daemon.kernel.addressing import Address, KernelRoute, Network
+from kuryr_pool.daemon.kernel import addressing, links, netns, rules
+from kuryr_pool.daemon.kernel.addressing import MAIN_TABLE, Address, KernelRoute, Network
 from kuryr_pool.daemon.kernel.netlink import Netlink
+from kuryr_pool.daemon.kernel.rules import Rule
 from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.reading import Json
+
+_PRIORITY = 3070  # of a rule in a pod
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +22,7 @@ class Gap:
     what: str
     request: bytes  # which closes it
     destination: Network | None = None  # if it is a route
+    table: int = MAIN_TABLE
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,7 @@ class Layout:
     addresses: tuple[Address, ...]
     routes: tuple[KernelRoute, ...]
     bare_routes: tuple[Network, ...] = ()  # the first release recorded no next hops: these can only be checked
+    own_routes: tuple[KernelRoute, ...] = ()  # for what is sent from its addresses, in the table of its index
     # As a CNI result lists them. Worked out here, so that ADD need not.
     listed_routes: tuple[Json, ...] = field(init=False, compare=False)
 
@@ -62,11 +67,11 @@ class Layout:
 
     def restore(self, netlink: Netlink) -> list[str]:
         """Repair a running pod's link, and say what it lacked. A route that another has replaced stays away."""
-        gaps, reached = self.gaps(netlink), {route.destination for route in addressing.routes(netlink)}
+        gaps, reached = self.gaps(netlink), {(route.destination, route.table) for route in addressing.routes(netlink)}
         if all(gap.destination for gap in gaps):  # Otherwise the kernel makes the subnets' routes with the addresses.
             subnets = [KernelRoute(address.network, None) for address in self.addresses]
             gaps[:0] = [_missing(one.destination, addressing.add_route(self.index, one)) for one in subnets]
-        if gaps := [gap for gap in gaps if gap.request and gap.destination not in reached]:
+        if gaps := [gap for gap in gaps if gap.request and (gap.destination, gap.table) not in reached]:
             self.apply(netlink, b"".join(gap.request for gap in gaps))
         return [gap.what for gap in gaps]
 
@@ -83,6 +88,13 @@ class Layout:
         missing = {one.destination: addressing.add_route(self.index, one) for one in self.routes if one not in routes}
         missing |= {place: b"" for place in self.bare_routes if all(one.destination != place for one in routes)}
         yield from itertools.starmap(_missing, missing.items())
+        for route in (one for one in self.own_routes if one not in routes):
+            sources = (address.ip for address in self.addresses if address.version == route.destination.version)
+            leading_there = (rules.add(Rule(one.version, _PRIORITY, table=route.table, source=one)) for one in sources)
+            request = b"".join([addressing.add_route(self.index, route), *leading_there])
+            yield Gap(
+                f"{self.name} lacks its own route to {route.destination}", request, route.destination, route.table
+            )
 
 
 def _missing(destination: Network, request: bytes) -> Gap:

@@ -60,14 +60,15 @@ def mtu_of(port: Port, configured: int) -> int:
 
 
 def pod_layout(interface: PodInterface, index: int) -> Layout:
-    """The main interface, which is the routed one, alone gets a default route."""
+    """The main interface, which is the routed one, alone gets a default route. An extra one answers by itself."""
     port, addresses = interface.port, _addresses(interface.port)
     routes = _subnets_routes(port)
     if interface.lower.routed:
         for version in (address.version for address in addresses):
             routes.setdefault(EVERYWHERE[version], route_from(addresses, EVERYWHERE[version], _NEXT_HOPS[version]))
     wanted = (route for route in routes.values() if interface.lower.routed or route.destination.prefixlen)
-    return Layout(interface.name, index, addresses, tuple(wanted))
+    own_routes = () if interface.lower.routed else tuple(port_routes(port, table=index))
+    return Layout(interface.name, index, addresses, tuple(wanted), own_routes=own_routes)
 
 
 def port_routes(port: Port, table: int) -> list[KernelRoute]:

@@ -1,5 +1,6 @@
 """The routed link: a veth from the pod to its node, which routes it to the pod's own port with no translation."""
 
+import contextlib
 import errno
 import functools
 import random
@@ -47,6 +48,15 @@ class RoutedLinks(PodSide):
     def repair_node_end(self, netlink: Netlink, link: PodLink) -> None:
         if self.is_connected(link):
             netlink.change(_repair(_node_index(link), link.layout.addresses), tolerate=(errno.EEXIST,))
+
+    def follow_mtu(self, link: PodLink, namespace: str, mtu: int) -> None:
+        """The node's end shows what the pod was last given, so an MTU of the pod's own choice stays until then."""
+        with Netlink() as on_node, contextlib.suppress(FileNotFoundError):  # The sandbox may be ending.
+            end = links.find(on_node, guard.pod_link(link.port_id))
+            if end and end.index == _node_index(link) and end.mtu != mtu:
+                with netns.entered(namespace), Netlink() as inside:
+                    inside.change(links.set_mtu(link.layout.index, mtu), tolerate=(errno.ENODEV,))
+                on_node.change(links.set_mtu(end.index, mtu), tolerate=(errno.ENODEV,))
 
 
 def _node_index(link: PodLink) -> int:

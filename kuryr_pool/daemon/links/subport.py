@@ -78,6 +78,9 @@ class SubportLinks(PortSide):
                     links.create_vlan(name, lower.parent.index, vlan, index, address=port.mac, mtu=lower.mtu)
                 )
                 link = links.require(netlink, name)
+            elif link.mtu != (mtu := mtu_of(port, self._configured_mtu)):
+                netlink.change(links.set_mtu(link.index, min(mtu, self._trunk_link().mtu)))
+                link = links.require(netlink, name)
             self._port_links.set_up(netlink, port, link)
         return LowerLink(Parent(None, link.index, vlan), link.mtu, routed=True)
 

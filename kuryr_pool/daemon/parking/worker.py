@@ -139,6 +139,8 @@ class ParkingWorker:
         if routed:
             self._admit(port)
         interface = PodInterface(port, kind.plug(port, routed=routed), "eth0" if routed else "eth1")
+        if routed and local.holder and local.link and (local.lower is None or local.lower.mtu != interface.lower.mtu):
+            self._kinds.pod_side(local.link).follow_mtu(local.link, local.holder.netns, interface.lower.mtu)
         is_planned = local.plan and local.plan.interface == interface
         plan = local.plan if local.plan and is_planned else self._kinds.pod_side(interface.lower).plan(interface)
         announcing = self._is_to_be_announced(local)

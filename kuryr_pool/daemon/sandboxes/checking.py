@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from kuryr_pool.daemon.kernel import addressing, links, netns
+from kuryr_pool.daemon.kernel.addressing import MAIN_TABLE
 from kuryr_pool.daemon.kernel.netlink import Netlink
 from kuryr_pool.daemon.links.plan import PodLink
 from kuryr_pool.daemon.state.attachment import Attachment
@@ -29,9 +30,10 @@ def is_as_listed(path: str, ifname: str, result: Json) -> bool:
 def _differences(netlink: Netlink, wanted: list[PodLink], result: Json) -> Iterator[str]:
     # A later plugin may have dropped a route, or made its own to the same place.
     needed = {str(route.get("dst")) for route in result["routes"]}
-    needed -= {str(route.destination) for route in addressing.routes(netlink)}
+    needed -= {str(route.destination) for route in addressing.routes(netlink) if route.table == MAIN_TABLE}
     for layout in (link.layout for link in wanted):
-        yield from (gap.what for gap in layout.gaps(netlink) if not gap.destination or str(gap.destination) in needed)
+        gaps = (gap for gap in layout.gaps(netlink) if gap.table == MAIN_TABLE)
+        yield from (gap.what for gap in gaps if not gap.destination or str(gap.destination) in needed)
         found = links.find(netlink, layout.name)
         listed = [entry for entry in result["interfaces"] if entry.get("name") == layout.name and entry.get("sandbox")]
         if found and any(str(entry.get("mac", found.mac)).lower() != found.mac for entry in listed):

@@ -135,6 +135,8 @@ class PortWait:
             local = ports.by_id[port_id]
             if local.port and not (local.history.announced and self._kinds.of(local.port).is_ready(local.port)):
                 self._parking.hasten([port_id])
+                if outage := self._kinds.of(local.port).outage():
+                    return f"the node's switch: {outage}"
                 overdue = local.health.overdue
                 return f"port {port_id} to become ready" + (f", which is {overdue}" if overdue else "")
         return None

@@ -13,14 +13,17 @@ from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.guard.files import SHIM
 from kuryr_pool.daemon.names import NAME, VERSIONS
 from kuryr_pool.model.reading import Json, read, read_each, read_table, table, typed
+from kuryr_pool.model.trouble import TroubleError
 
 LOG = logging.getLogger(__name__)
 
 CONFLIST = "10-kuryr.conflist"
+_OWN_PLUGINS = "pool.kuryr.openstack.org/plugins"  # in the list: those that we put there
+_READ_BY_RUNTIMES = (".conf", ".conflist", ".json")
 _CAPABILITIES = {"portmap": "portMappings", "bandwidth": "bandwidth"}
 
 
-def render(template: Path, bin_dir: Path, chained: Iterable[str], daemon_socket: str | None) -> str:
+def render(template: Path, bin_dir: Path, chained: Iterable[str], daemon_socket: str | None, present: Path) -> str:
     """Return the list to install. `daemon_socket` is None where the shim finds it unaided. Raises NodeError."""
     source = template if os.path.lexists(template) else files("kuryr_pool.shim").joinpath(CONFLIST)
     try:
@@ -34,9 +37,42 @@ def render(template: Path, bin_dir: Path, chained: Iterable[str], daemon_socket:
                 LOG.warning("Not chaining %s: %s", name, objection)
             else:
                 conflist["plugins"].append({"type": name, "capabilities": {_CAPABILITIES[name]: True}})
+        own = conflist[_OWN_PLUGINS] = [plugin["type"] for plugin in conflist["plugins"]]
+        conflist["plugins"] += [plugin for plugin in _added_by_others(present) if plugin["type"] not in own]
         return json.dumps(conflist, indent=2, allow_nan=False) + "\n"
     except (OSError, ValueError, RecursionError) as error:
         raise NodeError(f"{source} is not a usable CNI configuration list: {error}") from None
+
+
+def hindrance(installed: Path, bin_dir: Path) -> TroubleError | None:
+    """Say what, of other installers' work, keeps the runtime from giving new pods our network."""
+    for plugin in _added_by_others(installed):
+        if not os.path.lexists(bin_dir / plugin["type"]):
+            message = f"Another installer has added the plugin {plugin['type']} to {installed}, but it is not in"
+            return TroubleError("CniPluginMissing", f"{message} {bin_dir}, so no pod starts: take it out of the list")
+    first = min((path for path in installed.parent.iterdir() if path.suffix in _READ_BY_RUNTIMES), default=installed)
+    # A mesh's copy of our list, and a meta plugin that leads to it, both name us.
+    if first < installed and b"kuryr" not in _content(first):
+        message = f"The container runtime uses {first}, which comes before {installed.name}, so new pods get another"
+        return TroubleError("OtherCniPlugin", f"{message} plugin's network: remove that file, and recreate them")
+    return None
+
+
+def _added_by_others(installed: Path) -> list[Json]:
+    """A service mesh appends its plugin to the list that it finds. An earlier release did not name its own."""
+    try:
+        document = table(json.loads(_content(installed)))
+        own, plugins = read(document, _OWN_PLUGINS, list, [SHIM, *_CAPABILITIES]), read_each(document, "plugins", table)
+        return [one for one in plugins if NAME.fullmatch(read(one, "type", str)) and one["type"] not in own]
+    except (ValueError, RecursionError):
+        return []
+
+
+def _content(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:

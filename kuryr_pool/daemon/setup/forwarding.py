@@ -19,6 +19,7 @@ class Forwarding:
 
     @property
     def refusals(self) -> list[str]:
+        """The other firewalls that may drop pods' packets."""
         return self._others.refusals
 
     def ensure(self, spec: Spec) -> None:

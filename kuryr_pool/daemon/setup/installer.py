@@ -10,6 +10,7 @@ from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.guard import files as guard
 from kuryr_pool.daemon.guard.files import SHIM
 from kuryr_pool.daemon.setup import conflist
+from kuryr_pool.model.trouble import TroubleError
 
 _TEMPLATE = "kuryr.conflist.template"
 _PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3", "/opt/bin/python3", "/usr/libexec/platform-python")
@@ -17,6 +18,14 @@ _PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3", "/opt/bin/python3", "/
 
 def socket_path(settings: CniDaemon) -> str:
     return str(Path(settings.run_dir, "kuryr-daemon.sock"))
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_ctime_ns
 
 
 class Installer:
@@ -44,8 +53,17 @@ class Installer:
             self._shim.parent,
             self._settings.chained_plugins,
             socket if socket != socket_path(CniDaemon()) else None,
+            self._conflist,
         )
         guard.install_conflist(self._conflist, content)
+
+    def stamp(self) -> object:
+        """It changes when anyone touches our files, or their folders."""
+        paths = (self._shim, self._shim.parent, self._conflist, self._conflist.parent)
+        return tuple(_stamp(path) for path in (*paths, self._conflist.with_name(_TEMPLATE)))
+
+    def hindrance(self) -> TroubleError | None:
+        return conflist.hindrance(self._conflist, self._shim.parent)
 
     def has_conflist(self) -> bool:
         return self._conflist.exists()

@@ -32,9 +32,7 @@ class OtherFirewalls:
 
     def ensure(self) -> None:
         if (generation := nftables.generation()) != self._generation:
-            chains = [chain for chain in _forward_chains() if chain.get("policy") == "drop"]
-            self._in_nftables = [refusal for chain in chains if (refusal := _open(chain))]
-            self._generation = generation
+            self._in_nftables, self._generation = _open_all(), generation
         refusals = self._in_nftables + [refusal for one in _legacy_programs() if (refusal := _open_legacy(one))]
         for refusal in set(refusals).difference(self.refusals):
             LOG.warning("%s", refusal)
@@ -58,6 +56,14 @@ def _forward_chains() -> list[Json]:
 def _our_rules(chain: Json) -> list[Json]:
     listing = _list({"chain": {key: chain[key] for key in ("family", "table", "name")}})
     return [entry["rule"] for entry in listing if entry.get("rule", {}).get("comment") == OUR_COMMENT]
+
+
+def _open_all() -> list[str]:
+    try:
+        chains = [chain for chain in _forward_chains() if chain.get("policy") == "drop"]
+    except NodeError as error:  # Our own tables are in place, so this keeps no pod from starting.
+        return [f"the node's other firewalls cannot be read, and may drop pods' packets: {error}"]
+    return [refusal for chain in chains if (refusal := _open(chain))]
 
 
 def _open(chain: Json) -> str | None:

@@ -11,11 +11,14 @@ from kuryr_pool.daemon.setup.installer import Installer
 from kuryr_pool.daemon.state.records import Records
 from kuryr_pool.daemon.state.shared import LULL, SharedState
 from kuryr_pool.model.inventory import Spec
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.runtime.failing import Failing
 from kuryr_pool.runtime.queue import WorkQueue
 
 LOG = logging.getLogger(__name__)
 
 _REPAIR_PERIOD = 6.0
+_LASTING = 5.0
 _POOL_PATIENCE, _POOL_LOOK = 15.0, 0.1
 
 
@@ -41,6 +44,9 @@ class SetupWorker:
         self._on_change = on_change
         self._installed = False
         self._install_trouble: str | None = None
+        self._stamp: object = None  # of the plugin's files, when they were last put right
+        self._hindrance: TroubleError | None = None
+        self._failing = Failing(_LASTING, state.clock)
         self._pool_deadline: float | None = None
         self.cleaned = False
         self.left_alone: tuple[str, ...] = ()
@@ -66,6 +72,15 @@ class SetupWorker:
             return None
         return "waiting for the node's pool to fill" if self._pool_deadline else "the CNI plugin is not installed yet"
 
+    def troubles(self) -> list[TroubleError]:
+        """Unlike an obstacle, which makes the Node NotReady, these leave its running pods in their Services."""
+        found = [self._hindrance] if self._hindrance else []
+        if error := self._failing.cause():
+            found.append(TroubleError("NodeSetUpFailed", f"kuryr-daemon cannot set its node up: {error}"))
+        if refusals := self._forwarding.refusals:
+            found.append(TroubleError("OtherFirewall", "; ".join(refusals[:5])))
+        return found
+
     def _reconcile(self, key: str) -> None:
         spec = self._state.ports.spec
         if spec is None:
@@ -75,7 +90,12 @@ class SetupWorker:
         elif spec.draining:
             self._drain(key, spec)
         else:
-            self._set_up(spec)
+            try:
+                self._set_up(spec)
+            except (NodeError, OSError) as error:
+                self._failing.failed(error)
+                raise
+            self._failing.worked()
             self.queue.add(key, _REPAIR_PERIOD)
 
     def _set_up(self, spec: Spec) -> None:
@@ -89,6 +109,17 @@ class SetupWorker:
             self._remove(self._gateway.remove)
         if not self._installed:
             self._install(can_serve=not (spec.services and self._gateway.awaited(spec)) and not self._awaits_pool(spec))
+        if self._installed and self._installer:
+            self._keep_installed(self._installer)
+
+    def _keep_installed(self, installer: Installer) -> None:
+        """Other installers delete, rename and overwrite what they find in these folders."""
+        if (stamp := installer.stamp()) != self._stamp:
+            installer.install_shim()
+            installer.install_conflist()
+            before, self._hindrance, self._stamp = self._hindrance, installer.hindrance(), stamp
+            if self._hindrance and str(self._hindrance) != str(before):
+                LOG.warning("%s", self._hindrance)
 
     def _awaits_pool(self, spec: Spec) -> bool:
         """A new node lets pods in once its first pool has a ready port, or has failed to get one in time."""
@@ -123,7 +154,8 @@ class SetupWorker:
             if held:
                 self._forwarding.ensure(spec)
             return
-        self._installed = False
+        self._installed, self._hindrance = False, None
+        self._failing.worked()
         uninstall = [self._installer.remove] if self._installer else []
         self._remove(*uninstall, self._gateway.remove, self._forwarding.remove, self._records.erase, self._kinds.erase)
         self.cleaned = True

@@ -1,6 +1,6 @@
 """A sandbox with its links, and the record in which it is stored."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import ip_interface
 
 from msgspec import field
@@ -10,7 +10,7 @@ from kuryr_pool.daemon.kernel.children import FIRST_INDEX, Parent
 from kuryr_pool.daemon.links.layout import Layout, route_from
 from kuryr_pool.daemon.links.plan import PodLink
 from kuryr_pool.daemon.names import Sandbox
-from kuryr_pool.model.addresses import parse_address, parse_range
+from kuryr_pool.model.addresses import IpAddress, IpRange, parse_address, parse_range
 from kuryr_pool.model.annotation import link_name
 from kuryr_pool.model.stored import Mac, NeutronId, Stored, Versioned, from_text, load_version, to_text
 
@@ -44,6 +44,7 @@ class _StoredLink(Stored, kw_only=True, omit_defaults=False):
     routes: tuple[_StoredRoute, ...] = ()
     routed: bool = False
     mac: Mac | None = None
+    own_routes: tuple[_StoredRoute, ...] = ()
 
 
 class _StoredAttachment(Versioned, kw_only=True):
@@ -95,18 +96,26 @@ def _store_link(link: PodLink) -> _StoredLink:
         routes=routes,
         routed=link.routed,
         mac=link.mac or None,
+        own_routes=tuple(
+            _StoredRoute(str(one.destination), str(one.via) if one.via else None) for one in layout.own_routes
+        ),
     )
+
+
+def _hops(routes: tuple[_StoredRoute, ...]) -> dict[IpRange, IpAddress | None]:
+    return {parse_range(route.dst): parse_address(route.gw) if route.gw else None for route in routes}
 
 
 def _parse_link(position: int, stored: _StoredLink) -> PodLink:
     addresses = tuple(map(ip_interface, stored.addresses))
-    hops = {parse_range(route.dst): parse_address(route.gw) if route.gw else None for route in stored.routes}
+    hops, index = _hops(stored.routes), FIRST_INDEX + position if stored.index is None else stored.index
     layout = Layout(
         name=link_name(stored.name),
-        index=FIRST_INDEX + position if stored.index is None else stored.index,
+        index=index,
         addresses=addresses,
         routes=tuple(route_from(addresses, *hop) for hop in hops.items()),
         bare_routes=tuple(one for one in map(parse_range, stored.destinations) if one not in hops),
+        own_routes=tuple(replace(route_from(addresses, *hop), table=index) for hop in _hops(stored.own_routes).items()),
     )
     parent = Parent(stored.parent_namespace or None, stored.parent_index, stored.vlan or None)
     return PodLink(stored.port, parent, layout, stored.routed, stored.mac or "")

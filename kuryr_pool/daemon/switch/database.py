@@ -1,10 +1,9 @@
 """A live copy of the few OVSDB columns that matter here, and the writes that add and remove ports."""
 
-import math
+import logging
 import os
 import socket
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,8 +16,10 @@ from ovs.poller import POLLIN, Poller
 
 from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.switch import openflow
+from kuryr_pool.daemon.switch.bridges import BridgeWatch
 from kuryr_pool.model.port import Port
 
+LOG = logging.getLogger(__name__)
 _TIMEOUT, _FIRST_COPY = 5, 1
 _OWNER_KEY, _OWNER = "owner", "kuryr-pool"
 
@@ -64,6 +65,7 @@ class SwitchPort:
     seen: bool  # ovs-vswitchd has acted on the row
     failed: bool
     error: str | None
+    mtu: int | None  # that it was asked to have
 
 
 class _Replica(idl.Idl):  # type: ignore[misc]
@@ -99,6 +101,7 @@ def _interface(row: Any) -> SwitchPort:
         seen=bool(row.ofport),
         failed=row.ofport == [-1],
         error=next(iter(row.error), None),
+        mtu=next(iter(row.mtu_request), None),
     )
 
 
@@ -112,7 +115,10 @@ class Switch:
         self._progress = threading.Condition()
         self._stopping = False
         self._thread = threading.Thread(target=self._follow, name="ovsdb", daemon=True)
-        self._probes: dict[str, tuple[float, bool]] = {}
+        self.watch = BridgeWatch(self._management)
+        self._database_fault: str | None = None
+        self._outage: str | None = None  # at the last look
+        self._was_asked_in_vain = False
         self.synced = False
         self.runs_ovn = False
         self.interfaces: Mapping[str, SwitchPort] = {}
@@ -129,6 +135,7 @@ class Switch:
         os.eventfd_write(self._wake, 1)
         self._thread.join()
         self._replica.close()
+        self.watch.close()
         os.close(self._wake)
 
     @property
@@ -200,23 +207,39 @@ class Switch:
         except OSError as error:
             raise SwitchDownError(f"cannot flush connections on {bridge}: {error}") from error
 
-    def answers(self, bridge: str) -> bool:
-        """Whether both of the switch's programs run. One probe serves all who ask within a second."""
-        probed, answer = self._probes.get(bridge, (-math.inf, False))
-        if time.monotonic() - probed > 1:
-            answer = self._probe(bridge)
-            self._probes[bridge] = time.monotonic(), answer
-        return answer
+    def look(self) -> None:
+        """Find out whether both of the switch's programs work, and announce every port when they do again."""
+        before = self._outage
+        for bridge in self.watch.bridges:
+            self.watch.look(bridge)
+        self._database_fault = self.try_database() if self.watch.bridges else None
+        self._outage = self.outage
+        if self._outage != before:
+            LOG.log(logging.WARNING if self._outage else logging.INFO, "Open vSwitch: %s", self._outage or "it works")
+        if self._outage != before or self._was_asked_in_vain:
+            self._was_asked_in_vain = False
+            self._on_change({interface.port_id for interface in self.interfaces.values() if interface.port_id})
 
-    def _probe(self, bridge: str) -> bool:
+    def forwards(self, bridge: str) -> bool:
+        """Never waits."""
+        fault = self.watch.fault(bridge)
+        self._was_asked_in_vain |= fault is not None  # It may be back before the next look.
+        return fault is None
+
+    @property
+    def outage(self) -> str | None:
+        """Never waits. A node that has nothing on a bridge needs no switch."""
+        return next(filter(None, map(self.watch.fault, self.watch.bridges)), self._database_fault)
+
+    def try_database(self) -> str | None:
+        """Say why it does not answer."""
         try:
             with socket.socket(socket.AF_UNIX) as database:
                 database.settimeout(_TIMEOUT)
                 database.connect(str(self._database))
-            openflow.ping(self._management(bridge))
-        except OSError:
-            return False
-        return True
+        except OSError as error:
+            return f"ovsdb-server does not answer at {self._database} ({error.strerror or error})"
+        return None
 
     def _await(self, condition: Callable[[], bool]) -> None:
         with self._progress:

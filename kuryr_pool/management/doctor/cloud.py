@@ -1,7 +1,8 @@
 """Whether Neutron can give this cluster its ports."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.selection import choose
@@ -9,7 +10,7 @@ from kuryr_pool.management.doctor.failures import failure, guarded
 from kuryr_pool.management.doctor.needs import Needs
 from kuryr_pool.management.doctor.rights import try_rights
 from kuryr_pool.management.protocol import counted
-from kuryr_pool.management.results import ERROR, OK, WARNING, Diagnosis
+from kuryr_pool.management.results import ERROR, NOTE, OK, UNCHECKED, WARNING, Diagnosis
 from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.trouble import TroubleError
@@ -18,6 +19,19 @@ from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.trunks import NeutronTrunk
 
 _LEAST_IPV6_MTU = 1280
+_CHECKS = ("extensions", "subnets", "security groups", "router", "quota", "trunks", "mtu", "rights")
+# By a trunk's status. It is DOWN or in BUILD for a moment whenever a subport comes or goes.
+_OF_TRUNKS = {
+    "BUILD": (NOTE, "is being set up", "nothing, unless it lasts: then ask the cloud's operator about its hypervisor"),
+    "DOWN": (WARNING, "is DOWN", "if that lasts, start the VM; if its trunk was made after it booted, reboot it hard"),
+    "DEGRADED": (ERROR, "has subports that failed", "have them made anew: kuryr-pool pools free NODE"),
+    "ERROR": (ERROR, "is in ERROR, and takes no subport", "remove the subports that its hypervisor cannot have"),
+}
+
+
+def without_cloud(error: NeutronError, more_checks: Iterable[str] = ()) -> Iterator[Diagnosis]:
+    yield failure("credentials", error)
+    yield from (Diagnosis(check, UNCHECKED, "It takes the cloud's answer") for check in (*_CHECKS, *more_checks))
 
 
 class CloudChecks:
@@ -37,23 +51,12 @@ class CloudChecks:
         self._by_namespace = choice.subnets.per_namespace
         self._trunk_ids: list[str] = []
 
-    def run(self) -> Iterator[Diagnosis]:
-        try:
-            aliases = self._cloud.catalogue.extensions()
-        except NeutronError as error:
-            yield failure("credentials", error)
-            return
+    def run(self, aliases: set[str]) -> Iterator[Diagnosis]:
+        """`aliases` are the extensions that Neutron has just listed."""
         yield Diagnosis("credentials", OK, "Keystone takes the login, and Neutron answers")
-        for check, findings in {
-            "extensions": self._extensions(aliases),
-            "subnets": self._subnets(),
-            "security groups": self._security_groups(),
-            "router": self._router(),
-            "quota": self._quota(),
-            "trunks": self._trunks(),
-            "mtu": self._mtu(),
-            "rights": self._rights(),
-        }.items():
+        checks = [self._extensions(aliases), self._subnets(), self._security_groups(), self._router(), self._quota()]
+        checks += [self._trunks(), self._mtu(), self._rights()]
+        for check, findings in zip(_CHECKS, checks, strict=True):
             yield from guarded(check, findings)
 
     def _extensions(self, aliases: set[str]) -> Iterator[Diagnosis]:
@@ -76,11 +79,17 @@ class CloudChecks:
     def _subnets(self) -> Iterator[Diagnosis]:
         subnets = self._cloud.subnets
         ids = {*self._defaults.subnets, *(one for key, need in self._needs.items() if need for one in key.subnets)}
-        subnets.refresh(ids)
+        if missing := ids - subnets.refresh(ids).keys():
+            raise TroubleError("SubnetNotFound", f"Subnet {min(missing)} does not exist, or we may not see it")
         for subnet in subnets.get(sorted(ids)):
             need = sum(count for profile, count in self._needs.items() if subnet.id in profile.subnets)
             fix = f"widen its allocation pools (openstack subnet set --allocation-pool ... {subnet.id})"
-            yield self._room("subnets", f"Subnet {subnet.cidr}", subnets.free_addresses(subnet), need, fix)
+            yield self._room(
+                "subnets", f"Subnet {subnet.id}, {subnet.cidr},", subnets.free_addresses(subnet), need, fix
+            )
+            if not subnets.networks[subnet.network_id].enabled:
+                fix = f"openstack network set --enable {subnet.network_id}"
+                yield Diagnosis("subnets", ERROR, f"The network of subnet {subnet.id} is disabled", fix)
             if subnet.gateway is None:
                 fix = f"openstack subnet set --gateway ADDRESS {subnet.id}"
                 yield Diagnosis(
@@ -148,9 +157,13 @@ class CloudChecks:
             if len(found) != 1:
                 message = f"Node {node.name} must have one trunk, but {len(found)} have a parent port with its address"
                 yield failure("trunks", TroubleError("TrunkNotFound", f"{message} on worker_nodes_subnets"))
+            elif not found[0].enabled:
+                fix = f"openstack network trunk set --enable {found[0].id}"
+                yield Diagnosis("trunks", ERROR, f"Trunk {found[0].id} of {node.name} is disabled", fix)
             elif not found[0].active:
-                fix = "start the VM; if its trunk was made after it booted, reboot it hard"
-                yield Diagnosis("trunks", ERROR, f"Trunk {found[0].id} of {node.name} is not ACTIVE", fix)
+                level, state, fix = _OF_TRUNKS.get(found[0].status, _OF_TRUNKS["ERROR"])
+                message = f"Trunk {found[0].id} of {node.name} {state}"
+                yield Diagnosis("trunks", level, message, fix.replace("NODE", node.name))
             elif not found[0].free_vlans:
                 fix = f"kuryr-pool pools free {node.name}"
                 yield Diagnosis("trunks", ERROR, f"Trunk {found[0].id} of {node.name} has no free VLAN id", fix)
@@ -175,10 +188,11 @@ class CloudChecks:
         homes = self._settings.pod_vif_nested.worker_nodes_subnets if self._vms is not None else ()
         pods, vms = subnets.refresh(self._defaults.subnets).values(), subnets.refresh(homes).values()
         mtu = max((subnet.mtu for subnet in pods), default=0)
-        carried = min((subnet.mtu for subnet in vms if subnet.mtu), default=mtu)
-        if mtu > carried:
-            message = f"The pods' MTU is {mtu}, but their VMs' network carries only {carried}"
-            yield Diagnosis("mtu", ERROR, message, f"set [neutron_defaults] network_device_mtu = {carried}")
+        # Neutron compares the two networks' own, whatever network_device_mtu makes of them.
+        carried = min(filter(None, (subnets.networks[one.network_id].mtu for one in vms)), default=math.inf)
+        if network := next((one.network_id for one in pods if subnets.networks[one.network_id].mtu > carried), None):
+            message = f"The pods' network has an MTU above the VMs' {carried}, so Neutron puts no port of it on a trunk"
+            yield Diagnosis("mtu", ERROR, message, f"openstack network set --mtu {carried} {network}")
         elif any(subnet.cidr.version == 6 and 0 < subnet.mtu < _LEAST_IPV6_MTU for subnet in pods):
             fix = f"raise the network's MTU, and [neutron_defaults] network_device_mtu, to {_LEAST_IPV6_MTU}"
             yield Diagnosis("mtu", ERROR, f"The pods' MTU is {mtu}, which is too small for IPv6", fix)

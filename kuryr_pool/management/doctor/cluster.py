@@ -1,17 +1,16 @@
 """Whether the product's parts in Kubernetes are there and well."""
 
-import contextlib
-import http.client
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
-from kuryr_pool.management.doctor.failures import guarded
-from kuryr_pool.management.doctor.stored import check_stored
+from kuryr_pool.management import troubles
+from kuryr_pool.management.daemons import Daemons, DaemonState, Health
+from kuryr_pool.management.doctor import stored
+from kuryr_pool.management.doctor.failures import failure, guarded
 from kuryr_pool.management.protocol import counted, some_of
-from kuryr_pool.management.results import ERROR, NOTE, OK, WARNING, Diagnosis
+from kuryr_pool.management.results import ERROR, NOTE, OK, UNCHECKED, WARNING, Diagnosis
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.startup.checks import ANNOTATION_POLICY
 
@@ -21,52 +20,36 @@ _RISKS_WITHOUT = {
     "kuryr-pool-inventory-status": "a node can answer for others",
     "kuryr-pool-net-admin": "a pod with CAP_NET_ADMIN can use other ports",
 }
-_PROBE_TIMEOUT = 2.0
-_PROBES_AT_ONCE = 64
-_SEE_DAEMON = "see the log of kuryr-daemon there (kubectl -n kube-system logs -l app=kuryr-cni --prefix)"
 
 
-def check_cluster(settings: Settings, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Diagnosis]:
-    yield from guarded("daemons", _daemons(settings.cni_health_server.port, kube, nodes))
-    yield from guarded("stored objects", check_stored(kube))
-    yield from guarded("admission policy", _admission(kube))
+def check_without_leader(settings: Settings, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Diagnosis]:
+    yield from guarded(troubles.DAEMONS, _ask_daemons(settings, kube, nodes))
+    yield from guarded(stored.CHECK, stored.check_listed(kube))
+    yield from check_admission(kube)
 
 
-def _daemons(port: int, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Diagnosis]:
-    """An inventory tells only that a daemon once ran, so each is also asked for its health."""
+def check_daemons(nodes: Sequence[str], health: Mapping[str, Health], found: list[Diagnosis]) -> Iterator[Diagnosis]:
+    """`health` is of the nodes on which a daemon has ever answered, and `found` is what is wrong with any."""
+    check = troubles.DAEMONS
+    yield from found
+    if absent := [name for name in nodes if name not in health]:
+        fix = "unless another plugin serves those nodes, start it there, or see its log"
+        yield Diagnosis(check, NOTE if health else ERROR, f"No daemon has ever answered on {some_of(absent)}", fix)
+    yield from (Diagnosis(check, UNCHECKED, what) for what in troubles.unchecked_daemons(health))
+    if ready := sum(one.state is DaemonState.READY for one in health.values()):
+        yield Diagnosis(check, OK, f"Ready on {ready} of {counted(len(nodes), 'node')}")
+
+
+def check_admission(kube: KubeClient) -> Iterator[Diagnosis]:
+    return guarded("admission policy", _admission(kube))
+
+
+def _ask_daemons(settings: Settings, kube: KubeClient, nodes: Sequence[Node]) -> Iterator[Diagnosis]:
     answered = {one["metadata"]["name"] for one in kube.items(paths.INVENTORIES) if "status" in one}
-    if silent := sorted(node.name for node in nodes if node.name not in answered):
-        yield Diagnosis(
-            "daemons", ERROR, f"No daemon has ever answered on {some_of(silent)}", f"start it, or {_SEE_DAEMON}"
-        )
-    known = [node for node in nodes if node.name in answered]
-    asked = [node for node in known if port and node.addresses]
-    with ThreadPoolExecutor(_PROBES_AT_ONCE) as probes:
-        outcomes = list(probes.map(lambda node: _probe(str(node.addresses[0]), port), asked))
-    faults: dict[tuple[str, str], list[str]] = {}
-    for node, outcome in zip(asked, outcomes, strict=True):
-        if outcome:
-            faults.setdefault(outcome, []).append(node.name)
-    for (level, fault), names in faults.items():
-        fix = _SEE_DAEMON if level == ERROR else f"if the node is up, let the controller reach its TCP port {port}"
-        yield Diagnosis("daemons", level, f"The daemon on {some_of(sorted(names))} {fault}", fix)
-    if ready := outcomes.count(None):
-        yield Diagnosis("daemons", OK, f"Ready on {ready} of {counted(len(nodes), 'node')}")
-    if unasked := len(known) - len(asked):
-        yield Diagnosis("daemons", NOTE, f"Seen on {counted(unasked, 'node')}, with no health port to ask now")
-
-
-def _probe(address: str, port: int) -> tuple[str, str] | None:
-    with contextlib.closing(http.client.HTTPConnection(address, port, timeout=_PROBE_TIMEOUT)) as connection:
-        try:
-            connection.request("GET", "/ready")
-            response = connection.getresponse()
-            cause = response.read(300).decode(errors="replace")
-        except ConnectionRefusedError:
-            return ERROR, "is not running"
-        except (OSError, http.client.HTTPException):
-            return WARNING, "cannot be reached to ask for its health"
-    return None if response.status == http.HTTPStatus.OK else (ERROR, f"is not ready: {cause}")
+    health = Daemons(settings).ask([node for node in nodes if node.name in answered])
+    standing = (one for node, found in health.items() for one in troubles.of_daemon(node, found, (), draining=False))
+    found = [failure(troubles.DAEMONS, one) for one in troubles.gathered(standing)]
+    yield from check_daemons([node.name for node in nodes], health, found)
 
 
 def _admission(kube: KubeClient) -> Iterator[Diagnosis]:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from kuryr_pool.kube.client import KubeError
-from kuryr_pool.management.results import ERROR, Diagnosis, Trouble
+from kuryr_pool.management.results import ERROR, WARNING, Diagnosis, Trouble
 from kuryr_pool.model.trouble import TroubleError
 
+_SEE_DAEMON = "start kuryr-daemon there, or see its log (kubectl -n kube-system logs -l app=kuryr-cni --prefix)"
+_HARMLESS = ("LeftAloneOnNode",)  # to running pods
 # For the troubles whose messages are Neutron's own, and so name no way out.
 _FIXES = {
     "NeutronLoginFailed": "renew the credential in clouds.yaml, or correct the login in [neutron]",
@@ -17,13 +19,17 @@ _FIXES = {
     "SubnetPoolNotFound": "use the id that `openstack subnet pool list` shows to this user",
     "SecurityGroupNotFound": "use the id that `openstack security group list` shows to this user",
     "TrunkNotFound": "give the VM a trunk on its port: openstack network trunk create --parent-port PORT NAME",
+    "PolicyRefused": "correct it, or split it",
+    "NodeNotAnswering": _SEE_DAEMON,
+    "DaemonNotReady": _SEE_DAEMON,
+    "SwitchDown": "start Open vSwitch there; running pods then regain their network by themselves",
 }
 
 
 def failure(check: str, error: TroubleError | Trouble) -> Diagnosis:
     trouble = error if isinstance(error, Trouble) else Trouble(error.reason, str(error))
     fix = _FIXES.get(error.reason, f"see {error.reason} in docs/troubleshooting.md")
-    return Diagnosis(check, ERROR, str(trouble), fix)
+    return Diagnosis(check, WARNING if error.reason in _HARMLESS else ERROR, str(trouble), fix)
 
 
 def guarded(check: str, findings: Iterator[Diagnosis]) -> Iterator[Diagnosis]:

@@ -1,22 +1,23 @@
 """Whether every NetworkPolicy holds as it is written."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kuryr_pool.kube import paths
+from kuryr_pool.management import troubles
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import counted, some_of
 from kuryr_pool.management.results import ERROR, NOTE, OK, WARNING, Diagnosis
 from kuryr_pool.management.snapshot import NodeSnapshot
 from kuryr_pool.model.inventory import NETWORK_POLICY
 from kuryr_pool.policy.coverage import is_audited, mode_fault, why_unfiltered
-from kuryr_pool.policy.policies import NetworkPolicy, in_force, selecting
+from kuryr_pool.policy.policies import NetworkPolicy, selecting
 
-CHECK = "network policy"
+CHECK = troubles.POLICIES
 _MOST = 20
 
 
-def check_policies(leader: Leader) -> Iterator[Diagnosis]:
+def check_policies(leader: Leader, every_node: Sequence[NodeSnapshot], refused: list[Diagnosis]) -> Iterator[Diagnosis]:
     """Raises KubeError."""
     if not leader.settings.network_policy.enabled:
         fix = "unless something else enforces it, set [network_policy] enabled"
@@ -26,8 +27,8 @@ def check_policies(leader: Leader) -> Iterator[Diagnosis]:
     by_namespace = defaultdict(list)
     for policy in policies:
         by_namespace[policy.namespace].append(policy)
-    nodes = {node.name: node for node in leader.nodes() if node.answered and not node.gone}
-    findings = [*_refused(by_namespace, nodes), *_pods(leader, by_namespace, nodes), *_namespaces(leader)]
+    nodes = {node.name: node for node in every_node if node.answered}
+    findings = [*refused, *_pods(leader, by_namespace, nodes), *_namespaces(leader)]
     if leader.kube.find(f"{paths.PEER_SETS}?limit=1") is None:
         fix = "upgrade the chart, or kubectl apply -f contrib/manifests/crds.yaml -f contrib/manifests/rbac.yaml"
         findings.append(Diagnosis(CHECK, ERROR, "The CRD of PeerSets is not installed, so no selector admits", fix))
@@ -36,14 +37,6 @@ def check_policies(leader: Leader) -> Iterator[Diagnosis]:
         findings.append(Diagnosis(CHECK, WARNING, message, "upgrade it, or see its options and its log"))
     count = f"{len(policies)} {'policy is' if len(policies) == 1 else 'policies are'}"
     yield from findings or [Diagnosis(CHECK, OK, f"{count} enforced, on {counted(len(nodes), 'node')}")]
-
-
-def _refused(by_namespace: dict[str, list[NetworkPolicy]], nodes: dict[str, NodeSnapshot]) -> Iterator[Diagnosis]:
-    causes = {one.key: one.fault for policies in by_namespace.values() for one in in_force(policies) if one.fault}
-    for node in nodes.values():
-        causes |= {key: f"{node.name} cannot install it: {cause}" for key, cause in node.refused_policies.items()}
-    for key, cause in sorted(causes.items())[:_MOST]:
-        yield Diagnosis(CHECK, ERROR, f"NetworkPolicy {key} is refused, as {cause}", "correct it, or split it")
 
 
 def _pods(

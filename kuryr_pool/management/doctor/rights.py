@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.profiles import default_profile
-from kuryr_pool.management.results import ERROR, NOTE, OK, Diagnosis
+from kuryr_pool.management.results import ERROR, OK, UNCHECKED, Diagnosis
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NO_ADDRESS, OVER_QUOTA, NeutronError
@@ -40,7 +40,7 @@ def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts
     """`hosts` are the bare-metal nodes that are known, or None if there will be none."""
     profile, ports = default_profile(settings), cloud.ports_marked(_PROBE)
     if settings.vif_pool.halt_deletes or not profile.subnets:
-        return Diagnosis("rights", NOTE, "Not tried: that takes a pod_subnet, and halt_deletes off")
+        return Diagnosis("rights", UNCHECKED, "To try them takes a pod_subnet, and halt_deletes off")
     network_id = cloud.subnets.get(profile.subnets)[0].network_id
     for port in ports.ours({"network_id": network_id}):
         if not (proof := Trial(port, made_here=False)).objection():
@@ -50,7 +50,7 @@ def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts
     except NeutronError as error:
         if error.kind not in (OVER_QUOTA, NO_ADDRESS):
             raise
-        return Diagnosis("rights", NOTE, "Not tried: there is no room for one more port")
+        return Diagnosis("rights", UNCHECKED, "There is no room for a port to try them on")
     done, proof = ["create"], Trial(port, made_here=True)
     try:
         if trunk_ids:

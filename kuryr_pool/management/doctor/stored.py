@@ -1,38 +1,51 @@
 """Whether this release can read what is stored in Kubernetes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
+from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import counted, phase_of
 from kuryr_pool.management.results import ERROR, OK, WARNING, Diagnosis
+from kuryr_pool.management.snapshot import NodeSnapshot
 from kuryr_pool.model.annotation import parse_vifs
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.inventory_format import parse_inventory
-from kuryr_pool.model.reading import FormatError, NewerFormatError
+from kuryr_pool.model.reading import FormatError, Json, NewerFormatError
 
-_CHECK = "stored objects"
+CHECK = "stored objects"
 _MOST_NAMED = 20  # of each kind; after a rollback, every pod may be one
 _UPGRADE = "run the release that wrote it"
 
 
-def check_stored(kube: KubeClient) -> Iterator[Diagnosis]:
+def check_listed(kube: KubeClient) -> Iterator[Diagnosis]:
     """Raises KubeError."""
+    return _summed_up(kube, kube.items(paths.INVENTORIES), map(Pod.from_json, kube.items(paths.PODS)))
+
+
+def check_known(leader: Leader, nodes: Sequence[NodeSnapshot]) -> Iterator[Diagnosis]:
+    """The same from the leader's caches, which spares a large cluster's lists."""
+    suspects = {*leader.cluster().unreadable_inventories, *(node.name for node in nodes if node.status_fault)}
+    documents = (leader.kube.find(paths.named(paths.INVENTORIES, name)) for name in sorted(suspects))
+    return _summed_up(leader.kube, filter(None, documents), leader.pod_cache.values())
+
+
+def _summed_up(kube: KubeClient, inventories: Iterable[Json], pods: Iterable[Pod]) -> Iterator[Diagnosis]:
     sound = True
-    for noun, check in (("PortInventory", _inventories), ("pod", _annotations), ("request", _requests)):
-        found = list(check(kube))
+    checks = {"PortInventory": _inventories(inventories), "pod": _annotations(pods), "request": _requests(kube)}
+    for noun, check in checks.items():
+        found = list(check)
         sound &= not found
         yield from found[:_MOST_NAMED]
         if rest := found[_MOST_NAMED:]:
-            yield Diagnosis(
-                _CHECK, rest[0].level, f"So it is with {counted(len(rest), f'more {noun} object')}", rest[0].fix
-            )
+            message = f"So it is with {counted(len(rest), f'more {noun} object')}"
+            yield Diagnosis(CHECK, rest[0].level, message, rest[0].fix)
     if sound:
-        yield Diagnosis(_CHECK, OK, "The inventories, the pods' annotations and the requests can all be read")
+        yield Diagnosis(CHECK, OK, "The inventories, the pods' annotations and the requests can all be read")
 
 
-def _inventories(kube: KubeClient) -> Iterator[Diagnosis]:
-    for document in kube.items(paths.INVENTORIES):
+def _inventories(documents: Iterable[Json]) -> Iterator[Diagnosis]:
+    for document in documents:
         name = document["metadata"]["name"]
         try:
             fault = parse_inventory(document).status_fault
@@ -41,11 +54,11 @@ def _inventories(kube: KubeClient) -> Iterator[Diagnosis]:
             continue
         if fault:
             fix = f"run this release's kuryr-daemon on {name}, and restart it"
-            yield Diagnosis(_CHECK, ERROR, f"The status of PortInventory {name} cannot be read: {fault}", fix)
+            yield Diagnosis(CHECK, ERROR, f"The status of PortInventory {name} cannot be read: {fault}", fix)
 
 
-def _annotations(kube: KubeClient) -> Iterator[Diagnosis]:
-    for pod in map(Pod.from_json, kube.items(paths.PODS)):
+def _annotations(pods: Iterable[Pod]) -> Iterator[Diagnosis]:
+    for pod in pods:
         if pod.needs_ports and pod.vifs_text is not None and not pod.vifs:
             try:
                 parse_vifs(pod.uid, pod.vifs_text)
@@ -65,5 +78,5 @@ def _requests(kube: KubeClient) -> Iterator[Diagnosis]:
 
 def _unreadable(level: str, subject: str, error: FormatError, fix: str) -> Diagnosis:
     if isinstance(error, NewerFormatError):
-        return Diagnosis(_CHECK, level, f"{subject} is from a newer release: {error}", _UPGRADE)
-    return Diagnosis(_CHECK, level, f"{subject} cannot be read: {error}", fix)
+        return Diagnosis(CHECK, level, f"{subject} is from a newer release: {error}", _UPGRADE)
+    return Diagnosis(CHECK, level, f"{subject} cannot be read: {error}", fix)

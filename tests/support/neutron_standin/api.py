@@ -84,7 +84,7 @@ class NeutronStandIn:
         return self.faults.run(call, work)
 
     def send(self, method, path, query, body, headers):
-        """With the next two, this makes the stand-in a Transport."""
+        """With the next three, this makes the stand-in a Transport."""
         try:
             answer = self.call(method, path, query, body, headers)
         except ReplyLostError:
@@ -97,6 +97,9 @@ class NeutronStandIn:
 
     def projects_named(self, name):
         return Projects(self.keystone.ask).named(name)
+
+    def project_name(self, project):
+        return Projects(self.keystone.ask).name_of(project)
 
     def admin(self, method, path, body=None):
         """Return the answer's document, which must not be changed. Raises RefusalError."""
@@ -138,6 +141,9 @@ class NeutronStandIn:
             case "GET", "extensions":
                 aliases = _EXTENSIONS.split() + ["tag-ports-during-bulk-creation"] * store.tags_at_creation
                 return 200, {"extensions": [{"alias": alias} for alias in aliases]}
+            case "GET", "agents":
+                agents = [{"id": host, "host": host, "binary": "ovn-controller"} for host in sorted(store.hosts)]
+                return 200, {"agents": [one | {"alive": one["host"] not in store.dead_agents} for one in agents]}
             case "GET", "quotas", project, "details":
                 return 200, {"quota": {resource: store.quota(project, resource) for resource in _QUOTA_RESOURCES}}
             case "PUT", "quotas", project:

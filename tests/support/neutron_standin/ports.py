@@ -26,6 +26,9 @@ _WRITABLE = {
 def create_ports(store, requests):
     """Create all of them or none."""
     rows = [store.new_row(given, network_id=None, mac_address=None, tags=[], **_WRITABLE) for given in requests]
+    for row, given in zip(rows, requests, strict=True):
+        secured = store.networks[row["network_id"]]["port_security_enabled"]
+        row["port_security_enabled"] = given.get("port_security_enabled", secured)
     for project, wanted in collections.Counter(row["project_id"] for row in rows).items():
         store.check_quota(project, "port", wanted)
     made = []

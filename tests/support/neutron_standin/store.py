@@ -89,6 +89,7 @@ class Store:
         self.projects = set()  # those that Keystone knows
         self.project_names = {}  # by id
         self.hosts = set()  # those with a live agent, on which a port can be bound
+        self.dead_agents = set()  # of those, the ones that Neutron has not heard from lately
         self.vif_details = {"port_filter": True, "bridge_name": "br-int", "datapath_type": "system"}
         self.tags_at_creation = False  # the tag_ports_during_bulk_creation driver is loaded
         self.marks_subports = True  # attaching sets device_owner, and detaching blanks it, as OVN does

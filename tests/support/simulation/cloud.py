@@ -19,6 +19,8 @@ class Cloud(NeutronStandIn):
         self.subnet = self.add_subnet("10.10.0.0/16")
         self.vm_subnet = self.add_subnet("10.20.0.0/24")
         self.group = self.add_group()
+        self.allow(self.group, "egress")
+        self.allow(self.group, "ingress", remote_group_id=self.group)
         self.router = self.create("router", project_id=self.project)["id"]
         self.subnet_pool = self.create("subnetpool", prefixes=["10.128.0.0/16"], default_prefixlen=24)["id"]
         self.admin("PUT", f"/routers/{self.router}/add_router_interface", {"subnet_id": self.subnet})
@@ -35,6 +37,9 @@ class Cloud(NeutronStandIn):
 
     def add_group(self):
         return self.create("security_group", project_id=self.project)["id"]
+
+    def allow(self, group, direction, **rule):
+        return self.create("security_group_rule", security_group_id=group, direction=direction, **rule)["id"]
 
     def add_port(self, subnet=None, host="", **fields):
         subnet = self.store.subnets[subnet or self.subnet]

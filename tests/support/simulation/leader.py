@@ -89,6 +89,12 @@ class Leader:
     def project_exists(self, project):
         return self._while_alive(self._world.neutron.project_exists, project)
 
+    def project_name(self, project):
+        return self._while_alive(self._world.neutron.project_name, project)
+
+    def projects_named(self, name):
+        return self._while_alive(self._world.neutron.projects_named, name)
+
     def urlopen(self, method, url, body, headers, **_):
         if "/kube-node-lease/" in url:
             self._world.renew_node_leases()

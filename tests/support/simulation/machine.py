@@ -40,6 +40,10 @@ class Switch:
     def runs_ovn(self):
         return self._node.switch_reports
 
+    @property
+    def outage(self):
+        return self._node.switch_outage
+
     def catch_up(self):
         """Return the ids of the ports that it has installed or dropped since the last call."""
         neutron, before = self._world.neutron, self.installed
@@ -112,6 +116,9 @@ class Kernel:
         if self.occupant(plan.interface.port):
             raise RefusedError(errno.EEXIST, "the parent has a child already")
 
+    def outage(self):
+        return self._switch.outage
+
     def blame(self, _):
         return "it never became ready"
 
@@ -122,7 +129,7 @@ class Kernel:
     def _succeed(self, *_, **__):
         return True
 
-    announce = disconnect = erase = forget_in_kernel = is_attached = scrub = _succeed
+    announce = disconnect = erase = follow_mtu = forget_in_kernel = is_attached = scrub = _succeed
 
 
 class Forwarding:

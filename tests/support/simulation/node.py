@@ -33,6 +33,7 @@ class Node:
         self.sandboxes = {}  # by pod key
         self.daemon_up = self.kubelet_up = True  # a daemon that comes back knows only what is on the disk
         self.disk_full = False
+        self.switch_outage = None  # only what the daemon reports of it
         self.features = None  # set it for a daemon of an earlier release, which names fewer
         self.direct_ports = None  # set it for pods that an earlier release wired
         self.refused_policies, self.closed_ports = {}, ()
@@ -58,7 +59,7 @@ class Node:
             self._daemon, self._seen, self._due = None, None, math.inf
             self._note_ends(self._pods())
             return False
-        machine = (self.disk_full, self.switch_reports, len(self.stuck), len(self.other_links))
+        machine = (self.disk_full, self.switch_outage, self.switch_reports, len(self.stuck), len(self.other_links))
         machine += (self.features, self.direct_ports, self.refused_policies, self.closed_ports)
         seen = (version := world.kube.version, world.neutron.store.ports.writes, machine)
         if seen == self._seen and world.now < self._due:

@@ -1,0 +1,68 @@
+"""Follow which ranges and groups the pods' main interfaces are in, so that a change of options cuts none off."""
+
+import threading
+from typing import NamedTuple
+
+from kuryr_pool.model.addresses import IpRange, in_order
+from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
+from kuryr_pool.pools.gateway import InUse
+from kuryr_pool.pools.record import State
+from kuryr_pool.pools.view import BookView
+from kuryr_pool.startup.ranges import pod_ranges
+
+_GATHER = 0.1
+
+
+class _OfNode(NamedTuple):
+    ranges: frozenset[IpRange] = frozenset()
+    groups: frozenset[str] = frozenset()
+    gateway_groups: tuple[str, ...] = ()
+
+
+class InUseTracker:
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
+        self._lock = threading.Lock()
+        self._configured: tuple[IpRange, ...] | None = None
+        self._nodes: dict[str, _OfNode] = {}
+        self.queue = deps.queue("in-use", self._sum_up)
+
+    def plan(self, book: BookView) -> None:
+        if self._note(book):
+            self.queue.add(CLUSTER, _GATHER)
+
+    def learn(self, configured: tuple[IpRange, ...] | None = None) -> None:
+        """Make the ledger's `in_use` true now, given the ranges that kuryr.conf names. Raises TroubleError."""
+        self._configured = configured or self._configured or pod_ranges(self._deps.settings, self._deps.cloud)
+        for book in self._deps.ledger.read_all():
+            self._note(book)
+        self._sum_up(CLUSTER)
+
+    def _note(self, book: BookView) -> bool:
+        """Return whether that is news."""
+        profiles = {record.pool.profile for record in book.in_state(*State) if not record.pool.direct}
+        gateway = book.gateway
+        now = _OfNode(
+            frozenset(book.subnets[one].cidr for profile in profiles for one in profile.subnets if one in book.subnets),
+            frozenset(group for profile in profiles for group in profile.security_groups),
+            gateway.pool.profile.security_groups if gateway and gateway.ranges else (),  # not as someone left it
+        )
+        before = self._nodes.get(book.node, _OfNode())
+        if now == _OfNode():
+            self._nodes.pop(book.node, None)
+        else:
+            self._nodes[book.node] = now
+        return now != before
+
+    def _sum_up(self, _: str) -> None:
+        if (configured := self._configured) is None:
+            return
+        ledger = self._deps.ledger
+        with self._lock:
+            nodes = set(self._nodes.copy().values())
+            used = {cidr for node in nodes for cidr in node.ranges}
+            groups = {group for node in nodes for group in node.groups}
+            groups &= {group for node in nodes for group in node.gateway_groups}
+            groups -= set(self._deps.settings.neutron_defaults.pod_security_groups)
+            others = (cidr for cidr in used if not any(cidr.overlaps(known) for known in configured))
+            ledger.update(in_use=InUse(in_order(others), frozenset(groups)))
