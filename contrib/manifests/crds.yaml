@@ -192,9 +192,14 @@ spec:
                       message: {type: string}
                 release: {description: The daemon's version., type: string}
       additionalPrinterColumns:
+        - {name: Pools, type: integer, jsonPath: .spec.summary.pools}
+        - {name: Ports, type: integer, jsonPath: .spec.summary.ports}
+        - {name: Recycling, type: integer, jsonPath: .spec.summary.recycling}
         - {name: Gateway, type: string, jsonPath: ".spec.gateway.addresses[0].ip"}
-        - {name: Trunk, type: string, jsonPath: .spec.trunk.id}
-        - {name: Draining, type: boolean, jsonPath: .spec.draining}
+        - {name: Daemon, type: string, jsonPath: .status.release}
+        - {name: Trouble, type: string, jsonPath: ".status.troubles[0].reason"}
+        - {name: Trunk, type: string, jsonPath: .spec.trunk.id, priority: 1}
+        - {name: Draining, type: boolean, jsonPath: .spec.draining, priority: 1}
         - {name: Broken, type: string, jsonPath: .status.broken, priority: 1}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
 ---

@@ -10,7 +10,8 @@ groups:
           summary: No controller leads, so new pods get no port.
 
       - alert: KuryrNodeWithoutDaemon
-        expr: max(kuryr_nodes_without_daemon) > 0
+        # With no pod waiting, such nodes may be another plugin's.
+        expr: max(kuryr_nodes_without_daemon) > 0 and max(kuryr_pool_waiting_pods) > 0
         for: 10m
         labels: {severity: warning}
         annotations:

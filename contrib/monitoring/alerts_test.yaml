@@ -22,7 +22,9 @@ tests:
     interval: 1m
     input_series:
       - series: kuryr_nodes_without_daemon
-        values: 1x3 0x5 2x20
+        values: 1x3 0x5 2x40
+      - series: kuryr_pool_waiting_pods
+        values: 1x25 0x20
     alert_rule_test:
       - {eval_time: 3m, alertname: KuryrNodeWithoutDaemon}
       - {eval_time: 15m, alertname: KuryrNodeWithoutDaemon}
@@ -32,6 +34,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Nodes whose daemon has never answered: 2."
+      - {eval_time: 30m, alertname: KuryrNodeWithoutDaemon}
 
   - name: of the targets that are down, only daemons are named
     interval: 1m

@@ -11,7 +11,7 @@ from kuryr_pool.cli.session import Session, add_cloud_options
 from kuryr_pool.management.protocol import counted
 from kuryr_pool.management.results import ERROR, UNCHECKED, WARNING, DoctorReport
 
-_PREFLIGHT_OPTIONS = ("preflight", "os_cloud", "clouds_file", "project", "subnets", "groups", "node_subnets", "nodes")
+PREFLIGHT_OPTIONS = ("preflight", "os_cloud", "clouds_file", "project", "subnets", "groups", "node_subnets", "nodes")
 
 
 def add_parser(subparsers: Any) -> None:
@@ -54,7 +54,7 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
 
 def _examine(arguments: argparse.Namespace, session: Session) -> DoctorReport:
     unreachable = None
-    if not any(getattr(arguments, name) for name in _PREFLIGHT_OPTIONS):
+    if not any(getattr(arguments, name) for name in PREFLIGHT_OPTIONS):
         try:
             return session.call("doctor", DoctorReport)
         except UnreachableError as error:

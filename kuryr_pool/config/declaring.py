@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeAlias, TypeVar
 
 from oslo_config import cfg, types
@@ -19,15 +19,17 @@ class ConfigError(Exception):
 
 
 class _Checked(types.String):
-    """A string that is trimmed, put in lower case, and passed through a check unless it is empty."""
+    """A string that is trimmed and put in lower case. Given `words`, it is one of them or empty."""
 
-    def __init__(self, check: Callable[[str], str], type_name: str) -> None:
+    def __init__(self, type_name: str, words: tuple[str, ...] = ()) -> None:
         super().__init__(quotes=True, type_name=type_name)
-        self._check = check
+        self.words = words
 
     def __call__(self, value: object) -> str:
         word = super().__call__(str(value).strip()).lower()
-        return self._check(word) if word else ""
+        if word and self.words and word not in self.words:
+            raise ValueError(f"use one of {', '.join(self.words)}")
+        return word
 
 
 class _Resource(types.String):
@@ -64,12 +66,7 @@ def resource(word: str) -> str:
 
 
 def one_of(*choices: str) -> Converter:
-    def check(word: str) -> str:
-        if word not in choices:
-            raise ValueError(f"use one of {', '.join(choices)}")
-        return word
-
-    return _Checked(check, " or ".join(choices))
+    return _Checked(" or ".join(choices), choices)
 
 
 def many(item: Converter) -> Converter:
@@ -77,7 +74,7 @@ def many(item: Converter) -> Converter:
 
 
 TEXT = types.String(quotes=True)
-NAME = _Checked(str, "name")
+NAME = _Checked("name")
 RESOURCE = _Resource()
 FLAG = types.Boolean()
 COUNT = types.Integer(min=0)

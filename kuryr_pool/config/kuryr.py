@@ -47,6 +47,15 @@ def knows(section: str, name: str) -> bool:
     return _listed(_FOR_OCTAVIA, section, name) or _listed(_WITHOUT_EFFECT, section, name)
 
 
+def ignored() -> dict[str, list[str] | None]:
+    """Return the options by section. None stands for any."""
+    sections = {
+        name: f"{_FOR_OCTAVIA.get(name, '')} {_WITHOUT_EFFECT.get(name, '')}".split()
+        for name in (*_FOR_OCTAVIA, *_WITHOUT_EFFECT)
+    }
+    return {name: None if _ANY in options else options for name, options in sections.items()}
+
+
 def warnings(written: _Written) -> Iterator[str]:
     for_octavia = _present(_FOR_OCTAVIA, written)
     if handlers := _handlers(written) & SERVICE_HANDLERS:

@@ -7,6 +7,7 @@ from kuryr_pool.model import API_VERSION
 PODS = "/api/v1/pods"
 NODES = "/api/v1/nodes"
 SERVICES = "/api/v1/services"
+EVENTS = "/api/v1/events"
 NAMESPACES = "/api/v1/namespaces"
 INVENTORIES = f"/apis/{API_VERSION}/portinventories"
 ADDRESS_SETS = f"/apis/{API_VERSION}/addresssets"
@@ -43,6 +44,10 @@ def service(namespace: str, name: str) -> str:
 
 def endpoint_slices(namespace: str) -> str:
     return named("/apis/discovery.k8s.io/v1/namespaces", namespace) + "/endpointslices"
+
+
+def network_policies(namespace: str) -> str:
+    return named("/apis/networking.k8s.io/v1/namespaces", namespace) + "/networkpolicies"
 
 
 def events(namespace: str) -> str:

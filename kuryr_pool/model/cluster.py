@@ -122,7 +122,7 @@ class Pod:
             named_ports=_named_ports(spec),
             node=sys.intern(spec.get("nodeName", "")) or None,
             host_network=spec.get("hostNetwork", False),
-            ready=not spec.get("hostNetwork") or _is_ready(status),
+            ready=not spec.get("hostNetwork") or is_ready(status),
             finished=status.get("phase") in ("Succeeded", "Failed"),
             config_hash=annotations.get(_MIRROR_ANNOTATION) or None,
             addresses=addresses,
@@ -180,7 +180,7 @@ class Node:
                 one["address"] for one in status.get("addresses", ()) if one["type"] == "InternalIP"
             ),
             pod_vif=chosen.strip().lower() or None,
-            ready=_is_ready(status),
+            ready=is_ready(status),
             schedulable=not spec.get("unschedulable", False) and not reserved,
         )
 
@@ -225,7 +225,7 @@ def _named_ports(spec: Json) -> frozenset[NamedPort]:
     return shared(frozenset(named))
 
 
-def _is_ready(status: Json) -> bool:
+def is_ready(status: Json) -> bool:
     return any(one["type"] == "Ready" and one["status"] == "True" for one in status.get("conditions", ()))
 
 

@@ -1,4 +1,4 @@
-"""The commands of docs/install.md, run as it writes them."""
+"""The commands of the install guide, or of another page, run as it writes them."""
 
 import re
 
@@ -10,12 +10,20 @@ ROTATE_SECRET = r"create secret generic kuryr-cloud .*--dry-run"
 REMOVE_COPY = r"last-applied-configuration"
 
 
-def command(pattern):
+def command(pattern, page=GUIDE):
     """The one command that matches. A line that ends in a backslash or a pipe goes on."""
-    commands = re.findall(r"^ *\$ ((?:.*[\\|]\n)*.*)", GUIDE.read_text(), re.MULTILINE)
+    commands = re.findall(r"^ *\$ ((?:.*[\\|]\n)*.*)", page.read_text(), re.MULTILINE)
     (found,) = (one for one in commands if re.search(pattern, one))
     return found
 
 
 def follow(lab, pattern, folder, more=""):
     return lab.control.run("sh", "-c", f'cd "$0" && {command(pattern)} {more}', folder)
+
+
+def follow_page(lab, page, pattern, folder="/", check=True, **placeholders):
+    """Run a command of docs/PAGE.md, with values for the words that it has in capitals."""
+    words = re.sub(
+        r"\b[A-Z_]{3,}\b", lambda word: placeholders.get(word[0], word[0]), command(pattern, GUIDE.with_stem(page))
+    )
+    return lab.run("sh", "-c", f'cd "$0" && {words}', folder, check=check)

@@ -24,7 +24,7 @@ def _on_the_lab(marks: str) -> list[str]:
 
 # A lab's tests keep about one core busy, so there are two lanes of about the same length. An emulated VM takes a core
 # for itself, and so has a lab that no other test shares.
-_FIRST_LANE = _on_the_lab("not vm and not second_lab")
+_FIRST_LANE = _on_the_lab("not (vm or second_lab or third_lab)")
 _SECOND_LANE = (
     [*_LAB, "up"],
     _on_the_lab("not vm and second_lab"),
@@ -34,7 +34,12 @@ _SECOND_LANE = (
     [*_LAB, "down"],
     ["pytest", "tests/unit"],
 )
-_THIRD_LANE = (["pytest", "--ignore=tests/lab", "--ignore=tests/unit"],)  # these mostly wait
+_THIRD_LANE = (  # these mostly wait
+    ["pytest", "--ignore=tests/lab", "--ignore=tests/unit"],
+    [*_LAB, "up"],
+    _on_the_lab("not vm and third_lab"),
+    [*_LAB, "down"],
+)
 
 
 def run_checks(pytest_arguments: Sequence[str]) -> None:

@@ -1,0 +1,1 @@
+"""kuryr-pool connectivity: real packets between short-lived pods."""

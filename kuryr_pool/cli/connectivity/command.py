@@ -1,0 +1,71 @@
+"""The command line and the table."""
+
+import argparse
+import signal
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from kuryr_pool.cli.connectivity.outcome import FAILS, PASSES, Outcome
+from kuryr_pool.cli.errors import FAILED, OK
+from kuryr_pool.cli.output import print_json, say
+from kuryr_pool.cli.pools import comma_separated
+from kuryr_pool.cli.session import Session
+from kuryr_pool.management.results import UNCHECKED
+
+_IMAGE = "busybox:1.37"
+_CHECK_WIDTH = 20
+
+
+@dataclass(frozen=True)
+class ConnectivityReport:
+    checks: list[Outcome]
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser("connectivity", help="send real packets between pods; exit with 1 if any is lost")
+    several: dict[str, Any] = {"action": "extend", "type": lambda word: comma_separated(word.lower()), "default": []}
+    parser.add_argument("nodes", nargs="*", type=str.lower, metavar="NODE", help="default: up to 5, of every kind")
+    parser.add_argument("--node", dest="more_nodes", metavar="NODE", help="the same as NODE", **several)
+    parser.add_argument("--image", default=_IMAGE, type=str.strip, help=f"one with busybox; default: {_IMAGE}")
+    parser.add_argument("-n", "--namespace", type=str.lower, help="try this namespace's network; default: a new one's")
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace, session: Session) -> int:
+    from kuryr_pool.cli.connectivity.trial import Trial
+
+    trial = Trial(session, arguments.image, arguments.nodes + arguments.more_nodes)
+    width, outcomes = max(len("FROM"), *(len(node.name) for node in trial.nodes)), []
+
+    def show(check: str, source: str, target: str, result: str, cause: str | None = None) -> None:
+        if arguments.output not in ("json", "yaml"):
+            say(
+                f"{check:{_CHECK_WIDTH}}  {source:{width}}  {target:{width}}  {result}",
+                *filter(None, [cause and f"  {cause}"]),
+            )
+            sys.stdout.flush()
+
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up as after Ctrl-C
+    try:
+        with trial.set_up(arguments.namespace):
+            show("CHECK", "FROM", "TO", "RESULT")
+            for one in trial.run():
+                outcomes.append(one)
+                show(
+                    one.check,
+                    one.source,
+                    one.target,
+                    one.result.upper() if one.result == FAILS else one.result,
+                    one.cause,
+                )
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    results = Counter(one.result for one in outcomes)
+    if arguments.output == "json":
+        print_json(ConnectivityReport(outcomes))
+    else:
+        unchecked = f", {results[UNCHECKED]} not checked" if results[UNCHECKED] else ""
+        say(f"{results[PASSES]} passed, {results[FAILS]} failed{unchecked}.")
+    return FAILED if results[FAILS] else OK
