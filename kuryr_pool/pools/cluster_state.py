@@ -1,13 +1,15 @@
 """What all books share. The ledger owns it, and replaces it whole."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kuryr_pool.config.controller import VifPool
 from kuryr_pool.model.addresses import IpAddress
+from kuryr_pool.model.port import PoolKey
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.old_pods.needs import Needs
 from kuryr_pool.pools.gateway import GatewayTemplate, InUse
+from kuryr_pool.pools.network_profiles import NetworkProfiles
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,24 @@ class ClusterState:
     gateways: GatewayTemplate | None = None
     gateway_trouble: TroubleError | None = None  # why there is no template
     in_use: InUse = field(default_factory=InUse)
+    network_profiles: NetworkProfiles = field(default_factory=NetworkProfiles)
     old_pods: Needs = field(default_factory=Needs)
     reserved: frozenset[IpAddress] | None = frozenset()  # those that Kuryr's rules give rights; None until read
     has_orphans: bool = False  # on no node that we know, so perhaps on the next one that joins
     dead_hosts: frozenset[str] = frozenset()  # on an operator's word, while their request runs
+
+    def settings_for(self, key: PoolKey) -> VifPool:
+        """kuryr.conf's, with the sizes of the pool's NetworkProfile."""
+        profiles, settings = self.network_profiles, self.settings
+        if (sizes := profiles.sizes.get(profiles.name_of(key.profile) or "")) is None:
+            return settings
+        minimum = settings.ports_pool_min if sizes.min is None else sizes.min
+        batch = sizes.batch or settings.ports_pool_batch
+        # What the profile says wins over what it leaves to kuryr.conf.
+        inherited = settings.ports_pool_max and max(settings.ports_pool_max, sizes.min or 0, sizes.batch or 0)
+        most = inherited if sizes.max is None else sizes.max
+        minimum, batch = min(minimum, most or minimum), min(batch, most or batch)
+        return replace(settings, ports_pool_min=minimum, ports_pool_batch=batch, ports_pool_max=most)
 
     @property
     def may_delete(self) -> bool:

@@ -13,6 +13,7 @@ from kuryr_pool.pools.view import BookView
 
 _POD_STARTS_WITHIN = 3.0
 _LEAST_GAP = 10.0
+_IDLE_GAP = 20.0  # for the gateways alone
 _GATEWAYS_A_TURN = IDS_A_CALL // 2
 
 
@@ -33,7 +34,7 @@ class HandoutCheck:
         if book.handouts and book.cluster.surveyed:
             self.queue.add(CLUSTER, max(_POD_STARTS_WITHIN, self._tried + _LEAST_GAP - book.now))
         elif book.gateway and book.cluster.surveyed:
-            self.queue.add(CLUSTER, _LEAST_GAP)
+            self.queue.add(CLUSTER, _IDLE_GAP)
 
     def _check(self, _: str) -> None:
         ledger = self._deps.ledger
@@ -48,7 +49,7 @@ class HandoutCheck:
             self._tried = began  # Only now: a retry that waited out the gap would pass for a success.
             self._mender.mend_some(ports, began)
             self._note_gateways(gateways, ports)
-            self.queue.add(CLUSTER, _LEAST_GAP)
+            self.queue.add(CLUSTER, _IDLE_GAP)
         if port_ids:
             self._exposure.check(port_ids)
         for node in filter(ledger.has, handed_out):

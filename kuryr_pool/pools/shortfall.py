@@ -28,7 +28,7 @@ def next_refill(book: BookView, pool: Pool, scarce_until: float) -> tuple[int, f
         return (1, now) if pool.paused_until <= now else (0, pool.paused_until)
     if _stillborn(book, key):
         return 0, None
-    settings, waiting, returning = cluster.settings, book.wanted(key), _returning(book, key)
+    settings, waiting, returning = cluster.settings_for(key), book.wanted(key), _returning(book, key)
     stock = _stock(book, pool, returning)
     if pool.creating and (waiting <= stock or pool.trouble):  # Only pods that wait get requests side by side.
         return 0, None

@@ -246,7 +246,7 @@ class BookView:
     def sizes(self, pool: Pool) -> Sizes:
         if not (self._machine.pooled and pool.open):
             return NO_POOL
-        settings, (peak, _) = self.cluster.settings, self.peak(pool.key)
+        settings, (peak, _) = self.cluster.settings_for(pool.key), self.peak(pool.key)
         minimum = max(settings.ports_pool_min, min(peak, settings.ports_pool_max or peak))
         return Sizes(minimum, settings.ports_pool_batch, settings.ports_pool_max)
 
