@@ -23,13 +23,14 @@ def add_rule(world, direction, **fields):
 
 @pytest.fixture
 def pair(cli, world):
+    world.neutron.store.security_group_rules.rows.clear()
     cli.start()
     client = world.start_pod(name="client", labels={"app": "client", "pod-template-hash": "5d4f"})
     return client, world.start_pod("node2", name="server", labels={"app": "server"}, containers=WEB)
 
 
 @pytest.fixture
-def open_groups(world):
+def open_groups(world, pair):
     return [add_rule(world, direction) for direction in ("egress", "ingress")]
 
 

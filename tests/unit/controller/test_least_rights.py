@@ -27,7 +27,8 @@ def _tenants_choose(world):
 
 
 def look_ups(world):
-    return [call for call in world.neutron_calls(LOOK_UPS) if "id" in call.query]
+    calls = [call for call in world.neutron_calls(LOOK_UPS) if "id" in call.query]
+    return [call for call in calls if call.query["fields"] != ["id", "name"]]  # those are for messages
 
 
 def foreign_group(world):

@@ -299,7 +299,7 @@ def test_one_empty_list_of_floating_ips_passes_none_to_the_next_pod(world, other
     assert (rule.hits, world.start_pod().port_id != port_id) == (not others_start, True)  # or their check found it
 
 
-def test_the_checks_cost_the_same_however_many_pods_start_and_nothing_while_none_does(world):
+def test_the_checks_cost_the_same_however_many_pods_start_and_only_the_gateways_are_read_while_none_does(world):
     def checks():
         return world.neutron_calls("GET /(ports|floatingips)")
 
@@ -315,7 +315,8 @@ def test_the_checks_cost_the_same_however_many_pods_start_and_nothing_while_none
     world.run(15)
     checks()
     world.run(600)
-    assert checks() == []
+    gateways = sorted(port["id"] for port in world.ports(gateways=True))
+    assert [sorted(call.query["id"]) for call in checks()] == [gateways] * 30
 
 
 # Annotations that someone has edited, with no admission policy to stop them

@@ -38,7 +38,7 @@ def kept(world):
         "pairs": {node: ranges for node, ranges in pairs.items() if ranges},
         "listed": {node: ranges for node, ranges in listed.items() if ranges},
         "routes": {(route["destination"], hops.get(route["nexthop"], route["nexthop"])) for route in routes},
-        "rules": {rule["remote_ip_prefix"] for rule in store.security_group_rules.rows.values()},
+        "rules": {rule["remote_ip_prefix"] for rule in store.security_group_rules.rows.values()} - {None},
     }
 
 

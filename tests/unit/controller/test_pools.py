@@ -124,7 +124,7 @@ def test_steady_churn_of_short_pods_costs_few_calls_and_writes(world):
     misses = world.leader.metrics.tally["miss"]
     churn(120)
     assert world.leader.metrics.tally["miss"] == misses
-    assert len(world.neutron_calls()) <= 0.1 * 120 + 2 * (12 + 1)  # a minute's checks of ports, and of the router
+    assert len(world.neutron_calls()) <= 0.1 * 120 + 2 * (12 + 1) + 3  # a minute's checks; and names, read once
     assert len(world.kube.faults.seen(WRITES)) / 120 <= 1.25
 
 
@@ -327,7 +327,7 @@ def test_an_idle_cluster_costs_a_few_reads_a_minute(world):
     world.kube.faults.calls.clear()
     world.run(3600)
     assert world.kube.faults.calls == world.neutron.faults.seen(WRITES) == []
-    assert len(world.neutron_calls()) / 60 < 5
+    assert len(world.neutron_calls()) / 60 < 8  # three of them look at the gateways
 
 
 def test_a_port_that_cannot_be_recycled_delays_no_other(world):

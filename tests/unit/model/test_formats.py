@@ -110,7 +110,9 @@ def test_version_1_of_the_annotation_is_read_and_written():
 
 def test_version_1_of_the_inventory_is_read_and_written():
     assert parse_inventory(STORED_INVENTORY) == Inventory("node1", "7", SPEC, STATUS)
-    assert dump_inventory("node1", SPEC, "7") | {"status": dump_status(STATUS)} == STORED_INVENTORY
+    written = dump_inventory("node1", SPEC, "7") | {"status": dump_status(STATUS)}
+    del written["spec"]["summary"]  # for kubectl's columns, and never read
+    assert written == STORED_INVENTORY
 
 
 def test_an_empty_inventory_and_status_survive_a_round_trip():

@@ -38,7 +38,9 @@ def test_a_pods_annotation_is_written_back_as_it_was():
 def test_an_inventory_is_written_back_as_it_was(name):
     document = stored(name)
     inventory = parse_inventory(document)
-    assert dump_inventory(inventory.node, inventory.spec, None)["spec"] == document["spec"]
+    written = dump_inventory(inventory.node, inventory.spec, None)["spec"]
+    assert written.pop("summary")["ports"] == len(inventory.spec.ports)
+    assert written == document["spec"]
     assert dump_status(inventory.status) == document["status"]
 
 
