@@ -13,13 +13,17 @@ from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.gateway import GatewayTemplate, InUse
 from kuryr_pool.pools.view import BookView
 from kuryr_pool.startup.ranges import namespace_ranges
+from kuryr_pool.teams.directory import Directory
 
 
 class GatewayTemplates:
-    def __init__(self, deps: Dependencies, choice: Choice, default: Profile, in_use: InUseTracker) -> None:
+    def __init__(
+        self, deps: Dependencies, choice: Choice, default: Profile, in_use: InUseTracker, teams: Directory
+    ) -> None:
         self._deps = deps
         self._default = default
         self._in_use = in_use
+        self._teams = teams
         self._needs_group = not choice.security_groups.is_same_for_all()
         self._lock = threading.Lock()  # or the audit and the queue could each make a group
         self._made_for: InUse | None = None
@@ -37,11 +41,18 @@ class GatewayTemplates:
             except TroubleError:
                 self.queue.add(CLUSTER, 1.0)
 
+    def profiles_changed(self) -> None:
+        if any(ids.security_groups or ids.allowed_security_groups for ids in self._teams.last_resolved().values()):
+            self._needs_group = True
+        if self._deps.ledger.cluster.gateways:
+            self.queue.add(CLUSTER)
+
     def draining_changed(self) -> None:
         self._deps.ledger.update(gateways=None)  # a purge deletes their group
 
     def _is_outdated(self, cluster: ClusterState) -> bool:
-        return cluster.gateways is None or cluster.in_use != self._made_for
+        template = cluster.gateways
+        return template is None or cluster.in_use != self._made_for or (self._needs_group and not template.group)
 
     def _prepare(self, _: str) -> None:
         ledger = self._deps.ledger
@@ -49,7 +60,7 @@ class GatewayTemplates:
             return
         try:
             with self._lock:
-                if (template := ledger.cluster.gateways) is None:
+                if (template := ledger.cluster.gateways) is None or (self._needs_group and not template.group):
                     template = self._template()
                     self._in_use.learn()
                 in_use = self._made_for = ledger.cluster.in_use
@@ -68,7 +79,9 @@ class GatewayTemplates:
         own = tuple(subnet.cidr for subnet in subnets)
         families = {cidr.version for cidr in own}
         beyond = tuple(cidr for cidr in namespace_ranges(settings, cloud) if cidr.version in families)
-        group = cloud.security_groups.of_gateways(default.project) if self._needs_group else None
+        groups = cloud.security_groups
+        # One that is there stays: the groups of a deleted profile's pods may still admit it.
+        group = groups.of_gateways(default.project) if self._needs_group else next(iter(groups.ours()), None)
         return GatewayTemplate(default, subnets[0].network_id, own, beyond, group)
 
     def _serving(self, template: GatewayTemplate, in_use: InUse) -> GatewayTemplate:

@@ -1,6 +1,7 @@
 """Follow which ranges and groups the pods' main interfaces are in, so that a change of options cuts none off."""
 
 import threading
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from kuryr_pool.model.addresses import IpRange, in_order
@@ -9,6 +10,7 @@ from kuryr_pool.pools.gateway import InUse
 from kuryr_pool.pools.record import State
 from kuryr_pool.pools.view import BookView
 from kuryr_pool.startup.ranges import pod_ranges
+from kuryr_pool.teams.directory import Directory
 
 _GATHER = 0.1
 
@@ -20,8 +22,9 @@ class _OfNode(NamedTuple):
 
 
 class InUseTracker:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: Dependencies, teams: Directory) -> None:
         self._deps = deps
+        self._teams = teams
         self._lock = threading.Lock()
         self._configured: tuple[IpRange, ...] | None = None
         self._nodes: dict[str, _OfNode] = {}
@@ -64,5 +67,16 @@ class InUseTracker:
             groups = {group for node in nodes for group in node.groups}
             groups &= {group for node in nodes for group in node.gateway_groups}
             groups -= set(self._deps.settings.neutron_defaults.pod_security_groups)
-            others = (cidr for cidr in used if not any(cidr.overlaps(known) for known in configured))
+            # A team's are known before its first pod, and its subnet pool stands for all its namespaces.
+            of_teams = {cidr for ids in self._teams.last_resolved().values() for cidr, _ in ids.sources}
+            others = _beyond(configured, used | of_teams)
             ledger.update(in_use=InUse(in_order(others), frozenset(groups)))
+
+
+def _beyond(known: Collection[IpRange], ranges: Iterable[IpRange]) -> list[IpRange]:
+    """Return the outermost of those that are not known."""
+    kept: list[IpRange] = []
+    for cidr in sorted(ranges, key=lambda cidr: (cidr.version, int(cidr.network_address), cidr.prefixlen)):
+        if not any(map(cidr.overlaps, (*known, *kept[-1:]))):
+            kept.append(cidr)
+    return kept

@@ -74,6 +74,7 @@ class TermLeader:
             refusals={key: _trouble(error) for (_, key), error in term.pods.refused.copy().items()},
             cut_off={key: _said(error) for (_, key), error in term.pods.cut_off.copy().items()},
             altered={port_id: _said(error) for port_id, (_, error) in term.mender.altered.copy().items()},
+            network_profiles={name: _trouble(why) for name, why in term.profile_statuses.troubles().items()},
             gateway_groups=cluster.gateways.profile.security_groups if cluster.gateways else (),
             unreadable_inventories=term.inventories.unreadable,
             audit_began=term.auditor.began,

@@ -1,10 +1,13 @@
 """Make a network for each namespace, and remove it when the namespace is gone."""
 
+import contextlib
 import logging
 from collections.abc import Callable
+from typing import NamedTuple
 
-from kuryr_pool.drivers.contracts import Context
+from kuryr_pool.drivers.contracts import Context, NetworkKey
 from kuryr_pool.drivers.selection import Choice
+from kuryr_pool.drivers.teams import project_of
 from kuryr_pool.kube import paths
 from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.inventory import Inventory
@@ -13,7 +16,9 @@ from kuryr_pool.neutron.networks import NamespaceNetwork, network_name
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.neutron.proofs import Unused, Vacant
 from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.startup.ranges import pod_router
 from kuryr_pool.takeover.networks import kuryr_networks
+from kuryr_pool.teams.directory import Team
 
 LOG = logging.getLogger(__name__)
 
@@ -24,19 +29,27 @@ _DRAIN_CHECK, _IN_USE_CHECK = 3.0, 30.0
 _Ref = tuple[str, str]  # a namespace's UID and name
 
 
+class _Wish(NamedTuple):
+    """The network that a namespace should have."""
+
+    key: NetworkKey
+    pools: tuple[str, ...]
+    team: Team | None
+
+
 class NamespaceNetworks:
-    """Networks are made only under the namespace driver, but removed under any."""
+    """Networks are made under the namespace driver or for a NetworkProfile, and stay as long as their namespace."""
 
     def __init__(
         self,
         deps: Dependencies,
         choice: Choice,
         context: Context,
-        subnets: dict[str, tuple[str, ...]],
-        troubles: dict[str, TroubleError],
+        subnets: dict[NetworkKey, tuple[str, ...]],
+        troubles: dict[NetworkKey, TroubleError],
         on_news: Callable[[Namespace], None],
     ) -> None:
-        """Keeps `subnets` and `troubles`, which the driver reads: by namespace UID, what is made, or why nothing is."""
+        """Keeps `subnets` and `troubles`, which the drivers read: what is made, or why nothing is."""
         self._deps = deps
         self._projects = choice.namespace_project(context)
         self._subnets = subnets
@@ -44,6 +57,8 @@ class NamespaceNetworks:
         self._on_news = on_news
         self._options = deps.settings.namespace_subnet
         self._enabled = choice.subnets.per_namespace
+        self._teams = context.teams
+        self._owners: dict[NetworkKey, str] = {}  # the project of each that is made
         self._surveyed = False
         self.queue = deps.queue("namespace", self._reconcile, workers=2)
         deps.namespaces.subscribe(self._on_change)
@@ -54,8 +69,9 @@ class NamespaceNetworks:
     def remember(self, inventory: Inventory) -> None:
         """Take an earlier leader's word, so that its pools serve while Neutron is down."""
         for entry in inventory.spec.ports.values():
-            if uid := entry.port.addresses[0].subnet.namespace_uid:
-                self._subnets[uid] = entry.pool.profile.subnets
+            subnet = entry.port.addresses[0].subnet
+            if subnet.namespace_uid:
+                self._subnets[subnet.namespace_uid, subnet.subnet_pool] = entry.pool.profile.subnets
 
     def draining_changed(self) -> None:
         if not self._deps.ledger.cluster.draining:
@@ -65,19 +81,58 @@ class NamespaceNetworks:
     def adopt(self, namespace: Namespace, subnets: tuple[str, ...]) -> None:
         """A network of Kuryr's has just been given our mark."""
         if subnets and len(subnets) >= len(self._options.pools):
-            self._ready(namespace, subnets)
+            self._ready(namespace, "", subnets)
         self.queue.retry_now((namespace.uid, namespace.name))
 
     def learn_subnets(self) -> None:
         """Make sure that the subnets of earlier leaders are known. Raises TroubleError."""
-        if self._enabled and not self._surveyed:
+        if not self._surveyed and (self._enabled or self._wishes()):
             self._survey()
 
+    def consider_all(self) -> None:
+        for namespace in self._deps.namespaces.values():
+            self._consider(namespace)
+
+    def _consider(self, namespace: Namespace) -> None:
+        if wish := self._wish(namespace) if self._surveyed else None:
+            if wish.key not in self._subnets:
+                self.queue.add((namespace.uid, namespace.name), urgent=True)
+            self._compare_projects(namespace, wish)
+
+    def _wish(self, namespace: Namespace) -> _Wish | None:
+        try:
+            team = self._teams.team_of(namespace)
+        except (TroubleError, NotYetError):
+            return None  # It is considered again when its profile is well.
+        if team and (pool := team.ids.subnet_pool):
+            return _Wish((namespace.uid, pool), (pool,), team)
+        by_driver = self._enabled and not (team and team.ids.subnets)
+        return _Wish((namespace.uid, ""), self._options.pools, team) if by_driver else None
+
+    def _wishes(self) -> list[tuple[Namespace, _Wish]]:
+        return [(one, wish) for one in self._deps.namespaces.values() if (wish := self._wish(one))]
+
+    def _project(self, namespace: Namespace, team: Team | None) -> str:
+        default = self._deps.settings.neutron_defaults.project
+        return (team and project_of(team, namespace, default)) or self._projects.project(namespace)
+
+    def _compare_projects(self, namespace: Namespace, wish: _Wish) -> None:
+        """Neutron cannot give a network to another project."""
+        with contextlib.suppress(TroubleError, NotYetError):
+            owner, due = self._owners.get(wish.key), self._project(namespace, wish.team)
+            if owner and owner != due:
+                message = f"Its network stays in project {owner}, where it was made; to move it to {due}, make it anew"
+                self._deps.events.warn(namespace, TroubleError("NetworkInOtherProject", message))
+
     def _on_change(self, old: Namespace | None, new: Namespace | None) -> None:
-        if old and (new is None or new.uid != old.uid) and (self._enabled or old.uid in self._subnets):
+        gone = old and (new is None or new.uid != old.uid)
+        if old and gone and (self._wish(old) or self._keys_of(old.uid)):
             self.queue.add((old.uid, old.name))
-        if new and self._enabled and self._surveyed and new.uid not in self._subnets:
-            self.queue.add((new.uid, new.name), urgent=True)
+        if new:
+            self._consider(new)
+
+    def _keys_of(self, uid: str) -> list[NetworkKey]:
+        return [key for key in {*self._subnets.copy(), *self._troubles.copy()} if key[0] == uid]
 
     def _reconcile(self, ref: _Ref) -> None:
         uid, name = ref
@@ -86,75 +141,83 @@ class NamespaceNetworks:
             self._survey()
         elif namespace is None or namespace.uid != uid:
             self._remove(uid, name)
-        elif self._enabled and not (namespace.terminating or self._deps.ledger.cluster.draining):
+        elif (wish := self._wish(namespace)) and not (namespace.terminating or self._deps.ledger.cluster.draining):
             try:
-                self._make(namespace)
+                self._make(namespace, wish)
             except TroubleError as error:
-                self._report(namespace, error)
+                self._report(namespace, wish, error)
                 raise
 
     def _survey(self) -> None:
         """Find the networks that are whole with a few calls, and queue the rest."""
-        deps = self._deps
+        deps, wishes = self._deps, self._wishes()
         try:
-            routed = deps.cloud.routers.joined_subnets(self._options.pod_router) if self._enabled else set()
+            routed = self._routed(pod_router(deps.settings, deps.cloud)) if self._enabled or wishes else set()
             networks = deps.cloud.networks.ours(routed=routed)
         except TroubleError as error:
-            for namespace in deps.namespaces.values() if self._enabled else ():
-                if namespace.uid not in self._subnets:
-                    self._report(namespace, error)
+            for namespace, wish in wishes:
+                if wish.key not in self._subnets:
+                    self._report(namespace, wish, error)
             raise
         self._surveyed = True
         whole = set()
         for network in networks:
             subnets, owner = set(network.subnets.values()), deps.namespaces.get(network.namespace_name)
-            complete = bool(subnets) and len(subnets) >= len(self._options.pools) and subnets <= routed
-            if complete and owner and owner.uid == network.namespace_uid:
-                self._ready(owner, tuple(subnets))
+            families = 1 if network.subnet_pool else max(1, len(self._options.pools))
+            if len(subnets) >= families and subnets <= routed and owner and owner.uid == network.namespace_uid:
+                self._owners[owner.uid, network.subnet_pool] = network.project
+                self._ready(owner, network.subnet_pool, tuple(subnets))
                 if not network.doubles:
-                    whole.add(owner.uid)
+                    whole.add((owner.uid, network.subnet_pool))
             else:
                 self.queue.add((network.namespace_uid, network.namespace_name))
-        for namespace in deps.namespaces.values() if self._enabled else ():
-            if namespace.uid not in whole:
+        for namespace, wish in self._wishes():
+            if wish.key not in whole:
                 self.queue.add((namespace.uid, namespace.name))
         self.queue.add(_SURVEY, _SURVEY_EVERY)
 
-    def _make(self, namespace: Namespace) -> None:
+    def _routed(self, router: str) -> set[str]:
+        if not router:
+            raise TroubleError("InvalidProfile", "The default pod subnet is on no router that its subnet could join")
+        return self._deps.cloud.routers.joined_subnets(router)
+
+    def _make(self, namespace: Namespace, wish: _Wish) -> None:
         """Each step looks before it acts, so this can be repeated from any point."""
-        cloud, project = self._deps.cloud, self._projects.project(namespace)
+        cloud, project = self._deps.cloud, self._project(namespace, wish.team)
+        name, length = network_name(namespace, wish.key[1]), wish.team.spec.prefix_length if wish.team else None
         cloud.check_project(project)
-        pools = cloud.networks.subnet_pools(self._options.pools)
-        routed = cloud.routers.joined_subnets(self._options.pod_router)
+        pools = cloud.networks.subnet_pools(wish.pools)
+        routed = self._routed(router := pod_router(self._deps.settings, cloud))
         # In this order, a network that is being taken over shows in one list or the other.
-        kuryrs = kuryr_networks(self._deps.kube, cloud, [namespace])
-        found = sorted(cloud.networks.ours(network_name(namespace), routed), key=lambda one: -len(one.subnets))
+        kuryrs = not wish.key[1] and kuryr_networks(self._deps.kube, cloud, [namespace])
+        found = sorted(cloud.networks.ours(name, routed), key=lambda one: -len(one.subnets))
         if kuryrs and not found:
             raise TroubleError("AwaitingMigration", "Kuryr's has yet to be taken over; run kuryr-pool migrate")
-        network = found[0] if found else cloud.networks.create(namespace, project)
+        network = found[0] if found else cloud.networks.create(name, project)
         for double in found[1:]:  # of a create that landed late
             if not (double.subnets or self._deps.ledger.cluster.settings.halt_deletes):
                 cloud.networks.delete(double.id, Vacant(cloud.ports.matching({"network_id": double.id})))
         subnets = dict(network.subnets)
         for pool in pools:
             if pool.ip_version not in subnets:
-                subnets[pool.ip_version] = cloud.networks.create_subnet(network.id, namespace, project, pool)
+                subnets[pool.ip_version] = cloud.networks.create_subnet(network.id, name, network.project, pool, length)
         for subnet in set(subnets.values()) - routed:
-            cloud.routers.join(self._options.pod_router, subnet)
+            cloud.routers.join(router, subnet)
         LOG.info("Namespace %s has network %s", namespace.name, network.id)
-        self._ready(namespace, tuple(subnets.values()))
+        self._owners[wish.key] = network.project
+        self._ready(namespace, wish.key[1], tuple(subnets.values()))
         for subnet in () if self._deps.ledger.cluster.settings.halt_deletes else set(network.doubles) - routed:
             cloud.networks.delete_subnet(subnet, Vacant(cloud.ports.matching({"fixed_ips": f"subnet_id={subnet}"})))
 
-    def _ready(self, namespace: Namespace, subnets: tuple[str, ...]) -> None:
-        self._subnets[namespace.uid] = subnets
-        self._troubles.pop(namespace.uid, None)
+    def _ready(self, namespace: Namespace, subnet_pool: str, subnets: tuple[str, ...]) -> None:
+        self._subnets[namespace.uid, subnet_pool] = subnets
+        self._troubles.pop((namespace.uid, subnet_pool), None)
         self._on_news(namespace)
 
-    def _report(self, namespace: Namespace, error: TroubleError) -> None:
+    def _report(self, namespace: Namespace, wish: _Wish, error: TroubleError) -> None:
         trouble = TroubleError(error.reason, f"Namespace {namespace.name} has no network: {error}")
         self._deps.events.warn(namespace, trouble)
-        self._troubles[namespace.uid] = trouble
+        self._troubles[wish.key] = trouble
         self._on_news(namespace)
 
     def _remove(self, uid: str, name: str) -> None:
@@ -163,11 +226,12 @@ class NamespaceNetworks:
         stored = deps.kube.find(paths.named(paths.NAMESPACES, name))
         if stored and stored["metadata"]["uid"] == uid:
             raise NotYetError(f"the watch has yet to show namespace {name}")
-        self._subnets.pop(uid, None)
-        self._troubles.pop(uid, None)
-        for network in deps.cloud.networks.ours(network_name(Namespace(name, uid))):
+        for key in self._keys_of(uid):
+            for known in (self._subnets, self._troubles, self._owners):
+                known.pop(key, None)
+        for network in deps.cloud.networks.of_namespace(Namespace(name, uid)):
             self._close_pools(network)
-            router = self._options.pod_router
+            router = pod_router(deps.settings, deps.cloud)
             ports = deps.cloud.ports.matching({"network_id": network.id})
             with deps.ledger.reserve(port.id for port in ports) as unbooked:
                 strangers = [port for port in ports if port.id in unbooked and not _unused_of_ours(deps, port)]

@@ -7,14 +7,16 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from kuryr_pool.config.kuryr import PREFILL_HANDLERS
 from kuryr_pool.drivers.profiles import Profiles
-from kuryr_pool.model.cluster import Namespace
+from kuryr_pool.model.cluster import Namespace, Node
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.record import State
 from kuryr_pool.pools.view import BookView
+from kuryr_pool.teams.directory import Directory
 
 _COUNT_HOLDS = 300.0
+_GATHER = 0.2
 
 
 class NodePrefiller:
@@ -31,7 +33,7 @@ class NodePrefiller:
             self._silent.discard(book.node)
         elif not book.exchange.answered:
             self._silent.add(book.node)
-        elif book.node in self._silent and book.cluster.surveyed and not book.machine.awaits_audit:
+        elif book.node in self._silent and _may_prefill(book):
             self._silent.remove(book.node)
             self._due.add(book.node)
             self.queue.add(CLUSTER)
@@ -50,9 +52,10 @@ class NodePrefiller:
 
 
 class NamespacePrefiller:
-    def __init__(self, deps: Dependencies, profiles: Profiles) -> None:
+    def __init__(self, deps: Dependencies, profiles: Profiles, teams: Directory) -> None:
         self._deps = deps
         self._profiles = profiles
+        self._teams = teams
         self._enabled = not PREFILL_HANDLERS.isdisjoint(deps.settings.kubernetes.enabled_handlers)
         self._done: set[str] = set()
         self.queue = deps.queue("prefill", self._prefill)
@@ -77,6 +80,8 @@ class NamespacePrefiller:
         settings = deps.ledger.cluster.settings
         if namespace is None or namespace.terminating or namespace.uid in self._done or deps.ledger.cluster.draining:
             return
+        if any(one.spec and one.spec.pool.prefill is not None for one in self._teams.selecting(namespace)):
+            return  # Its profile decides.
         # Its pools may have been filled and have idled away since; a restart must not fill them again.
         if 0 < settings.ports_pool_idle_timeout < time.time() - namespace.created:
             return
@@ -84,15 +89,61 @@ class NamespacePrefiller:
             self.queue.add(name, 0.5)
             return
         if profile := _main_profile(self._profiles, namespace):  # Or else it is considered again when that changes.
-            nodes = [node.name for node in deps.nodes.values() if node.schedulable]
-            if keys := list(_missing_pools(deps, profile, nodes)):
-                _order(deps, keys, max(1, settings.ports_pool_min), _budget(deps, profile))
+            _fill(deps, profile, deps.nodes.values())
             self._done.add(namespace.uid)
+
+
+class ProfilePrefiller:
+    """For each NetworkProfile with pool.prefill, once on each node that it selects, whenever that joins."""
+
+    def __init__(self, deps: Dependencies) -> None:
+        self._deps = deps
+        self._ready: set[str] = set()  # nodes whose daemons have answered
+        self._done: dict[Profile, set[str]] = {}  # and on which nodes
+        self.queue = deps.queue("profile-prefill", self._prefill)
+        deps.nodes.subscribe(lambda old, new: self.consider() if old != new else None)
+
+    def plan(self, book: BookView) -> None:
+        if book.machine.gone:
+            self._ready.discard(book.node)
+        elif book.node not in self._ready and _may_prefill(book):
+            self._ready.add(book.node)
+            self.consider()
+
+    def consider(self) -> None:
+        if self._deps.ledger.cluster.network_profiles.prefilled:
+            self.queue.add(CLUSTER, _GATHER)
+
+    def _prefill(self, _: str) -> None:
+        deps, cluster = self._deps, self._deps.ledger.cluster
+        wanted = {} if cluster.draining else cluster.network_profiles.prefilled
+        ready = [node for node in deps.nodes.values() if node.schedulable and node.name in self._ready]
+        self._done = {profile: done for profile, done in self._done.items() if profile in wanted}
+        failures = []
+        for profile, pools in wanted.items():
+            nodes = [node for node in ready if any(pool.selects(node.labels) for pool in pools)]
+            try:
+                _fill(deps, profile, [node for node in nodes if node.uid not in self._done.get(profile, ())])
+                self._done[profile] = {node.uid for node in nodes}
+            except TroubleError as error:  # One team's must not hold up the next.
+                failures.append(error)
+        if failures:
+            raise failures[0]
+
+
+def _may_prefill(book: BookView) -> bool:
+    return book.exchange.answered and book.cluster.surveyed and not book.machine.awaits_audit
+
+
+def _fill(deps: Dependencies, profile: Profile, nodes: Iterable[Node]) -> None:
+    if keys := list(_missing_pools(deps, profile, [node.name for node in nodes if node.schedulable])):
+        size = max(1, deps.ledger.cluster.settings_for(keys[0]).ports_pool_min)
+        _order(deps, keys, size, _budget(deps, profile))
 
 
 def _main_profile(profiles: Profiles, namespace: Namespace) -> Profile | None:
     with contextlib.suppress(TroubleError, NotYetError):
-        return profiles.main_profile(namespace)
+        return profiles.main_profile(namespace) if namespace.runs_pods else None
     return None
 
 

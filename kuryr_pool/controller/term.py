@@ -19,9 +19,12 @@ from kuryr_pool.controller.nodes import NodeHandler
 from kuryr_pool.controller.peers import Peers
 from kuryr_pool.controller.pods import PodHandler
 from kuryr_pool.controller.policy_events import PolicyEvents
-from kuryr_pool.controller.prefill import NamespacePrefiller, NodePrefiller
+from kuryr_pool.controller.prefill import NamespacePrefiller, NodePrefiller, ProfilePrefiller
+from kuryr_pool.controller.profile_lookups import ProfileLookups
+from kuryr_pool.controller.profile_status import ProfileStatuses
+from kuryr_pool.controller.stray_annotations import StrayAnnotations
 from kuryr_pool.controller.watches import Watches
-from kuryr_pool.drivers.contracts import Context
+from kuryr_pool.drivers.contracts import Context, NetworkKey
 from kuryr_pool.drivers.owners import Owners
 from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.drivers.selection import choose
@@ -47,6 +50,7 @@ from kuryr_pool.pools.ledger import Ledger
 from kuryr_pool.pools.workers import Worker, Workers
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 from kuryr_pool.runtime.tasks import Tasks
+from kuryr_pool.teams.directory import Directory
 
 LOG = logging.getLogger(__name__)
 
@@ -84,8 +88,9 @@ class Term:
 
         self._owners = Owners(cloud, clock, self._on_owners)
         ledger.update(approved=self._owners.approved)
-        subnets: dict[str, tuple[str, ...]] = {}
-        without_subnets: dict[str, TroubleError] = {}
+        subnets: dict[NetworkKey, tuple[str, ...]] = {}
+        without_subnets: dict[NetworkKey, TroubleError] = {}
+        teams = Directory()
         context = Context(
             settings,
             cloud,
@@ -95,6 +100,8 @@ class Term:
             watches.nodes.values,
             ledger.vlans_in_use,
             without_subnets,
+            teams,
+            watches.namespaces.get,
         )
         vifs = {name: driver(context) for name, driver in choice.vifs.items()}
         caches = (watches.pods, watches.nodes, watches.namespaces, watches.policies)
@@ -109,22 +116,26 @@ class Term:
         self.pods = PodHandler(deps, self.profiles, metrics.time_to_vif.observe, self.peers.ports_changed, announce)
         watches.definitions.subscribe(lambda *_: self.pods.reconsider_waiting())
         self._nodes = NodeHandler(deps, choice, self.pods.reconsider_waiting)
-        self._prefiller = NamespacePrefiller(deps, self.profiles)
+        self._prefiller = NamespacePrefiller(deps, self.profiles, teams)
+        self._team_prefiller = ProfilePrefiller(deps)
         self.networks = NamespaceNetworks(deps, choice, context, subnets, without_subnets, self._on_network)
-        in_use = InUseTracker(deps)
-        self._gateways = GatewayTemplates(deps, choice, self.profiles.default, in_use)
+        self._in_use = in_use = InUseTracker(deps, teams)
+        self._gateways = GatewayTemplates(deps, choice, self.profiles.default, in_use, teams)
         self._inventories = InventoryHandler(deps, watches.inventories, self._learn)
         self.address_sets = AddressSets(deps, choice, watches.address_sets, in_use)
 
         others: list[Worker] = [self._nodes, in_use, self._gateways, self.address_sets, self.peers]
         others += [OldPods(deps, choice.subnets.per_namespace), PolicyEvents(deps, self.pods.reconsider_waiting)]
-        others.append(NodePrefiller(deps, self.profiles))
+        others += [NodePrefiller(deps, self.profiles), self._team_prefiller]
+        others.append(ProfileLookups(deps, choice, watches.network_profiles, teams, self._on_profiles))
+        self.profile_statuses = ProfileStatuses(deps, watches.network_profiles, teams, self.profiles, self._on_sorted)
         self._workers = Workers(deps, self.profiles, others, self.networks.learn_subnets, self._gateways.prepare)
         self.auditor, self.mender = self._workers.auditor, self._workers.mender
         self.name_reader = NameReader(deps, self.names)
         self.errands = Tasks("errand", _ERRANDS_AT_ONCE, clock)
         self.daemons = Daemons(settings)
         handlers: list[Any] = [self.pods, self.networks, self._prefiller, self._owners, self.peers.sets]
+        handlers += [self.profile_statuses, StrayAnnotations(deps, choice, teams)]
         handlers += [KuryrRules(deps), events, self.name_reader, self.errands]
         self.queues: list[WorkQueue[Any]] = [*self._workers.queues, *(handler.queue for handler in handlers)]
 
@@ -214,6 +225,19 @@ class Term:
     def _on_network(self, namespace: Namespace) -> None:
         self.pods.reconsider_waiting()
         self._prefiller.consider(namespace)
+        self.profile_statuses.review()
+
+    def _on_profiles(self) -> None:
+        self.pods.reconsider_waiting()
+        self.profile_statuses.review()
+
+    def _on_sorted(self) -> None:
+        """The namespaces have their profiles. What follows waits for that, as many may change at once."""
+        self.networks.consider_all()
+        self._in_use.queue.add(CLUSTER)
+        self._gateways.profiles_changed()
+        self._prefiller.consider_all()
+        self._team_prefiller.consider()
 
     def _on_owners(self) -> None:
         self.pods.reconsider_waiting()

@@ -13,6 +13,7 @@ from kuryr_pool.model.inventory_format import parse_inventory
 from kuryr_pool.model.peer_set import parse_peer_set
 from kuryr_pool.policy.parsing import parse_policy
 from kuryr_pool.pools.dependencies import BY_NAMESPACE
+from kuryr_pool.teams.profile import parse_network_profile
 
 # A pod that stops matching arrives as deleted, which is just what its ports need.
 _LIVE_PODS = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
@@ -33,8 +34,10 @@ class Watches:
         self.address_sets = Informer(kube, settings, paths.ADDRESS_SETS, parse_address_set, optional=True)
         self.policies = Informer(kube, settings, paths.NETWORK_POLICIES, parse_policy, indexes=indexes)
         self.peer_sets = Informer(kube, settings, paths.PEER_SETS, parse_peer_set, optional=True)
+        self.network_profiles = Informer(kube, settings, paths.NETWORK_PROFILES, parse_network_profile, optional=True)
         # No pod is served until these have been listed.
         self.needed: list[Informer[Any]] = [self.pods, self.nodes, self.namespaces, self.inventories, self.peer_sets]
+        self.needed.append(self.network_profiles)
         self.needed += [self.policies] if all_settings.network_policy.enabled else []
         self.needed += [self.definitions] if with_definitions else []
         self.all = [*self.needed, self.address_sets]

@@ -18,18 +18,23 @@ from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.teams.directory import Directory
+
+NetworkKey = tuple[str, str]  # a namespace's UID, and its NetworkProfile's subnet pool or "" for kuryr.conf's
 
 
 @dataclass(frozen=True)
 class Context:
     settings: Settings
     cloud: Cloud
-    namespace_subnets: Mapping[str, tuple[str, ...]]  # by namespace UID, once they are made and routed
+    namespace_subnets: Mapping[NetworkKey, tuple[str, ...]]  # once they are made and routed
     attachment_definitions: Callable[[], Iterable[AttachmentDefinition]]
     owners: Owners
     nodes: Callable[[], Iterable[Node]] = tuple
     vlans_in_use: Callable[[str], Collection[int]] = lambda node: ()  # by a link in the VM, whatever its trunk says
-    namespace_troubles: Mapping[str, TroubleError] = field(default_factory=dict)  # by UID: why it has no subnets
+    namespace_troubles: Mapping[NetworkKey, TroubleError] = field(default_factory=dict)  # why it has no subnets
+    teams: Directory = field(default_factory=Directory)
+    namespace: Callable[[str], Namespace | None] = lambda name: None
 
 
 class Driver:

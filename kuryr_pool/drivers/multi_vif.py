@@ -26,6 +26,7 @@ from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.ownership import Ownership
 
 _OF_A_NAMESPACE = "was made for another namespace"
+_OF_A_TEAM = "is on a network for a NetworkProfile's namespaces"
 _OF_THE_NODES = "is on the nodes' network"
 
 
@@ -52,7 +53,7 @@ class NetworkAttachments(MultiVifDriver):
             profile = dataclasses.replace(main, subnets=self._subnets(pod, selection.network, vif_driver))
             interfaces.append(Interface(selection.interface or "", profile, selection.network))
         verdicts = [
-            (interface.network, subnet, self._judge(subnet, for_pod=True))
+            (interface.network, subnet, self._judge_for(pod, subnet))
             for interface in interfaces
             if not self._is_vouched_for(pod.namespace, interface.network)
             for subnet in set(interface.profile.subnets) - set(main.subnets)
@@ -71,13 +72,14 @@ class NetworkAttachments(MultiVifDriver):
     def possible_subnets(self) -> Collection[tuple[str, ...]]:
         # The pods' part of an entry, even a pattern, stands in for the namespaces that it matches.
         users = {entry.partition(":")[0] for entry in self._allowed}
+        of_teams = {one for ids in self.context.teams.last_resolved().values() for one in ids.allowed_subnets.values()}
         possible = []
         for definition in self.context.attachment_definitions():
             with contextlib.suppress(TroubleError):
                 subnets, key = self._read(definition)[0], definition.key
                 if any(self._is_vouched_for(user, key) for user in users) or (
                     self._is_allowed(_namespace_of(key), key)
-                    and not any(self._judge(subnet, for_pod=False).objection for subnet in subnets)
+                    and not any(self._judge(one, for_pod=False).objection for one in subnets if one not in of_teams)
                 ):
                     possible.append(subnets)
         return possible
@@ -126,6 +128,13 @@ class NetworkAttachments(MultiVifDriver):
                 f'{definition.key} needs the annotation {KURYR_CONFIG_ANNOTATION}: {{"subnetId": "ID"}}, but {error}',
             ) from None
 
+    def _judge_for(self, pod: Pod, subnet: str) -> Verdict:
+        namespace = self.context.namespace(pod.namespace)
+        if not (team := namespace and self.context.teams.team_of(namespace)):
+            return self._judge(subnet, for_pod=True)
+        allowed = subnet in team.ids.allowed_subnets.values()
+        return Verdict(None if allowed else f"is not in allowed.subnets of NetworkProfile {team.name}")
+
     def _judge(self, subnet: str, for_pod: bool) -> Verdict:
         settings = self.context.settings
         defaults = settings.neutron_defaults
@@ -133,6 +142,8 @@ class NetworkAttachments(MultiVifDriver):
             return Verdict()
         if subnet in settings.pod_vif_nested.worker_nodes_subnets:
             return Verdict(_OF_THE_NODES)
+        if self.context.teams.is_a_teams(subnet):
+            return Verdict(_OF_A_TEAM)
         return self.context.owners.judge(Kind.SUBNET, subnet, defaults.project, self._objection_to, for_pod)
 
     @cached_property
@@ -145,6 +156,10 @@ class NetworkAttachments(MultiVifDriver):
         by_namespace = self._per_namespace
         if subnet.made_by_a_cluster or (by_namespace and subnet.network_pools & set(settings.namespace_subnet.pools)):
             return _OF_A_NAMESPACE
+        if any(
+            map(self.context.teams.is_a_teams, subnet.network_subnets.keys() - set(settings.neutron_defaults.subnets))
+        ):
+            return _OF_A_TEAM
         if not subnet.network_subnets.keys().isdisjoint(settings.pod_vif_nested.worker_nodes_subnets):
             return _OF_THE_NODES
         ranges = [ipaddress.ip_network(cidr) for cidr in subnet.network_subnets.values()]

@@ -3,15 +3,18 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.contracts import Context
 from kuryr_pool.drivers.selection import Choice
+from kuryr_pool.drivers.subnets import made_subnets
+from kuryr_pool.drivers.teams import groups_of, project_of
 from kuryr_pool.model.attachments import MAIN_INTERFACE, Interface
 from kuryr_pool.model.cluster import Namespace, Pod
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.trouble import NotYetError, TroubleError
+from kuryr_pool.teams.directory import Team
 
 
 def default_profile(settings: Settings) -> Profile:
@@ -45,16 +48,30 @@ class Profiles:
         self._security_groups = choice.security_groups(context)
         self._subnets = choice.subnets(context)
         self._multi_vifs = [driver(context) for driver in choice.multi_vifs]
+        self._context = context
         self._owners = context.owners
         self._prefix = context.settings.kubernetes.additional_ifname_prefix
 
     def main_profile(self, namespace: Namespace) -> Profile:
         """Raises TroubleError or NotYetError."""
-        groups = self._security_groups.security_groups(namespace)
+        return self._main(namespace, self._context.teams.team_of(namespace), self._security_groups.security_groups)
+
+    def possible_main_profile(self, namespace: Namespace) -> Profile:
+        """What is due, or may be once a doubt has cleared. Raises TroubleError or NotYetError."""
+        team = self._context.teams.team_of(namespace, lenient=True)
+        return self._main(namespace, team, self._security_groups.possible_security_groups)
+
+    def _main(
+        self, namespace: Namespace, team: Team | None, groups_by_driver: Callable[[Namespace], tuple[str, ...]]
+    ) -> Profile:
+        groups = (team and groups_of(team, namespace, self.default.security_groups)) or groups_by_driver(namespace)
         if not groups:
             # Given none, Neutron might choose for us.
             raise TroubleError("InvalidSecurityGroups", f"No security group is due to namespace {namespace.name}")
-        return Profile(self._project.project(namespace), groups, self._subnets.subnets(namespace))
+        project = (team and project_of(team, namespace, self.default.project)) or self._project.project(namespace)
+        if team and team.ids.subnet_pool:
+            return Profile(project, groups, made_subnets(self._context, namespace, team.ids.subnet_pool))
+        return Profile(project, groups, (team and team.ids.subnets) or self._subnets.subnets(namespace))
 
     def verified_main_profile(self, namespace: Namespace) -> Profile:
         """For a caller that may wait for Neutron. Raises TroubleError or NotYetError."""
@@ -79,9 +96,7 @@ class Profiles:
         mains = set()
         for namespace in namespaces:
             with contextlib.suppress(TroubleError, NotYetError):
-                groups = self._security_groups.possible_security_groups(namespace)
-                mains.add(Profile(self._project.project(namespace), groups, self._subnets.subnets(namespace)))
-        mains = {main for main in mains if main.security_groups}
+                mains.add(self.possible_main_profile(namespace))
         others = [subnets for driver in self._multi_vifs for subnets in driver.possible_subnets()]
         extras = (dataclasses.replace(main, subnets=subnets) for main in mains for subnets in others)
         return PossibleProfiles(frozenset(mains), frozenset(extras))

@@ -9,9 +9,24 @@ from kuryr_pool.model.reading import FormatError, neutron_id
 from kuryr_pool.model.spelling import misspelling
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.ownership import Ownership
+from kuryr_pool.teams.profile import MOST_GROUPS
 
 GROUPS_ANNOTATION = f"{API_GROUP}/security-groups"
-_MAX_GROUPS = 32
+
+
+def chosen_groups(namespace: Namespace) -> list[str]:
+    """Empty if it chooses none. Raises TroubleError."""
+    if GROUPS_ANNOTATION not in namespace.annotations:
+        if wrong := misspelling(GROUPS_ANNOTATION, namespace.annotations):
+            message = f"Namespace {namespace.name} has the annotation {wrong}: did you mean {GROUPS_ANNOTATION}?"
+            raise TroubleError("InvalidSecurityGroups", message)
+        return []
+    words = namespace.annotations[GROUPS_ANNOTATION].lower().replace(",", " ").split()
+    if not 1 <= len(words) <= MOST_GROUPS:
+        where = f"{GROUPS_ANNOTATION} of namespace {namespace.name}"
+        message = f"{where} must list 1 to {MOST_GROUPS} security groups' ids, but it lists {len(words)}"
+        raise TroubleError("InvalidSecurityGroups", message)
+    return words
 
 
 class DefaultGroups(SecurityGroupsDriver):
@@ -37,22 +52,19 @@ class AnnotatedGroups(DefaultGroups):
 
     def _unopposed(self, namespace: Namespace, for_pod: bool) -> dict[str, Verdict]:
         """Raises TroubleError unless each group is allowed, or may yet be."""
-        if GROUPS_ANNOTATION not in namespace.annotations:
-            if wrong := misspelling(GROUPS_ANNOTATION, namespace.annotations):
-                message = f"Namespace {namespace.name} has the annotation {wrong}: did you mean {GROUPS_ANNOTATION}?"
-                raise TroubleError("InvalidSecurityGroups", message)
+        if not (words := chosen_groups(namespace)):
             return dict.fromkeys(super().security_groups(namespace), Verdict())
         where = f"{GROUPS_ANNOTATION} of namespace {namespace.name}"
-        words = namespace.annotations[GROUPS_ANNOTATION].lower().replace(",", " ").split()
         try:
-            if not 1 <= len(words) <= _MAX_GROUPS:
-                raise FormatError(f"it lists {len(words)}")
             groups = tuple(map(neutron_id, words))
         except FormatError as error:
-            message = f"{where} must list 1 to {_MAX_GROUPS} security groups' ids, but {error}"
+            message = f"{where} must list 1 to {MOST_GROUPS} security groups' ids, but {error}"
             raise TroubleError("InvalidSecurityGroups", message) from None
         verdicts = {group: self._judge(group, for_pod) for group in groups}
         for group, verdict in verdicts.items():
+            if self.context.teams.is_a_teams(group) and group not in super().security_groups(namespace):
+                message = f"{where} names {group}, which is for a NetworkProfile's namespaces"
+                raise TroubleError("SecurityGroupNotAllowed", message)
             if verdict.objection:
                 raise TroubleError(
                     "SecurityGroupNotAllowed",

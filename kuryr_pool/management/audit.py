@@ -11,6 +11,7 @@ from kuryr_pool.model.cluster import Namespace, Pod
 from kuryr_pool.model.inventory_format import parse_inventory
 from kuryr_pool.model.reading import FormatError
 from kuryr_pool.neutron.proofs import Vacant, is_in_use
+from kuryr_pool.startup.ranges import pod_router
 
 _SECOND_LOOK = 2.0
 _NODE_ANSWERS_WITHIN = 60.0
@@ -186,7 +187,7 @@ def _of_networks(leader: Leader) -> Iterator[Discrepancy]:
             others = [
                 port for port in cloud.ports.matching({"network_id": network.id}) if not cloud.ports.is_ours(port)
             ]
-            if objection := Vacant(others, leader.settings.namespace_subnet.pod_router).objection():
+            if objection := Vacant(others, pod_router(leader.settings, cloud)).objection():
                 yield Discrepancy("NetworkInUse", network.id, "", f"{gone}. {objection}", "move or delete what uses it")
             else:
                 yield Discrepancy("OrphanNetwork", network.id, "", gone, _BY_AUDIT)

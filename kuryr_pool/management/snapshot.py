@@ -102,6 +102,7 @@ class ClusterSnapshot:
     refusals: Mapping[str, Trouble | None]  # by key, the pods that can be given no port; None where that will pass
     cut_off: Mapping[str, Trouble]  # by key, the running pods that are not on their ports
     altered: Mapping[str, Trouble]  # by id, the held ports whose filters someone has changed
+    network_profiles: Mapping[str, Trouble | None]  # by name, what is wrong with each
     gateway_groups: tuple[str, ...]
     unreadable_inventories: Mapping[str, str]  # by node, the cause
     audit_began: float  # of the last that ended well, by the leader's clock

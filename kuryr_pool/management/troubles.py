@@ -11,6 +11,7 @@ from kuryr_pool.management.snapshot import ClusterSnapshot, NodeSnapshot, PortSn
 from kuryr_pool.neutron.ports import NeutronPort
 
 CONTROLLER, POOLS, DAEMONS, PODS, POLICIES = "controller", "pools", "daemons", "pods", "network policy"
+PROFILES = "profiles"
 _MOST_OF_A_REASON = 5
 _COMES_UP_WITHIN = 10.0
 
@@ -19,6 +20,7 @@ def everywhere(leader: Leader, nodes: Sequence[NodeSnapshot], health: Mapping[st
     cluster = leader.cluster()
     found = list(of_controller(cluster))
     found += [about(why, POOLS, leader.pod_name(key)) for key, why in cluster.refusals.items() if why]
+    found += [about(why, PROFILES, name) for name, why in cluster.network_profiles.items() if why]
     for node in nodes:
         found += of_node(cluster, node, health.get(node.name))
         found += [about(pool.trouble, POOLS) for pool in node.pools.values() if pool.trouble]

@@ -10,6 +10,7 @@ from kuryr_pool.model.addresses import IpAddress, addresses_among
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, is_signed, parse_vifs
 from kuryr_pool.model.reading import FormatError, Json, NewerFormatError, ids_in
 from kuryr_pool.model.sharing import shared
+from kuryr_pool.model.spelling import is_meant_for_us
 
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 NETWORK_STATUS_ANNOTATION = "k8s.v1.cni.cncf.io/network-status"
@@ -55,6 +56,7 @@ class Pod:
     networks: str | None = None
     uses_host_port: bool = False
     bandwidths: tuple[tuple[str, str], ...] = ()  # the two annotations, with their values as written
+    stray_annotations: tuple[str, ...] = ()  # keys with our prefix that mean nothing on a pod
     wired_by_kuryr: bool = False
     kuryr_ids: tuple[str, ...] = ()  # the Neutron ids in Kuryr's annotation
     created: float = 0.0  # seconds since the epoch
@@ -134,6 +136,7 @@ class Pod:
             networks=annotations.get(NETWORKS_ANNOTATION),
             uses_host_port=any(port.get("hostPort") for one in containers for port in one.get("ports", ())),
             bandwidths=tuple((key, annotations[key]) for key in _BANDWIDTH_ANNOTATIONS if key in annotations),
+            stray_annotations=tuple(key for key in annotations if key != VIFS_ANNOTATION and is_meant_for_us(key)),
             kuryr_ids=ids_in(annotations.get(KURYR_VIF_ANNOTATION, "")),
             # A manifest restored from a Kuryr cluster has the marks, but no address.
             wired_by_kuryr=bool(addresses)
@@ -150,6 +153,7 @@ class Node:
     pod_vif: str | None = None
     ready: bool = True
     schedulable: bool = True
+    labels: Labels = frozenset()
 
     @property
     def key(self) -> str:
@@ -182,6 +186,7 @@ class Node:
             pod_vif=chosen.strip().lower() or None,
             ready=is_ready(status),
             schedulable=not spec.get("unschedulable", False) and not reserved,
+            labels=frozenset((sys.intern(key), sys.intern(value)) for key, value in metadata.get("labels", {}).items()),
         )
 
 
@@ -198,6 +203,10 @@ class Namespace:
     @property
     def key(self) -> str:
         return self.name
+
+    @property
+    def runs_pods(self) -> bool:
+        return not self.terminating and self.name not in ("kube-public", "kube-node-lease")
 
     @classmethod
     def from_json(cls, document: Json) -> "Namespace":

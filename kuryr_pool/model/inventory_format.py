@@ -148,6 +148,7 @@ def _store_subnet(subnet: Subnet) -> StoredSubnet:
         routes=[StoredRoute(str(route.destination), str(route.next_hop)) for route in subnet.routes],
         dns=_texts(subnet.dns),
         namespace_uid=subnet.namespace_uid or "",
+        subnet_pool=subnet.subnet_pool,
     )
 
 
@@ -288,6 +289,7 @@ def _parse_subnet(row: object) -> Subnet:
         routes=tuple(Route(parse_range(one.destination), parse_address(one.next_hop)) for one in stored.routes),
         dns=tuple(map(parse_address, stored.dns)),
         namespace_uid=stored.namespace_uid or None,
+        subnet_pool=stored.subnet_pool,
     )
 
 

@@ -25,6 +25,7 @@ class Subnet:
     routes: tuple[Route, ...] = ()
     dns: tuple[IpAddress, ...] = ()
     namespace_uid: str | None = None  # set when the subnet was made for one namespace
+    subnet_pool: str = ""  # that a NetworkProfile had it made from
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Iterable
 
+from kuryr_pool.model import API_GROUP
 from kuryr_pool.model.reading import FormatError, Json
 
 
@@ -35,6 +36,17 @@ def misspelling(key: str, present: Iterable[str]) -> str | None:
     ]
     close = same_name or difflib.get_close_matches(_letters(key), by_letters, n=1, cutoff=0.92)
     return by_letters[close[0]] if close else None
+
+
+def is_meant_for_us(key: str) -> bool:
+    """Whether an annotation has our prefix, or one that is nearly it."""
+    prefix = key.rpartition("/")[0]
+    # Kuryr's own, which a cluster that was taken over still has, is nearly ours too.
+    return (
+        "kuryr" in prefix
+        and prefix != "kuryr.openstack.org"
+        and difflib.SequenceMatcher(None, prefix, API_GROUP).ratio() > 0.85
+    )
 
 
 def _letters(key: str) -> str:

@@ -37,6 +37,7 @@ class StoredSubnet(Stored, kw_only=True):
     routes: list[StoredRoute] = field(default_factory=list)
     dns: list[str] = field(default_factory=list)
     namespace_uid: str = field(default="", name="namespaceUID")
+    subnet_pool: str = ""
 
 
 class StoredAddress(Stored):

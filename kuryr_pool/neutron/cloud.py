@@ -11,6 +11,7 @@ from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.networks import Networks
 from kuryr_pool.neutron.ownership import Ownerships
 from kuryr_pool.neutron.ports import Ports
+from kuryr_pool.neutron.resources import Resources
 from kuryr_pool.neutron.routers import Routers
 from kuryr_pool.neutron.security_groups import SecurityGroups
 from kuryr_pool.neutron.subnets import Subnets
@@ -41,6 +42,7 @@ class Cloud:
         self.routers = Routers(api)
         self.security_groups = SecurityGroups(api, mark)
         self.ownerships = Ownerships(api, mark)
+        self.resources = Resources(api, mark)
         self.catalogue = Catalogue(api)
         self._real_projects: set[str] = set()
 

@@ -8,7 +8,7 @@ from kuryr_pool.model.names import ID, with_names
 from kuryr_pool.neutron.catalogue import Catalogue
 
 _KEPT_FOR = 600.0
-_OF_A_NAMESPACE = re.compile(r"^[0-9a-f-]{36}/")  # see `network_name`
+_OF_A_NAMESPACE = re.compile(r"^[0-9a-f-]{36}/|/[0-9a-f-]{36}$")  # see `network_name`
 
 
 class Names:

@@ -20,6 +20,8 @@ class NamespaceNetwork:
     namespace_name: str
     subnets: Mapping[int, str]  # by IP version
     doubles: tuple[str, ...] = ()  # further subnets, of creates that landed late
+    subnet_pool: str = ""  # a NetworkProfile's; empty for the network that kuryr.conf asks for
+    project: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,22 @@ class SubnetPool:
     prefixes: tuple[IpRange, ...]
 
 
-def network_name(namespace: Namespace) -> str:
+def network_name(namespace: Namespace, subnet_pool: str = "") -> str:
     """As Kuryr's. The UID keeps a namespace from inheriting the network of an earlier namesake."""
-    return f"{namespace.uid}/{namespace.name}"
+    return "/".join(filter(None, (namespace.uid, namespace.name, subnet_pool)))
 
 
-def _network(network_id: str, uid: str, name: str, subnets: list[Json], routed: Collection[str]) -> NamespaceNetwork:
+def parse_network_name(name: str) -> tuple[str, str, str]:
+    """Return the namespace's UID and name, and the subnet pool. What is not there is empty."""
+    uid, namespace, subnet_pool, *_ = (*name.split("/", 2), "", "")
+    return uid, namespace, subnet_pool
+
+
+def _network(network: Json, subnets: list[Json], routed: Collection[str]) -> NamespaceNetwork:
     chosen = {one["ip_version"]: one["id"] for one in sorted(subnets, key=lambda one: one["id"] in routed)}
     doubles = tuple(one["id"] for one in subnets if one["id"] not in chosen.values())
-    return NamespaceNetwork(network_id, uid, name, chosen, doubles)
+    uid, name, subnet_pool = parse_network_name(network["name"])
+    return NamespaceNetwork(network["id"], uid, name, chosen, doubles, subnet_pool, network["project_id"])
 
 
 class Networks:
@@ -60,12 +69,17 @@ class Networks:
     def ours(self, name: str | None = None, routed: Collection[str] = ()) -> list[NamespaceNetwork]:
         """Of two subnets of one family, the one that is `routed` counts. Only a list by name proves an absence."""
         filters = {"description": self._mark.description, **({"name": name} if name else {})}
-        networks = self._api.list("networks", ("id", "name"), filters, doubt_empty=bool(name or routed))
+        networks = self._api.list("networks", ("id", "name", "project_id"), filters, doubt_empty=bool(name or routed))
         subnets: dict[str, list[Json]] = {network["id"]: [] for network in networks}
         for subnet in self._api.list("subnets", ("id", "network_id", "ip_version"), filters) if networks else ():
             subnets.get(subnet["network_id"], []).append(subnet)
-        named = [(network["id"], *network["name"].partition("/")) for network in networks]
-        return [_network(one, uid, name, subnets[one], routed) for one, uid, slash, name in named if slash]
+        return [_network(network, subnets[network["id"]], routed) for network in networks if "/" in network["name"]]
+
+    def of_namespace(self, namespace: Namespace) -> list[NamespaceNetwork]:
+        """Whichever subnet pools they are from."""
+        plain = network_name(namespace)
+        names = {plain, *(name for name in self.marked().values() if name.startswith(f"{plain}/"))}
+        return [network for name in sorted(names) for network in self.ours(name)]
 
     def marked(self) -> dict[str, str]:
         """Return the names of all that have our mark, by id, even of those that someone has renamed."""
@@ -88,13 +102,15 @@ class Networks:
             raise TroubleError("SubnetPoolNotFound", f"Subnet pool {min(missing)} does not exist, or we may not see it")
         return [SubnetPool(pool["id"], pool["ip_version"], tuple(map(parse_range, pool["prefixes"]))) for pool in found]
 
-    def create(self, namespace: Namespace, project: str) -> NamespaceNetwork:
-        network_id = self._create("network", namespace, project, {"mtu": self._mtu} if self._mtu else {})
-        return NamespaceNetwork(network_id, namespace.uid, namespace.name, {})
+    def create(self, name: str, project: str) -> NamespaceNetwork:
+        network_id = self._create("network", name, project, {"mtu": self._mtu} if self._mtu else {})
+        return _network({"id": network_id, "name": name, "project_id": project}, [], ())
 
-    def create_subnet(self, network_id: str, namespace: Namespace, project: str, pool: SubnetPool) -> str:
+    def create_subnet(self, network_id: str, name: str, project: str, pool: SubnetPool, length: int | None) -> str:
         fields = {"network_id": network_id, "subnetpool_id": pool.id, "ip_version": pool.ip_version}
-        return self._create("subnet", namespace, project, {**fields, "enable_dhcp": False})
+        return self._create(
+            "subnet", name, project, fields | {"enable_dhcp": False} | ({"prefixlen": length} if length else {})
+        )
 
     def delete(self, network_id: str, proof: Proof) -> None:
         """Its subnets go with it. Neutron refuses while a port is left on it."""
@@ -110,8 +126,8 @@ class Networks:
             self._api.change(f"/subnets/{subnet_id}", {"subnet": ours}, proof)
         self._api.change(f"/networks/{network_id}", {"network": ours}, proof)
 
-    def _create(self, kind: str, namespace: Namespace, project: str, fields: Json) -> str:
-        common = {"name": network_name(namespace), "description": self._mark.description, "project_id": project}
+    def _create(self, kind: str, name: str, project: str, fields: Json) -> str:
+        common = {"name": name, "description": self._mark.description, "project_id": project}
         created = self._api.create(f"{kind}s", {kind: {**common, **fields}})[kind]
         self._mark.tag(self._api, f"{kind}s", created["id"], ())
         return str(created["id"])

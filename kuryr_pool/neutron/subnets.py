@@ -9,6 +9,7 @@ from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.mark import Mark
+from kuryr_pool.neutron.networks import parse_network_name
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.neutron.routers import parse_route
 
@@ -101,7 +102,7 @@ class Subnets:
         return max(0, size - sum(taken))
 
     def _parse(self, subnet: Json, mtu: int) -> Subnet:
-        ours = subnet["description"] == self._mark.description
+        ours, (uid, _, pool) = subnet["description"] == self._mark.description, parse_network_name(subnet["name"])
         return Subnet(
             id=subnet["id"],
             network_id=subnet["network_id"],
@@ -110,5 +111,6 @@ class Subnets:
             mtu=min((one for one in (mtu, self._mtu_limit) if one), default=0),
             routes=tuple(map(parse_route, subnet["host_routes"])),
             dns=addresses_among(subnet["dns_nameservers"]),
-            namespace_uid=subnet["name"].partition("/")[0] if ours else None,
+            namespace_uid=uid if ours else None,
+            subnet_pool=pool if ours else "",
         )

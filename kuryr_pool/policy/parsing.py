@@ -29,7 +29,7 @@ class _Expression(_Strict):
     values: list[str] | None = None
 
 
-class _Selector(_Strict):
+class LabelSelector(_Strict):
     match_labels: dict[str, str] | None = None
     match_expressions: list[_Expression] | None = None
 
@@ -40,8 +40,8 @@ class _Block(_Strict):
 
 
 class _Peer(_Strict):
-    pod_selector: _Selector | None = None
-    namespace_selector: _Selector | None = None
+    pod_selector: LabelSelector | None = None
+    namespace_selector: LabelSelector | None = None
     ip_block: _Block | None = None
 
 
@@ -79,7 +79,7 @@ def parse_policy(document: Json) -> NetworkPolicy:
     rules: dict[Direction, tuple[Rule, ...]] = dict.fromkeys(Direction, ())
     try:
         given = load(spec, Json, "its spec")
-        pods = _selector(load(given.get("podSelector") or {}, _Selector, "its podSelector"))
+        pods = selector_of(load(given.get("podSelector") or {}, LabelSelector, "its podSelector"))
         rules = dict.fromkeys(_directions(given), ())
         load(given, _Spec, "its spec")
         written: dict[Direction, Any] = {one: load(given.get(one) or [], _RULES[one], f"its {one}") for one in rules}
@@ -116,8 +116,8 @@ def _check_size(written: dict[Direction, list[_Ingress | _Egress]]) -> None:
             raise FormatError(f"it has {count} {what}; the limit is {most}")
 
 
-def _selector(written: _Selector | None) -> Selector:
-    written = written or _Selector()
+def selector_of(written: LabelSelector | None) -> Selector:
+    written = written or LabelSelector()
     requirements = {Requirement(key, (value,)) for key, value in (written.match_labels or {}).items()}
     for one in written.match_expressions or ():
         if bool(one.values) != (one.operator in ("In", "NotIn")):
@@ -135,8 +135,8 @@ def _rule(written: _Ingress | _Egress, namespace: str) -> Rule:
         if peer.ip_block:
             blocks.append(_block(peer.ip_block))
         else:
-            namespaces = _selector(peer.namespace_selector) if peer.namespace_selector else namespace_named(namespace)
-            queries.append(PodQuery(namespaces, _selector(peer.pod_selector)))
+            namespaces = selector_of(peer.namespace_selector) if peer.namespace_selector else namespace_named(namespace)
+            queries.append(PodQuery(namespaces, selector_of(peer.pod_selector)))
     for entry in written.ports or ():
         if entry.end_port and not (isinstance(entry.port, int) and entry.port <= entry.end_port):
             raise FormatError("an endPort needs a port number that is not above it")

@@ -18,3 +18,10 @@ def namespace_ranges(settings: Settings, cloud: Cloud) -> tuple[IpRange, ...]:
         return ()
     pools = cloud.networks.subnet_pools(settings.namespace_subnet.pools)
     return in_order(prefix for pool in pools for prefix in pool.prefixes)
+
+
+def pod_router(settings: Settings, cloud: Cloud) -> str:
+    """Return the router that namespaces' subnets join, if there is one. Raises TroubleError."""
+    if router := settings.namespace_subnet.pod_router:
+        return router
+    return min(cloud.routers.serving(cloud.subnets.get(settings.neutron_defaults.subnets)), default="")

@@ -20,7 +20,15 @@ from tests.support.fault_rules import Answer, Call, Faults, ReplyLostError
 from tests.support.kube_standin_patches import PatchError, json_patch, merge_patch
 
 _MOST_ANNOTATIONS = 256 * 1024
-_WITH_STATUS = {"pods", "nodes", "namespaces", "portinventories", "controllerrequests", "controllerqueries"}
+_WITH_STATUS = {
+    "pods",
+    "nodes",
+    "namespaces",
+    "portinventories",
+    "controllerrequests",
+    "controllerqueries",
+    "networkprofiles",
+}
 
 
 class StatusError(Exception):

@@ -45,6 +45,7 @@ spec:
             type: array
             items: {type: string}
           namespaceUID: {type: string}
+          subnetPool: {type: string}
     ports: {description: 'Each port for pods is on a bridge of the node, or has a VLAN id on its trunk.', x-kubernetes-preserve-unknown-fields: true}
     trunk:
       description: The trunk of the VM that is the node.

@@ -88,6 +88,45 @@ spec:
           type: object
           properties:
             {{- .Files.Get "schemas/peer-set.yaml" | trim | nindent 12 }}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: networkprofiles.pool.kuryr.openstack.org
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+  annotations:
+    # Operators wrote these. Without them, a reinstalled controller would give every team the default.
+    helm.sh/resource-policy: keep
+spec:
+  group: pool.kuryr.openstack.org
+  scope: Cluster
+  names:
+    kind: NetworkProfile
+    plural: networkprofiles
+    singular: networkprofile
+    categories: [kuryr]
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      schema:
+        openAPIV3Schema:
+          description: The project, subnets, security groups and pool sizes of a team's namespaces.
+          type: object
+          required: [spec]
+          properties:
+            {{- .Files.Get "schemas/network-profile.yaml" | trim | nindent 12 }}
+      additionalPrinterColumns:
+        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
+        - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.status=="False")].reason'}
+        - {name: Project, type: string, jsonPath: .spec.project}
+        - {name: Range, type: string, jsonPath: ".status.resolved.ranges[0]"}
+        - {name: Namespaces, type: integer, jsonPath: .status.namespaces}
+        - {name: Old pods, type: integer, jsonPath: .status.podsWithOldSettings}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
 {{- $request := dict "kind" "ControllerRequest" "plural" "controllerrequests" "what" "An operation" }}
 {{- $query := dict "kind" "ControllerQuery" "plural" "controllerqueries" "what" "A read-only operation" }}
 {{- range list $request $query }}

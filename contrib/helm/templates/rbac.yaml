@@ -23,6 +23,12 @@ rules:
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list, watch]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [networkprofiles]
+    verbs: [list, watch]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [networkprofiles/status]
+    verbs: [patch]
   # For kuryr-pool reach.
   - apiGroups: [""]
     resources: [services]
@@ -157,7 +163,7 @@ rules:
     resources: [controllerqueries]
     verbs: [create, get, delete]
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [addresssets]
+    resources: [addresssets, networkprofiles]
     verbs: [get, list]
 ---
 # For every kuryr-pool command, purge included. Bound to nobody.
@@ -172,7 +178,7 @@ rules:
     resources: [controllerrequests, controllerqueries]
     verbs: [create, get, delete]
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [portinventories, addresssets, peersets]
+    resources: [portinventories, addresssets, peersets, networkprofiles]
     verbs: [get, list]
   - apiGroups: [""]
     resources: [nodes]

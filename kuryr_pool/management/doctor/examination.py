@@ -34,6 +34,10 @@ def doctor(leader: Leader) -> Steps[DoctorReport]:
         return [failure(scope, one) for one in standing if one.scope == scope]
 
     found = [*_controller(leader, of(troubles.CONTROLLER)), *_cloud(leader, nodes, aliases, of(troubles.PODS))]
+    if count := len(leader.cluster().network_profiles):
+        found += of(troubles.PROFILES) or [
+            Diagnosis(troubles.PROFILES, OK, f"{counted(count, 'NetworkProfile')}, all ready")
+        ]
     pools = sum(len(node.pools) for node in nodes)
     found += of(troubles.POOLS) or [Diagnosis(troubles.POOLS, OK, f"{counted(pools, 'pool')}, none in trouble")]
     if not leader.cluster().draining:

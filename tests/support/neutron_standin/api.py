@@ -25,6 +25,7 @@ _COLLECTIONS = {
     "networks": (networks.create_network, networks.delete_network),
     "subnets": (networks.create_subnet, networks.delete_subnet),
     "subnetpools": (networks.create_subnetpool, None),
+    "rbac_policies": (networks.create_rbac_policy, None),
     "security_groups": (networks.create_security_group, networks.delete_security_group),
     "security_group_rules": (networks.create_security_group_rule, None),
     "ports": (lambda store, given: ports.create_ports(store, [given])[0], ports.delete_port),
@@ -170,8 +171,8 @@ class NeutronStandIn:
             document = {name: [self._view(name, row, call.query) for row in rows]}
             return 200, document | ({f"{name}_links": links} if links else {})
         create, _ = _COLLECTIONS[name]
-        if name[:-1] in call.body:
-            return 201, {name[:-1]: create(self.store, call.body[name[:-1]])}
+        if (kind := name.replace("policies", "policys")[:-1]) in call.body:
+            return 201, {kind: create(self.store, call.body[kind])}
         if name == "ports" and call.body.get("ports"):
             return 201, {name: ports.create_ports(self.store, call.body[name])}
         raise bad_request("Resources required")

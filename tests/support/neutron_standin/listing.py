@@ -17,7 +17,7 @@ _FILTERS = {
     *("id", "name", "description", "project_id", "tenant_id", "status", "admin_state_up", "revision_number"),
     *("network_id", "subnetpool_id", "cidr", "ip_version", "port_id", "shared", "router:external"),
     *("device_id", "device_owner", "mac_address", "binding:host_id", "fixed_ips", "security_groups"),
-    *("security_group_id", "direction", "floating_ip_address", *_TAG_FILTERS),
+    *("security_group_id", "direction", "floating_ip_address", "object_id", *_TAG_FILTERS),
 }
 
 

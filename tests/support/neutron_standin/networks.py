@@ -90,6 +90,12 @@ def delete_subnet(store, subnet):
     del store.addresses[subnet["id"]]
 
 
+def create_rbac_policy(store, given):
+    return store.rbac_policies.put(
+        store.new_row(given, **dict.fromkeys(("object_type", "object_id", "action", "target_tenant")))
+    )
+
+
 def create_subnetpool(store, given):
     row = store.new_row(given, prefixes=[], default_prefixlen=24, shared=False)
     version = ipaddress.ip_network(row["prefixes"][0]).version

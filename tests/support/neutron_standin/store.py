@@ -76,6 +76,7 @@ class Store:
         self.networks = Table("NetworkNotFound")
         self.subnets = Table("SubnetNotFound", ["network_id", "subnetpool_id"])
         self.subnetpools = Table("SubnetPoolNotFound")
+        self.rbac_policies = Table("RbacPolicyNotFound")
         self.ports = Table("PortNotFound", ["network_id", "binding:host_id", "description", "device_id"])
         self.security_groups = Table("SecurityGroupNotFound")
         self.security_group_rules = Table("SecurityGroupRuleNotFound", ["security_group_id"])

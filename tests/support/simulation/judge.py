@@ -111,25 +111,44 @@ class Judge(logging.Handler):
                     return f"{pod} is wired to port {port.id}, but names {pod.port_ids}"
         return None
 
+    def _is_as_due(self, row, namespace, position):
+        """By the NetworkProfile that the namespace's label team names, and else by the options."""
+        world, store = self._world, self._world.neutron.store
+        names, defaults = world.settings.kubernetes, world.settings.neutron_defaults
+        profile = world.kube.objects["networkprofiles"].get(("", namespace.get("labels", {}).get("team")))
+        spec, annotations = profile["spec"] if profile else {}, namespace.get("annotations", {})
+        project = annotations.get(PROJECT_ANNOTATION) if profile or names.pod_project_driver == "annotation" else None
+        chosen = (
+            annotations.get(GROUPS_ANNOTATION) if profile or names.pod_security_groups_driver == "annotation" else None
+        )
+        groups = chosen.split(",") if chosen else spec.get("securityGroups", defaults.pod_security_groups)
+        subnets = {entry["subnet_id"] for entry in row["fixed_ips"]}
+
+        def are(table, ids, words):
+            words = {word.strip().lower() for word in words}
+            return len(ids) == len(words) and all(one in words or table[one]["name"] in words for one in ids)
+
+        if "subnetPool" in spec or (names.pod_subnets_driver == "namespace" and "subnets" not in spec):
+            pools = {store.subnets[one]["subnetpool_id"] for one in subnets}
+            subnets_right = store.networks[row["network_id"]]["name"].startswith(namespace["uid"])
+            subnets_right &= "subnetPool" not in spec or are(store.subnetpools, pools, [spec["subnetPool"]])
+        else:
+            subnets_right = are(store.subnets, subnets, spec.get("subnets", defaults.subnets))
+        return {
+            "another project": row["project_id"] == (project or spec.get("project", defaults.project).lower()),
+            "other groups": are(store.security_groups, row["security_groups"], groups),
+            "other subnets": subnets_right or position > 0,
+        }
+
     def _flaw(self, pod, port, position):
         """Say how a port differs from what is due to a pod."""
         world, store = self._world, self._world.neutron.store
-        row, names = store.ports.rows.get(port.id), world.settings.kubernetes
+        row = store.ports.rows.get(port.id)
         if row is None:
             return "no port in Neutron"
         namespace = world.kube.objects["namespaces"]["", pod.namespace]["metadata"]
-        annotations, defaults = namespace.get("annotations", {}), world.settings.neutron_defaults
-        project = annotations.get(PROJECT_ANNOTATION) if names.pod_project_driver == "annotation" else None
-        groups = annotations.get(GROUPS_ANNOTATION) if names.pod_security_groups_driver == "annotation" else None
-        if names.pod_subnets_driver == "namespace":
-            subnets_right = store.networks[row["network_id"]]["name"].startswith(namespace["uid"])
-        else:
-            subnets_right = {entry["subnet_id"] for entry in row["fixed_ips"]} == set(defaults.subnets)
         right = {
-            "another project": row["project_id"] == (project or defaults.project),
-            "other groups": set(row["security_groups"])
-            == set(groups.split(",") if groups else defaults.pod_security_groups),
-            "other subnets": subnets_right or position > 0,
+            **self._is_as_due(row, namespace, position),
             "other addresses": {entry["ip_address"] for entry in row["fixed_ips"]}
             == {str(one.ip) for one in port.addresses},
             "no port security": row["port_security_enabled"],

@@ -158,6 +158,17 @@ class World:
         metadata = {"name": name, "annotations": annotations or {}, "labels": {NAME_LABEL: name, **labels}}
         self.kube.admin("POST", paths.NAMESPACES, {"metadata": metadata})
 
+    def put_profile(self, name, **spec):
+        """Make or replace a NetworkProfile. Unless the spec says otherwise, it selects by the label team."""
+        spec = {"namespaceSelector": {"matchLabels": {"team": name}}, **spec}
+        if old := self.kube.objects["networkprofiles"].get(("", name)):
+            self.kube.admin("PUT", paths.named(paths.NETWORK_PROFILES, name), old | {"spec": spec})
+        else:
+            self.kube.admin("POST", paths.NETWORK_PROFILES, {"metadata": {"name": name}, "spec": spec})
+
+    def delete_profile(self, name):
+        self.kube.admin("DELETE", paths.named(paths.NETWORK_PROFILES, name))
+
     def add_policy(self, spec, name="policy", namespace="default"):
         """Return its UID."""
         path = f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies"

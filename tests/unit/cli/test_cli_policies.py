@@ -23,7 +23,8 @@ def add_rule(world, direction, **fields):
 
 @pytest.fixture
 def pair(cli, world):
-    world.neutron.store.security_group_rules.rows.clear()
+    for rule in list(world.neutron.store.security_group_rules.rows):
+        world.neutron.admin("DELETE", f"/security-group-rules/{rule}")
     cli.start()
     client = world.start_pod(name="client", labels={"app": "client", "pod-template-hash": "5d4f"})
     return client, world.start_pod("node2", name="server", labels={"app": "server"}, containers=WEB)

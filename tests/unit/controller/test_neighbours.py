@@ -315,7 +315,7 @@ def test_the_checks_cost_the_same_however_many_pods_start_and_only_the_gateways_
     world.run(15)
     checks()
     world.run(600)
-    gateways = sorted(port["id"] for port in world.ports(gateways=True))
+    gateways = sorted({port["id"] for port in world.ports(gateways=True)} - world.port_ids())
     assert [sorted(call.query["id"]) for call in checks()] == [gateways] * 30
 
 

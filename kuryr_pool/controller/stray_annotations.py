@@ -1,0 +1,55 @@
+"""Tell whoever has written an annotation of ours that does nothing."""
+
+import difflib
+
+from kuryr_pool.drivers.projects import PROJECT_ANNOTATION, DefaultProject
+from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION, DefaultGroups
+from kuryr_pool.drivers.selection import Choice
+from kuryr_pool.model import API_GROUP
+from kuryr_pool.model.cluster import Namespace, Pod
+from kuryr_pool.model.spelling import is_meant_for_us
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.policy.coverage import MODE_ANNOTATION
+from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.teams.directory import Directory
+
+_OF_NAMESPACES = {key.rpartition("/")[2]: key for key in (GROUPS_ANNOTATION, MODE_ANNOTATION, PROJECT_ANNOTATION)}
+_GRACE = 1.0  # for a profile that comes in the same file
+
+
+class StrayAnnotations:
+    def __init__(self, deps: Dependencies, choice: Choice, directory: Directory) -> None:
+        self._deps = deps
+        self._directory = directory
+        unread = {
+            PROJECT_ANNOTATION: choice.project is DefaultProject and choice.namespace_project is DefaultProject,
+            GROUPS_ANNOTATION: choice.security_groups is DefaultGroups,
+        }
+        self._unread = [key for key in unread if unread[key]]
+        self.queue = deps.queue("annotations", self._check)
+        deps.namespaces.subscribe(self._on_namespace)
+        deps.pods.subscribe(self._on_pod)
+
+    def _on_namespace(self, old: Namespace | None, new: Namespace | None) -> None:
+        if new and new.annotations and (old is None or old.annotations != new.annotations):
+            self.queue.add(new.name, _GRACE)
+
+    def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if new and new.stray_annotations and (old is None or old.stray_annotations != new.stray_annotations):
+            self._deps.events.warn(new, _unknown(new.stray_annotations[0], " on its namespace"))
+
+    def _check(self, name: str) -> None:
+        if (namespace := self._deps.namespaces.get(name)) is None:
+            return
+        for key in sorted(filter(is_meant_for_us, namespace.annotations.keys() - _OF_NAMESPACES.values())):
+            self._deps.events.warn(namespace, _unknown(key, ""))
+        for key in () if self._directory.selecting(namespace) else self._unread:
+            if key in namespace.annotations:
+                message = f"{key} has no effect: no NetworkProfile selects this namespace, and no driver reads it"
+                self._deps.events.warn(namespace, TroubleError("AnnotationIgnored", message))
+
+
+def _unknown(key: str, where: str) -> TroubleError:
+    close = difflib.get_close_matches(key.rpartition("/")[2].lower(), _OF_NAMESPACES, n=1, cutoff=0.5)
+    advice = f"did you mean {_OF_NAMESPACES[close[0]]}{where}?" if close else f"{API_GROUP} has no such key"
+    return TroubleError("UnknownAnnotation", f"The annotation {key} has no effect: {advice}")

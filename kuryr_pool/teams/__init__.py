@@ -1,0 +1,1 @@
+"""NetworkProfiles: which namespaces are a team's, and what of the cloud is theirs."""

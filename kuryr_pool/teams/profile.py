@@ -1,0 +1,163 @@
+"""A NetworkProfile as it is stored: what an operator wrote, and what the controller made of it."""
+
+import contextlib
+import difflib
+import re
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import msgspec
+
+from kuryr_pool.model.addresses import IpRange, parse_range
+from kuryr_pool.model.cluster import Labels
+from kuryr_pool.model.reading import FormatError, Json
+from kuryr_pool.model.stored import Stored, load
+from kuryr_pool.policy.parsing import LabelSelector, selector_of
+from kuryr_pool.policy.selectors import Selector, digest
+
+MOST_GROUPS, MOST_ALLOWED = 32, 100
+
+_Word = Annotated[str, msgspec.Meta(pattern=r"\S", max_length=255)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=4094)]
+_Allowed = Annotated[tuple[_Word, ...], msgspec.Meta(max_length=MOST_ALLOWED)]
+
+
+class _Written(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_fields=True):
+    """A misspelt field must not leave a team with the default."""
+
+
+class Allowed(_Written, frozen=True):
+    """What the namespaces may choose for themselves: by annotation, and subnets for extra interfaces."""
+
+    projects: _Allowed = ()
+    security_groups: _Allowed = ()
+    subnets: _Allowed = ()
+
+
+class PoolSpec(_Written, frozen=True):
+    """The sizes of the team's pools, and whether and on which nodes they are filled before their first pod."""
+
+    min: _Count | None = None
+    batch: Annotated[int, msgspec.Meta(ge=1, le=4094)] | None = None
+    max: _Count | None = None
+    prefill: bool | None = None
+    node_selector: dict[str, str] = {}
+
+    def selects(self, labels: Labels) -> bool:
+        return self.node_selector.items() <= labels
+
+
+class ProfileSpec(_Written, frozen=True):
+    """What the selected namespaces' pods get, by name or id. What is left out is as in kuryr.conf."""
+
+    namespace_selector: LabelSelector
+    project: _Word | None = None
+    subnets: Annotated[tuple[_Word, ...], msgspec.Meta(max_length=2)] = ()
+    subnet_pool: _Word | None = None
+    prefix_length: Annotated[int, msgspec.Meta(ge=1, le=128)] | None = None
+    security_groups: Annotated[tuple[_Word, ...], msgspec.Meta(min_length=1, max_length=MOST_GROUPS)] | None = None
+    allowed: Allowed = Allowed()
+    pool: PoolSpec = msgspec.field(default_factory=PoolSpec)
+
+
+class Resolved(Stored):
+    """The ids behind the spec's names. A new leader serves by them while Neutron is down."""
+
+    of: str  # a digest of the part of the spec that they were found for
+    project: str | None = None
+    subnets: tuple[str, ...] = ()
+    subnet_pool: str | None = None
+    security_groups: tuple[str, ...] = ()
+    ranges: tuple[str, ...] = ()  # of the subnets, or of the subnet pool
+    # Each id by the word that the spec has for it, in lower case.
+    allowed_projects: dict[str, str] = {}  # noqa: RUF012
+    allowed_security_groups: dict[str, str] = {}  # noqa: RUF012
+    allowed_subnets: dict[str, str] = {}  # noqa: RUF012
+
+    @property
+    def sources(self) -> list[tuple[IpRange, str]]:
+        """Each range, with its subnet or subnet pool."""
+        ids = [self.subnet_pool] * len(self.ranges) if self.subnet_pool else self.subnets
+        return list(zip(map(parse_range, self.ranges), ids, strict=True))
+
+    @property
+    def ids(self) -> set[str]:
+        allowed = (self.allowed_projects, self.allowed_security_groups, self.allowed_subnets)
+        given = filter(None, (self.project, *self.subnets, *self.security_groups))
+        return {*given, *(one for words in allowed for one in words.values())}
+
+
+class Condition(Stored):
+    type: str
+    status: str
+    reason: str
+    message: str
+    last_transition_time: str
+    observed_generation: int = 0
+
+
+class ProfileStatus(msgspec.Struct, rename="camel", frozen=True):
+    """Written by the controller."""
+
+    conditions: tuple[Condition, ...] = ()
+    namespaces: int = 0
+    pods_with_old_settings: int = 0
+    resolved: Resolved | None = None
+
+
+@dataclass(frozen=True)
+class NetworkProfile:
+    name: str
+    uid: str
+    version: str
+    generation: int
+    created: str  # as RFC 3339, which sorts
+    selector: Selector | None  # None if it cannot be read. It then selects nothing.
+    spec: ProfileSpec | None
+    fault: str = ""  # why there is no spec
+    wish: str = ""  # a digest of what it asks of the cloud
+    status: ProfileStatus = field(default_factory=ProfileStatus)
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+
+def parse_network_profile(document: Json) -> NetworkProfile:
+    """Never raises: the namespaces of a profile that is wrong must wait, and so must be known."""
+    metadata, written = document["metadata"], document.get("spec") or {}
+    selector, spec, fault, status = None, None, "", ProfileStatus()
+    try:
+        selector = selector_of(load(written.get("namespaceSelector"), LabelSelector, "spec.namespaceSelector"))
+        spec = _checked(load(written, ProfileSpec, "The spec"))
+    except FormatError as error:
+        fault = _with_suggestion(str(error))
+    with contextlib.suppress(FormatError):  # It is written anew.
+        status = load(document.get("status") or {}, ProfileStatus, "The status")
+    wish = _wish(spec) if spec else ""
+    identity = (metadata["name"], metadata["uid"], metadata["resourceVersion"], metadata.get("generation", 0))
+    return NetworkProfile(*identity, metadata["creationTimestamp"], selector, spec, fault, wish, status)
+
+
+def _checked(spec: ProfileSpec) -> ProfileSpec:
+    if spec.subnets and spec.subnet_pool:
+        raise FormatError("The spec has both subnets and subnetPool: give one")
+    if spec.prefix_length and not spec.subnet_pool:
+        raise FormatError("The spec has a prefixLength but no subnetPool")
+    for name, size in (("min", spec.pool.min), ("batch", spec.pool.batch)):
+        if size and spec.pool.max and size > spec.pool.max:
+            raise FormatError(f"pool.{name} = {size} is above pool.max = {spec.pool.max}")
+    return spec
+
+
+def _wish(spec: ProfileSpec) -> str:
+    allowed = msgspec.structs.astuple(spec.allowed)
+    return digest(spec.project, spec.subnets, spec.subnet_pool, spec.prefix_length, spec.security_groups, allowed)
+
+
+def _with_suggestion(message: str) -> str:
+    kinds: list[Any] = [ProfileSpec, Allowed, PoolSpec, LabelSelector]
+    known = {one.encode_name for kind in kinds for one in msgspec.structs.fields(kind)}
+    unknown = re.search(r"unknown field `(.{1,64})`", message)
+    close = difflib.get_close_matches(unknown[1], sorted(known - {unknown[1]}), n=1) if unknown else []
+    return f"{message:.300}: did you mean {close[0]}?" if close else f"{message:.300}"

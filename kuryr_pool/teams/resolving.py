@@ -1,0 +1,156 @@
+"""Turn a profile's names into ids, and refuse what is not the team's. Neutron does not, for an administrator."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from kuryr_pool.config.declaring import is_id
+from kuryr_pool.config.settings import Settings
+from kuryr_pool.model.addresses import IpAddress, IpRange
+from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.cloud import Cloud
+from kuryr_pool.neutron.resources import GROUPS, SUBNET_POOLS, SUBNETS, Resource
+from kuryr_pool.teams.profile import ProfileSpec, Resolved
+
+_NOUNS = {GROUPS: "security group", SUBNETS: "subnet", SUBNET_POOLS: "subnet pool"}
+_NOT_FOUND = {GROUPS: "SecurityGroupNotFound", SUBNETS: "SubnetNotFound", SUBNET_POOLS: "SubnetPoolNotFound"}
+_SMALLEST = {4: 29, 6: 125}  # a longer prefix leaves a pod or two beside the router
+
+
+@dataclass(frozen=True)
+class Taken:
+    """A range that other pods have."""
+
+    cidr: IpRange
+    source: str  # the id of its subnet or subnet pool
+    by: str  # for a message
+
+
+class Resolver:
+    """Every method raises TroubleError, which is a NeutronError if the fault is not the profile's."""
+
+    def __init__(self, settings: Settings, cloud: Cloud) -> None:
+        self._settings = settings
+        self._defaults = settings.neutron_defaults
+        self._cloud = cloud
+
+    def resolve(self, spec: ProfileSpec, wish: str, nodes: Collection[IpAddress]) -> Resolved:
+        project = self._project(spec.project) if spec.project else None
+        projects = {word.strip().lower(): self._project(word) for word in spec.allowed.projects}
+        owners = list(dict.fromkeys([project or self._defaults.project, *projects.values(), self._defaults.project]))
+        groups = self._find(GROUPS, (*(spec.security_groups or ()), *spec.allowed.security_groups), owners)
+        subnets = self._find(SUBNETS, (*spec.subnets, *spec.allowed.subnets), owners)
+        pool = next(iter(self._find(SUBNET_POOLS, filter(None, [spec.subnet_pool]), owners).values()), None)
+        own = list({subnets[word].id: subnets[word] for word in spec.subnets}.values())
+        self._check_one_link(own)
+        self._check_apart_from_nodes(subnets.values(), nodes)
+        sources = [pool] if pool else own
+        self._check_families(sources)
+        if pool:
+            self._check_pool(pool, spec.prefix_length)
+        return Resolved(
+            of=wish,
+            project=project,
+            subnets=tuple(one.id for one in own),
+            subnet_pool=pool.id if pool else None,
+            security_groups=tuple(groups[word].id for word in spec.security_groups or ()),
+            ranges=tuple(str(cidr) for one in sources for cidr in one.ranges),
+            allowed_projects=projects,
+            allowed_security_groups={word.strip().lower(): groups[word].id for word in spec.allowed.security_groups},
+            allowed_subnets={word.strip().lower(): subnets[word].id for word in spec.allowed.subnets},
+        )
+
+    def check_free(self, resolved: Resolved, taken: Sequence[Taken]) -> None:
+        """Nodes and policies tell pods apart by their addresses."""
+        for cidr, source in resolved.sources:
+            others = [one for one in taken if one.source != source and one.cidr.overlaps(cidr)]
+            found = self._cloud.resources.find(SUBNETS, {source, *(one.source for one in others)}) if others else {}
+            # A subnet pool gives out nothing twice.
+            pools = {one.id: one.subnet_pool for subnets in found.values() for one in subnets}
+            for other in others:
+                if pools.get(source) != other.source and pools.get(other.source) != source:
+                    raise TroubleError("SubnetOverlaps", f"{cidr} overlaps {other.cidr}, of {other.by}")
+
+    def unrouted(self, resolved: Resolved) -> TroubleError | None:
+        """No fault for certain: routers may be joined by routes, or hidden from us."""
+        if not resolved.subnets:
+            return None
+        homes, own = self._cloud.subnets.get(self._defaults.subnets), self._cloud.subnets.get(resolved.subnets)
+        routers = self._cloud.routers.by_subnet([*homes, *own])
+        ours = sorted(routers[home.id] for home in homes if home.id in routers)
+        if not ours or not (apart := [one.id for one in own if routers.get(one.id) not in ours]):
+            return None
+        return TroubleError(
+            "SubnetNotRouted",
+            f"Subnet {apart[0]} is not on the other pods' router, which may cut its pods off from DNS and from other "
+            f"nodes: openstack router add subnet {ours[0]} {apart[0]}",
+        )
+
+    def _project(self, word: str) -> str:
+        word = word.strip()
+        if is_id(word.lower()):
+            self._cloud.check_project(word.lower())
+            return word.lower()
+        found = self._cloud.catalogue.projects_named(word)
+        if not found:
+            raise TroubleError("ProjectNotFound", f"Project {word!r:.80} does not exist, or the user has no role in it")
+        if len(found) > 1:
+            raise _ambiguous(word, "project", found)
+        return found[0]
+
+    def _find(self, collection: str, words: Iterable[str], owners: Sequence[str]) -> dict[str, Resource]:
+        written = {word: word.strip() for word in words}
+        found = self._cloud.resources.find(collection, set(written.values()))
+        return {word: self._choose(collection, bare, found[bare], owners) for word, bare in written.items()}
+
+    def _choose(self, collection: str, word: str, candidates: list[Resource], owners: Sequence[str]) -> Resource:
+        """The team's own win over their namesakes: every project has a group named default."""
+        noun, resources = _NOUNS[collection], self._cloud.resources
+        if not candidates:
+            raise TroubleError(_NOT_FOUND[collection], f"No {noun} {word!r:.80} exists that the login may see")
+        by_owner = ([one for one in candidates if one.project == owner] for owner in owners)
+        usable = next(filter(None, by_owner), None) or [
+            one for one in candidates[:10] if self._is_in_kuryr_conf(one) or resources.is_shared_with(one, owners[0])
+        ]
+        if not usable:
+            raise TroubleError(
+                "ForeignResource",
+                f"The {noun} {word!r:.80} is project {candidates[0].project}'s, and not shared with {owners[0]}",
+            )
+        if len(usable) > 1:
+            raise _ambiguous(word, noun, [one.id for one in usable])
+        if usable[0].made_by_a_cluster:
+            raise TroubleError("ForeignResource", f"The {noun} {word!r:.80} is one that a cluster made for itself")
+        return usable[0]
+
+    def _is_in_kuryr_conf(self, resource: Resource) -> bool:
+        defaults = self._defaults
+        return resource.id in (*defaults.subnets, *defaults.pod_security_groups, *self._settings.namespace_subnet.pools)
+
+    def _check_one_link(self, subnets: Sequence[Resource]) -> None:
+        families = {one.ranges[0].version for one in subnets}
+        if len(families) < len(subnets) or len({one.network_id for one in subnets}) > 1:
+            raise TroubleError("InvalidProfile", "Two subnets must be an IPv4 and an IPv6 subnet of one network")
+
+    def _check_apart_from_nodes(self, subnets: Iterable[Resource], nodes: Collection[IpAddress]) -> None:
+        of_vms = {one.network_id for one in self._cloud.subnets.get(self._settings.pod_vif_nested.worker_nodes_subnets)}
+        for subnet in (one for one in subnets if one.id not in self._defaults.subnets):
+            if subnet.network_id in of_vms or any(address in subnet.ranges[0] for address in nodes):
+                raise TroubleError("ForeignResource", f"Subnet {subnet.id}, {subnet.ranges[0]}, has nodes on it")
+
+    def _check_families(self, sources: Sequence[Resource]) -> None:
+        families = {one.cidr.version for one in self._cloud.subnets.get(self._defaults.subnets)}
+        for cidr in (cidr for source in sources for cidr in source.ranges if cidr.version not in families):
+            raise TroubleError("InvalidProfile", f"{cidr} is IPv{cidr.version}, and no default pod subnet is")
+
+    def _check_pool(self, pool: Resource, length: int | None) -> None:
+        if not pool.ranges:
+            raise TroubleError("InvalidProfile", f"Subnet pool {pool.id} has no prefixes")
+        shortest = max(pool.prefix_lengths.start, min(cidr.prefixlen for cidr in pool.ranges))
+        longest = min(pool.prefix_lengths.stop - 1, _SMALLEST[pool.ranges[0].version])
+        if length and not shortest <= length <= longest:
+            raise TroubleError("InvalidProfile", f"prefixLength must be {shortest} to {longest} for that subnet pool")
+
+
+def _ambiguous(word: str, noun: str, ids: Collection[str]) -> TroubleError:
+    message = f"{len(ids)} {noun}s are named {word!r:.80} ({', '.join(sorted(ids)[:3])}): give the id"
+    return TroubleError("InvalidProfile", message)
