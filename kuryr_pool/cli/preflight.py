@@ -113,7 +113,9 @@ def _with_flags(settings: Settings, arguments: argparse.Namespace, cloud: Cloud)
         subnet = cloud.subnets.get(alone.neutron_defaults.subnets)[0]
         project = cloud.subnets.project_of(subnet.id)
     groups = _resources(arguments.groups) or defaults.pod_security_groups
-    changes = {"neutron_defaults": {"project": project, "pod_subnets": subnets, "pod_security_groups": groups}}
+    changes = {"neutron_defaults": {"project": project, "pod_security_groups": groups}}
+    if arguments.subnets:
+        changes["neutron_defaults"]["pod_subnets"] = subnets
     if arguments.node_subnets:
         changes["kubernetes"] = {"pod_vif_driver": NESTED, "vif_pool_driver": ""}
         changes["pod_vif_nested"] = {"worker_nodes_subnets": _resources(arguments.node_subnets)}

@@ -13,6 +13,7 @@ from tests.support.waiting import eventually, throughout
 from tests.support.workloads import Namespace, Pod, events
 
 pytestmark = pytest.mark.third_lab
+OPTIONS = BRISK | {"kubernetes.watch_read_timeout": 5}  # An open watch outlasts its rights.
 CNI_FOLDER = "/etc/cni/net.d"
 
 
@@ -51,7 +52,7 @@ class Cluster:
 
 @pytest.fixture(scope="module")
 def cluster(lab):
-    lab.configure(BRISK)
+    lab.configure(OPTIONS)
     namespace = Namespace.create(lab)
     service = namespace.service("server", type="NodePort")["spec"]
     cluster = Cluster(lab, namespace, namespace.pod("client", "node1"), namespace.pod("server", "node2"), service)
@@ -77,9 +78,7 @@ HEALING = {
     "the gateway port leaves its groups": lambda c: c.lab.neutron.put(c.gateway, {"port": {"security_groups": []}}),
     "the gateway's link is deleted": lambda c: c.on("node1", "ovs-vsctl del-port kuryr-gw"),
     "a pod's tap is deleted": lambda c: c.on("node2", f"ip link delete tap{c.server.vifs[0].port_id[:11]}"),
-    "a pod's routes are flushed": lambda c: c.lab.control.run(
-        "nsenter", f"--net={c.client.netns}", "ip", "route", "flush", "all"
-    ),
+    "a pod's routes are flushed": lambda c: c.on("node1", f"ip -n {c.client.netns.name} route flush all"),
     "our routing rules are flushed": lambda c: c.on("node1", "ip rule flush protocol 107"),
     "our filter is deleted": lambda c: c.on("node2", "nft delete table ip kuryr_pool"),
     "an inventory is deleted": lambda c: c.lab.kube.delete(f"{api.INVENTORIES}/node2"),
@@ -190,17 +189,6 @@ def flows_deleted(cluster):
 
 
 @contextmanager
-def token_refused():
-    path = paths.ETC / "kuryr-node2.token"
-    token = path.read_text()
-    path.write_text("revoked")
-    try:
-        yield
-    finally:
-        path.write_text(token)
-
-
-@contextmanager
 def deleted(lab, collection, name):
     document = lab.kube.get(f"{collection}/{name}")
     lab.kube.delete(f"{collection}/{name}")
@@ -221,11 +209,11 @@ def labelled(lab, node, **labels):
 
 @contextmanager
 def configured(lab, **options):
-    lab.configure(BRISK, **options)
+    lab.configure(OPTIONS, **options)
     try:
         yield
     finally:
-        lab.configure(BRISK)
+        lab.configure(OPTIONS)
 
 
 OLD_LIST = f"{CNI_FOLDER}/05-old.conflist"
@@ -250,7 +238,10 @@ NAMED = {
     "Neutron hangs": (lambda c: disturbed(c.lab, "pause", "neutron"), ("credentials", "has not answered")),
     "a daemon is stopped": (lambda c: disturbed(c.lab, "stop", "daemon@node2"), ("daemons", "node2", "is not running")),
     "a daemon hangs": (lambda c: disturbed(c.lab, "pause", "daemon@node2"), ("daemons", "node2", "does not answer")),
-    "a daemon's token is refused": (lambda c: token_refused(), ("daemons", "DaemonNotReady", "node2", "401")),
+    "the daemons' rights are withdrawn": (
+        lambda c: deleted(c.lab, "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", "kuryr-cni"),
+        ("daemons", "DaemonNotReady", "node1", "node2", "403"),
+    ),
     "a bridge has no flows": (flows_deleted, ("daemons", "SwitchDown", "node2", "has no flows")),
     "another plugin comes first": (
         lambda c: on_host(c, "node1", f"echo '{OLD_PLUGIN}' >{OLD_LIST}", f"rm {OLD_LIST}"),

@@ -10,10 +10,13 @@ ROTATE_SECRET = r"create secret generic kuryr-cloud .*--dry-run"
 REMOVE_COPY = r"last-applied-configuration"
 
 
+def commands(page):
+    """A line that ends in a backslash or a pipe goes on."""
+    return re.findall(r"^ *\$ ((?:.*[\\|]\n)*.*)", page.read_text(), re.MULTILINE)
+
+
 def command(pattern, page=GUIDE):
-    """The one command that matches. A line that ends in a backslash or a pipe goes on."""
-    commands = re.findall(r"^ *\$ ((?:.*[\\|]\n)*.*)", page.read_text(), re.MULTILINE)
-    (found,) = (one for one in commands if re.search(pattern, one))
+    (found,) = (one for one in commands(page) if re.search(pattern, one))
     return found
 
 

@@ -46,7 +46,8 @@ def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts
         if not (proof := Trial(port, made_here=False)).objection():
             _delete(cloud, port, proof)
     try:
-        (port,) = ports.create(profile, network_id, 1, {"name": _NAME, "device_owner": POD_OWNER})
+        fields = {"name": _NAME, "device_owner": POD_OWNER} | cloud.subnets.port_fields(network_id)
+        (port,) = ports.create(profile, network_id, 1, fields)
     except NeutronError as error:
         if error.kind not in (OVER_QUOTA, NO_ADDRESS):
             raise

@@ -38,7 +38,7 @@ def test_an_attachment_is_written_back_with_all_that_it_held(stored, tmp_path):
     # That release gave every main link one index, and recorded no next hops.
     assert [(link.pop("index"), link.pop("routes")) for link in written["links"]] == [(1_000_000, [])]
     assert [(link.pop("routed"), link.pop("mac")) for link in written["links"]] == [(False, None)]
-    assert [link.pop("own_routes") for link in written["links"]] == [[]]
+    assert [link.pop("ownRoutes") for link in written["links"]] == [[]]
     assert json.loads(text).items() <= written.items()
 
 
