@@ -6,7 +6,9 @@ import threading
 from collections.abc import Callable
 
 from kuryr_pool.drivers.selection import Choice
+from kuryr_pool.kube import paths
 from kuryr_pool.kube.informer import Informer
+from kuryr_pool.model.addresses import parse_range
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.pools.dependencies import Dependencies
@@ -53,10 +55,11 @@ class ProfileLookups:
     def _on_change(self, old: NetworkProfile | None, new: NetworkProfile | None) -> None:
         if new:
             self._directory.put(new)
-            if self._directory.outcome(new) is None:
+            outcome, rewritten = self._directory.outcome(new), old is None or old.spec != new.spec
+            if outcome is None or (rewritten and not outcome.resolved):
                 self._wrong.pop(new.name, None)
                 self.queue.retry_now(new.name)
-            elif old is None:
+            elif rewritten:
                 self.queue.add(new.name, _SOUND_GAP * len(self._directory.profiles()))
         elif old:
             self._directory.remove(old)
@@ -118,6 +121,8 @@ class ProfileLookups:
         defaults = deps.cloud.subnets.get(settings.neutron_defaults.subnets)
         taken = [Taken(one.cidr, one.id, "the default pod subnet") for one in defaults]
         taken += [Taken(cidr, one.id, "the default subnet pool") for one in pools for cidr in one.prefixes]
+        services = (one["spec"]["cidrs"] for one in deps.kube.items_if_served(paths.SERVICE_RANGES))
+        taken += [Taken(parse_range(cidr), "", "the Services") for cidrs in services for cidr in cidrs]
         for other, ids in self._directory.last_resolved().items():
             if other != name:
                 taken += [Taken(*one, f"NetworkProfile {other}") for one in ids.sources]

@@ -43,12 +43,13 @@ class ProfileStatuses:
         self._due: Mapping[str, Profile] = {}  # by namespace
         self._told: Mapping[str, object] = {}  # what each status was last planned for
         self.queue = deps.queue("profile-status", self._reconcile, workers=2)
-        deps.namespaces.subscribe(lambda *_: self.review() if directory.profiles() else None)
+        deps.namespaces.subscribe(lambda *_: self.review())
         deps.pods.subscribe(self._on_pod)
         stored.subscribe(lambda _, new: self.queue.add(new.name, _GATHER) if new else None)
 
     def review(self) -> None:
-        self.queue.add(_ALL, _GATHER)
+        if self._told or self._directory.profiles():
+            self.queue.add(_ALL, _GATHER)
 
     def troubles(self) -> dict[str, TroubleError | None]:
         """Of each profile."""

@@ -18,10 +18,10 @@ _SMALLEST = {4: 29, 6: 125}  # a longer prefix leaves a pod or two beside the ro
 
 @dataclass(frozen=True)
 class Taken:
-    """A range that other pods have."""
+    """A range that other pods have, or the Services."""
 
     cidr: IpRange
-    source: str  # the id of its subnet or subnet pool
+    source: str  # the id of its subnet or subnet pool, if it has one
     by: str  # for a message
 
 
@@ -42,7 +42,7 @@ class Resolver:
         pool = next(iter(self._find(SUBNET_POOLS, filter(None, [spec.subnet_pool]), owners).values()), None)
         own = list({subnets[word].id: subnets[word] for word in spec.subnets}.values())
         self._check_one_link(own)
-        self._check_apart_from_nodes(subnets.values(), nodes)
+        self._check_apart_from_nodes([*subnets.values(), *filter(None, [pool])], nodes)
         sources = [pool] if pool else own
         self._check_families(sources)
         if pool:
@@ -63,7 +63,9 @@ class Resolver:
         """Nodes and policies tell pods apart by their addresses."""
         for cidr, source in resolved.sources:
             others = [one for one in taken if one.source != source and one.cidr.overlaps(cidr)]
-            found = self._cloud.resources.find(SUBNETS, {source, *(one.source for one in others)}) if others else {}
+            found = (
+                self._cloud.resources.find(SUBNETS, {source, *(one.source for one in others)} - {""}) if others else {}
+            )
             # A subnet pool gives out nothing twice.
             pools = {one.id: one.subnet_pool for subnets in found.values() for one in subnets}
             for other in others:
@@ -131,11 +133,13 @@ class Resolver:
         if len(families) < len(subnets) or len({one.network_id for one in subnets}) > 1:
             raise TroubleError("InvalidProfile", "Two subnets must be an IPv4 and an IPv6 subnet of one network")
 
-    def _check_apart_from_nodes(self, subnets: Iterable[Resource], nodes: Collection[IpAddress]) -> None:
-        of_vms = {one.network_id for one in self._cloud.subnets.get(self._settings.pod_vif_nested.worker_nodes_subnets)}
-        for subnet in (one for one in subnets if one.id not in self._defaults.subnets):
-            if subnet.network_id in of_vms or any(address in subnet.ranges[0] for address in nodes):
-                raise TroubleError("ForeignResource", f"Subnet {subnet.id}, {subnet.ranges[0]}, has nodes on it")
+    def _check_apart_from_nodes(self, sources: Iterable[Resource], nodes: Collection[IpAddress]) -> None:
+        vms = self._cloud.subnets.get(self._settings.pod_vif_nested.worker_nodes_subnets)
+        for source in (one for one in sources if not self._is_in_kuryr_conf(one)):
+            for cidr in source.ranges:
+                beside_vms = any(one.network_id == source.network_id or one.cidr.overlaps(cidr) for one in vms)
+                if beside_vms or any(address in cidr for address in nodes):
+                    raise TroubleError("ForeignResource", f"{cidr}, of {source.id}, has nodes on it")
 
     def _check_families(self, sources: Sequence[Resource]) -> None:
         families = {one.cidr.version for one in self._cloud.subnets.get(self._defaults.subnets)}

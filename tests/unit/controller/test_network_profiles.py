@@ -10,6 +10,7 @@ from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths
 from kuryr_pool.model.cluster import NETWORKS_ANNOTATION
 from tests.support.fault_rules import Answer
+from tests.support.simulation.world import SERVICE_RANGE
 
 NOWHERE = "99999999-0000-4000-8000-000000000000"
 
@@ -182,6 +183,8 @@ def wrong_specs(world, red, blue):
     for _ in range(2):
         neutron.create("security_group", project_id=red.project, name="twice")
     pool = {"subnets": [], "subnetPool": red.pool}
+    for name, prefix in (("wide", "172.16.0.0/12"), ("services", SERVICE_RANGE)):
+        neutron.create("subnetpool", project_id=red.project, prefixes=[prefix], name=name)
     return [
         ({"project": "f" * 32}, "ProjectNotFound", "f" * 32),
         ({"project": "nobody"}, "ProjectNotFound", "nobody"),
@@ -193,6 +196,8 @@ def wrong_specs(world, red, blue):
         ({"allowed": {"securityGroups": [blue.other]}}, "ForeignResource", blue.project),
         (pool | {"subnetPool": blue.pool}, "ForeignResource", blue.project),
         ({"subnets": [nodes["id"]]}, "ForeignResource", "nodes"),
+        (pool | {"subnetPool": "wide"}, "ForeignResource", "nodes"),
+        (pool | {"subnetPool": "services"}, "SubnetOverlaps", "the Services"),
         ({"subnets": [twin["id"]]}, "SubnetOverlaps", "NetworkProfile blue"),
         ({"subnets": [twin["id"], red.subnet]}, "InvalidProfile", "IPv6"),
         ({"securityGroups": ["twice"]}, "InvalidProfile", "give the id"),
