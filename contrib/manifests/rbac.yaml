@@ -61,7 +61,7 @@ rules:
   - apiGroups: [pool.kuryr.openstack.org]
     resources: [controllerrequests/status, controllerqueries/status]
     verbs: [patch]
-  # Only for daemons of an earlier release, whose pods reach Services through the gateway ports.
+  # To keep a team's subnet out of them, and for pods that reach Services through the gateway ports.
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
     verbs: [list]

@@ -6,9 +6,8 @@ import threading
 from collections.abc import Callable
 
 from kuryr_pool.drivers.selection import Choice
-from kuryr_pool.kube import paths
 from kuryr_pool.kube.informer import Informer
-from kuryr_pool.model.addresses import parse_range
+from kuryr_pool.kube.service_ranges import service_ranges
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.pools.dependencies import Dependencies
@@ -121,8 +120,7 @@ class ProfileLookups:
         defaults = deps.cloud.subnets.get(settings.neutron_defaults.subnets)
         taken = [Taken(one.cidr, one.id, "the default pod subnet") for one in defaults]
         taken += [Taken(cidr, one.id, "the default subnet pool") for one in pools for cidr in one.prefixes]
-        services = (one["spec"]["cidrs"] for one in deps.kube.items_if_served(paths.SERVICE_RANGES))
-        taken += [Taken(parse_range(cidr), "", "the Services") for cidrs in services for cidr in cidrs]
+        taken += [Taken(cidr, "", "the Services") for cidr in service_ranges(deps.kube)]
         for other, ids in self._directory.last_resolved().items():
             if other != name:
                 taken += [Taken(*one, f"NetworkProfile {other}") for one in ids.sources]

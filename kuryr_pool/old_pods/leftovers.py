@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 
 from kuryr_pool.kube.client import KubeClient
+from kuryr_pool.kube.service_ranges import service_ranges
 from kuryr_pool.model.port import Route
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.neutron.routers import INTERFACE_OWNERS
-from kuryr_pool.old_pods.service_ranges import service_ranges
 
 
 def routes_through(gateways: Collection[NeutronPort], cloud: Cloud) -> dict[str, list[Route]]:

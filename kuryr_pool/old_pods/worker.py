@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 
 from kuryr_pool.kube.client import KubeError
+from kuryr_pool.kube.service_ranges import service_ranges
 from kuryr_pool.model.addresses import IpRange, in_order
 from kuryr_pool.model.inventory import Gateway
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.old_pods.needs import Needs, has_old_pods, is_old_daemon
 from kuryr_pool.old_pods.routes import ServiceRoutes
-from kuryr_pool.old_pods.service_ranges import service_ranges
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.gateway import GatewayTemplate
 from kuryr_pool.pools.ledger import Ledger
