@@ -9,6 +9,7 @@ import io
 import logging
 import os
 import resource
+import select
 import socket
 import threading
 import warnings
@@ -157,6 +158,7 @@ class _Listener:
                 self,
                 site.application,
                 log=_Quiet(),
+                protocol=_Protocol,
                 max_size=self._limit,
                 log_output=False,
                 debug=False,
@@ -201,6 +203,13 @@ class _Listener:
                 self._clients.pop(0).shutdown(socket.SHUT_RDWR)
 
 
+class _Protocol(eventlet.wsgi.HttpProtocol):  # type: ignore[misc]
+    def finish(self) -> None:
+        """If the client has gone, eventlet skips this, and its descriptor stays until the collector runs."""
+        self.rfile.close()
+        super().finish()
+
+
 class _Quiet:
     """eventlet's log, with its chatter demoted."""
 
@@ -221,7 +230,8 @@ def deferred(begin: Callable[[str, str, bytes | None], Future[Reply]], max_body:
         size = max_body if source.chunked_input else source.content_length or 0
         with budget.taken(size if _SMALL_BODY < size <= max_body else 0):
             body, length = _read_body(environ, max_body)
-            reply = _await(begin(environ["REQUEST_METHOD"], environ["PATH_INFO"], body if length <= max_body else None))
+            due = begin(environ["REQUEST_METHOD"], environ["PATH_INFO"], body if length <= max_body else None)
+            reply = _await(due, source.get_socket())
         return reply.send(start_response)
 
     return application
@@ -247,12 +257,19 @@ class _Budget:
             freed.send()
 
 
-def _await(reply: Future[Reply]) -> Reply:
+def _await(reply: Future[Reply], client: socket.socket) -> Reply:
+    """A client that closes its unix socket cancels the reply. One that only ends its sending still wants it."""
     signal = os.eventfd(0)
     reply.add_done_callback(lambda _: os.eventfd_write(signal, 1))
-    eventlet.hubs.trampoline(signal, read=True)
+    with select.epoll() as either:
+        either.register(signal, select.EPOLLIN)
+        either.register(client, select.EPOLLHUP)
+        eventlet.hubs.trampoline(either.fileno(), read=True)
+        if signal not in dict(either.poll(0)):
+            reply.cancel()
+            eventlet.hubs.trampoline(signal, read=True)
     os.close(signal)  # only now: the callback must not write to a number that is another's
-    return reply.result()
+    return Reply(HTTPStatus.REQUEST_TIMEOUT) if reply.cancelled() else reply.result()
 
 
 def _read_body(environ: WSGIEnvironment, limit: int) -> tuple[bytes, int]:

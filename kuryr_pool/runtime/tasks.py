@@ -18,19 +18,23 @@ class _Task(Generic[T]):
         self.result: Future[T] = Future()
         self._queue = queue
         self._steps = begin(self.wake)
+        self.result.add_done_callback(lambda result: self.wake() if result.cancelled() else None)
 
     def wake(self) -> None:
         self._queue.add(self)
 
     def step(self) -> None:
-        if not self.result.running() and (self.result.done() or not self.result.set_running_or_notify_cancel()):
+        if self.result.done():
+            self._steps.close()
             return
         try:
             self._queue.add(self, next(self._steps))
         except StopIteration as end:
-            self.result.set_result(end.value)
+            if self.result.set_running_or_notify_cancel():
+                self.result.set_result(end.value)
         except Exception as error:
-            self.result.set_exception(error)
+            if self.result.set_running_or_notify_cancel():
+                self.result.set_exception(error)
 
 
 class Tasks:
@@ -40,7 +44,7 @@ class Tasks:
         self.queue: WorkQueue[_Task[Any]] = WorkQueue(name, _Task.step, workers=threads, clock=clock)
 
     def submit(self, begin: Callable[[Wake], Steps[T]]) -> Future[T]:
-        """The future can be cancelled until the first step."""
+        """If the future is cancelled, the task ends where it waits: a step that has begun is finished."""
         task = _Task(begin, self.queue)
         task.wake()
         return task.result

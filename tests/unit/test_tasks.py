@@ -72,6 +72,23 @@ def test_a_task_that_is_cancelled_before_its_turn_never_runs(tasks):
     assert ran == ["next"]
 
 
+def test_a_task_that_is_cancelled_while_it_waits_ends_at_once(tasks):
+    waits, ended = threading.Event(), threading.Event()
+
+    def task(_):
+        try:
+            waits.set()
+            yield 3600
+        finally:
+            ended.set()
+
+    result = tasks.submit(task)
+    assert waits.wait(10)
+
+    assert result.cancel()
+    assert ended.wait(10)
+
+
 def test_large_requests_are_taken_in_one_by_one_and_small_ones_pass_them():
     begun = queue.Queue()
 
