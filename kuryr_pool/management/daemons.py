@@ -74,8 +74,10 @@ class Daemons:
             if response.status != HTTPStatus.OK:
                 raise OperationError(f"Its daemon gives no report: {body[:_LONGEST_CAUSE].decode(errors='replace')}")
             return msgspec.convert(json.loads(body), dict[str, str])
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except (OSError, http.client.HTTPException) as error:
             raise OperationError(f"Its daemon does not answer on port {self._port}: {error}") from None
+        except (ValueError, RecursionError, msgspec.ValidationError) as error:
+            raise OperationError(f"Its daemon gives no report that can be read: {error}") from None
 
     async def _ask_all(self, nodes: Sequence[Node]) -> list[Health]:
         turns = asyncio.Semaphore(min(_MOST_AT_ONCE, descriptor_share(4)))

@@ -23,7 +23,7 @@ from kuryr_pool.old_pods.links import has_direct_link
 _POD = re.compile(r"(?:([a-z0-9][-a-z0-9]*)/)?([a-z0-9][-a-z0-9.]*)")
 
 
-_LIKE_AN_ADDRESS = re.compile(r"[\d.]+|.*:.*")
+_LIKE_AN_ADDRESS = re.compile(r"[\d.]+(/\d+)?|.*:.*")
 _START_OF_AN_ID = re.compile(r"[0-9a-f]{8}[-0-9a-f]*")
 _NEUTRON_ANSWERS_WITHIN = 3.0
 
@@ -41,8 +41,8 @@ def explain(leader: Leader, subject: str = "") -> Steps[Explanation]:
         if len(found) == 1:
             return explain_port(leader, found[0], {"id": found[0]})
         raise OperationError(f"There is no pod {namespace}/{name}, and {len(found)} of our ports' ids begin so")
-    if _LIKE_AN_ADDRESS.fullmatch(word):
-        raise OperationError(f"{word!r:.80} is not an address, and names no pod")
+    if _LIKE_AN_ADDRESS.fullmatch(subject):
+        raise OperationError(f"{subject!r:.80} is not an address, and names no pod")
     if not match:
         raise OperationError(f"{subject!r:.80} is not NAMESPACE/POD, an IP address, a MAC address or a port's id")
     raise OperationError(f"There is no pod {namespace}/{name}")

@@ -39,10 +39,13 @@ def of_controller(cluster: ClusterSnapshot) -> Iterator[Standing]:
 
 
 def of_node(cluster: ClusterSnapshot, node: NodeSnapshot, health: Health | None) -> Iterator[Standing]:
-    """A node without a daemon may be another plugin's, so nothing is wrong there until a pod waits."""
-    if node.gone or not is_served(node):
+    """A node without a daemon may be another plugin's, so its silence is no trouble until a pod waits."""
+    if node.gone:
         return
+    # With a label that is refused it gets no inventory, and so its daemon cannot answer.
     yield from [about(node.trouble, POOLS)] if node.trouble else []
+    if not is_served(node):
+        return
     yield from [about(node.silence, DAEMONS)] if node.silence else []
     yield from of_daemon(node.name, health, node.reported, cluster.draining)
     if node.left_alone:
@@ -61,7 +64,8 @@ def of_daemon(node: str, health: Health | None, reported: Collection[Trouble], d
 
 def of_pod(cluster: ClusterSnapshot, node: NodeSnapshot, key: str) -> list[Trouble]:
     """Those of a pod that has been given its ports."""
-    altered = [why for one, why in cluster.altered.items() if one in node.ports and key in node.ports[one].holders]
+    on_node = sorted(cluster.altered.keys() & node.ports.keys())
+    altered = [cluster.altered[one] for one in on_node if key in node.ports[one].holders]
     return [*filter(None, [cluster.cut_off.get(key) or node.complaints.get(key)]), *altered]
 
 

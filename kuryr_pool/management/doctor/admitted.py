@@ -66,7 +66,7 @@ def check_admitted(leader: Leader, nodes: Sequence[NodeSnapshot]) -> Iterator[Di
     ]
     yield from sorted(found, key=lambda finding: finding.level == NOTE)[:_MOST_NAMED]
     if in_use and all(finding.level == NOTE for finding in found):
-        message = f"The {counted(len(in_use), 'group')} in use let in the cluster's own pods, DNS and NodePorts"
+        message = f"Of {counted(len(in_use), 'group')} in use, none shuts out the default groups, DNS or a NodePort"
         yield Diagnosis(CHECK, OK, message)
 
 
@@ -92,7 +92,7 @@ class _Family:
             if ports in self._own:
                 yield from self._of_the_default(ports, subject)
             elif self._gateways and self._admits(ports, self._gateways):
-                if not any(self._admits(ports, clients) for clients in self._sets):
+                if not any(self._admits(ports, clients) for clients in (ports, *self._sets) if clients.pods):
                     message = f"Group {', '.join(ports.groups)} admits the gateway ports but no pod, and Services keep"
                     fix = self._command("ingress", ports, "CLIENTS_GROUP")
                     yield Diagnosis(CHECK, WARNING, f"{message} the client pod's own address", fix)

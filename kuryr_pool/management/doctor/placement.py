@@ -1,6 +1,7 @@
 """Whether the ports that are in use are, in Neutron, where and as they should be."""
 
 from collections.abc import Iterator, Sequence
+from http import HTTPStatus
 
 from kuryr_pool.management import troubles
 from kuryr_pool.management.doctor.failures import failure
@@ -9,6 +10,7 @@ from kuryr_pool.management.protocol import counted, some_of
 from kuryr_pool.management.results import ERROR, NOTE, OK, UNCHECKED, Diagnosis, Standing
 from kuryr_pool.management.snapshot import NodeSnapshot
 from kuryr_pool.model.port import BridgePlug
+from kuryr_pool.neutron.errors import NeutronError
 
 ROUTING, AGENTS = "routing", "agents"
 _MOST_PORTS = 500  # five calls; the audit reads the rest
@@ -38,10 +40,15 @@ def check_routing(leader: Leader, nodes: Sequence[NodeSnapshot]) -> Iterator[Dia
 
 def check_agents(leader: Leader, nodes: Sequence[NodeSnapshot]) -> Iterator[Diagnosis]:
     """Without one, a switch goes on forwarding, but never learns of another node's new ports."""
-    metal = [node.name for node in nodes if any(isinstance(one.port.plug, BridgePlug) for one in node.ports.values())]
+    metal = [node.name for node in nodes if _is_on_a_switch(node)]
     if not metal:
         return
-    alive = leader.cloud.catalogue.live_hosts()
+    try:
+        alive = leader.cloud.catalogue.live_hosts()
+    except NeutronError as error:
+        if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+            raise
+        alive = {}
     if not alive:
         yield Diagnosis(AGENTS, UNCHECKED, "Neutron shows its agents only to an administrator")
     elif dead := [name for name in metal if not alive.get(name)]:
@@ -51,6 +58,11 @@ def check_agents(leader: Leader, nodes: Sequence[NodeSnapshot]) -> Iterator[Diag
         )
     else:
         yield Diagnosis(AGENTS, OK, f"Neutron has a live agent on {counted(len(metal), 'bare-metal node')}")
+
+
+def _is_on_a_switch(node: NodeSnapshot) -> bool:
+    port = node.gateway or next((one.port for one in node.ports.values()), None)
+    return port is not None and isinstance(port.plug, BridgePlug)
 
 
 def check_held_ports(leader: Leader, nodes: Sequence[NodeSnapshot], known: Sequence[Diagnosis]) -> Iterator[Diagnosis]:

@@ -88,7 +88,7 @@ def test_a_group_that_admits_only_the_gateways_is_named(cli, world, sources, war
     for source in sources:
         neutron.create("security_group_rule", security_group_id=group, direction="ingress", **rules[source])
 
-    [(level, message)] = findings(cli, "admitted clients")
+    [(level, message)] = [one for one in findings(cli, "admitted clients") if one[0] != "note"]
 
     assert (level, group in message) == (("warning", True) if warned else ("ok", False))
 

@@ -9,6 +9,7 @@ import urllib3
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
+from tests.support.fault_rules import FOREVER, refuse
 
 
 def submit(world, spec):
@@ -101,10 +102,12 @@ def test_the_doctor_names_an_unreadable_inventory(cli, world, part, change, mess
     cli.start()
     world.start_pod()
     assert named_by_doctor(cli) == ""
-    world.kube.admin("POST", paths.INVENTORIES, {"metadata": {"name": "lost"}, "spec": {"version": 1}})
+    world.add_node("lost")
+    world.run(1)
+    world.nodes["lost"].daemon_up = False  # or it would put its status right
 
     world.kube.admin("PATCH", paths.named(paths.INVENTORIES, "lost") + part, change)
-    world.leader.feeds["portinventories"].paused = True
+    world.run(1)
 
     assert message in named_by_doctor(cli)
 
@@ -113,8 +116,9 @@ def test_the_doctor_names_an_unreadable_inventory(cli, world, part, change, mess
 def test_the_doctor_names_an_unreadable_annotation(cli, world, newer, verdict):
     cli.start()
     pod = world.start_pod()
-    world.leader.feeds["pods"].paused = True
+    world.kube.faults.on("PATCH .*/pods/.*", refuse(503), FOREVER)  # or a malformed one is put right at once
 
     pod.annotate({VIFS_ANNOTATION: json.dumps({"version": 2, "podUID": pod.uid}) if newer else "{"})
+    world.run(1)
 
     assert f"The annotation of pod default/{pod.name} {verdict}" in named_by_doctor(cli)
