@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.settings import Settings
+from kuryr_pool.drivers.projects import DefaultProject
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient, KubeError
@@ -112,7 +113,12 @@ class _Change:
             raise _refusal("[kubernetes] pod_vif_driver", cut, why, way)
 
     def _check_project(self, running: list[_Running]) -> None:
-        seen = self._cloud.ports.by_id([one.entry.port.id for one in running[:_SAMPLE]])
+        try:
+            seen = self._cloud.ports.by_id([one.entry.port.id for one in running[:_SAMPLE]])
+        except TroubleError:
+            if self._choice.project is DefaultProject:
+                raise
+            return  # Where namespaces name projects, pools in others are no sign of a change.
         if running and not seen:
             why = f"their ports are project {running[0].entry.pool.profile.project}'s, which this login does not see"
             way = "use a login that sees both projects until they have been recreated"
@@ -133,6 +139,9 @@ class _Change:
             why = "they have no address of the new subnet's IP version"
             raise _refusal(option, cut, why, "list a subnet of each version, and recreate them before you drop one")
         moving = [one for one in running if new and {own.id for own in one.subnets}.isdisjoint(self._defaults.subnets)]
+        for subnet in new:
+            if cut := [one for one in moving if any(own.cidr.overlaps(subnet.cidr) for own in one.subnets)]:
+                raise _refusal(option, cut, f"{subnet.cidr} overlaps their subnet", "choose another range")
         routers = self._cloud.routers.by_subnet({*new, *(subnet for one in moving for subnet in one.subnets)})
         for subnet in new:
             apart = [one for one in moving for own in one.subnets if _are_apart(own, subnet, routers)]
@@ -151,9 +160,7 @@ def _are_apart(old: Subnet, new: Subnet, routers: dict[str, str]) -> bool:
     """Where Neutron shows no router on either, the gateways may be a provider's, and nothing tells."""
     if old.cidr.version != new.cidr.version:
         return False
-    return (
-        old.cidr.overlaps(new.cidr) or not (old.gateway and new.gateway) or routers.get(old.id) != routers.get(new.id)
-    )
+    return not (old.gateway and new.gateway) or routers.get(old.id) != routers.get(new.id)
 
 
 def _refusal(option: str, cut: Collection[_Running], why: str, way: str) -> ConfigError:
