@@ -50,7 +50,10 @@ def hindrance(installed: Path, bin_dir: Path) -> TroubleError | None:
         if not os.path.lexists(bin_dir / plugin["type"]):
             message = f"Another installer has added the plugin {plugin['type']} to {installed}, but it is not in"
             return TroubleError("CniPluginMissing", f"{message} {bin_dir}, so no pod starts: take it out of the list")
-    first = min((path for path in installed.parent.iterdir() if path.suffix in _READ_BY_RUNTIMES), default=installed)
+    read_by_runtime = (
+        one for one in installed.parent.iterdir() if one.suffix in _READ_BY_RUNTIMES and not one.is_dir()
+    )
+    first = min(read_by_runtime, default=installed)
     # A mesh's copy of our list, and a meta plugin that leads to it, both name us.
     if first < installed and b"kuryr" not in _content(first):
         message = f"The container runtime uses {first}, which comes before {installed.name}, so new pods get another"
