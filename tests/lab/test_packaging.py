@@ -107,6 +107,8 @@ def test_the_pod_monitor_selects_both_parts(template):
         ("config.health_server.port=0", "the probes need the health ports"),
         ("config.kubernetes.cluster_id=a\n[neutron]", "/config/kubernetes/cluster_id"),
         ("controler.replicas=1", "controler"),
+        ("config.vif_pool.ports_pool_minimum=8", "ports_pool_minimum"),
+        ("config.vif_pool.ports_pool_min=eight", "/config/vif_pool/ports_pool_min"),
     ],
 )
 def test_wrong_values_are_refused_by_name(template, setting, message):

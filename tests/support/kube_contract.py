@@ -58,6 +58,18 @@ class KubeContract:
         assert patched["metadata"]["annotations"] == {"other": "0", "a/b": "1"}
         assert refusal(client, "PATCH", path, [same_pod, absent, add], content_type=JSON_PATCH) == 422
 
+    def test_a_dry_patch_is_judged_like_any_other_and_stores_nothing(self, client, new_pod):
+        path, _ = new_pod(annotations={"a": "1"})
+        before, dry = client.find(path), {"query": {"dryRun": "All"}, "content_type": JSON_PATCH}
+        small, large = (
+            [{"op": "add", "path": "/metadata/annotations/b", "value": "x" * size}] for size in (1, 256 << 10)
+        )
+
+        assert client.request("PATCH", f"{path}/status", small, **dry)["metadata"]["annotations"]["b"] == "x"
+        assert refusal(client, "PATCH", f"{path}/status", large, **dry) == 422
+        assert refusal(client, "PATCH", f"{path}/status", large, content_type=JSON_PATCH) == 422
+        assert client.find(path) == before
+
     def test_a_write_to_a_pods_status_changes_its_metadata_too_but_not_its_spec_or_owners(self, client, new_pod):
         path, metadata = new_pod()
         before = client.find(path)

@@ -243,5 +243,26 @@ class NeutronContract:
     def test_the_path_of_an_absent_extension_is_not_found(self, project):
         assert project.refusal("GET", "/no-such-things") == (404, "HTTPNotFound")
 
+    def test_the_agents_show_their_host_their_program_and_whether_they_live(self, project):
+        agents = project.do("GET", "/agents", fields=["id", "host", "binary", "alive"])["agents"]
+        of_switch = [one for one in agents if one["binary"] in ("ovn-controller", "neutron-openvswitch-agent")]
+        assert [one["alive"] for one in of_switch if one["host"] == project.host] == [True]
+
+    def test_floating_ips_can_be_listed_by_address(self, project):
+        network = project.create("network", **{"router:external": True})["id"]
+        project.create("subnet", network_id=network, cidr="203.0.113.0/28", ip_version=4, enable_dhcp=False)
+        wanted, _ = (project.create("floatingip", floating_network_id=network) for _ in range(2))
+        listed = project.do("GET", "/floatingips", floating_ip_address=wanted["floating_ip_address"])["floatingips"]
+        assert [one["id"] for one in listed if one["floating_network_id"] == network] == [wanted["id"]]
+        assert project.do("GET", "/floatingips", floating_ip_address="198.51.100.254") == {"floatingips": []}
+
+    def test_a_port_takes_its_networks_port_security_unless_it_asks_for_its_own(self, project):
+        network = project.create("network", port_security_enabled=False)["id"]
+        subnet = project.create("subnet", network_id=network, cidr="10.203.0.0/28", ip_version=4, enable_dhcp=False)
+        group = project.create("security_group", name="secured")["id"]
+        asked = project.request(subnet, port_security_enabled=True, security_groups=[group])
+        plain, secured = project.ports(project.request(subnet), asked)
+        assert (plain["port_security_enabled"], secured["port_security_enabled"]) == (False, True)
+
     def test_floating_ips_can_be_listed_by_port(self, project, batch):
         assert project.do("GET", "/floatingips", port_id=[port["id"] for port in batch]) == {"floatingips": []}

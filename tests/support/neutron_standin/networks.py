@@ -40,7 +40,8 @@ class Allocator:
 
 
 def create_network(store, given):
-    row = store.new_row(given, mtu=1442, admin_state_up=True, shared=False, port_security_enabled=True)
+    flags = {"admin_state_up": True, "shared": False, "port_security_enabled": True, "router:external": False}
+    row = store.new_row(given, mtu=1442, **flags)
     store.check_quota(row["project_id"], "network")
     return store.networks.put(row | {"status": "ACTIVE", "subnets": []})
 
