@@ -20,7 +20,7 @@ from kuryr_pool.model.inventory_format import dump_status
 
 from . import tenants
 
-_NODE_RANGE = ipaddress.ip_network("172.30.0.0/16")
+NODE_RANGE = ipaddress.ip_network("172.30.0.0/16")
 _WRITERS = 4
 _PATIENCE = 1800
 
@@ -55,7 +55,7 @@ class Fleet:
     def add_nodes(self, count: int) -> list[str]:
         names = [f"node-{number}" for number in range(count)]
         self._cloud.store.hosts.update(names)
-        for name, address in zip(names, _NODE_RANGE.hosts(), strict=False):
+        for name, address in zip(names, NODE_RANGE.hosts(), strict=False):
             status = {
                 "addresses": [{"type": "InternalIP", "address": str(address)}],
                 "conditions": [{"type": "Ready", "status": "True"}],

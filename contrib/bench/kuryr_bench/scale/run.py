@@ -1,8 +1,10 @@
 """One cluster's life: nodes join, pods start, get policies and are replaced, and the controller is killed."""
 
+import json
 import os
 import random
 import signal
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -15,14 +17,15 @@ from typing import Any
 
 from kuryr_lab import install
 from kuryr_lab.files import write_ini
-from kuryr_lab.tasks import say
+from kuryr_lab.tasks import LabError, run, say
 
 from kuryr_pool.config.controller import VifPool
+from kuryr_pool.management.results import OK
 
 from .. import processes
 from ..rig import at_rest, port_counts
 from . import api_standin, servers, tenants
-from .fleet import Fleet
+from .fleet import NODE_RANGE, Fleet
 
 _ROLLOUTS, _ROLLOUTS_A_SECOND = 100, 4
 # Naming ports after their pods then has a phase of its own.
@@ -127,6 +130,8 @@ def _measure(cluster: Cluster, count: int, idle_seconds: int) -> dict[str, Any]:
             sizes = {key: tenants.size_of(tenants.peer_sets(server, chosen)) for key, chosen in shares.items()}
             phase("idle", lambda: time.sleep(idle_seconds))
             peak = processes.megabytes(controller, peak=True)
+            with servers.ready_daemons(NODE_RANGE):
+                phase("doctor", lambda: _ask_doctor(folder))
         with servers.program(folder, command) as controller:
             phase("restart", lambda: fleet.start_pods(nodes[:1]))
             peak = max(peak, processes.megabytes(controller, peak=True))
@@ -134,6 +139,17 @@ def _measure(cluster: Cluster, count: int, idle_seconds: int) -> dict[str, Any]:
     policies = {"count": apps, "replaced": len(rolled) * tenants.REPLICAS, **sizes}
     sized = {"nodes": count, "pods": count * cluster.pods_a_node, "ports": ports, "peak_megabytes": peak}
     return sized | {"phases": phases, "policies": policies}
+
+
+def _ask_doctor(folder: Path) -> None:
+    """The simulated cloud has no router and no rules, so it has findings. It must not be quick by skipping the work."""
+    program = Path(sys.executable).with_name("kuryr-pool")
+    answer = run([program, f"--config-file={folder}/kuryr.conf", "doctor", "--output=json"], check=False)
+    findings = json.loads(answer.stdout or "{}").get("findings", ())
+    passed = {one["check"]: one["message"] for one in findings if one["level"] == OK}
+    if not passed.keys() >= {"credentials", "pods", "daemons"}:
+        raise LabError(f"doctor has not checked the cluster: {answer.stdout}{answer.stderr}")
+    say(f"doctor, of the daemons: {passed['daemons']}")
 
 
 def _is_named(ports: Any, port: str, pod: str) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from socketserver import ThreadingMixIn
 from typing import Any, NamedTuple
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from kuryr_lab import addresses, paths
 from kuryr_lab.api import Api
@@ -18,6 +19,8 @@ from kuryr_lab.files import write_ini, write_json
 from kuryr_lab.hosts import network_namespace
 from kuryr_lab.tasks import LabError, Word, last_lines, run, wait_for
 
+from kuryr_pool.config.daemon import CniHealthServer
+from kuryr_pool.model.addresses import IpRange
 from tests.support.neutron_standin import NeutronStandIn
 from tests.support.neutron_standin.api import measured_latency
 
@@ -108,7 +111,7 @@ def kubernetes(folder: Path) -> Iterator[Kubernetes]:
 
 
 class _ThreadingServer(ThreadingMixIn, WSGIServer):
-    request_queue_size = 512
+    request_queue_size = 1024
 
 
 class _QuietHandler(WSGIRequestHandler):
@@ -119,13 +122,32 @@ class _QuietHandler(WSGIRequestHandler):
 @contextmanager
 def neutron(takes_time: bool) -> Iterator[Any]:
     cloud = NeutronStandIn(latency=measured_latency if takes_time else None)
+    with _served("127.0.0.1", _NEUTRON_PORT, cloud):
+        yield cloud
+
+
+@contextmanager
+def ready_daemons(node_range: IpRange) -> Iterator[None]:
+    """Answer /ready at every node's address. Only within `private_network`, whose loopback gets them."""
+
+    def ready(_: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
+        start_response("200 OK", [])
+        return [b"ok"]
+
+    run(["ip", "route", "add", "local", str(node_range), "dev", "lo"])
+    with _served("", CniHealthServer().port, ready):
+        yield
+
+
+@contextmanager
+def _served(host: str, port: int, application: WSGIApplication) -> Iterator[None]:
     with ExitStack() as cleanup:
-        server = cleanup.enter_context(make_server("127.0.0.1", _NEUTRON_PORT, cloud, _ThreadingServer, _QuietHandler))
+        server = cleanup.enter_context(make_server(host, port, application, _ThreadingServer, _QuietHandler))
         thread = threading.Thread(target=server.serve_forever)
         thread.start()
         cleanup.callback(thread.join)
         cleanup.callback(server.shutdown)
-        yield cloud
+        yield
 
 
 def controller_command(folder: Path, cloud: Any, options: Mapping[str, object]) -> list[Word]:
