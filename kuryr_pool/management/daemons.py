@@ -19,7 +19,7 @@ from kuryr_pool.model.report_token import make_token
 from kuryr_pool.runtime.server import descriptor_share
 
 _CONNECTS_WITHIN, _ANSWERS_WITHIN, _ALL_WITHIN = 1.0, 3.0, 5.0
-_MOST_AT_ONCE = 1024
+_MOST_AT_ONCE, _BEGUN_TOGETHER = 1024, 10
 _LONGEST_CAUSE, _LONGEST_REPORT = 1024, 16 << 20
 _REPORTS_WITHIN = 60.0
 # So that `status --watch` does not keep a large cluster's controller busy, nor wait for a firewall each time.
@@ -89,7 +89,11 @@ class Daemons:
                     return Health(DaemonState.UNCHECKED, "too many others were slow to answer")
                 return await self._ask(node)
 
-        return await asyncio.gather(*map(in_turn, nodes))
+        asked: list[asyncio.Task[Health]] = []
+        for start in range(0, len(nodes), _BEGUN_TOGETHER):
+            asked += [asyncio.create_task(in_turn(node)) for node in nodes[start : start + _BEGUN_TOGETHER]]
+            await asyncio.sleep(0)  # Or on a busy controller the first would time out with their answers unread.
+        return await asyncio.gather(*asked)
 
     async def _ask(self, node: Node) -> Health:
         if not node.addresses:
