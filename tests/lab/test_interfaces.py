@@ -79,6 +79,17 @@ def test_a_dual_stack_pod_with_two_interfaces_passes_traffic_on_both(lab, namesp
     assert malformed.vifs == missing.vifs == forbidden.vifs == ()
 
 
+def test_an_extra_interface_on_the_main_ones_subnet_answers_at_its_own_address(lab, namespace, definitions):
+    config = {"openstack.org/kuryr-config": json.dumps({"subnetId": lab.info["subnet_id"]})}
+    definition = {"apiVersion": f"{GROUP}/v1", "kind": "NetworkAttachmentDefinition"}
+    lab.kube.post(definitions(namespace), {**definition, "metadata": {"name": "twin", "annotations": config}})
+    server, client = namespace.pod("server", "node2", annotations={NETWORKS: "twin"}), namespace.pod("client", "node1")
+
+    status = json.loads(server.read()["metadata"]["annotations"]["k8s.v1.cni.cncf.io/network-status"])
+
+    assert [client.fetch(one["ips"][0]) for one in status] == ["server"] * 2
+
+
 def test_other_nodes_learn_the_mac_of_a_new_port(lab):
     def known_on_node2(address):
         return lab.host("node2").run("ip", "neighbour", "show", str(address.ip)).stdout
