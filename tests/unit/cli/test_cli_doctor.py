@@ -63,6 +63,19 @@ def test_before_installing_it_takes_a_kuryr_conf_and_the_clusters_nodes(cli, wor
     assert "did you mean [vif_pool] ports_pool_min" in found["configuration"]
 
 
+def test_a_kuryr_conf_that_would_cut_pods_off_is_named_before_it_is_rolled_out(cli, world):
+    neutron, cli.transport = world.neutron, "kubernetes"
+    cli.start()
+    pod = world.start_pod()
+    login = f"[neutron]\ncloud = test\nclouds_file = {cli.clouds}\n"
+    ids = f"project = {neutron.project}\npod_security_groups = {neutron.group}\n"
+    cli.write_config(f"{login}[neutron_defaults]\n{ids}pod_subnet = {neutron.add_subnet('10.11.0.0/16')}\n")
+
+    found = problems(cli.run("doctor", "--preflight", "-o", "json"))
+
+    assert f"pod_subnet has changed, which would cut off the running pods default/{pod.name}" in found["configuration"]
+
+
 def test_an_installed_cluster_without_a_leader_is_an_error(cli, world):
     cli.transport = "kubernetes"
     assert "no leader took the request" in problems(cli.run("doctor", "-o", "json", "-t", "0.1"))["controller"]

@@ -4,7 +4,7 @@ import pytest
 
 from kuryr_pool.kube import paths
 from tests.support import breakages
-from tests.support.fault_rules import FOREVER, Answer, refuse
+from tests.support.fault_rules import FOREVER, Answer, Late, refuse
 
 
 def shown(cli, pod, reason):
@@ -201,3 +201,43 @@ def test_a_login_that_may_not_read_bindings_is_told_of_the_right_and_moves_no_po
 
     assert [one["kind"] for one in cli.run("audit", "-o", "json").json["findings"]] == ["MissingRight"]
     assert (world.neutron_calls("(PUT|DELETE) .*"), pod.events) == ([], {})
+
+
+def test_explain_calls_a_network_set_up_only_once_it_is(cli, world):
+    world.add_node("node3").daemon_up = False
+    cli.start()
+    world.start_pod()
+    world.kube.faults.on("PATCH .*/pods/unwritten/status", refuse(503), FOREVER)
+    world.neutron.faults.on("POST /ports", Late(), FOREVER)
+    foreign = world.create_pod("node3", name="foreign")
+    world.kube.admin("PATCH", f"{foreign.path}/status", {"status": {"podIPs": [{"ip": "192.0.2.9"}]}})
+    world.create_pod(name="unwritten")
+    world.create_pod("node2", name="cold")
+    world.nodes["node1"].disk_full = True
+    world.create_pod(name="unwired")
+    world.run(2)
+
+    for name, words in {
+        "foreign": "Another plugin has wired it",
+        "unwritten": "waiting for the controller to annotate it",
+        "cold": "waiting for a port",
+        "unwired": "waiting for kubelet and kuryr-daemon on node1",
+    }.items():
+        assert words in cli.ask("explain", name)["summary"]
+
+
+def test_status_has_a_note_only_while_something_holds_pods_or_deletes_up(cli, world):
+    def notes():
+        return [line for line in cli.run("status").out.splitlines() if line.startswith("!")]
+
+    cli.start()
+    world.start_pod()
+    assert notes() == []
+    world.configure(halt_deletes=True)
+    world.leader.term.set_draining(True)
+    world.create_pod()
+    world.run(1)
+
+    purge, halt, waiting = notes()
+
+    assert ("purge has begun" in purge, "halt_deletes" in halt, "1 pod without a port" in waiting) == (True,) * 3
