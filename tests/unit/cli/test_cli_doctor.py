@@ -95,4 +95,5 @@ def test_every_event_reason_has_an_entry_in_the_troubleshooting_page():
 
     assert {"Draining", "NeutronRefused", "SubnetExhausted", "PortBindingFailed"} <= reasons
     assert {"DaemonNotReady", "AnnotationRefused"} <= reasons
-    assert {reason for reason in reasons if f"| `{reason}` |" not in page} == set()
+    first_cells = " ".join(re.findall(r"^\| (.*?) \|", page, re.MULTILINE))
+    assert {reason for reason in reasons if f"`{reason}`" not in first_cells} == set()
