@@ -4,21 +4,21 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
+from kuryr_pool.cli import consent
 from kuryr_pool.cli.errors import FAILED, OK
-from kuryr_pool.cli.output import print_json, say, table
-from kuryr_pool.cli.pools import comma_separated
+from kuryr_pool.cli.output import show, table
+from kuryr_pool.cli.parsing import add_command, comma_separated
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.protocol import counted
 from kuryr_pool.management.results import AuditReport
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "audit", help="compare Neutron, Kubernetes and the pools; exit with 1 if they differ"
-    )
+    meaning = "compare Neutron, Kubernetes and the pools; exit with 1 if they differ"
+    parser = add_command(subparsers, "audit", meaning, _run, "audit", "audit --fix --dry-run")
     parser.add_argument("--fix", action="store_true", help="also mend what can be mended; without it, nothing changes")
+    consent.add_safeguards(parser)
     add_dead_hosts(parser)
-    parser.set_defaults(run=_run)
 
 
 def add_dead_hosts(parser: Any) -> None:
@@ -28,15 +28,13 @@ def add_dead_hosts(parser: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
-    result = session.call(
-        "audit",
-        AuditReport,
-        {"fix": arguments.fix} | ({"dead_hosts": arguments.dead_hosts} if arguments.dead_hosts else {}),
-    )
-    if arguments.output == "json":
-        print_json(result)
-    else:
-        say(*_render(result))
+    if arguments.fix and consent.should_ask(arguments):
+        session.name_cluster()
+        consent.ask("Mend all that can be mended in this cluster? That may delete ports and networks.")
+    # The last release's controller refuses an argument that it does not know, even when it is false.
+    asked = {name: value for name in ("fix", "dry_run", "dead_hosts") if (value := getattr(arguments, name))}
+    result = session.call("audit", AuditReport, asked)
+    show(result, arguments.output, lambda _: [*_render(result), *([consent.DRY_RUN] if arguments.dry_run else [])])
     return FAILED if result.findings else OK
 
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from kuryr_pool.cli.errors import FAILED, OK, UnreachableError
-from kuryr_pool.cli.output import Names, print_json, say
+from kuryr_pool.cli.output import Names, show
+from kuryr_pool.cli.parsing import add_command
 from kuryr_pool.cli.session import Session, add_cloud_options
 from kuryr_pool.management.protocol import counted
 from kuryr_pool.management.results import ERROR, UNCHECKED, WARNING, DoctorReport
@@ -15,7 +16,9 @@ _PREFLIGHT_OPTIONS = ("preflight", "os_cloud", "clouds_file", "project", "subnet
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser("doctor", help="check the cloud and the cluster, before or after installing")
+    meaning = "check the cloud and the cluster, before or after installing"
+    examples = "doctor", "doctor --os-cloud openstack --subnet pods --security-group pods --nodes 20"
+    parser = add_command(subparsers, "doctor", meaning, _run, *examples)
     before = parser.add_argument_group(
         "before installing", "With any of these, the checks are made from here. They win over kuryr.conf."
     )
@@ -27,7 +30,6 @@ def add_parser(subparsers: Any) -> None:
     before.add_argument("--project", metavar="NAME_OR_ID", type=str.strip, help="default: the subnet's")
     before.add_argument("--node-subnet", dest="node_subnets", help="the nodes are VMs on trunks, on this subnet", **ids)
     before.add_argument("--nodes", type=_positive, metavar="N", help="plan for so many; default: the cluster's, or 1")
-    parser.set_defaults(run=_run)
 
 
 def _list(word: str) -> list[str]:
@@ -45,10 +47,7 @@ def _positive(word: str) -> int:
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
     report = _examine(arguments, session)
-    if arguments.output == "json":
-        print_json(report)
-    else:
-        say(*render(report))
+    show(report, arguments.output, render)
     return FAILED if any(finding.level == ERROR for finding in report.findings) else OK
 
 

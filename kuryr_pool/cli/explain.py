@@ -7,25 +7,28 @@ from typing import Any
 
 from msgspec import UNSET
 
+from kuryr_pool.cli import candidates
 from kuryr_pool.cli.errors import OK
-from kuryr_pool.cli.output import Names, facts, not_checked, print_json, say
+from kuryr_pool.cli.output import Names, facts, not_checked, show
+from kuryr_pool.cli.parsing import add_command, add_namespace
 from kuryr_pool.cli.pools import describe_pool
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.results import DIRECT, Explanation
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser("explain", help="a pod's port and what it waits for, or who has an address")
-    parser.add_argument("subject", metavar="NAMESPACE/POD | IP | MAC | PORT_ID")
-    parser.set_defaults(run=_run)
+    meaning = "a pod's port and what it waits for, or who has an address"
+    parser = add_command(subparsers, "explain", meaning, _run, "explain web -n shop", "explain 10.10.0.5")
+    subject = parser.add_argument("subject", metavar="SUBJECT", help="[NAMESPACE/]POD, or a port's address, MAC or id")
+    candidates.offer(candidates.pods, subject)
+    add_namespace(parser)
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
-    answer = session.call("explain", Explanation, {"subject": arguments.subject})
-    if arguments.output == "json":
-        print_json(answer)
-    else:
-        say(*_render(answer))
+    answer = session.call(
+        "explain", Explanation, {"subject": session.qualified(arguments.subject, arguments.namespace)}
+    )
+    show(answer, arguments.output, _render)
     return OK
 
 

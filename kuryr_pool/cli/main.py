@@ -1,51 +1,51 @@
 """Parse the command line, and turn every failure into a plain message and an exit status."""
 
-import argparse
 import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any
 
-from kuryr_pool.cli import audit, doctor, explain, migrate, pools, purge, reach, status
+from kuryr_pool import __version__
+from kuryr_pool.cli import audit, completion, doctor, explain, migrate, pools, purge, reach, status
 from kuryr_pool.cli.errors import BAD_USAGE, FAILED, CommandError
 from kuryr_pool.cli.output import complain
-from kuryr_pool.cli.session import DEFAULT_CONFIG_FILE, Session
+from kuryr_pool.cli.parsing import Parser
+from kuryr_pool.cli.session import Session
 
-# Each has add_parser(subparsers), and sets `run` to a function of (arguments, session) that returns the exit status.
-_COMMANDS = (status, pools, explain, reach, audit, doctor, migrate, purge)
-_DEFAULTS = {"output": "table", "config_file": None, "kubeconfig": None, "timeout": 180.0}
-
-
-class _Parser(argparse.ArgumentParser):
-    """Takes the common options at every level, so that they may stand before or after a subcommand."""
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        common = self.add_argument_group("common options", argument_default=argparse.SUPPRESS)
-        common.add_argument("-o", "--output", type=str.lower, choices=("table", "json"), help="default: table")
-        common.add_argument(
-            "--config-file",
-            metavar="FILE",
-            help=f"default: $KURYR_CONFIG_FILE, then {DEFAULT_CONFIG_FILE} if it exists",
-        )
-        common.add_argument("--kubeconfig", metavar="FILE", help="as for kubectl; the local socket is then not used")
-        common.add_argument(
-            "-t", "--timeout", type=_seconds, metavar="SECONDS", help="give up after so long without progress (180)"
-        )
+# Each has add_parser(subparsers), which calls parsing.add_command.
+_COMMANDS = (status, pools, explain, reach, audit, doctor, migrate, purge, completion)
 
 
-def main(words: Sequence[str] | None = None) -> int:
-    parser = _Parser(prog="kuryr-pool", description="Look at and manage the Neutron ports of a cluster's pods.")
-    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+def build_parser(program: str = "kuryr-pool") -> Parser:
+    parser = Parser(
+        prog=program,
+        description="Look at and manage the Neutron ports of a cluster's pods.",
+        examples=("status", "explain web -n shop", "pools list --context staging -o wide"),
+    )
+    parser.add_argument("--version", action="version", version=f"kuryr-pool {__version__}")
+    subparsers = parser.add_commands("COMMAND")
     for command in _COMMANDS:
         command.add_parser(subparsers)
-    arguments = parser.parse_args(words, argparse.Namespace(**_DEFAULTS))
+    return parser
+
+
+def main_as_plugin() -> int:
+    return main(program="kubectl kuryr-pool")
+
+
+def complete_plugin() -> None:
+    completion.answer_kubectl(build_parser(), sys.argv[1:])
+
+
+def main(words: Sequence[str] | None = None, program: str = "kuryr-pool") -> int:
+    parser = build_parser(program)
+    completion.answer_shell(parser)
+    arguments = parser.read(words)
     logging.getLogger().addHandler(logging.NullHandler())  # what a library would log, it also raises
     try:
         exit_status: int = arguments.run(
-            arguments, Session(arguments.config_file, arguments.kubeconfig, arguments.timeout)
+            arguments, Session(arguments.config_file, arguments.kubeconfig, arguments.timeout, arguments.context)
         )
         sys.stdout.flush()
     except KeyboardInterrupt:
@@ -77,12 +77,3 @@ def _expected_errors() -> tuple[type[Exception], ...]:
     from kuryr_pool.model.trouble import TroubleError
 
     return KubeError, OperationError, TroubleError
-
-
-def _seconds(word: str) -> float:
-    try:
-        if 0 < float(word) <= 86400:
-            return float(word)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{word!r} is not a number of seconds, above 0 and at most 86400")

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from kuryr_pool.cli import consent
 from kuryr_pool.cli.errors import FAILED, OK, CommandError, UnreachableError
-from kuryr_pool.cli.output import Progress, print_json, say, table
+from kuryr_pool.cli.output import Progress, show, table
+from kuryr_pool.cli.parsing import add_command
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.protocol import counted, some_of
 from kuryr_pool.management.results import LeftToKuryr, Migration, MigrationStep
@@ -38,9 +40,8 @@ class MigrationReport:
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser("migrate", help="take over the ports and networks of a stopped Kuryr")
-    parser.add_argument("--dry-run", action="store_true", help="show the plan, and change nothing")
-    parser.set_defaults(run=_run)
+    meaning = "take over the ports and networks of a stopped Kuryr"
+    consent.add_safeguards(add_command(subparsers, "migrate", meaning, _run, "migrate --dry-run", "migrate --yes"))
 
 
 def take_over(kube: "KubeClient", adopt: Callable[[], Migration], dry_run: bool) -> MigrationReport:
@@ -62,17 +63,17 @@ def take_over(kube: "KubeClient", adopt: Callable[[], Migration], dry_run: bool)
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
-    report = take_over(session.kube, lambda: _adopt(session, arguments.dry_run), arguments.dry_run)
-    if arguments.output == "json":
-        print_json(report)
-    else:
-        say(*_render(report))
+    report = take_over(session.kube, lambda: _adopt(arguments, session), arguments.dry_run)
+    show(report, arguments.output, _render)
     return FAILED if _unfinished(report) else OK
 
 
-def _adopt(session: Session, dry_run: bool) -> Migration:
+def _adopt(arguments: argparse.Namespace, session: Session) -> Migration:
+    dry_run = arguments.dry_run
     try:
         session.name_cluster(changes_objects=not dry_run)
+        if consent.should_ask(arguments):
+            consent.ask("Take over from Kuryr in this whole cluster, and delete its objects?")
         return session.call("migrate", Migration, {"dry_run": dry_run})
     except UnreachableError as error:
         if not dry_run:
@@ -109,7 +110,7 @@ def _render(report: MigrationReport) -> Iterator[str]:
     if report.kuryr_pods:
         yield f"! Kuryr still runs, and must be stopped first: {some_of(report.kuryr_pods)}"
     if report.dry_run:
-        yield "This was a dry run: nothing was changed."
+        yield consent.DRY_RUN
     elif unfinished := _unfinished(report):
         yield f"Not finished: see to {some_of([one.name for one in unfinished])}, then run this again."
     else:

@@ -3,12 +3,28 @@
 import json
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 import msgspec
 
 from kuryr_pool.management.results import Named
 from kuryr_pool.model.names import with_names
+
+T = TypeVar("T")
+
+FORMATS = TABLE, WIDE, JSON, YAML = "table", "wide", "json", "yaml"
+DOCUMENTS = JSON, YAML  # the formats for programs
+
+
+def show(result: T, output: str, render: Callable[[T], Iterable[str]]) -> None:
+    """Print it in the format that -o has chosen. `render` gives the lines for people."""
+    if output == JSON:
+        print_json(result)
+    elif output == YAML:
+        _print_yaml(result)
+    else:
+        say(*render(result))
 
 
 def say(*lines: str) -> None:
@@ -25,9 +41,12 @@ def print_json(result: object, indent: int | None = 2) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
-    cells = [list(headings), *([_cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    from prettytable import PrettyTable
+
+    # The headings go in as a row, since they need not be unique.
+    laid_out = PrettyTable(header=False, border=False, align="l", padding_width=0, right_padding_width=2)
+    laid_out.add_rows([list(headings), *([_printable(_cell(value)) for value in row] for row in rows)])
+    return [line.rstrip() for line in laid_out.get_string().splitlines()]
 
 
 def facts(**values: object) -> list[str]:
@@ -75,6 +94,14 @@ class Progress:
             sys.stderr.flush()
 
 
+def _print_yaml(result: object) -> None:
+    import yaml
+
+    # By way of JSON, so that both formats hold the same, and nothing becomes a YAML alias.
+    document = json.loads(msgspec.json.encode(result))
+    print(yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False), end="")
+
+
 def _cell(value: object) -> str:
     if isinstance(value, list | tuple):
         return ",".join(value) or "-"
@@ -83,4 +110,6 @@ def _cell(value: object) -> str:
 
 def _printable(line: str) -> str:
     """Names and messages are other people's text, and must not drive the terminal."""
+    if line.isprintable():
+        return line
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)

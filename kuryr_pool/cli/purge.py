@@ -2,14 +2,15 @@
 
 import argparse
 import contextlib
-import sys
 from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+from kuryr_pool.cli import consent
 from kuryr_pool.cli.audit import add_dead_hosts
 from kuryr_pool.cli.errors import OK, CommandError, UsageError
-from kuryr_pool.cli.output import Progress, complain, print_json, say, table
+from kuryr_pool.cli.output import DOCUMENTS, Progress, complain, say, show, table
+from kuryr_pool.cli.parsing import add_command
 from kuryr_pool.cli.session import Session, add_cloud_options
 from kuryr_pool.management.protocol import counted, some_of
 from kuryr_pool.management.results import HoldingPod, PurgeBegun, PurgeCancelled, PurgeFinished, PurgePlan
@@ -18,16 +19,15 @@ _LEADER_ANSWERS_WITHIN = 5.0
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser("purge", help="remove all that kuryr-pool made, in Neutron and on the nodes")
-    parser.add_argument("--dry-run", action="store_true", help="only show what would be removed")
-    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    meaning = "remove all that kuryr-pool made, in Neutron and on the nodes"
+    parser = add_command(subparsers, "purge", meaning, _run, "purge --dry-run", "purge --evict", "purge --cancel")
+    consent.add_safeguards(parser)
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--evict", action="store_true", help="delete the pods that hold ports")
     how.add_argument("--cancel", action="store_true", help="give pods ports again, after a purge or a part of one")
     how.add_argument("--cluster-id", metavar="ID", type=str.strip, help="of a cluster that is gone: ask only Neutron")
     add_cloud_options(parser)
     add_dead_hosts(parser)
-    parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
@@ -127,13 +127,13 @@ def _purge_neutron(arguments: argparse.Namespace, session: Session) -> None:
 
 def _show(arguments: argparse.Namespace, plan: PurgePlan) -> bool:
     """Return whether to go on."""
-    if arguments.output == "table":
+    if arguments.output not in DOCUMENTS:
         rows = [(one.kind, one.id, one.detail) for one in plan.resources]
         rows += [("node", node, "our links, rules and files on it") for node in plan.nodes]
         rows += [("pod", str(pod), f"holds a port on {pod.node}") for pod in plan.pods]
         say(*(table(("KIND", "ID", "DETAIL"), rows) if rows else ()), _total(plan))
     elif arguments.dry_run:
-        print_json(replace(plan, purged=False))
+        _report(arguments, replace(plan, purged=False))
     return not arguments.dry_run
 
 
@@ -143,17 +143,11 @@ def _total(plan: PurgePlan) -> str:
 
 
 def _ask(arguments: argparse.Namespace, plan: PurgePlan) -> None:
-    if arguments.yes:
-        return
-    sys.stdout.flush()
-    total = f"{_total(plan)} " if arguments.output == "json" else ""
-    print(f"{total}Remove all of this? Type yes: ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-        raise CommandError("Nothing was removed. To purge without being asked, use --yes")
+    """Even with no terminal, so that a script purges only if it says --yes."""
+    if not arguments.yes:
+        total = f"{_total(plan)} " if arguments.output in DOCUMENTS else ""
+        consent.ask(f"{total}Remove all of this?", "Nothing was removed. To purge without being asked, use --yes")
 
 
 def _report(arguments: argparse.Namespace, result: PurgePlan | PurgeCancelled, *lines: str) -> None:
-    if arguments.output == "json":
-        print_json(result)
-    else:
-        say(*lines)
+    show(result, arguments.output, lambda _: lines)

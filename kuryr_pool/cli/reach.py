@@ -4,30 +4,35 @@ import argparse
 from collections.abc import Iterator
 from typing import Any
 
+from kuryr_pool.cli import candidates
 from kuryr_pool.cli.errors import FAILED, OK, CommandError, UsageError
-from kuryr_pool.cli.output import Names, print_json, say, table
+from kuryr_pool.cli.output import Names, show, table
+from kuryr_pool.cli.parsing import add_command, add_namespace
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.results import Reach
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser("reach", help="whether a connection would pass, and why; exit with 1 if not")
-    parser.add_argument("source", metavar="FROM", help="NAMESPACE/POD, or an address")
-    parser.add_argument("destination", metavar="TO:PORT[/PROTOCOL]", help="TO may also be svc/NAMESPACE/NAME")
-    parser.set_defaults(run=_run)
+    meaning = "whether a connection would pass, and why; exit with 1 if not"
+    examples = "reach shop/web shop/db:5432", "reach web svc/kube-system/kube-dns:53/udp -n shop"
+    parser = add_command(subparsers, "reach", meaning, _run, *examples)
+    source = parser.add_argument("source", metavar="FROM", help="[NAMESPACE/]POD, or an address")
+    to = parser.add_argument("destination", metavar="TO:PORT[/PROTOCOL]", help="TO may also be svc/NAMESPACE/NAME")
+    for end in (source, to):
+        candidates.offer(candidates.pods, end)
+    add_namespace(parser)
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
+    to, colon, port = arguments.destination.rpartition(":")
+    source, to = (session.qualified(end, arguments.namespace) for end in (arguments.source, to))
     try:
-        answer = session.call("reach", Reach, {"source": arguments.source, "destination": arguments.destination})
+        answer = session.call("reach", Reach, {"source": source, "destination": to + colon + port})
     except CommandError as error:
         if error.exit_status != FAILED:
             raise
         raise UsageError(str(error)) from None  # 1 means "denied" and nothing else
-    if arguments.output == "json":
-        print_json(answer)
-    else:
-        say(*_render(answer))
+    show(answer, arguments.output, _render)
     return OK if answer.allowed else FAILED
 
 

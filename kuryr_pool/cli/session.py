@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from kuryr_pool.cli.errors import CommandError, UnreachableError, UnusableOptionsError
+from kuryr_pool.cli.errors import CommandError, UnreachableError, UnusableOptionsError, UsageError
 from kuryr_pool.cli.output import Progress, complain
 from kuryr_pool.cli.transports import Replies, over_kubernetes, over_socket
 from kuryr_pool.management.results import ClusterStatus
-from kuryr_pool.model.reading import Json
+from kuryr_pool.model.addresses import addresses_among
+from kuryr_pool.model.reading import NEUTRON_ID, Json
 
 if TYPE_CHECKING:
     from kuryr_pool.config.settings import Settings
@@ -33,12 +34,15 @@ def add_cloud_options(parser: Any) -> None:
 
 
 class Session:
-    def __init__(self, config_file: str | None, kubeconfig: str | None, timeout: float) -> None:
+    def __init__(
+        self, config_file: str | None, kubeconfig: str | None, timeout: float, context: str | None = None
+    ) -> None:
         default = DEFAULT_CONFIG_FILE if os.access(DEFAULT_CONFIG_FILE, os.R_OK) else None
         self.config_file = config_file or os.environ.get("KURYR_CONFIG_FILE") or default
         self.timeout = timeout
         self.config_warnings: tuple[str, ...] = ()  # once `settings` has been read
         self._kubeconfig = kubeconfig
+        self._context = context or ""
         self._answered_on_socket = False
 
     @cached_property
@@ -61,14 +65,44 @@ class Session:
         from kuryr_pool.kube.connection import connect
 
         options = self.settings.kubernetes
-        if self._own_kubeconfig:
-            return connect(options, "kuryr-pool", self._own_kubeconfig.access())
+        if self.own_kubeconfig:
+            return connect(options, "kuryr-pool", self.own_kubeconfig.access())
         if not (options.kubeconfig or options.api_root or "KUBERNETES_SERVICE_HOST" in os.environ):
             raise UnreachableError("there is no kubeconfig: set --kubeconfig or $KUBECONFIG")
         try:
             return connect(options, "kuryr-pool")
         except ConfigError as error:
             raise UnusableOptionsError(str(error)) from None
+
+    @cached_property
+    def own_kubeconfig(self) -> "Kubeconfig | None":
+        """What kubectl would read. Raises ConfigError."""
+        if not (
+            self._cluster_is_named or os.environ.get("KUBECONFIG") or os.path.exists(os.path.expanduser("~/.kube"))
+        ):
+            return None  # and spares the imports
+        from kuryr_pool.kube.kubeconfig import Kubeconfig
+
+        if self._kubeconfig:
+            return Kubeconfig([os.path.expanduser(self._kubeconfig)], "--kubeconfig", self._context)
+        found = Kubeconfig.of_user(self._context)
+        if self._context and not found:
+            raise UsageError("--context needs a kubeconfig: set --kubeconfig or $KUBECONFIG")
+        return found
+
+    @property
+    def namespace(self) -> str:
+        """That of a pod which is named without one, and without -n."""
+        return (self.own_kubeconfig and self.own_kubeconfig.namespace) or "default"
+
+    def qualified(self, word: str, namespace: str | None) -> str:
+        """Return a bare name as NAMESPACE/NAME, and an address, an id or all else as it is. `namespace` is -n's."""
+        word = word.strip()
+        if namespace is not None and not namespace.strip():
+            raise UsageError("--namespace is empty")
+        if not word or "/" in word or ":" in word or addresses_among([word]) or NEUTRON_ID.fullmatch(word.lower()):
+            return word
+        return f"{(namespace or self.namespace).strip()}/{word}"
 
     def name_cluster(self, changes_objects: bool = False) -> None:
         """Say on standard error which cluster the controller serves, and by which way it answers.
@@ -136,7 +170,7 @@ class Session:
                 return (yield from over_socket(socket, request, self.timeout))
             except UnreachableError as error:
                 causes.append(str(error))
-        elif not self._kubeconfig and os.path.exists(socket):
+        elif not self._cluster_is_named and os.path.exists(socket):
             causes.append(f"the socket {socket} may be another cluster's than kubectl's (KUBECONFIG=/dev/null asks it)")
         self._answered_on_socket = False
         try:
@@ -144,23 +178,16 @@ class Session:
         except UnreachableError as error:
             raise type(error)(f"Cannot reach the controller: {'; and '.join([*causes, str(error)])}") from None
 
-    @cached_property
-    def _own_kubeconfig(self) -> "Kubeconfig | None":
-        """What kubectl would read. Raises ConfigError."""
-        if not (self._kubeconfig or os.environ.get("KUBECONFIG") or os.path.exists(os.path.expanduser("~/.kube"))):
-            return None  # and spares the imports
-        from kuryr_pool.kube.kubeconfig import Kubeconfig
-
-        if self._kubeconfig:
-            return Kubeconfig([os.path.expanduser(self._kubeconfig)], "--kubeconfig")
-        return Kubeconfig.of_user()
+    @property
+    def _cluster_is_named(self) -> bool:
+        return bool(self._kubeconfig or self._context)
 
     @cached_property
     def _socket_is_meant(self) -> bool:
         """Not if kubectl would ask another server than the controller on this machine does."""
-        if self._kubeconfig or not self._own_kubeconfig:
-            return not self._kubeconfig
-        return self._own_kubeconfig.server == self._configured_server()
+        if self._cluster_is_named or not self.own_kubeconfig:
+            return not self._cluster_is_named
+        return self.own_kubeconfig.server == self._configured_server()
 
     def _configured_server(self) -> str | None:
         from kuryr_pool.config.declaring import ConfigError
@@ -172,7 +199,7 @@ class Session:
             return None
 
     def _way_to_api(self) -> str:
-        if own := self._own_kubeconfig:
+        if own := self.own_kubeconfig:
             return f"the context {own.context} at {own.server}"
         return f"the API server that [kubernetes] names, {self._configured_server()}"
 

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from kuryr_pool.cli.errors import OK, CommandError
-from kuryr_pool.cli.output import Names, not_checked, print_json, say, table
-from kuryr_pool.cli.pools import NO_POOLS, node_of
+from kuryr_pool.cli.output import JSON, WIDE, YAML, Names, not_checked, print_json, show, table
+from kuryr_pool.cli.parsing import add_command
+from kuryr_pool.cli.pools import NO_POOLS, WIDE_HEADINGS, node_of, wide_cells
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.protocol import Failed, counted, some_of
 from kuryr_pool.management.results import ClusterStatus
@@ -20,31 +21,34 @@ _WATCH_EVERY = 1.0
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser("status", help="every pool's held, available and recyclable ports, as bars")
+    meaning = "every pool's held, available and recyclable ports, as bars"
+    parser = add_command(subparsers, "status", meaning, _run, "status", "status --watch -o wide")
     parser.add_argument("-w", "--watch", action="store_true", help="show each change until interrupted")
-    parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
     status = session.call("status", ClusterStatus)
     if arguments.watch:
-        _watch(status, session, as_json=arguments.output == "json")
-    elif arguments.output == "json":
-        print_json(status)
+        _watch(status, session, arguments.output)
     else:
-        say(*render(status))
+        _show(status, arguments.output)
     return OK
 
 
-def _watch(status: ClusterStatus | Failed, session: Session, as_json: bool) -> None:
+def _show(status: ClusterStatus | Failed, output: str) -> None:
+    show(status, output, lambda one: [one.error] if isinstance(one, Failed) else render(one, output == WIDE))
+
+
+def _watch(status: ClusterStatus | Failed, session: Session, output: str) -> None:
     shown = None
     while True:
         if status != shown:
-            if as_json:
+            if output == JSON:
                 print_json(status, indent=None)
             else:
-                sys.stdout.write("\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n" if shown else "")
-                say(*([status.error] if isinstance(status, Failed) else render(status)))
+                between = "\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n" if shown else ""
+                sys.stdout.write("---\n" if output == YAML else between)
+                _show(status, output)
             sys.stdout.flush()
             shown = status
         time.sleep(_WATCH_EVERY)
@@ -54,15 +58,17 @@ def _watch(status: ClusterStatus | Failed, session: Session, as_json: bool) -> N
             status = Failed(str(error))
 
 
-def render(status: ClusterStatus) -> list[str]:
+def render(status: ClusterStatus, wide: bool = False) -> list[str]:
     pools, names = status.pools, Names(status)
     largest = max((sum(getattr(pool, state) for state in _MARKS) for pool in pools), default=0)
     scale = min(1.0, _BAR_WIDTH / max(1, largest))
-    headings = ("NODE", "SUBNETS", "GROUPS", *(f"{state.upper()} {mark}" for state, mark in _MARKS.items()), "")
+    headings = ("NODE", "SUBNETS", "GROUPS", *(f"{state.upper()} {mark}" for state, mark in _MARKS.items()))
+    headings += (*(WIDE_HEADINGS if wide else ()), "")
     rows = [
         (
             *(node_of(pool), names.short(pool.subnets), names.short(pool.security_groups)),
             *(getattr(pool, state) for state in _MARKS),
+            *(wide_cells(pool) if wide else ()),
             "[" + "".join(mark * math.ceil(getattr(pool, state) * scale) for state, mark in _MARKS.items()) + "]",
         )
         for pool in pools

@@ -108,20 +108,29 @@ class Kubeconfig:
         self._paths = tuple(paths)
         self._names = os.pathsep.join(paths)
         self._entries: dict[str, dict[str, _Entry]] = {"cluster": {}, "user": {}, "context": {}}
-        self.context = context
+        self.context = self._asked_for = context
         # Some may be missing, but not all.
         for path in [path for path in paths if os.path.exists(path)] or paths:
             self._merge(_Entry(path, "", parse_yaml(path, Content(source, path).read())))
 
     @classmethod
-    def of_user(cls) -> "Kubeconfig | None":
+    def of_user(cls, context: str = "") -> "Kubeconfig | None":
         """Return what kubectl would read, or None if that is nothing or is empty."""
         paths = [path for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
         home = os.path.expanduser("~/.kube/config")
         if not paths and not os.path.exists(home):
             return None
-        found = cls(paths, "$KUBECONFIG") if paths else cls([home], "the kubeconfig")
+        found = cls(paths, "$KUBECONFIG", context) if paths else cls([home], "the kubeconfig", context)
         return found if found.context or any(found._entries.values()) else None
+
+    @property
+    def contexts(self) -> list[str]:
+        return sorted(self._entries["context"])
+
+    @property
+    def namespace(self) -> str:
+        """The context's, if it has one."""
+        return self._context().text("namespace")
 
     @property
     def server(self) -> str:
@@ -160,6 +169,9 @@ class Kubeconfig:
         if not self.context:
             raise ConfigError(f"{self._names}: current-context is missing: choose one with kubectl config use-context")
         if self.context not in self._entries["context"]:
+            if self._asked_for:
+                known = ", ".join(self.contexts) or "none"
+                raise ConfigError(f"{self._names}: there is no context {self.context!r}; the contexts are {known}")
             raise ConfigError(f"{self._names}: current-context is {self.context!r}, which contexts does not list")
         return self._entries["context"][self.context]
 

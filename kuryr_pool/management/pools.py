@@ -21,11 +21,11 @@ from kuryr_pool.model.port import PoolKey, Profile
 
 
 def list_pools(leader: Leader, **which: Any) -> Pools:
-    return Pools(tuple(pool_view(leader, node, key) for node, key in _selected(leader, select(leader, **which))))
+    return Pools(tuple(pool_view(leader, node, key) for node, key in select(leader, **which).pools(leader)))
 
 
 def show(leader: Leader, **which: Any) -> Pools:
-    return Pools(tuple(_with_ports(leader, node, key) for node, key in _selected(leader, select(leader, **which))))
+    return Pools(tuple(_with_ports(leader, node, key) for node, key in select(leader, **which).pools(leader)))
 
 
 def create(leader: Leader, count: int = 1, **which: Any) -> Steps[Created]:
@@ -65,11 +65,16 @@ def create(leader: Leader, count: int = 1, **which: Any) -> Steps[Created]:
                 leader.cancel_order(key, left)
 
 
-def free(leader: Leader, **which: Any) -> Steps[Freed]:
+def free(leader: Leader, dry_run: bool = False, **which: Any) -> Steps[Freed]:
     """Delete the idle ports. Each goes only once its node has confirmed that no sandbox holds it."""
     selection = select(leader, **which)
     check_may_delete(leader)
-    keys = [key for _, key in _selected(leader, selection)]
+    selected = selection.pools(leader)
+    keys = [key for _, key in selected]
+    if dry_run:
+        states = [one.state for node, key in selected for one in node.ports_of(key)]
+        in_use = states.count(PooledState.HELD)
+        return Freed(len(states) - in_use, in_use, tuple(map(pool_name, keys)))
     for key in keys:
         leader.close_pool(key)
     chosen: dict[PoolKey, set[str]] = {key: set() for key in keys}
@@ -106,12 +111,6 @@ def check_may_delete(leader: Leader) -> None:
         raise OperationError(f"Nothing is deleted until Neutron can be read. {trouble}")
 
 
-def _selected(leader: Leader, selection: PoolFilter) -> list[tuple[NodeSnapshot, PoolKey]]:
-    nodes = filter(None, map(leader.node, selection.nodes)) if selection.nodes else leader.nodes()
-    found = [(node, key) for node in nodes for key in node.pools if selection.matches(key)]
-    return sorted(found, key=lambda pair: pair[1])
-
-
 def _with_ports(leader: Leader, node: NodeSnapshot, key: PoolKey) -> PoolView:
     ports = sorted((port_view(leader, one) for one in node.ports_of(key)), key=lambda port: (port.state, port.id))
     return replace(pool_view(leader, node, key), ports=tuple(ports))
@@ -119,7 +118,8 @@ def _with_ports(leader: Leader, node: NodeSnapshot, key: PoolKey) -> PoolView:
 
 def _usable_profile(leader: Leader, selection: PoolFilter) -> tuple[Profile, bool]:
     """Return it with whether its pools are direct. Where both kinds are possible, that must be asked for."""
-    profile = selection.narrow(leader.profiles.default)
+    due = leader.profiles.verified_main_profile(selection.namespace) if selection.namespace else leader.profiles.default
+    profile = selection.narrow(due)
     possible = leader.profiles.possible_profiles(leader.namespace_cache.values())
     direct = profile in possible.only_for_extras if selection.direct is None else selection.direct
     if profile not in (possible.extra if direct else possible.main):

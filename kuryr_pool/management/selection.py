@@ -1,13 +1,15 @@
 """Which nodes and pools an operator means."""
 
-import dataclasses
 from dataclasses import dataclass
 
 from kuryr_pool.config.declaring import is_id
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, some_of
 from kuryr_pool.management.results import DIRECT
+from kuryr_pool.management.snapshot import NodeSnapshot
+from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.port import PoolKey, Profile
+from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.catalogue import PROJECTS
 
 _SHORT_ID = 8
@@ -22,6 +24,7 @@ class PoolFilter:
     security_groups: tuple[str, ...] = ()
     subnets: tuple[str, ...] = ()
     direct: bool | None = None
+    namespace: Namespace | None = None
 
     def narrow(self, profile: Profile) -> Profile:
         return Profile(
@@ -30,9 +33,17 @@ class PoolFilter:
             self.subnets or profile.subnets,
         )
 
-    def matches(self, key: PoolKey) -> bool:
-        on_node = not self.nodes or key.node in self.nodes
-        return on_node and self.direct in (None, key.direct) and self.narrow(key.profile) == key.profile
+    def pools(self, leader: Leader) -> list[tuple[NodeSnapshot, PoolKey]]:
+        nodes = list(filter(None, map(leader.node, self.nodes)) if self.nodes else leader.nodes())
+        found = [(node, key) for node in nodes for key in node.pools if self._matches(key)]
+        if self.namespace:
+            due = _due_to(leader, self.namespace)
+            used = {key for node in nodes for key in _used_by(leader, node, self.namespace)}
+            found = [(node, key) for node, key in found if key in used or key.profile == due]
+        return sorted(found, key=lambda pair: pair[1])
+
+    def _matches(self, key: PoolKey) -> bool:
+        return self.direct in (None, key.direct) and self.narrow(key.profile) == key.profile
 
 
 def select(
@@ -44,18 +55,33 @@ def select(
     subnets: tuple[str, ...] = (),
     link: str = "",
 ) -> PoolFilter:
-    """A namespace stands for the project, groups and subnets that are due to its pods."""
     names = tuple(dict.fromkeys(_node_name(leader, word) for word in nodes))
     groups = tuple(_id_of(leader, "security-groups", word) for word in security_groups)
     subnets = tuple(_id_of(leader, "subnets", word) for word in subnets)
-    selection = PoolFilter(names, _id_of(leader, PROJECTS, project), groups, subnets, link == DIRECT if link else None)
-    if not namespace:
-        return selection
     found = leader.namespace_cache.get(namespace)
-    if found is None:
+    if namespace and found is None:
         raise OperationError(f"There is no namespace {namespace}")
-    profile = selection.narrow(leader.profiles.verified_main_profile(found))
-    return dataclasses.replace(selection, **dataclasses.asdict(profile))
+    return PoolFilter(
+        names, _id_of(leader, PROJECTS, project), groups, subnets, link == DIRECT if link else None, found
+    )
+
+
+def is_in(leader: Leader, pod_key: str, namespace: Namespace) -> bool:
+    return leader.pod_name(pod_key).startswith(f"{namespace.name}/")
+
+
+def _used_by(leader: Leader, node: NodeSnapshot, namespace: Namespace) -> set[PoolKey]:
+    """The pools whose ports its pods hold or wait for, whatever is due to them by now."""
+    held = {one.pool for one in node.ports.values() if any(is_in(leader, key, namespace) for key in one.holders)}
+    return held.union(*(pools for key, pools in node.waiting.items() if is_in(leader, key, namespace)))
+
+
+def _due_to(leader: Leader, namespace: Namespace) -> Profile | None:
+    """To its next pod's main interface. If that pod would be refused, those that run still have their pools."""
+    try:
+        return leader.profiles.verified_main_profile(namespace)
+    except (TroubleError, NotYetError):
+        return None
 
 
 def _id_of(leader: Leader, collection: str, word: str) -> str:

@@ -147,7 +147,16 @@ def test_a_controller_that_does_not_lead_is_passed_over_for_the_kubeconfig(cli, 
 def test_help_imports_no_client_library():
     script = "import sys, kuryr_pool.cli.main; print(*{name.partition('.')[0] for name in sys.modules})"
     imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert {"kubernetes", "openstack", "oslo_config", "flask", "urllib3"}.isdisjoint(imported)
+    assert {
+        "kubernetes",
+        "openstack",
+        "oslo_config",
+        "flask",
+        "urllib3",
+        "argcomplete",
+        "prettytable",
+        "yaml",
+    }.isdisjoint(imported)
 
 
 def test_status_draws_each_pool_and_says_what_is_wrong(cli, world):
@@ -160,7 +169,8 @@ def test_status_draws_each_pool_and_says_what_is_wrong(cli, world):
     lines = cli.run("status").out.splitlines()
 
     assert lines[2].split()[3:] == ["2", "3", "1", "0", "[##===~]"]
-    assert lines[-1].startswith("! NeutronForbidden")
+    assert lines[-2].startswith("! NeutronForbidden")
+    assert lines[-1].startswith("? Not checked: The daemon on node1, node2")
 
 
 def test_status_watch_prints_each_change(cli, world):

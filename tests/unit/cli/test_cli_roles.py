@@ -18,6 +18,8 @@ LOOKING = [
     ("pools.show", {}),
     ("audit", {"fix": False}),
     ("migrate", {"dry_run": True}),
+    ("audit", {"fix": True, "dry_run": True, "dead_hosts": ["gone"]}),
+    ("pools.free", {"dry_run": True}),
     ("purge.plan", {}),
 ]
 CHANGING = [
@@ -26,7 +28,10 @@ CHANGING = [
     ("audit", {"fix": True}),
     ("migrate", {}),
     ("migrate", {"dry_run": None}),
+    ("pools.free", {"dry_run": False}),
     ("doctor", {}),
+    ("report.controller", {}),
+    ("report.node", {"node": "node1"}),
     ("purge.begin", {"cluster_id": "this-cluster", "evict": True}),
     ("purge.finish", {}),
     ("purge.cancel", {}),
