@@ -18,13 +18,16 @@ _BY_AUDIT = "kuryr-pool audit --fix, or the next periodic audit"
 _NEW_POD = "delete the pod, so that it gets another port"
 
 
-def audit(leader: Leader, fix: bool = False, dead_hosts: tuple[str, ...] = ()) -> Steps[AuditReport]:
+def audit(
+    leader: Leader, fix: bool = False, dead_hosts: tuple[str, ...] = (), dry_run: bool = False
+) -> Steps[AuditReport]:
     """`dead_hosts` is the operator's word that nothing runs on those machines, whatever Neutron says."""
     if dead_hosts and not fix:
         raise OperationError("--dead-host goes with --fix")
     if nodes := [node.name for node in leader.node_cache.values() if node.name in dead_hosts]:
         raise OperationError(f"{nodes[0]} is a Node of this cluster: if its machine is gone, delete the Node first")
-    with leader.taking_for_dead(dead_hosts):
+    fix = fix and not dry_run
+    with leader.taking_for_dead(dead_hosts if fix else ()):
         neutron, found = _compare(leader, dead_hosts)
         if found:
             # The three cannot be read at one instant, so work under way looks like a fault, but not twice.

@@ -58,8 +58,8 @@ def only_looks(operation: str, arguments: Mapping[str, object]) -> bool:
         case "status" | "explain" | "reach" | "pools.list" | "pools.show" | "purge.plan":
             return True
         case "audit":
-            return not any(arguments.values())
-        case "migrate":
+            return arguments.get("dry_run") is True or not any(arguments.values())
+        case "migrate" | "pools.free":
             return arguments.get("dry_run") is True
         case _:  # doctor too, which makes a port to try its rights
             return False
