@@ -10,6 +10,7 @@ from kuryr_pool.management.doctor.examination import doctor
 from kuryr_pool.management.errands import named
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.migrate import migrate
+from kuryr_pool.management.ports import list_ports
 from kuryr_pool.management.protocol import (
     MAX_ORDER,
     Failed,
@@ -23,6 +24,7 @@ from kuryr_pool.management.protocol import (
 from kuryr_pool.management.reach.ways import reach
 from kuryr_pool.management.results import DIRECT, ROUTED, Named
 from kuryr_pool.management.status import status
+from kuryr_pool.management.versions import versions
 from kuryr_pool.model.reading import FormatError, Json, text, typed
 from kuryr_pool.model.stored import load
 from kuryr_pool.model.stored_request import RequestSpec
@@ -84,6 +86,8 @@ OPERATIONS = {
     "pools.show": Operation(pools.show, _POOLS),
     "pools.create": Operation(pools.create, {**_POOLS, "count": _count}, repeatable=False),
     "pools.free": Operation(pools.free, {**_POOLS, "dry_run": _flag}),
+    "ports.list": Operation(list_ports, {**_POOLS, "states": _words, "pod": _word, "addresses": _words}),
+    "version": Operation(versions),
     "migrate": Operation(migrate, {"dry_run": _flag}),
     "status": Operation(status),
     "explain": Operation(explain.explain, {"subject": _word}),

@@ -40,6 +40,8 @@ class Named:
 # Pools
 
 ROUTED, DIRECT = "routed", "direct"  # the links
+DELETING, GATEWAY = "deleting", "gateway"
+PORT_STATES = ("held", "available", "recyclable", "creating", DELETING, GATEWAY)
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,17 @@ class Pools(Named):
     pools: tuple[PoolView, ...]
 
 
+@dataclass(frozen=True, kw_only=True)
+class ListedPort(PortView):
+    node: str
+    pool: PoolName | None  # None for a gateway port
+
+
+@dataclass(frozen=True)
+class Ports(Named):
+    ports: tuple[ListedPort, ...]
+
+
 @dataclass(frozen=True)
 class FilledPool(PoolName):
     created: int
@@ -132,6 +145,18 @@ class ClusterStatus(Named):
 
 
 @dataclass(frozen=True)
+class DaemonRelease:
+    version: str | None  # None for a release that does not tell
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Versions:
+    controller: str
+    daemons: tuple[DaemonRelease, ...]
+
+
+@dataclass(frozen=True)
 class PolicyView:
     name: str
     isolates: tuple[str, ...]  # the directions
@@ -148,6 +173,21 @@ class Explanation(Named):
     pools: tuple[PoolView, ...] = ()
     link: str | None = None  # of a running pod's main interface
     policies: tuple[PolicyView, ...] = ()  # those that select the pod
+    unchecked: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class OwnExplanation(Named):
+    """For someone who may only read the pod. It is no kind of Explanation, so that it never inherits a new field."""
+
+    subject: str
+    summary: str
+    node: str | None = None
+    troubles: tuple[Trouble, ...] = ()
+    ports: tuple[PortView, ...] = ()
+    pools: tuple[PoolName, ...] = ()
+    link: str | None = None
+    policies: tuple[PolicyView, ...] = ()
     unchecked: tuple[str, ...] = ()
 
 
