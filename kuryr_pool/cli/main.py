@@ -7,14 +7,14 @@ import sys
 from collections.abc import Sequence
 
 from kuryr_pool import __version__
-from kuryr_pool.cli import audit, completion, doctor, explain, migrate, pools, purge, reach, status
+from kuryr_pool.cli import audit, completion, doctor, explain, migrate, pools, ports, purge, reach, status, version
 from kuryr_pool.cli.errors import BAD_USAGE, FAILED, CommandError
 from kuryr_pool.cli.output import complain
 from kuryr_pool.cli.parsing import Parser
 from kuryr_pool.cli.session import Session
 
 # Each has add_parser(subparsers), which calls parsing.add_command.
-_COMMANDS = (status, pools, explain, reach, audit, doctor, migrate, purge, completion)
+_COMMANDS = (status, pools, ports, explain, reach, audit, doctor, migrate, purge, version, completion)
 
 
 def build_parser(program: str = "kuryr-pool") -> Parser:

@@ -33,8 +33,11 @@ class PoolFilter:
             self.subnets or profile.subnets,
         )
 
+    def snapshots(self, leader: Leader) -> list[NodeSnapshot]:
+        return list(filter(None, map(leader.node, self.nodes)) if self.nodes else leader.nodes())
+
     def pools(self, leader: Leader) -> list[tuple[NodeSnapshot, PoolKey]]:
-        nodes = list(filter(None, map(leader.node, self.nodes)) if self.nodes else leader.nodes())
+        nodes = self.snapshots(leader)
         found = [(node, key) for node in nodes for key in node.pools if self._matches(key)]
         if self.namespace:
             due = _due_to(leader, self.namespace)

@@ -4,11 +4,9 @@ from collections import Counter
 from dataclasses import replace
 
 from kuryr_pool.management.leader import Leader
-from kuryr_pool.management.results import DIRECT, ROUTED, PoolName, PoolView, PortView
+from kuryr_pool.management.results import DELETING, DIRECT, GATEWAY, ROUTED, PoolName, PoolView, PortView
 from kuryr_pool.management.snapshot import NodeSnapshot, PooledState, PortSnapshot
 from kuryr_pool.model.port import PoolKey, Port, VlanPlug
-
-_DELETING = "deleting"
 
 
 def pool_name(key: PoolKey) -> PoolName:
@@ -27,7 +25,7 @@ def pool_view(leader: Leader, node: NodeSnapshot, key: PoolKey) -> PoolView:
         available=counts[PooledState.AVAILABLE],
         held=counts[PooledState.HELD],
         recyclable=counts[PooledState.RECYCLABLE],
-        deleting=counts[_DELETING],
+        deleting=counts[DELETING],
         waiting_pods=pool.wanted,
         min=pool.minimum,
         max=pool.maximum,
@@ -36,7 +34,7 @@ def pool_view(leader: Leader, node: NodeSnapshot, key: PoolKey) -> PoolView:
 
 
 def gateway_view(port: Port) -> PortView:
-    return _view(port, "gateway")
+    return _view(port, GATEWAY)
 
 
 def port_view(leader: Leader, pooled: PortSnapshot) -> PortView:
@@ -55,4 +53,4 @@ def _view(port: Port, state: str) -> PortView:
 
 
 def _state(pooled: PortSnapshot) -> str:
-    return _DELETING if pooled.doomed and not pooled.holders else pooled.state.value
+    return DELETING if pooled.doomed and not pooled.holders else pooled.state.value

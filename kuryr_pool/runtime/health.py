@@ -6,6 +6,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import prometheus_client
 
+from kuryr_pool import __version__
 from kuryr_pool.runtime.server import Reply, Site, listen_tcp
 
 # Returns what is wrong, or None. It must not wait: a probe has to be answered while every worker is busy.
@@ -34,5 +35,7 @@ def verdict(fault: str | None, failing: HTTPStatus) -> Reply:
 
 def metrics_sites(port: int, option: str, registry: prometheus_client.CollectorRegistry) -> list[Site]:
     prometheus_client.ProcessCollector(registry=registry)
+    build = prometheus_client.Info("kuryr_build", "The release that this process runs", registry=registry)
+    build.info({"version": __version__})
     application = prometheus_client.make_wsgi_app(registry)
     return [Site(listen_tcp(port, option), application, public=True)] if port else []

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Protocol
 
+from kuryr_pool import __version__
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.config.loading import Loaded, load
 from kuryr_pool.config.settings import Settings
@@ -44,6 +45,7 @@ def run(name: str, build: Callable[[Settings], Program], *, logs_in: bool = True
         return _refuse(name, str(error))
     try:
         logs.set_up(loaded.conf, name)
+        LOG.info("Starting %s %s", name, __version__)
         for warning in loaded.warnings:
             LOG.warning("%s", warning)
         program = build(loaded.settings)

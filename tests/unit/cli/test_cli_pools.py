@@ -231,3 +231,34 @@ def test_explain_knows_the_addresses_that_are_in_no_pool(cli, world):
     assert "the gateway port of node1" in cli.run("explain", gateway).out
     answer = cli.run("explain", stranger["fixed_ips"][0]["ip_address"]).out
     assert f"port {stranger['id']} (compute:\\x1b[2Jnova" in answer
+
+
+def test_a_namespaces_pools_include_those_of_its_pods_extra_interfaces(cli, world):
+    storage = world.neutron.add_subnet("10.30.0.0/24")
+    world.add_namespace("shop")
+    world.define_network("storage", storage, "shop")
+    cli.start(multi_vif_drivers=("npwg_multiple_interfaces",), allowed_networks=("*",))
+    world.start_pod(namespace="shop", annotations={"k8s.v1.cni.cncf.io/networks": "storage"})
+
+    def subnets(*words):
+        return {subnet for pool in cli.ask("pools", "list", *words)["pools"] for subnet in pool["subnets"]}
+
+    assert subnets("--namespace", "shop") == {world.neutron.subnet, storage}
+    assert subnets("--namespace", "shop", "--link", "direct") == {storage}
+    assert subnets("--namespace", "default") == {world.neutron.subnet}
+
+
+@pytest.mark.parametrize("valid", [True, False])
+def test_a_namespaces_pools_include_those_from_before_its_groups_were_changed(cli, world, valid):
+    old, new = world.neutron.add_group(), world.neutron.add_group()
+    world.add_namespace("shop", {GROUPS_ANNOTATION: old})
+    cli.start(pod_security_groups_driver="annotation")
+    world.start_pods(5, "node1", "shop")
+    world.start_pod()
+
+    changed = {"metadata": {"annotations": {GROUPS_ANNOTATION: new if valid else "nonsense"}}}
+    world.kube.admin("PATCH", "/api/v1/namespaces/shop", changed)
+    world.run(5)
+
+    pools = cli.ask("pools", "list", "-n", "shop")["pools"]
+    assert [(pool["security_groups"], pool["held"]) for pool in pools] == [([old], 5)]

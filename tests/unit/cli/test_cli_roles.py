@@ -16,6 +16,8 @@ LOOKING = [
     ("reach", {"source": "192.0.2.1", "destination": "default/web:80"}),
     ("pools.list", {"namespace": "default"}),
     ("pools.show", {}),
+    ("ports.list", {"states": ["held"]}),
+    ("version", {}),
     ("audit", {"fix": False}),
     ("migrate", {"dry_run": True}),
     ("audit", {"fix": True, "dry_run": True, "dead_hosts": ["gone"]}),
