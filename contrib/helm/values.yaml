@@ -78,6 +78,9 @@ daemon:
 # confineNetAdmin refuses pods that could use other pods' ports through CAP_NET_ADMIN; see docs/security.md.
 confineNetAdmin: true
 
+# selfService lets whoever may read a pod run kuryr-pool explain on it; see docs/cli.md.
+selfService: true
+
 directCall:
   # secret names an existing Secret with tls.crt, tls.key and ca.crt, and turns the direct call on; see docs/direct-call.md.
   secret: ""

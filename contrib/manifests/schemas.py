@@ -7,11 +7,13 @@ and values are left to the reader, for which a bad one spoils one port and not t
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import yaml
 from msgspec import inspect
 
 from kuryr_pool.model.address_set import StoredAddressSet
 from kuryr_pool.model.peer_set import StoredPeerSet
+from kuryr_pool.model.pod_question import AnswerSpec, QuestionSpec
 from kuryr_pool.model.stored_inventory import StoredEntry, StoredSpec, StoredStatus
 from kuryr_pool.model.stored_request import RequestSpec, RequestStatus
 
@@ -53,8 +55,16 @@ def files() -> dict[Path, str]:
         "address-set": {"spec": address_set},
         "peer-set": {"spec": peer_set},
         "request": {"spec": request | {"required": ["operation"]}, "status": answer},
+        "pod-question": {"spec": _strict(QuestionSpec)},
+        "pod-answer": {"spec": schema_of(inspect.type_info(AnswerSpec))},
     }
     return {FOLDER / f"{name}.yaml": _HEAD + _as_yaml(schema) for name, schema in schemas.items()}
+
+
+def _strict(stored: type) -> Schema:
+    """For what anyone may write: the API server keeps nothing but these fields, and checks them."""
+    schema: Schema = msgspec.json.schema_components([stored])[1][stored.__name__]
+    return schema
 
 
 def _as_yaml(schema: Schema) -> str:

@@ -12,6 +12,7 @@ from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.direct import lease_annotations
 from kuryr_pool.controller.leader import TermLeader
 from kuryr_pool.controller.metrics import Metrics
+from kuryr_pool.controller.self_service import question_server
 from kuryr_pool.controller.term import Term
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.connection import connect
@@ -130,11 +131,14 @@ class Controller:
                 for server in servers:
                     server.start()
                 restores.start()
-                self._beside_term = [restores.queue, *(server.queue for server in servers)]
+                questions = question_server(term)
+                questions.start()
+                self._beside_term = [restores.queue, *(server.queue for server in servers), *questions.queues]
                 self._failings = [restores.failing, *(server.requests.failing for server in servers)]
                 term.run(tenure.ended)
                 self._beside_term, self._failings = [], []
                 restores.stop()
+                questions.stop()
                 for server in servers:
                     server.stop()
                 self.term = self._metrics.leading = None

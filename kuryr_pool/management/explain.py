@@ -26,6 +26,8 @@ _POD = re.compile(r"(?:([a-z0-9][-a-z0-9]*)/)?([a-z0-9][-a-z0-9.]*)")
 _LIKE_AN_ADDRESS = re.compile(r"[\d.]+|.*:.*")
 _START_OF_AN_ID = re.compile(r"[0-9a-f]{8}[-0-9a-f]*")
 _NEUTRON_ANSWERS_WITHIN = 3.0
+# The only summary that quotes a message. explain_own cuts it short, and passes the others on to anyone.
+REFUSED = "It cannot be given a port yet"
 
 
 def explain(leader: Leader, subject: str = "") -> Steps[Explanation]:
@@ -91,7 +93,7 @@ def explain_pod(leader: Leader, namespace: str, name: str) -> Steps[Explanation 
         around += [*troubles.of_controller(cluster), *(node.pools[key].trouble for key in keys if awaited)]
     found = filter(None, [cluster.refusals.get(pod.key), *own, *around])
     if refusal := leader.refusal(pod):
-        summary = f"It cannot be given a port yet: {refusal}."
+        summary = f"{REFUSED}: {refusal}."
     elif pod.addresses and own:
         summary = "It runs, but its network does not work as it should."
     else:

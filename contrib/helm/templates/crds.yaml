@@ -118,3 +118,32 @@ spec:
         - {name: Operation, type: string, jsonPath: .spec.operation}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
 {{- end }}
+{{- $question := dict "kind" "PodQuestion" "schema" "pod-question" "what" "Asks the leading controller to explain a pod." }}
+{{- $answer := dict "kind" "PodAnswer" "schema" "pod-answer" "what" "The answer to a PodQuestion." }}
+{{- range list $question $answer }}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: {{ lower .kind }}s.pool.kuryr.openstack.org
+  labels:
+    {{- include "kuryr.labels" $ | nindent 4 }}
+spec:
+  group: pool.kuryr.openstack.org
+  scope: Cluster
+  names:
+    kind: {{ .kind }}
+    plural: {{ lower .kind }}s
+    singular: {{ lower .kind }}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          description: {{ .what }}
+          type: object
+          required: [spec]
+          properties:
+            {{- $.Files.Get (printf "schemas/%s.yaml" .schema) | trim | nindent 12 }}
+{{- end }}

@@ -19,6 +19,7 @@ _RISKS_WITHOUT = {
     "kuryr-pool-pod-status": "the controller's account can change any pod's labels and status",
     "kuryr-pool-inventory-status": "a node can answer for others",
     "kuryr-pool-net-admin": "a pod with CAP_NET_ADMIN can use other ports",
+    "kuryr-pool-pod-question": "only viewers and operators can explain a pod",
 }
 
 
