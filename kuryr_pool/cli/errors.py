@@ -19,6 +19,10 @@ class UnreachableError(CommandError):
     exit_status = UNREACHABLE
 
 
+class NoRoleError(UnreachableError):
+    """The user has neither ClusterRole, or not the one that it takes."""
+
+
 class UnusableOptionsError(UnreachableError):
     """The [kubernetes] options cannot work from here. They may be meant for a pod, so `doctor` goes on without."""
 

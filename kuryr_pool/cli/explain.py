@@ -2,18 +2,17 @@
 
 import argparse
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from msgspec import UNSET
 
 from kuryr_pool.cli import candidates
-from kuryr_pool.cli.errors import OK
+from kuryr_pool.cli.errors import OK, NoRoleError
 from kuryr_pool.cli.output import Names, facts, not_checked, show
 from kuryr_pool.cli.parsing import add_command, add_namespace
 from kuryr_pool.cli.pools import describe_pool
 from kuryr_pool.cli.session import Session
-from kuryr_pool.management.results import DIRECT, Explanation
+from kuryr_pool.management.results import DIRECT, Explanation, OwnExplanation
 
 
 def add_parser(subparsers: Any) -> None:
@@ -25,14 +24,17 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
-    answer = session.call(
-        "explain", Explanation, {"subject": session.qualified(arguments.subject, arguments.namespace)}
-    )
+    subject = session.qualified(arguments.subject, arguments.namespace)
+    answer: Explanation | OwnExplanation
+    try:
+        answer = session.call("explain", Explanation, {"subject": subject})
+    except NoRoleError as error:
+        answer = session.ask_about_pod(subject, error)
     show(answer, arguments.output, _render)
     return OK
 
 
-def _render(answer: Explanation) -> Iterator[str]:
+def _render(answer: Explanation | OwnExplanation) -> Iterator[str]:
     names = Names(answer)
     yield f"{answer.subject}: {names.within(answer.summary)}"
     if answer.link:
@@ -57,4 +59,4 @@ def _render(answer: Explanation) -> Iterator[str]:
         )
     for pool in answer.pools:
         yield ""
-        yield from describe_pool(replace(pool, trouble=None) if answer.troubles else pool, names)
+        yield from describe_pool(pool, names, with_trouble=not answer.troubles)

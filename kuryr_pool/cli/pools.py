@@ -139,16 +139,17 @@ def _shown(result: Pools) -> list[str]:
     return lines[1:] or [NO_POOLS]
 
 
-def describe_pool(pool: PoolView, names: Names) -> list[str]:
+def describe_pool(pool: PoolName, names: Names, with_trouble: bool = True) -> list[str]:
+    view = pool if isinstance(pool, PoolView) else None
     lines = facts(
         Node=f"{pool.node} ({pool.driver})",
-        Trunk=pool.trunk,
+        Trunk=view and view.trunk,
         For=_INTERFACES.get(pool.link or ""),
         Project=pool.project,
         Subnets=", ".join(pool.subnets),
         Groups=", ".join(pool.security_groups),
-        Pool=", ".join(f"{getattr(pool, state)} {state}" for state in _COUNTS) + f"; min {pool.min}, max {pool.max}",
-        Trouble=pool.trouble,
+        Pool=view and ", ".join(f"{getattr(view, one)} {one}" for one in _COUNTS) + f"; min {view.min}, max {view.max}",
+        Trouble=view and with_trouble and view.trouble,
     )
     return list(map(names.within, lines))
 

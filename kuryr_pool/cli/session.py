@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from kuryr_pool.cli.errors import CommandError, UnreachableError, UnusableOptionsError, UsageError
+from kuryr_pool.cli.errors import CommandError, NoRoleError, UnreachableError, UnusableOptionsError, UsageError
 from kuryr_pool.cli.output import Progress, complain
 from kuryr_pool.cli.transports import Replies, over_kubernetes, over_socket
-from kuryr_pool.management.results import ClusterStatus
+from kuryr_pool.management.results import ClusterStatus, OwnExplanation
 from kuryr_pool.model.addresses import addresses_among
 from kuryr_pool.model.reading import NEUTRON_ID, Json
 
@@ -161,6 +161,14 @@ class Session:
                 elif time.monotonic() - changed > self.timeout:
                     raise CommandError(f"No progress in {self.timeout:g} s (see --timeout). {progress.last}".rstrip())
         raise CommandError("The controller stopped before it had finished")
+
+    def ask_about_pod(self, subject: str, no_role: NoRoleError) -> OwnExplanation:
+        """Have a pod explained on no other ground than that the user may read it."""
+        from kuryr_pool.cli import pod_question
+
+        if (question := pod_question.question_about(subject)) is None:
+            raise NoRoleError(f"{no_role}. Without a role, you can explain only the pods that you may read")
+        return _read(pod_question.ask(self.kube, question, min(_FAIL_OVER, self.timeout)), OwnExplanation)
 
     def _ask(self, request: Json, patience: float) -> Replies:
         causes, socket = [], self.settings.pool_manager.sock_file

@@ -9,7 +9,7 @@ from collections.abc import Generator
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
-from kuryr_pool.cli.errors import CommandError, UnreachableError
+from kuryr_pool.cli.errors import CommandError, NoRoleError, UnreachableError
 from kuryr_pool.management.protocol import FAILED, ROUTE, SUCCEEDED, only_looks, unpack
 from kuryr_pool.model import API_VERSION
 from kuryr_pool.model.reading import Json
@@ -91,4 +91,4 @@ def _submit(kube: "KubeClient", request: Json) -> str:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise UnreachableError(str(error)) from None
             refusal = error
-    raise UnreachableError(f"you need the ClusterRole {role} ({refusal})")
+    raise NoRoleError(f"you need the ClusterRole {role} ({refusal})")

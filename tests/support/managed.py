@@ -12,14 +12,19 @@ from http import HTTPStatus
 from kuryr_pool.cli.main import main
 from kuryr_pool.config.daemon import CniHealthServer
 from kuryr_pool.controller.leader import TermLeader
+from kuryr_pool.controller.self_service import question_server
 from kuryr_pool.kube import paths
 from kuryr_pool.management.protocol import MAX_REQUEST
 from kuryr_pool.management.socket_api import SocketApi
 from kuryr_pool.management.stored_requests import RESOURCES, RequestServer
+from kuryr_pool.model.pod_question import QUESTION_POLICY
 from kuryr_pool.runtime.server import Server, Site, listen_unix, on_thread_pool
 from tests.support.kube_standin import Feed
 
-POLICIES = ("kuryr-pool-pod-annotation", "kuryr-pool-pod-status", "kuryr-pool-inventory-status", "kuryr-pool-net-admin")
+POLICIES = (
+    *("kuryr-pool-pod-annotation", "kuryr-pool-pod-status", "kuryr-pool-inventory-status", "kuryr-pool-net-admin"),
+    QUESTION_POLICY,
+)
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,18 @@ class Outcome:
         return json.loads(self.out)
 
 
+class _Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
 class Managed:
     """The world runs while the command waits. `transport` is "socket" or "kubernetes"."""
 
     def __init__(self, world, folder, monkeypatch):
         self.world = world
         self.transport = "socket"
+        self.user = "ann"
         self.while_waiting = lambda: None
         self.socket, self.config = str(folder / "manage.sock"), folder / "kuryr.conf"
         self.kubeconfig, self.clouds = folder / "kubeconfig", folder / "clouds.yaml"
@@ -54,7 +65,9 @@ class Managed:
         monkeypatch.setenv("KURYR_CONFIG_FILE", str(self.config))
         for collection in (paths.ADMISSION_POLICIES, paths.ADMISSION_BINDINGS):
             for name in POLICIES:
-                world.kube.admin("POST", collection, {"metadata": {"name": name}})
+                world.kube.admin(
+                    "POST", collection, {"metadata": {"name": name}, "spec": {"validationActions": ["Deny"]}}
+                )
 
     def write_config(self, more=""):
         self.config.write_text(f"[pool_manager]\nsock_file = {self.socket}\n[cni_health_server]\nport = 0\n{more}")
@@ -64,18 +77,20 @@ class Managed:
         self.world.start(**options)
         leader = self.world.leader
         leader.term.serving = True
-        for resource in RESOURCES:
-            server = RequestServer(TermLeader(leader.term), resource, self.world.clock)
-            leader.term.queues.append(server.queue)
-            feed = Feed(self.world.kube, server.requests)
+        servers = [RequestServer(TermLeader(leader.term), resource, self.world.clock) for resource in RESOURCES]
+        questions = question_server(leader.term, self.world.clock)
+        leader.term.queues += [*(server.queue for server in servers), *questions.queues]
+        for informer in (*(server.requests for server in servers), *questions.informers):
+            feed = Feed(self.world.kube, informer)
             leader.feeds[feed.resource] = feed
             feed.relist()
 
-    def run(self, *words, typed=""):
+    def run(self, *words, typed="", terminal=False):
         """Run the command in this process."""
-        out, err = io.StringIO(), io.StringIO()
+        stream = _Terminal if terminal else io.StringIO
+        out, err = io.StringIO(), stream()
         route = ["--kubeconfig", self.kubeconfig] if self.transport == "kubernetes" else []
-        self._monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+        self._monkeypatch.setattr("sys.stdin", stream(typed))
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
             try:
                 status = main([str(word) for word in (*route, *words)])
@@ -127,7 +142,11 @@ class Managed:
 
     def _kubernetes(self, environ, start_response):
         method, path = environ["REQUEST_METHOD"], environ["PATH_INFO"]
-        if method == "GET" and path.startswith(tuple(f"{resource.path}/" for resource in RESOURCES)):
+        if path == paths.SELF_REVIEWS:
+            start_response("201 Created", [])
+            return [json.dumps({"status": {"userInfo": {"username": self.user}}}).encode()]
+        awaited = (paths.POD_ANSWERS, *(resource.path for resource in RESOURCES))
+        if method == "GET" and path.startswith(tuple(f"{collection}/" for collection in awaited)):
             self._pass(5)
         url, headers = f"{path}?{environ.get('QUERY_STRING', '')}", {"Content-Type": environ["CONTENT_TYPE"]}
         answer = self.world.kube.urlopen(method, url, environ["wsgi.input"].read(), headers)

@@ -91,7 +91,40 @@ spec:
     - expression: request.?subResource.orValue('') == 'status' && request.name in variables.nodes
       reason: Forbidden
       message: a daemon may write only the status of its own node's PortInventory
-{{- $policies := list "kuryr-pool-pod-annotation" "kuryr-pool-pod-status" "kuryr-pool-inventory-status" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: kuryr-pool-pod-question
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [pool.kuryr.openstack.org]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [podquestions]
+  variables:
+    - name: user
+      expression: "'%x'.format([request.userInfo.username])"
+  validations:
+    - expression: >-
+        authorizer.group('').resource('pods').namespace(object.spec.namespace).name(object.spec.pod)
+        .check('get').allowed()
+      reason: Forbidden
+      message: you may not get that pod
+    # One name for each user, so that nobody can fill etcd, or the line in which others wait.
+    - expression: >-
+        object.metadata.name == (size(variables.user) > 240 ? variables.user.substring(0, 240) : variables.user)
+      message: a question's name must be the first 120 bytes of your user name, in hexadecimal
+    # A finalizer would keep the controller from deleting it.
+    - expression: >-
+        !has(object.metadata.finalizers) && !has(object.metadata.ownerReferences) &&
+        !has(object.metadata.labels) && !has(object.metadata.annotations)
+      message: a question has no finalizers, owners, labels or annotations
+{{- $policies := list "kuryr-pool-pod-annotation" "kuryr-pool-pod-status" "kuryr-pool-inventory-status" "kuryr-pool-pod-question" }}
 {{- if .Values.confineNetAdmin }}
 {{- $policies = append $policies "kuryr-pool-net-admin" }}
 ---
@@ -152,4 +185,32 @@ metadata:
 spec:
   policyName: {{ . }}
   validationActions: [Deny]
+{{- end }}
+---
+# It is here and not in rbac.yaml, so that no cluster has it without the policy kuryr-pool-pod-question.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuryr-pool-self-service
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+rules:
+  # An answer's name is a secret that only its question holds: never allow to get a question, or to list either.
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [podquestions]
+    verbs: [create]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [podanswers]
+    verbs: [get]
+{{- if .Values.selfService }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kuryr-pool-self-service
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kuryr-pool-self-service}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
 {{- end }}
