@@ -116,7 +116,7 @@ def test_a_service_stands_for_its_ready_endpoints(cli, world, pair, open_groups)
 @pytest.mark.parametrize(
     ("source", "destination", "message"),
     [
-        ("client", "default/server:80", "NAMESPACE/POD"),
+        ("default/client/eth0", "default/server:80", "NAMESPACE/POD"),
         ("default/nobody", "default/server:80", "no pod default/nobody"),
         ("default/client", "default/server", "TO:PORT"),
         ("default/client", "fd00::1:80", "brackets"),
