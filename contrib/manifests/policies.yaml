@@ -1,5 +1,33 @@
 # Generated from contrib/helm/templates/policies.yaml by contrib/manifests/generate.
 ---
+# It is here and not in rbac.yaml, so that no cluster has it without the policy kuryr-pool-pod-question.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuryr-pool-self-service
+  labels:
+    app.kubernetes.io/name: kuryr-pool
+    app.kubernetes.io/instance: kuryr-pool
+rules:
+  # An answer's name is a secret that only its question holds: never allow to get a question, or to list either.
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [podquestions]
+    verbs: [create]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [podanswers]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: kuryr-pool-self-service
+  labels:
+    app.kubernetes.io/name: kuryr-pool
+    app.kubernetes.io/instance: kuryr-pool
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: kuryr-pool-self-service}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -100,6 +128,40 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: kuryr-pool-pod-question
+  labels:
+    app.kubernetes.io/name: kuryr-pool
+    app.kubernetes.io/instance: kuryr-pool
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [pool.kuryr.openstack.org]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [podquestions]
+  variables:
+    - name: user
+      expression: "'%x'.format([request.userInfo.username])"
+  validations:
+    - expression: >-
+        authorizer.group('').resource('pods').namespace(object.spec.namespace).name(object.spec.pod)
+        .check('get').allowed()
+      reason: Forbidden
+      message: you may not get that pod
+    # One name for each user, so that nobody can fill etcd, or the line in which others wait.
+    - expression: >-
+        object.metadata.name == (size(variables.user) > 240 ? variables.user.substring(0, 240) : variables.user)
+      message: a question's name must be the first 120 bytes of your user name, in hexadecimal
+    # A finalizer would keep the controller from deleting it.
+    - expression: >-
+        !has(object.metadata.finalizers) && !has(object.metadata.ownerReferences) &&
+        !has(object.metadata.labels) && !has(object.metadata.annotations)
+      message: a question has no finalizers, owners, labels or annotations
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: kuryr-pool-net-admin
   labels:
     app.kubernetes.io/name: kuryr-pool
@@ -175,6 +237,17 @@ metadata:
     app.kubernetes.io/instance: kuryr-pool
 spec:
   policyName: kuryr-pool-inventory-status
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: kuryr-pool-pod-question
+  labels:
+    app.kubernetes.io/name: kuryr-pool
+    app.kubernetes.io/instance: kuryr-pool
+spec:
+  policyName: kuryr-pool-pod-question
   validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -55,6 +55,12 @@ rules:
   - apiGroups: [pool.kuryr.openstack.org]
     resources: [controllerrequests/status, controllerqueries/status]
     verbs: [patch]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [podquestions]
+    verbs: [list, watch, delete]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [podanswers]
+    verbs: [list, watch, create, delete]
   # Only for daemons of an earlier release, whose pods reach Services through the gateway ports.
   - apiGroups: [networking.k8s.io]
     resources: [servicecidrs]
@@ -66,7 +72,7 @@ rules:
   # To warn when one of our policies is missing.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [kuryr-pool-pod-annotation, kuryr-pool-pod-status, kuryr-pool-inventory-status, kuryr-pool-net-admin]
+    resourceNames: [kuryr-pool-pod-annotation, kuryr-pool-pod-status, kuryr-pool-inventory-status, kuryr-pool-net-admin, kuryr-pool-pod-question]
     verbs: [get]
   # To tell which node makes a direct call.
   - apiGroups: [authentication.k8s.io]
