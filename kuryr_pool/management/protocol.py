@@ -55,11 +55,11 @@ class OperationError(Exception):
 def only_looks(operation: str, arguments: Mapping[str, object]) -> bool:
     """Whether a viewer may ask for it. A new operation, or a new option of audit, is for operators until named here."""
     match operation:
-        case "status" | "explain" | "reach" | "pools.list" | "pools.show" | "purge.plan":
+        case "status" | "explain" | "reach" | "pools.list" | "pools.show" | "ports.list" | "purge.plan" | "version":
             return True
         case "audit":
-            return not any(arguments.values())
-        case "migrate":
+            return arguments.get("dry_run") is True or not any(arguments.values())
+        case "migrate" | "pools.free":
             return arguments.get("dry_run") is True
         case _:  # doctor too, which makes a port to try its rights
             return False

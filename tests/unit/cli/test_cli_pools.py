@@ -147,7 +147,16 @@ def test_a_controller_that_does_not_lead_is_passed_over_for_the_kubeconfig(cli, 
 def test_help_imports_no_client_library():
     script = "import sys, kuryr_pool.cli.main; print(*{name.partition('.')[0] for name in sys.modules})"
     imported = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
-    assert {"kubernetes", "openstack", "oslo_config", "flask", "urllib3"}.isdisjoint(imported)
+    assert {
+        "kubernetes",
+        "openstack",
+        "oslo_config",
+        "flask",
+        "urllib3",
+        "argcomplete",
+        "prettytable",
+        "yaml",
+    }.isdisjoint(imported)
 
 
 def test_status_draws_each_pool_and_says_what_is_wrong(cli, world):
@@ -160,7 +169,8 @@ def test_status_draws_each_pool_and_says_what_is_wrong(cli, world):
     lines = cli.run("status").out.splitlines()
 
     assert lines[2].split()[3:] == ["2", "3", "1", "0", "[##===~]"]
-    assert lines[-1].startswith("! NeutronForbidden")
+    assert lines[-2].startswith("! NeutronForbidden")
+    assert lines[-1].startswith("? Not checked: The daemon on node1, node2")
 
 
 def test_status_watch_prints_each_change(cli, world):
@@ -221,3 +231,34 @@ def test_explain_knows_the_addresses_that_are_in_no_pool(cli, world):
     assert "the gateway port of node1" in cli.run("explain", gateway).out
     answer = cli.run("explain", stranger["fixed_ips"][0]["ip_address"]).out
     assert f"port {stranger['id']} (compute:\\x1b[2Jnova" in answer
+
+
+def test_a_namespaces_pools_include_those_of_its_pods_extra_interfaces(cli, world):
+    storage = world.neutron.add_subnet("10.30.0.0/24")
+    world.add_namespace("shop")
+    world.define_network("storage", storage, "shop")
+    cli.start(multi_vif_drivers=("npwg_multiple_interfaces",), allowed_networks=("*",))
+    world.start_pod(namespace="shop", annotations={"k8s.v1.cni.cncf.io/networks": "storage"})
+
+    def subnets(*words):
+        return {subnet for pool in cli.ask("pools", "list", *words)["pools"] for subnet in pool["subnets"]}
+
+    assert subnets("--namespace", "shop") == {world.neutron.subnet, storage}
+    assert subnets("--namespace", "shop", "--link", "direct") == {storage}
+    assert subnets("--namespace", "default") == {world.neutron.subnet}
+
+
+@pytest.mark.parametrize("valid", [True, False])
+def test_a_namespaces_pools_include_those_from_before_its_groups_were_changed(cli, world, valid):
+    old, new = world.neutron.add_group(), world.neutron.add_group()
+    world.add_namespace("shop", {GROUPS_ANNOTATION: old})
+    cli.start(pod_security_groups_driver="annotation")
+    world.start_pods(5, "node1", "shop")
+    world.start_pod()
+
+    changed = {"metadata": {"annotations": {GROUPS_ANNOTATION: new if valid else "nonsense"}}}
+    world.kube.admin("PATCH", "/api/v1/namespaces/shop", changed)
+    world.run(5)
+
+    pools = cli.ask("pools", "list", "-n", "shop")["pools"]
+    assert [(pool["security_groups"], pool["held"]) for pool in pools] == [([old], 5)]

@@ -16,8 +16,12 @@ LOOKING = [
     ("reach", {"source": "192.0.2.1", "destination": "default/web:80"}),
     ("pools.list", {"namespace": "default"}),
     ("pools.show", {}),
+    ("ports.list", {"states": ["held"]}),
+    ("version", {}),
     ("audit", {"fix": False}),
     ("migrate", {"dry_run": True}),
+    ("audit", {"fix": True, "dry_run": True, "dead_hosts": ["gone"]}),
+    ("pools.free", {"dry_run": True}),
     ("purge.plan", {}),
 ]
 CHANGING = [
@@ -26,7 +30,10 @@ CHANGING = [
     ("audit", {"fix": True}),
     ("migrate", {}),
     ("migrate", {"dry_run": None}),
+    ("pools.free", {"dry_run": False}),
     ("doctor", {}),
+    ("report.controller", {}),
+    ("report.node", {"node": "node1"}),
     ("purge.begin", {"cluster_id": "this-cluster", "evict": True}),
     ("purge.finish", {}),
     ("purge.cancel", {}),
