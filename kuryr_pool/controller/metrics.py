@@ -1,6 +1,5 @@
 """The controller's metrics. However large the cluster, the number of series is bounded."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -10,9 +9,11 @@ from prometheus_client.registry import Collector
 
 from kuryr_pool.config.shared import PrometheusExporter
 from kuryr_pool.controller.pool_metrics import STATES, of_each_pool
+from kuryr_pool.controller.room_metrics import of_each_limit
 from kuryr_pool.pools.audit import Auditor
 from kuryr_pool.pools.ledger import Ledger
 from kuryr_pool.pools.record import State
+from kuryr_pool.pools.rooms import Rooms
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 
@@ -24,7 +25,7 @@ class Metrics(Collector):
         self._most_pools = most_pools
         self.registry = CollectorRegistry()
         self.tally: Counter[str] = Counter()
-        self.leading: tuple[Ledger, Auditor] | None = None
+        self.leading: tuple[Ledger, Auditor, Rooms] | None = None
         self.time_to_vif = self._histogram("kuryr_pod_creation_latency", "Seconds from seeing a pod to its VIFs")
         self._neutron_calls = self._histogram(
             "kuryr_neutron_request_duration_seconds", "Neutron calls", "operation", "result"
@@ -48,6 +49,7 @@ class Metrics(Collector):
             yield from _of_the_pools(leading[0])
             yield from of_each_pool(leading[0], self._most_pools)
             yield from _of_the_cloud(leading[1])
+            yield from of_each_limit(leading[2], self._most_pools)
 
     def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
         return Histogram(name, meaning, labels, registry=self.registry, buckets=_SECONDS)
@@ -78,11 +80,3 @@ def _of_the_cloud(auditor: Auditor) -> Iterator[Metric]:
         "Ports of ours in no pool",
         len(auditor.orphans.unused_since) + len(auditor.orphans.in_use),
     )
-    quota = GaugeMetricFamily("kuryr_quota_free_count", "Free quota; -1 is unlimited", labels=["resource"])
-    if auditor.free_quota is not None:
-        quota.add_metric(["ports"], -1 if auditor.free_quota == math.inf else auditor.free_quota)
-    yield quota
-    addresses = GaugeMetricFamily("kuryr_port_quota_per_subnet", "Free addresses", labels=["subnet_id"])
-    for subnet, count in auditor.free_addresses.items():
-        addresses.add_metric([subnet], count)
-    yield addresses

@@ -1,8 +1,8 @@
 """All that we ask of Neutron, behind one object."""
 
-from dataclasses import dataclass
 from urllib.parse import quote
 
+from kuryr_pool.model.room import Room
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.catalogue import Catalogue
@@ -15,16 +15,6 @@ from kuryr_pool.neutron.routers import Routers
 from kuryr_pool.neutron.security_groups import SecurityGroups
 from kuryr_pool.neutron.subnets import Subnets
 from kuryr_pool.neutron.trunks import Trunks
-
-
-@dataclass(frozen=True)
-class Quota:
-    limit: int  # negative: none
-    used: int  # with what Neutron has reserved for creates under way
-
-    @property
-    def free(self) -> int | None:
-        return None if self.limit < 0 else max(0, self.limit - self.used)
 
 
 class Cloud:
@@ -46,11 +36,16 @@ class Cloud:
 
     def free_ports(self, project: str) -> int | None:
         """Return what is left of a project's port quota, or None if it has no limit."""
-        return self.quotas(project, "port")["port"].free
+        return self.port_room(project).free
 
-    def quotas(self, project: str, *resources: str) -> dict[str, Quota]:
+    def port_room(self, project: str) -> Room:
+        return self.quotas(project, "port")["port"]
+
+    def quotas(self, project: str, *resources: str) -> dict[str, Room]:
+        """What Neutron has reserved for creates under way counts as used."""
         found = self._api.call("GET", f"/quotas/{quote(project, safe='')}/details")["quota"]
-        return {one: Quota(found[one]["limit"], found[one]["used"] + found[one]["reserved"]) for one in resources}
+        sizes = {one: found[one]["limit"] if found[one]["limit"] >= 0 else None for one in resources}
+        return {one: Room(sizes[one], found[one]["used"] + found[one]["reserved"]) for one in resources}
 
     def ports_marked(self, mark: Mark) -> Ports:
         """For ports that are not to count as this cluster's."""

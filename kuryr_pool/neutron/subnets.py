@@ -1,11 +1,15 @@
 """What pods need to know of subnets, cached: it seldom changes, and every new port needs it."""
 
+import itertools
+import sys
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from kuryr_pool.model.addresses import addresses_among, parse_address, parse_range
 from kuryr_pool.model.port import Address, Plug, Port, Subnet
 from kuryr_pool.model.reading import Json
+from kuryr_pool.model.room import Room
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.mark import Mark
@@ -14,6 +18,7 @@ from kuryr_pool.neutron.routers import parse_route
 
 _FIELDS = ("id", "name", "description", "network_id", "cidr", "gateway_ip", "host_routes", "dns_nameservers")
 _IPV6_MODES = ("ipv6_address_mode", "ipv6_ra_mode")
+_COUNTED_AT_ONCE = 50  # subnets, whose filter must fit a URL
 _OF_NETWORKS = ("id", "mtu", "admin_state_up", "port_security_enabled")
 
 
@@ -86,19 +91,38 @@ class Subnets:
         return tuple(sorted(addresses, key=lambda address: (address.ip.version, str(address.ip))))
 
     def free_addresses(self, subnet: Subnet) -> int:
-        """Count from the ports that we can see: Neutron's own figure is for admins only."""
-        stored = self._api.find(f"/subnets/{subnet.id}") or {"allocation_pools": ()}
-        size = sum(
-            int(parse_address(pool["end"])) - int(parse_address(pool["start"])) + 1
-            for pool in stored["allocation_pools"]
-        )
+        room = self.rooms([subnet.id]).get(subnet.id)
+        return (room and room.free) or 0
 
-        def taken_by(port: Json) -> int:
-            own = (entry["ip_address"] for entry in port["fixed_ips"] if entry["subnet_id"] == subnet.id)
-            return sum(parse_address(address) != subnet.gateway for address in own)
+    def rooms(self, ids: Collection[str], own_project: str = "") -> dict[str, Room]:
+        """Of those that exist. Count from the ports that we can see: Neutron's own figure is for admins only."""
+        wanted = sorted(ids)
+        rooms: dict[str, Room] = {}
+        for start in range(0, len(wanted), _COUNTED_AT_ONCE):
+            rooms |= self._count(wanted[start : start + _COUNTED_AT_ONCE], own_project)
+        return rooms
 
-        taken = self._api.list_as(taken_by, "ports", ("id", "fixed_ips"), {"fixed_ips": f"subnet_id={subnet.id}"})
-        return max(0, size - sum(taken))
+    def _count(self, ids: Sequence[str], own_project: str) -> dict[str, Room]:
+        subnets = self._api.list("subnets", ("id", "project_id", "allocation_pools"), {"id": ids})
+        spans = {one["id"]: [_span(pool) for pool in one["allocation_pools"]] for one in subnets}
+
+        used: Counter[str] = Counter()
+        # Only a network's owner and an admin see all its ports. To be shown one of the owner's is to be either.
+        projects_seen = {one: {own_project} for one in spans}
+        on_them = {"fixed_ips": [f"subnet_id={one}" for one in spans]}
+        ports = self._api.list_as(_places, "ports", ("id", "project_id", "fixed_ips"), on_them) if spans else ()
+        for project, subnet, address in itertools.chain.from_iterable(ports):
+            if subnet in spans:
+                projects_seen[subnet].add(project)
+                used[subnet] += any(address in span for span in spans[subnet])
+        return {
+            one["id"]: Room(
+                size=sum(span.stop - span.start for span in spans[one["id"]]),
+                used=used[one["id"]],
+                partial=one["project_id"] not in projects_seen[one["id"]],
+            )
+            for one in subnets
+        }
 
     def _parse(self, subnet: Json, mtu: int) -> Subnet:
         ours = subnet["description"] == self._mark.description
@@ -112,3 +136,13 @@ class Subnets:
             dns=addresses_among(subnet["dns_nameservers"]),
             namespace_uid=subnet["name"].partition("/")[0] if ours else None,
         )
+
+
+def _places(port: Json) -> list[tuple[str, str, int]]:
+    """Return its project, the subnet and the address, for each of its addresses."""
+    project = sys.intern(port["project_id"])
+    return [(project, sys.intern(one["subnet_id"]), int(parse_address(one["ip_address"]))) for one in port["fixed_ips"]]
+
+
+def _span(pool: Json) -> range:
+    return range(int(parse_address(pool["start"])), int(parse_address(pool["end"])) + 1)

@@ -16,11 +16,13 @@ from kuryr_pool.pools.gateway import Ranges
 from kuryr_pool.pools.index import PortIndex
 from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import IDLE, Purpose, Record, State
-from kuryr_pool.pools.sizing import Demand
+from kuryr_pool.pools.sizing import BURST_SPAN, NO_POOL, Demand
+from kuryr_pool.pools.track import Miss, Track
 from kuryr_pool.pools.view import BookView, Wish
 
 _PAUSE_AFTER_BROKEN_PORT = 10.0
 _REMEMBER_LOST = 3600.0  # long enough for any pod that named the port to have been given another
+_REMEMBER_TRACK = 86400.0  # of a pool that has gone, since its next pod misses for that very reason
 
 
 class Book(BookView):
@@ -62,6 +64,12 @@ class Book(BookView):
             if not (self.in_state(*State, pool=pool.key) or self.wanted(pool.key)):
                 del self._pools[Purpose.POOLED][pool.key]
                 self._demand.pop(pool.key, None)
+        for key in [key for key, track in self._tracks.items() if track.last_used + _REMEMBER_TRACK < now]:
+            if key not in self.pools:
+                del self._tracks[key]
+        for pool in [pool for pool in self.pools.values() if pool.emptied and not self._machine.cordoned]:
+            if len(self.in_state(*IDLE, pool=pool.key)) >= self.sizes(pool).minimum:
+                self._change(pool, emptied=False)
         current = None if self.gateway else self.gateway_pool
         pools = self._pools[Purpose.GATEWAY]
         self._pools[Purpose.GATEWAY] = {key: pool for key, pool in pools.items() if pool.creating or pool == current}
@@ -79,6 +87,13 @@ class Book(BookView):
             unknown = not self._records and self.cluster.has_orphans
             self._note(awaits_audit=self._machine.awaits_audit or unknown)
         self._note(driver=driver, pooled=pooled, uses_trunk=uses_trunk, trouble=None, gone=False, removed=False)
+
+    def node_cordoned(self, cordoned: bool) -> None:
+        """Its pools stay open, so that they fill again when the cordon is lifted."""
+        if cordoned and not self._machine.cordoned:
+            for pool in list(self.pools.values()):
+                self._change(pool, emptied=pool.open, ordered=0, granted=0, owed=0)
+        self._note(cordoned=cordoned)
 
     def node_refused(self, trouble: TroubleError) -> None:
         self._note(driver=None, trouble=trouble, gone=False, removed=False)
@@ -132,9 +147,8 @@ class Book(BookView):
             served = self._serve(pod)
             if new:
                 self._tally["hit" if served else "miss"] += 1
-                for pool in map(self.pool, wish.pools):
-                    self._change(pool, open=True, prefilled=False, last_used=self.now, granted=max(0, pool.granted - 1))
-                    self._demand.setdefault(pool.key, Demand()).count(self.now)
+                for key in wish.pools:
+                    self._asked(key, served)
         return [self._records[port_id].port for port_id in self._bookings[pod]] if pod in self._bookings else None
 
     def pod_refused(self, pod: str) -> None:
@@ -156,6 +170,8 @@ class Book(BookView):
     def pod_ended(self, pod: str) -> None:
         self._waiting.pop(pod, None)
         for record in self._known(self._bookings.pop(pod, ())):
+            track, held = self._tracks.get(record.pool, Track()), len(self.in_state(State.HELD, pool=record.pool))
+            self._tracks[record.pool] = replace(track, last_used=self.now, peak=max(track.peak, held))
             if others := tuple(holder for holder in record.holders if holder != pod):
                 self._records.change(record.id, holders=others)
                 continue
@@ -164,6 +180,28 @@ class Book(BookView):
             changes = {"holders": (), "last_holder": pod, "rests_until": rested, "surplus": record.fault is not None}
             self._records.move(record.id, State.RECYCLABLE, self.now, **changes)
             self._change(self.pool(record.pool), last_used=self.now)
+
+    def _asked(self, key: PoolKey, served: bool) -> None:
+        """A pod has come for a port of this pool."""
+        pool, now, track = self.pool(key), self.now, self._tracks.get(key, Track())
+        opens = key not in self.pools or not pool.open
+        track = replace(track, last_used=now, cold_until=now + BURST_SPAN if opens else track.cold_until)
+        changes = {"granted": max(0, pool.granted - 1), "emptied": pool.emptied or self._machine.cordoned}
+        self._change(pool, open=True, prefilled=False, last_used=now, **changes)
+        self._demand.setdefault(key, Demand()).count(now)
+        lacking = 0 if served else self.wanted(key) - len(self.in_state(State.AVAILABLE, pool=key))
+        self._tracks[key] = self._missed(track, self.pools[key], lacking) if lacking > 0 else track
+
+    def _missed(self, track: Track, pool: Pool, lacking: int) -> Track:
+        sizes, burst = self.sizes(pool), self._demand[pool.key].burst
+        hindered = pool.trouble or self.trouble or self.cluster.trouble or self.silence
+        spared = pool.sparing and self.in_state(State.RECYCLABLE, pool=pool.key)
+        if hindered or spared or sizes is NO_POOL or self._machine.cordoned:
+            return track.missed(Miss.HELD_BACK, 0)
+        if self.now < track.cold_until:
+            return track.missed(Miss.COLD, max(burst, lacking))
+        # A pool at rest has its minimum for the burst. Where refills lag longer than that, it needs what it lacked.
+        return track.missed(Miss.SMALL, max(burst, sizes.minimum + lacking))
 
     def _usable(self, port_id: str, pod: str, running: bool = False) -> bool:
         # A pod that is wired to a broken port keeps it: it may yet come up, and no other can take its place.
@@ -370,7 +408,7 @@ class Book(BookView):
 
     def close(self, key: PoolKey) -> None:
         if pool := self.pools.get(key):
-            self._change(pool, open=False, prefilled=False, ordered=0, granted=0, owed=0)
+            self._change(pool, open=False, prefilled=False, emptied=False, ordered=0, granted=0, owed=0)
 
     def only_for_extras(self, key: PoolKey) -> None:
         """No main interface can ask for this pool's ports but extra ones can, so they pass to the direct pool."""
@@ -383,6 +421,10 @@ class Book(BookView):
                 self._records.change(record.id, pool=direct)
             self._woken.update(self._waiting)
         self.close(key)
+
+    def limits_seen(self, key: PoolKey, near: bool) -> None:
+        if (pool := self.pools.get(key)) and pool.sparing != near:
+            self._change(pool, sparing=near)
 
     def refill_began(self, key: PoolKey, purpose: Purpose, count: int, owed: int) -> None:
         pool = self.pool(key, purpose)
@@ -433,6 +475,8 @@ class Book(BookView):
             self._records.move(record.id, State.RECYCLABLE, self.now, rests_until=rested, **release)
         for key in spec.prefilled:
             self._change(self.pool(key), prefilled=True)
+        for key in spec.emptied:
+            self._change(self.pool(key), emptied=True)
         self.inventory_seen(inventory, replaces=self.stored)
 
     def inventory_seen(self, inventory: Inventory, replaces: Inventory | None = None) -> None:

@@ -16,6 +16,8 @@ class Pool:
     last_used: float
     open: bool = True  # a closed pool keeps no idle port; its next pod opens it again
     prefilled: bool = False  # it has yet to see a pod, and gets only the ports that were ordered for it
+    emptied: bool = False  # for a cordon, and not yet filled again: the inventory lists it even with no port
+    sparing: bool = False  # near a limit, so that its pods wait for the ports that rest
     ordered: int = 0  # ports still to be made for an operator, or ahead of a namespace's first pod
     granted: int = 0  # an operator's order may hold it above the maximum, until pods have used those up
     owed: int = 0  # the rest of a batch that was split, so that the pods that wait get their ports sooner
@@ -25,3 +27,7 @@ class Pool:
     paused_until: float = 0.0
     trouble: TroubleError | None = None  # why its last refill failed
     troubled_at: float = 0.0
+
+    @property
+    def keeps_minimum(self) -> bool:
+        return self.emptied or not self.prefilled

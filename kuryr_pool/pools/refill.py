@@ -15,6 +15,7 @@ from kuryr_pool.pools.desired import Desired, desired_when_new
 from kuryr_pool.pools.pace import SLOW, Pace
 from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import IDLE, Purpose
+from kuryr_pool.pools.rooms import Rooms
 from kuryr_pool.pools.scarcity import Scarcity
 from kuryr_pool.pools.shortfall import BINDING_FAILED, next_refill, request_size, room_in_inventory
 from kuryr_pool.pools.unanswered import UnansweredCreate
@@ -55,10 +56,11 @@ class _Batch:
 
 
 class Refiller:
-    def __init__(self, deps: Dependencies, audit_soon: Callable[[], None]) -> None:
+    def __init__(self, deps: Dependencies, rooms: Rooms, audit_soon: Callable[[], None]) -> None:
         self._deps = deps
         self._audit_soon = audit_soon
-        self._scarcity = Scarcity(deps.ledger)
+        self._rooms = rooms
+        self._scarcity = Scarcity(deps.ledger, rooms)
         self._pace = Pace(deps.settings.neutron.timeout, deps.ledger.clock)
         self._starved: set[_Ref] = set()
         self._unanswered: dict[_Ref, _Batch] = {}  # changed under the ledger's lock
@@ -81,7 +83,7 @@ class Refiller:
     def _next(self, book: BookView, pool: Pool) -> tuple[int, float | None]:
         if (pool.key, pool.purpose) in self._unanswered or (pool.creating and self._pace.struggles):
             return 0, None
-        return next_refill(book, pool, self._scarcity.ends(pool.key.profile))
+        return next_refill(book, pool, self._scarcity.ends(pool.key.profile), self._scarcity.is_near(book, pool.key))
 
     def _refill(self, lane: _Lane) -> None:
         ref, batch = lane.ref, None
@@ -105,6 +107,7 @@ class Refiller:
             pool = book.pool(*ref)
             if (ref.purpose is Purpose.POOLED and ref.key not in book.pools) or (lane.number and pool.trouble):
                 return None
+            book.limits_seen(ref.key, self._scarcity.is_near(book, ref.key))
             wanted, room = self._next(book, pool)[0], room_in_inventory(book)
             if (due := min(wanted, room, self._pace.limit)) > 0:
                 batch_size = min(due, pool.owed or (0 if pool.creating else book.sizes(pool).batch))
@@ -150,6 +153,7 @@ class Refiller:
                 break
             except NeutronError as error:
                 if error.shortage and count > 1:
+                    self._scarcity.refused_a_batch(key.profile, error)
                     count //= 2
                     continue
                 if error.address_taken and "fixed_ips" in fields:
@@ -162,6 +166,7 @@ class Refiller:
                 batch.unanswered = UnansweredCreate(error, count, "binding:host_id" in fields, sent, clock())
                 return
         self._pace.answered(count, clock() - sent)
+        self._rooms.drew(key.profile, len(ports))
         self._enter(batch, ports)
 
     def _look_for(self, batch: _Batch) -> None:

@@ -7,6 +7,7 @@ from kuryr_pool.model.port import Trunk
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.proofs import Retired
+from kuryr_pool.pools.rooms import Rooms
 from kuryr_pool.pools.view import BookView
 
 LOG = logging.getLogger(__name__)
@@ -15,8 +16,9 @@ LOG = logging.getLogger(__name__)
 class Retirer:
     """A retired port that turns out to be in use elsewhere is dropped from the book. The audit then names it."""
 
-    def __init__(self, deps: Dependencies, on_deleted: Callable[[], None]) -> None:
+    def __init__(self, deps: Dependencies, rooms: Rooms, on_deleted: Callable[[], None]) -> None:
         self._deps = deps
+        self._rooms = rooms
         self._on_deleted = on_deleted
         self.queue = deps.queue("delete", self._retire, deps.share_of_calls(1 / 4))
 
@@ -49,6 +51,7 @@ class Retirer:
         for port in ports.values():
             try:
                 cloud.ports.delete(port.id, Retired(deps, node, [port]))
+                self._rooms.drew(port.profile, -1)
             except NeutronError as error:
                 LOG.warning("Cannot delete port %s: %s", port.id, error)
                 if error.outage:

@@ -1,25 +1,42 @@
-"""When a quota or a subnet has run out, what is left goes to the pods that wait."""
+"""When a quota or a subnet runs out, what is left goes to the pods that wait."""
 
-from kuryr_pool.model.port import Profile
+from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.neutron.errors import OVER_QUOTA, NeutronError
 from kuryr_pool.pools.ledger import Ledger
 from kuryr_pool.pools.record import State
+from kuryr_pool.pools.rooms import Rooms
+from kuryr_pool.pools.view import BookView
 
 _LASTS = 30.0  # since Neutron last refused even one port
+_STAYS_NEAR = 300.0  # since it last refused a batch, by when the room has been read again
 
 
 class Scarcity:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, rooms: Rooms) -> None:
         self._ledger = ledger
+        self._rooms = rooms
+        self._near: dict[str, float] = {}  # by project or subnet, until when
         self._ends: dict[str, float] = {}  # by project or subnet
 
     def ends(self, profile: Profile) -> float:
         """Until then, a pool may only create ports for pods that wait. Else it would take back what it gave up."""
         return max(self._ends.get(resource, 0.0) for resource in (profile.project, *profile.subnets))
 
+    def is_near(self, book: BookView, key: PoolKey) -> bool:
+        """Whether a batch for the pool would leave no room for another. It matters only while some ports rest."""
+        profile = key.profile
+        if not book.in_state(State.RECYCLABLE, pool=key):
+            return False
+        until = max(self.ends(profile), *(self._near.get(one, 0.0) for one in (profile.project, *profile.subnets)))
+        free = self._rooms.free(profile)
+        return book.now < until or (free is not None and free < 2 * book.cluster.settings_for(key).ports_pool_batch)
+
+    def refused_a_batch(self, profile: Profile, error: NeutronError) -> None:
+        self._near |= dict.fromkeys(_scarce(profile, error), self._ledger.clock() + _STAYS_NEAR)
+
     def relieve(self, profile: Profile, error: NeutronError, needed: int) -> None:
         """Take note of a shortage, and discard up to `needed` idle ports that draw on the same thing."""
-        scarce = {profile.project} if error.kind == OVER_QUOTA else set(profile.subnets)
+        scarce = _scarce(profile, error)
         self._ends |= dict.fromkeys(scarce, self._ledger.clock() + _LASTS)
         if not needed or self._ledger.cluster.settings.halt_deletes:
             return
@@ -35,3 +52,7 @@ class Scarcity:
         for _, node, port_id in sorted(idle, key=lambda entry: -entry[0])[:needed]:
             with self._ledger.edit(node) as book:
                 book.discard(port_id)
+
+
+def _scarce(profile: Profile, error: NeutronError) -> set[str]:
+    return {profile.project} if error.kind == OVER_QUOTA else set(profile.subnets)

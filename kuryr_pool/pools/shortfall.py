@@ -12,9 +12,10 @@ _REQUEST_SIZES = (20, 50)  # a request may hold a whole batch, within these boun
 _RETRY_WITHOUT_PODS = 30.0
 _NODE_ANSWERS_WITHIN = 3.0
 _NEW_PORT_TAKES = 2.0
+_WORTH_WAITING = 60.0  # for a resting port, near a limit
 
 
-def next_refill(book: BookView, pool: Pool, scarce_until: float) -> tuple[int, float | None]:
+def next_refill(book: BookView, pool: Pool, scarce_until: float, near_limit: bool) -> tuple[int, float | None]:
     """Return how many ports to create now, and when to do so or to look again."""
     cluster, machine, key, now = book.cluster, book.machine, pool.key, book.now
     if not cluster.surveyed or cluster.draining or machine.driver != key.driver or machine.awaits_audit:
@@ -29,10 +30,15 @@ def next_refill(book: BookView, pool: Pool, scarce_until: float) -> tuple[int, f
     if _stillborn(book, key):
         return 0, None
     settings, waiting, returning = cluster.settings_for(key), book.wanted(key), _returning(book, key)
+    resting = _resting(book, key) if near_limit else 0
+    returning = max(returning, resting)
     stock = _stock(book, pool, returning)
     if pool.creating and (waiting <= stock or pool.trouble):  # Only pods that wait get requests side by side.
         return 0, None
-    due = 0 if pool.prefilled else shortfall(book.sizes(pool), stock, waiting, pool.owed)
+    sizes = book.sizes(pool)
+    due = shortfall(sizes, stock, waiting, pool.owed) if pool.keeps_minimum else 0
+    if resting or pool.prefilled:  # No whole batch, but only what is missing.
+        due = min(due, max(0, sizes.minimum + waiting - stock))
     count = max(due, pool.ordered - pool.creating)
     if not count:
         return 0, now + _NODE_ANSWERS_WITHIN if returning else None
@@ -82,6 +88,16 @@ def _stillborn(book: BookView, key: PoolKey) -> bool:
         record.fault and isinstance(record.port.plug, VlanPlug) and not record.port.active
         for record in book.in_state(State.RECYCLABLE, pool=key)
         if not book.is_free(record) and record.id not in book.status.held
+    )
+
+
+def _resting(book: BookView, key: PoolKey) -> int:
+    """Return how many recyclable ports will be back once their rest is over. One that is overdue may never be."""
+    now, longest = book.now, 2 * book.cluster.settings.ports_pool_update_frequency + _NODE_ANSWERS_WITHIN
+    return sum(
+        not record.surplus and record.rests_until <= now + _WORTH_WAITING and now < record.since + longest
+        for record in book.in_state(State.RECYCLABLE, pool=key)
+        if book.is_free(record) or now < record.rests_until + _NODE_ANSWERS_WITHIN
     )
 
 

@@ -46,6 +46,11 @@ class Demand:
             self._peaks.pop()
         self._peaks.append((now, len(self._burst)))
 
+    @property
+    def burst(self) -> int:
+        """How many pods came within one span, up to the last."""
+        return len(self._burst)
+
     def peak(self, now: float, window: float) -> tuple[int, float | None]:
         """Return the largest burst of the last `window` seconds, and when it will drop out of them."""
         for when, size in self._peaks:

@@ -17,6 +17,7 @@ from kuryr_pool.pools.pool import Pool
 from kuryr_pool.pools.record import IDLE, Purpose, Record, State
 from kuryr_pool.pools.records import RecordTable
 from kuryr_pool.pools.sizing import NO_POOL, Demand, Sizes
+from kuryr_pool.pools.track import Track
 
 _NO_DEMAND = Demand()
 
@@ -35,6 +36,7 @@ class Machine:
     trouble: TroubleError | None = None  # which says the latter
     pooled: bool = True
     uses_trunk: bool = False
+    cordoned: bool = False  # it keeps no idle port
     trunk: Trunk | None = None
     gone: bool = False  # the API server has confirmed that the Node is deleted
     removed: bool = False  # and we saw that happen, so it is the operator's word that the machine is out of use
@@ -57,6 +59,7 @@ class BookView:
         self._records = RecordTable(node, index)
         self._pools: dict[Purpose, dict[PoolKey, Pool]] = {purpose: {} for purpose in Purpose}
         self._demand: dict[PoolKey, Demand] = {}
+        self._tracks: dict[PoolKey, Track] = {}
         self._bookings: dict[str, tuple[str, ...]] = {}
         self._waiting: dict[str, Wish] = {}
         self._retired: set[str] = set()
@@ -223,6 +226,11 @@ class BookView:
         return self._pools[Purpose.POOLED]
 
     @property
+    def tracks(self) -> Mapping[PoolKey, Track]:
+        """Of the pools that pods have used, which may have gone since."""
+        return self._tracks
+
+    @property
     def refills(self) -> list[Pool]:
         """The pools, of any purpose, for which Neutron is making ports."""
         return [pool for pools in self._pools.values() for pool in pools.values() if pool.creating]
@@ -237,7 +245,7 @@ class BookView:
 
     def is_short(self, pool: Pool) -> bool:
         """Whether it still wants a refill."""
-        wanted = self.wanted(pool.key) + (0 if pool.prefilled else self.sizes(pool).minimum)
+        wanted = self.wanted(pool.key) + (self.sizes(pool).minimum if pool.keeps_minimum else 0)
         return bool(pool.creating or pool.ordered) or len(self.in_state(*IDLE, pool=pool.key)) < wanted
 
     def rush_ends(self, key: PoolKey) -> float:
@@ -246,6 +254,8 @@ class BookView:
     def sizes(self, pool: Pool) -> Sizes:
         if not (self._machine.pooled and pool.open):
             return NO_POOL
+        if self._machine.cordoned:  # It keeps only what an operator has ordered since.
+            return Sizes(minimum=0, batch=1, maximum=pool.granted) if pool.granted else NO_POOL
         settings, (peak, _) = self.cluster.settings_for(pool.key), self.peak(pool.key)
         minimum = max(settings.ports_pool_min, min(peak, settings.ports_pool_max or peak))
         return Sizes(minimum, settings.ports_pool_batch, settings.ports_pool_max)
@@ -315,5 +325,6 @@ class BookView:
             cluster_id=cluster.cluster_id or (exchange.stored.spec.cluster_id if exchange.stored else None),
             retired=frozenset(self._retired),
             prefilled=frozenset(key for key, pool in self.pools.items() if pool.prefilled),
+            emptied=frozenset(key for key, pool in self.pools.items() if pool.emptied),
             approved={one: project for one in named if (project := cluster.approved.get(one))},
         )

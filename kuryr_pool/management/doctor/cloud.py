@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from kuryr_pool.config.settings import Settings
@@ -13,12 +14,15 @@ from kuryr_pool.management.protocol import counted
 from kuryr_pool.management.results import ERROR, NOTE, OK, UNCHECKED, WARNING, Diagnosis
 from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.cluster import Node
+from kuryr_pool.model.room import QUOTA, SUBNET, Room, limits_of
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.trunks import NeutronTrunk
 
 _LEAST_IPV6_MTU = 1280
+_TO_SPARE = 1.25  # so that the quota that a fix names is not nearly spent at once
+_MOST_IN_ORDER = 5  # findings of one check
 _CHECKS = ("extensions", "subnets", "security groups", "router", "quota", "trunks", "mtu", "rights")
 # By a trunk's status. It is DOWN or in BUILD for a moment whenever a subport comes or goes.
 _OF_TRUNKS = {
@@ -32,6 +36,15 @@ _OF_TRUNKS = {
 def without_cloud(error: NeutronError, more_checks: Iterable[str] = ()) -> Iterator[Diagnosis]:
     yield failure("credentials", error)
     yield from (Diagnosis(check, UNCHECKED, "It takes the cloud's answer") for check in (*_CHECKS, *more_checks))
+
+
+def _briefly(findings: list[Diagnosis]) -> list[Diagnosis]:
+    """With many teams, what is well must not bury what is not."""
+    well = [one for one in findings if one.level == OK]
+    if len(well) <= _MOST_IN_ORDER:
+        return findings
+    summary = Diagnosis(well[0].check, OK, f"{len(well)} have room: see kuryr-pool usage")
+    return [*(one for one in findings if one.level != OK), summary]
 
 
 class CloudChecks:
@@ -57,7 +70,7 @@ class CloudChecks:
         checks = [self._extensions(aliases), self._subnets(), self._security_groups(), self._router(), self._quota()]
         checks += [self._trunks(), self._mtu(), self._rights()]
         for check, findings in zip(_CHECKS, checks, strict=True):
-            yield from guarded(check, findings)
+            yield from _briefly(list(guarded(check, findings)))
 
     def _extensions(self, aliases: set[str]) -> Iterator[Diagnosis]:
         uses = {
@@ -77,20 +90,20 @@ class CloudChecks:
             yield Diagnosis("extensions", OK, "Neutron has all that this configuration uses")
 
     def _subnets(self) -> Iterator[Diagnosis]:
-        subnets = self._cloud.subnets
-        ids = {*self._defaults.subnets, *(one for key, need in self._needs.items() if need for one in key.subnets)}
-        if missing := ids - subnets.refresh(ids).keys():
-            raise TroubleError("SubnetNotFound", f"Subnet {min(missing)} does not exist, or we may not see it")
-        for subnet in subnets.get(sorted(ids)):
-            need = sum(count for profile, count in self._needs.items() if subnet.id in profile.subnets)
+        subnets, needs = self._cloud.subnets, self._needs_by(SUBNET)
+        needed = {*self._defaults.subnets, *(one for one, need in needs.items() if need)}
+        found = subnets.refresh({*needed, *needs})
+        if missing := needed - found.keys():
+            message = f"Subnet {min(missing)} does not exist, or we may not see it"
+            yield failure("subnets", TroubleError("SubnetNotFound", message))
+        rooms = subnets.rooms(found, self._defaults.project)
+        for subnet in (found[one] for one in sorted(rooms)):
             fix = f"widen its allocation pools (openstack subnet set --allocation-pool ... {subnet.id})"
-            yield self._room(
-                "subnets", f"Subnet {subnet.id}, {subnet.cidr},", subnets.free_addresses(subnet), need, fix
-            )
+            yield self._room("subnets", f"Subnet {subnet.id}, {subnet.cidr},", rooms[subnet.id], needs[subnet.id], fix)
             if not subnets.networks[subnet.network_id].enabled:
                 fix = f"openstack network set --enable {subnet.network_id}"
                 yield Diagnosis("subnets", ERROR, f"The network of subnet {subnet.id} is disabled", fix)
-            if subnet.gateway is None:
+            if subnet.gateway is None and subnet.id in needed:
                 fix = f"openstack subnet set --gateway ADDRESS {subnet.id}"
                 yield Diagnosis(
                     "subnets", WARNING, f"Subnet {subnet.cidr} has no gateway, so pods get no default route", fix
@@ -118,16 +131,22 @@ class CloudChecks:
 
     def _quota(self) -> Iterator[Diagnosis]:
         of_namespaces = ("network", "subnet") if self._by_namespace else ()
-        for project in sorted({profile.project for profile in self._needs}):
-            quotas = self._cloud.quotas(project, "port", *of_namespaces)
-            need = sum(count for profile, count in self._needs.items() if profile.project == project)
-            port, what = quotas["port"], f"The port quota of project {project}"
-            if port.free is None:
+        for project, need in sorted(self._needs_by(QUOTA).items()):
+            what = f"The port quota of project {project}"
+            try:
+                quotas = self._cloud.quotas(project, "port", *of_namespaces)
+            except NeutronError as error:
+                if project == self._defaults.project or error.outage:
+                    raise
+                yield Diagnosis("quota", UNCHECKED, f"{what} cannot be read: {error}")
+                continue
+            port = quotas["port"]
+            if port.size is None:
                 yield Diagnosis("quota", OK, f"{what} has no limit")
             else:
-                enough = port.used + need + self._settings.vif_pool.ports_pool_batch
+                enough = math.ceil(_TO_SPARE * (port.used + need + self._settings.vif_pool.ports_pool_batch))
                 fix = f"have an admin raise it (openstack quota set --ports {enough} {project})"
-                yield self._room("quota", f"{what} ({port.limit})", port.free, need, fix)
+                yield self._room("quota", f"{what} ({port.size})", port, need, fix)
             for kind in of_namespaces:
                 if quotas[kind].free == 0:
                     message = f"The {kind} quota of project {project} is used up, so a new namespace gets no network"
@@ -135,13 +154,25 @@ class CloudChecks:
                         "quota", ERROR, message, f"have an admin run: openstack quota set --{kind}s N {project}"
                     )
 
-    def _room(self, check: str, what: str, free: int, need: int, fix: str) -> Diagnosis:
-        message = f"{what} has room for {counted(free, 'more port')}; the pools need {need} now"
+    def _needs_by(self, kind: str) -> Counter[str]:
+        """By each project, or each subnet, that is in use."""
+        needs: Counter[str] = Counter()
+        for profile, count in self._needs.items():
+            needs.update({limit.id: count for limit in limits_of(profile) if limit.kind == kind})
+        return needs
+
+    def _room(self, check: str, what: str, room: Room, need: int, fix: str) -> Diagnosis:
+        free = room.free or 0
+        message = (
+            f"{what} has room for {'at most ' * room.partial}{counted(free, 'more port')}; the pools need {need} now"
+        )
         fix += ", lower [vif_pool] ports_pool_min and ports_pool_batch, or run kuryr-pool pools free"
         if free < max(1, need):
             return Diagnosis(check, ERROR, message, fix)
         if free < need + self._settings.vif_pool.ports_pool_batch:
             return Diagnosis(check, WARNING, f"{message}, and the next refill will not fit", fix)
+        if room.nearly_spent:
+            return Diagnosis(check, WARNING, f"{message}, and it is nearly spent", fix)
         return Diagnosis(check, OK, message)
 
     def _trunks(self) -> Iterator[Diagnosis]:

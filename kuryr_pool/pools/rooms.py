@@ -1,0 +1,79 @@
+"""What is known of the room in each quota and subnet that is in use."""
+
+import statistics
+import threading
+from collections import Counter, deque
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from kuryr_pool.model.port import Profile
+from kuryr_pool.model.room import Limit, Outlook, Room, limits_of
+
+_PACE_FROM, _PACE_OVER = 900.0, 6 * 3600.0  # seconds of readings
+_SAMPLES_APART = 240.0
+
+
+class Rooms:
+    """Neutron is read seldom, so our own creates and deletes are counted in between."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._read: dict[Limit, Outlook] = {}
+        self._drawn: Counter[Limit] = Counter()  # since its reading began
+        self._samples: dict[Limit, deque[tuple[float, int]]] = {}
+
+    def follows(self, profile: Profile) -> bool:
+        return all(limit in self._read for limit in limits_of(profile))
+
+    def all(self) -> dict[Limit, Outlook]:
+        with self._lock:
+            return {limit: self._outlook(limit) for limit in self._read}
+
+    def free(self, profile: Profile) -> int | None:
+        """Return how many more ports of the profile fit, by the limits that are known."""
+        with self._lock:
+            rooms = [self._outlook(limit).room for limit in limits_of(profile) if limit in self._read]
+        return min((room.free for room in rooms if room and room.free is not None), default=None)
+
+    def follow(self, limits: Collection[Limit]) -> None:
+        """These, and no others."""
+        with self._lock:
+            self._read = {limit: self._read.get(limit) or Outlook() for limit in limits}
+            self._drawn = Counter({limit: count for limit, count in self._drawn.items() if limit in self._read})
+            self._samples = {limit: samples for limit, samples in self._samples.items() if limit in self._read}
+
+    def drew(self, profile: Profile, count: int) -> None:
+        """We have made so many ports. Below zero, deleted."""
+        with self._lock:
+            self._drawn.update(dict.fromkeys(limits_of(profile), count))
+
+    def drawn(self) -> Mapping[Limit, int]:
+        """Ask just before a reading, and pass it to `was_read`."""
+        with self._lock:
+            return self._drawn.copy()
+
+    def was_read(self, limit: Limit, room: Room, when: float, drawn_before: int) -> None:
+        with self._lock:
+            samples = self._samples.setdefault(limit, deque())
+            if not samples or when >= samples[-1][0] + _SAMPLES_APART:
+                samples.append((when, room.used))
+            while samples[0][0] < when - _PACE_OVER:
+                samples.popleft()
+            self._drawn[limit] -= drawn_before
+            self._read[limit] = Outlook(room, when, _pace(samples), unknown=None)
+
+    def was_not_read(self, limit: Limit, cause: str) -> None:
+        with self._lock:
+            self._read[limit] = Outlook(unknown=cause)
+
+    def _outlook(self, limit: Limit) -> Outlook:
+        outlook, drawn = self._read[limit], self._drawn[limit]
+        if outlook.room is None or not drawn:
+            return outlook
+        return replace(outlook, room=replace(outlook.room, used=max(0, outlook.room.used + drawn)))
+
+
+def _pace(samples: deque[tuple[float, int]]) -> float | None:
+    if len(samples) < 3 or samples[-1][0] - samples[0][0] < _PACE_FROM:
+        return None
+    return statistics.linear_regression([when for when, _ in samples], [used for _, used in samples]).slope
