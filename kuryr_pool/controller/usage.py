@@ -1,0 +1,52 @@
+"""The books as `usage` sees them."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from kuryr_pool.config.controller import VifPool
+from kuryr_pool.management.usage.results import Misses
+from kuryr_pool.management.usage.snapshot import Service, Stock, UsageSnapshot
+from kuryr_pool.model.port import PoolKey, Profile
+from kuryr_pool.pools.ledger import Ledger
+from kuryr_pool.pools.record import IDLE, State
+from kuryr_pool.pools.rooms import Rooms
+from kuryr_pool.pools.track import Track
+from kuryr_pool.pools.view import BookView
+
+_UNUSED = Track()
+
+
+def take_usage(ledger: Ledger, rooms: Rooms, default: Profile, began: float) -> UsageSnapshot:
+    cluster = ledger.cluster
+    stocks: list[tuple[PoolKey, Stock]] = []
+    services: list[tuple[PoolKey, Service]] = []
+    gateways: dict[str, Profile] = {}
+    sizes: dict[Profile, VifPool] = {}
+    for book in ledger.read_all():
+        found = _stocks(book)
+        stocks += found.items()
+        held = {key: len(stock.holders) for key, stock in found.items() if stock.holders}
+        for key in {**held, **book.tracks}:
+            settings = sizes.get(key.profile) or sizes.setdefault(key.profile, cluster.settings_for(key))
+            services.append((key, _service(book.tracks.get(key, _UNUSED), held.get(key, 0), settings)))
+        if gateway := book.gateway:  # An inventory does not store its project.
+            gateways[book.node] = replace(gateway.pool.profile, project=gateway.pool.profile.project or default.project)
+    profiles = cluster.network_profiles
+    counted_for = ledger.clock() - began
+    return UsageSnapshot(stocks, services, gateways, rooms.all(), profiles.of_namespace, profiles.of_ports, counted_for)
+
+
+def _stocks(book: BookView) -> dict[PoolKey, Stock]:
+    stocks: dict[PoolKey, Stock] = defaultdict(Stock)
+    for record in book.in_state(State.HELD):
+        stocks[record.pool].holders.append(record.holders[0])
+    for record in book.in_state(*IDLE):
+        stocks[record.pool].idle += 1
+    for record in book.in_state(State.RECYCLABLE):
+        stocks[record.pool].resting += 1
+    return stocks
+
+
+def _service(track: Track, held: int, settings: VifPool) -> Service:
+    misses = Misses(track.cold, track.small, track.held_back)
+    return Service(max(track.peak, held), misses, track.enough, settings.ports_pool_min, settings.ports_pool_max)

@@ -1,0 +1,39 @@
+"""What `usage` needs of the leader. It has counts and no ports, since a large cluster's must be quick to take."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kuryr_pool.management.usage.results import Misses
+from kuryr_pool.model.port import PoolKey, Profile
+from kuryr_pool.model.room import Limit, Outlook
+
+
+@dataclass(slots=True)
+class Stock:
+    """One pool's ports."""
+
+    holders: list[str] = field(default_factory=list)  # a pod's key for each held port
+    idle: int = 0
+    resting: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """How well one pool has served its pods."""
+
+    peak: int
+    misses: Misses
+    enough: int  # a minimum that would have avoided the cold and the small misses; 0 if there were none
+    minimum: int  # as they are set
+    maximum: int
+
+
+@dataclass(frozen=True)
+class UsageSnapshot:
+    stocks: Sequence[tuple[PoolKey, Stock]]
+    services: Sequence[tuple[PoolKey, Service]]
+    gateways: Mapping[str, Profile]  # by node
+    outlooks: Mapping[Limit, Outlook]
+    profile_of_namespace: Mapping[str, str]  # the NetworkProfiles' names
+    profile_of_ports: Mapping[Profile, str]
+    counted_for: float
