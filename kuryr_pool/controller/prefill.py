@@ -21,7 +21,7 @@ class NodePrefiller:
     def __init__(self, deps: Dependencies, profiles: Profiles) -> None:
         self._deps = deps
         self._profiles = profiles
-        self._silent: set[str] = set()  # nodes whose daemons have yet to answer
+        self._silent: set[str] = set()  # nodes whose daemons have yet to answer, or that are cordoned
         self._due: set[str] = set()
         self._left, self._counted_at = 0, -math.inf
         self.queue = deps.queue("node-prefill", self._prefill)
@@ -29,7 +29,7 @@ class NodePrefiller:
     def plan(self, book: BookView) -> None:
         if book.machine.gone:
             self._silent.discard(book.node)
-        elif not book.exchange.answered:
+        elif not book.exchange.answered or book.machine.cordoned:
             self._silent.add(book.node)
         elif book.node in self._silent and book.cluster.surveyed and not book.machine.awaits_audit:
             self._silent.remove(book.node)
@@ -112,7 +112,7 @@ def _missing_pools(deps: Dependencies, profile: Profile, nodes: Iterable[str]) -
     for node in nodes:
         with deps.ledger.read(node) as book:
             key = PoolKey(node, book.machine.driver or "", profile)
-            missing = key.driver and book.machine.pooled and key not in book.pools
+            missing = key.driver and book.machine.pooled and not book.machine.cordoned and key not in book.pools
         if missing:
             yield key
 

@@ -150,6 +150,7 @@ class Node:
     pod_vif: str | None = None
     ready: bool = True
     schedulable: bool = True
+    cordoned: bool = False
 
     @property
     def key(self) -> str:
@@ -182,6 +183,7 @@ class Node:
             pod_vif=chosen.strip().lower() or None,
             ready=is_ready(status),
             schedulable=not spec.get("unschedulable", False) and not reserved,
+            cordoned=spec.get("unschedulable", False),
         )
 
 

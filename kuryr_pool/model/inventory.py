@@ -44,6 +44,7 @@ class Spec:
     cluster_id: str | None = None  # in the mark of these ports
     retired: frozenset[str] = frozenset()  # a delete may be on its way to Neutron: never use these again
     prefilled: frozenset[PoolKey] = frozenset()  # pools that have yet to see a pod
+    emptied: frozenset[PoolKey] = frozenset()  # pools to fill again once the node is not cordoned
     # The project of each of the pools' groups and subnets that a tenant named, and that was found fit for tenants.
     approved: Mapping[str, str] = field(default_factory=dict)
     # Only ever read, never written: the cause for each port, the gateway's too, that is listed but malformed.

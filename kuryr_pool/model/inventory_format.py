@@ -57,14 +57,14 @@ def dump_inventory(node: str, spec: Spec, version: str | None) -> Json:
     Raises FormatError for a spec that would not read back equal, or that etcd would not take.
     """
     _check_count(len(spec.ports))
-    pools = sorted({entry.pool for entry in spec.ports.values()} | spec.prefilled)
+    pools = sorted({entry.pool for entry in spec.ports.values()} | spec.prefilled | spec.emptied)
     if any(pool.node != node for pool in pools):
         raise FormatError(f"the inventory of {node} cannot hold another node's pool")
     numbers = {pool: number for number, pool in enumerate(pools)}
     ports = [entry.port for entry in spec.ports.values()] + ([spec.gateway.port] if spec.gateway else [])
     stored = StoredSpec(
         version=VERSION,
-        pools=[_store_pool(pool, pool in spec.prefilled) for pool in pools],
+        pools=[_store_pool(pool, spec) for pool in pools],
         subnets=[_store_subnet(subnet) for subnet in _subnets_of(ports)],
         ports=[
             _store_port(StoredEntry, entry.port, pool=numbers[entry.pool], release=entry.release or "")
@@ -132,10 +132,12 @@ def _subnets_of(ports: Iterable[Port]) -> Iterable[Subnet]:
     return subnets.values()
 
 
-def _store_pool(pool: PoolKey, prefilled: bool) -> StoredPool:
+def _store_pool(pool: PoolKey, spec: Spec) -> StoredPool:
     profile = pool.profile
     groups, subnets = list(profile.security_groups), list(profile.subnets)
-    return StoredPool(pool.driver, profile.project, groups, subnets, prefilled, pool.direct)
+    return StoredPool(
+        pool.driver, profile.project, groups, subnets, pool in spec.prefilled, pool.direct, pool in spec.emptied
+    )
 
 
 def _store_subnet(subnet: Subnet) -> StoredSubnet:
@@ -196,6 +198,7 @@ class _SpecReader:
         self._stored = stored
         self._pools: dict[int, PoolKey] = {}
         self._prefilled: set[PoolKey] = set()
+        self._emptied: set[PoolKey] = set()
         self._subnets: dict[str, Subnet] = {}
         self._trunk: Trunk | None = None
         # The ports that need a malformed one of these will be named.
@@ -206,6 +209,8 @@ class _SpecReader:
                 self._pools[number] = PoolKey(node, pool.driver, profile, pool.direct)
                 if pool.prefilled:
                     self._prefilled.add(self._pools[number])
+                if pool.emptied:
+                    self._emptied.add(self._pools[number])
         for row in stored.subnets:
             with contextlib.suppress(FormatError):
                 subnet = _parse_subnet(row)
@@ -238,6 +243,7 @@ class _SpecReader:
             cluster_id=stored.cluster_id or None,
             retired=frozenset(_ids_among(stored.retired)),
             prefilled=frozenset(self._prefilled),
+            emptied=frozenset(self._emptied),
             approved=stored.approved,
             unreadable_ports={port_id: cause for port_id, cause in unreadable.items() if port_id not in entries},
         )

@@ -21,6 +21,7 @@ class StoredPool(Stored):
     subnets: list[NeutronId] = field(default_factory=list)
     prefilled: Annotated[bool, Meta(description="The pool has yet to see a pod.")] = False
     direct: Annotated[bool, Meta(description="Its ports are for extra interfaces.")] = False
+    emptied: Annotated[bool, Meta(description="It is filled again once the node is not cordoned.")] = False
 
 
 class StoredRoute(Stored):
