@@ -10,6 +10,7 @@ from typing import TypeVar
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.annotating import annotate
 from kuryr_pool.controller.term import Term
+from kuryr_pool.controller.usage import take_usage
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.management.daemons import Health, with_kubelets_word
 from kuryr_pool.management.leader import Cache
@@ -22,6 +23,7 @@ from kuryr_pool.management.snapshot import (
     PoolSnapshot,
     PortSnapshot,
 )
+from kuryr_pool.management.usage.snapshot import UsageSnapshot
 from kuryr_pool.model.addresses import addresses_among
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
 from kuryr_pool.model.cluster import Namespace, Node, Pod
@@ -87,6 +89,12 @@ class TermLeader:
 
     def nodes(self) -> Iterator[NodeSnapshot]:
         return iter([_node(book) for book in self._ledger.read_all()])
+
+    def usage(self) -> UsageSnapshot:
+        return take_usage(self._ledger, self._term.room_reader.rooms, self.profiles.default, self._term.began)
+
+    def refresh_room(self) -> Callable[[], bool]:
+        return self._term.room_reader.refresh()
 
     def find_ports(self, word: str) -> list[tuple[str, str]]:
         return self._ledger.find(next(iter(addresses_among([word])), word))

@@ -70,6 +70,7 @@ class Term:
         wall_clock: Clock = time.time,
     ) -> None:
         self.serving = False
+        self.began = clock()
         choice, defaults = choose(settings), settings.neutron_defaults
         watches = Watches(kube, settings, any(driver.reads_definitions for driver in choice.multi_vifs))
         self.informers, self._needed, self.inventories = watches.all, watches.needed, watches.inventories
@@ -121,6 +122,7 @@ class Term:
         others.append(NodePrefiller(deps, self.profiles))
         self._workers = Workers(deps, self.profiles, others, self.networks.learn_subnets, self._gateways.prepare)
         self.auditor, self.mender = self._workers.auditor, self._workers.mender
+        self.room_reader = self._workers.room_reader
         self.name_reader = NameReader(deps, self.names)
         self.errands = Tasks("errand", _ERRANDS_AT_ONCE, clock)
         self.daemons = Daemons(settings)

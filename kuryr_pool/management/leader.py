@@ -11,6 +11,7 @@ from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.writer import Writer
 from kuryr_pool.management.daemons import Health
 from kuryr_pool.management.snapshot import ClusterSnapshot, NeutronSnapshot, NodeSnapshot
+from kuryr_pool.management.usage.snapshot import UsageSnapshot
 from kuryr_pool.model.annotation import Vif
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import PoolKey
@@ -55,6 +56,11 @@ class Leader(Protocol):
 
     def nodes(self) -> Iterator[NodeSnapshot]:
         """Each is taken when its turn comes, so that pods are served in between."""
+
+    def usage(self) -> UsageSnapshot: ...
+
+    def refresh_room(self) -> Callable[[], bool]:
+        """Have the quotas and subnets read again, where that is cheap. What is returned says whether that has ended."""
 
     def find_ports(self, word: str) -> list[tuple[str, str]]:
         """Return the node and the id of each pooled or gateway port with this id, MAC or IP address."""

@@ -23,6 +23,7 @@ from kuryr_pool.management.protocol import (
 from kuryr_pool.management.reach.ways import reach
 from kuryr_pool.management.results import DIRECT, ROUTED, Named
 from kuryr_pool.management.status import status
+from kuryr_pool.management.usage.operation import usage
 from kuryr_pool.model.reading import FormatError, Json, text, typed
 from kuryr_pool.model.stored import load
 from kuryr_pool.model.stored_request import RequestSpec
@@ -86,6 +87,7 @@ OPERATIONS = {
     "pools.free": Operation(pools.free, _POOLS),
     "migrate": Operation(migrate, {"dry_run": _flag}),
     "status": Operation(status),
+    "usage": Operation(usage, {"by": _word, "pools_on": _words}),
     "explain": Operation(explain.explain, {"subject": _word}),
     "reach": Operation(reach, {"source": _word, "destination": _word}),
     "audit": Operation(audit.audit, {"fix": _flag, "dead_hosts": _words}),

@@ -55,7 +55,7 @@ class OperationError(Exception):
 def only_looks(operation: str, arguments: Mapping[str, object]) -> bool:
     """Whether a viewer may ask for it. A new operation, or a new option of audit, is for operators until named here."""
     match operation:
-        case "status" | "explain" | "reach" | "pools.list" | "pools.show" | "purge.plan":
+        case "status" | "usage" | "explain" | "reach" | "pools.list" | "pools.show" | "purge.plan":
             return True
         case "audit":
             return not any(arguments.values())

@@ -21,7 +21,7 @@ from kuryr_pool.pools.view import BookView
 
 LOG = logging.getLogger(__name__)
 
-_THOROUGH_EVERY = 5  # audits; these also read subnets, floating IPs and the quota
+_THOROUGH_EVERY = 5  # audits; these also read subnets and floating IPs
 _MOST_BUSY = 0.05  # the share of its time that a large cluster's controller may spend auditing
 _MOST_BUSY_FOR_NODES = 0.25  # while nodes wait for one
 _FOLLOW_UPS = (GRACE, 2 * GRACE)  # a create that got no answer, ours or the last leader's, may still land
@@ -54,8 +54,6 @@ class Auditor:
         self.orphans = Orphans(deps, on_deleted)
         self.tried = threading.Event()  # the first audit has ended, well or not
         self.began = -math.inf  # of the last audit that ended well
-        self.free_quota: float | None = None  # of the default project; infinite if it has no limit
-        self.free_addresses: dict[str, int] = {}
         self.queue = deps.queue("audit", self._audit)
 
     def plan(self, book: BookView) -> None:
@@ -106,8 +104,6 @@ class Auditor:
         with _step("delete orphans"):
             self.orphans.delete_the_unused(survey)
         if thorough:
-            with _step("read the quota and the free addresses"):
-                self._measure()
             self._until_thorough = _THOROUGH_EVERY
         self._until_thorough -= 1
         self._impatient &= not impatient
@@ -183,12 +179,6 @@ class Auditor:
         for key in [key for view in ledger.read_all() for key in view.pools if not possible.include(key)]:
             with ledger.edit(key.node) as book:
                 book.close(key)
-
-    def _measure(self) -> None:
-        cloud, default = self._deps.cloud, self._profiles.default
-        quota = cloud.free_ports(default.project)
-        self.free_quota = math.inf if quota is None else quota
-        self.free_addresses = {one.id: cloud.subnets.free_addresses(one) for one in cloud.subnets.get(default.subnets)}
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from kuryr_pool.pools.readiness import ReadinessPoller
 from kuryr_pool.pools.recycle import Recycler
 from kuryr_pool.pools.refill import Refiller
 from kuryr_pool.pools.retire import Retirer
+from kuryr_pool.pools.room_reader import RoomReader
 from kuryr_pool.pools.tidying import tidy
 from kuryr_pool.pools.view import BookView
 from kuryr_pool.runtime.queue import WorkQueue
@@ -43,7 +44,8 @@ class Workers:
         prepare_gateways: Callable[[], None],
     ) -> None:
         self._ledger = deps.ledger
-        refiller = Refiller(deps, audit_soon=lambda: self.auditor.soon())
+        self.room_reader = RoomReader(deps, profiles.default)
+        refiller = Refiller(deps, self.room_reader.rooms, audit_soon=lambda: self.auditor.soon())
         self.refills = refiller.queue
         self.mender = mender = Mender(deps)
         exposure = Exposure(deps)
@@ -54,13 +56,14 @@ class Workers:
         self._workers: list[Worker] = [
             *others,
             refiller,
-            Retirer(deps, on_deleted=refiller.room_was_made),
+            Retirer(deps, self.room_reader.rooms, on_deleted=refiller.room_was_made),
             self.auditor,
             HandoutCheck(deps, mender, exposure, self.auditor.next),
             Recycler(deps, exposure),
             ReadinessPoller(deps),
             Namer(deps),
             self.publisher,
+            self.room_reader,
         ]
         self._plans: WorkQueue[str] = deps.queue("plan", self._plan)
         self.queues: list[WorkQueue[Any]] = [self._plans, *(worker.queue for worker in self._workers)]
