@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from kuryr_pool import __version__
-from kuryr_pool.cli import audit, completion, doctor, explain, migrate, pools, purge, reach, report, status
+from kuryr_pool.cli import audit, completion, doctor, explain, migrate, pools, purge, reach, report, status, usage
 from kuryr_pool.cli.connectivity import command as connectivity
 from kuryr_pool.cli.errors import BAD_USAGE, FAILED, CommandError
 from kuryr_pool.cli.output import complain
@@ -15,7 +15,7 @@ from kuryr_pool.cli.parsing import Parser
 from kuryr_pool.cli.session import Session
 
 # Each has add_parser(subparsers), which calls parsing.add_command.
-_COMMANDS = (status, pools, explain, reach, audit, doctor, connectivity, report, migrate, purge, completion)
+_COMMANDS = (status, usage, pools, explain, reach, audit, doctor, connectivity, report, migrate, purge, completion)
 
 
 def build_parser(program: str = "kuryr-pool") -> Parser:

@@ -12,6 +12,7 @@ from tests.support.fault_rules import refuse
 WRITES = "(POST|PUT|PATCH|DELETE) (?!.*/controllerqueries).*"
 LOOKING = [
     ("status", {}),
+    ("usage", {"by": "profile"}),
     ("explain", {"subject": "default/web"}),
     ("reach", {"source": "192.0.2.1", "destination": "default/web:80"}),
     ("pools.list", {"namespace": "default"}),
