@@ -22,6 +22,7 @@ spec:
             items: {type: string}
           prefilled: {description: The pool has yet to see a pod., type: boolean}
           direct: {description: Its ports are for extra interfaces., type: boolean}
+          emptied: {description: It is filled again once the node is not cordoned., type: boolean}
     subnets:
       type: array
       items:
