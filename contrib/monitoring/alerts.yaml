@@ -54,29 +54,47 @@ groups:
         annotations:
           summary: "{{ $value | humanizePercentage }} of CNI ADDs fail on {{ $labels.instance }}."
 
-      # An unlimited quota reads -1.
+      # Nearly spent is under 10, or under a tenth. An unlimited quota reads -1.
       - alert: KuryrPortQuotaLow
-        expr: min(kuryr_quota_free_count{resource="ports"} >= 0) < 50
+        expr: >-
+          min by (project) (kuryr_quota_free_count{resource="ports"} >= 0)
+          < clamp_min(max by (project) (kuryr_quota_size{resource="ports"}) / 10, 10)
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Ports left in the quota: {{ $value }}."
+          summary: "Ports left in the quota of project {{ $labels.project }}: {{ $value }}."
 
       - alert: KuryrPortQuotaRunningOut
         expr: >-
-          predict_linear(min(kuryr_quota_free_count{resource="ports"} >= 0)[6h:5m], 24 * 3600) < 0
-          and min(kuryr_quota_free_count{resource="ports"} >= 0)
+          predict_linear(min by (project) (kuryr_quota_free_count{resource="ports"} >= 0)[6h:5m], 24 * 3600) < 0
+          and min by (project) (kuryr_quota_free_count{resource="ports"} >= 0)
         for: 2h
         labels: {severity: info}
         annotations:
-          summary: At the pace of the last six hours, the port quota is used up within a day.
+          summary: At the pace of the last six hours, project {{ $labels.project }} uses up its port quota within a day.
 
       - alert: KuryrSubnetNearlyFull
-        expr: min by (subnet_id) (kuryr_port_quota_per_subnet) < 50
+        expr: min by (subnet_id) (kuryr_port_quota_per_subnet) < clamp_min(max by (subnet_id) (kuryr_subnet_size) / 10, 10)
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "Addresses left in subnet {{ $labels.subnet_id }}: {{ $value }}."
+
+      - alert: KuryrSubnetRunningOut
+        expr: >-
+          predict_linear(min by (subnet_id) (kuryr_port_quota_per_subnet)[6h:5m], 24 * 3600) < 0
+          and min by (subnet_id) (kuryr_port_quota_per_subnet)
+        for: 2h
+        labels: {severity: info}
+        annotations:
+          summary: At the pace of the last six hours, subnet {{ $labels.subnet_id }} is full within a day.
+
+      - alert: KuryrRoomUnknown
+        expr: max by (kind) (kuryr_room_unreported{reason="unknown"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "Each {{ $labels.kind }} that cannot be read may run out with no alert. There are {{ $value }}."
 
       - alert: KuryrNeutronErrors
         expr: >-

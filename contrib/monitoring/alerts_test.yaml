@@ -127,40 +127,63 @@ tests:
   - name: an unlimited quota is not low, and an empty one is
     interval: 1m
     input_series:
-      - series: kuryr_quota_free_count{resource="ports"}
+      - series: kuryr_quota_free_count{resource="ports", project="pods"}
         values: -1x14 400x14 0x15
+      - series: kuryr_quota_size{resource="ports", project="pods"}
+        values: -1x14 500x30
     alert_rule_test:
       - {eval_time: 14m, alertname: KuryrPortQuotaLow}
       - {eval_time: 29m, alertname: KuryrPortQuotaLow}
       - eval_time: 41m
         alertname: KuryrPortQuotaLow
         exp_alerts:
-          - exp_labels: {severity: warning}
+          - exp_labels: {severity: warning, project: pods}
             exp_annotations:
-              summary: "Ports left in the quota: 0."
+              summary: "Ports left in the quota of project pods: 0."
+
+  - name: a team's quota is judged by its own size, beside an unlimited one
+    interval: 1m
+    input_series:
+      - {series: 'kuryr_quota_free_count{resource="ports", project="pods"}', values: -1x15}
+      - {series: 'kuryr_quota_size{resource="ports", project="pods"}', values: -1x15}
+      - {series: 'kuryr_quota_free_count{resource="ports", project="small"}', values: 20x15}
+      - {series: 'kuryr_quota_size{resource="ports", project="small"}', values: 25x15}
+      - {series: 'kuryr_quota_free_count{resource="ports", project="large"}', values: 90x15}
+      - {series: 'kuryr_quota_size{resource="ports", project="large"}', values: 1000x15}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: KuryrPortQuotaLow
+        exp_alerts:
+          - exp_labels: {severity: warning, project: large}
+            exp_annotations:
+              summary: "Ports left in the quota of project large: 90."
 
   - name: a quota that falls steadily is reported before it is low
     interval: 1m
     input_series:
-      - series: kuryr_quota_free_count{resource="ports"}
+      - series: kuryr_quota_free_count{resource="ports", project="shop"}
         values: 1000x360 1000-1x480 -1x60
+      - series: kuryr_quota_free_count{resource="ports", project="steady"}
+        values: 100x900
     alert_rule_test:
       - {eval_time: 6h, alertname: KuryrPortQuotaRunningOut}
       - {eval_time: 14h30m, alertname: KuryrPortQuotaRunningOut}
       - eval_time: 14h
         alertname: KuryrPortQuotaRunningOut
         exp_alerts:
-          - exp_labels: {severity: info}
+          - exp_labels: {severity: info, project: shop}
             exp_annotations:
-              summary: "At the pace of the last six hours, the port quota is used up within a day."
+              summary: "At the pace of the last six hours, project shop uses up its port quota within a day."
 
   - name: only the full subnet is named
     interval: 1m
     input_series:
-      - series: kuryr_port_quota_per_subnet{subnet_id="full"}
-        values: 12x15
-      - series: kuryr_port_quota_per_subnet{subnet_id="roomy"}
-        values: 4000x15
+      - {series: 'kuryr_port_quota_per_subnet{subnet_id="full"}', values: 12x15}
+      - {series: 'kuryr_subnet_size{subnet_id="full"}', values: 253x15}
+      - {series: 'kuryr_port_quota_per_subnet{subnet_id="small"}', values: 12x15}
+      - {series: 'kuryr_subnet_size{subnet_id="small"}', values: 29x15}
+      - {series: 'kuryr_port_quota_per_subnet{subnet_id="roomy"}', values: 4000x15}
+      - {series: 'kuryr_subnet_size{subnet_id="roomy"}', values: 4093x15}
     alert_rule_test:
       - {eval_time: 5m, alertname: KuryrSubnetNearlyFull}
       - eval_time: 11m
@@ -169,6 +192,35 @@ tests:
           - exp_labels: {severity: warning, subnet_id: full}
             exp_annotations:
               summary: "Addresses left in subnet full: 12."
+
+  - name: a subnet that fills steadily is reported before it is full
+    interval: 1m
+    input_series:
+      - {series: 'kuryr_port_quota_per_subnet{subnet_id="filling"}', values: 1000x360 1000-1x480}
+      - {series: 'kuryr_port_quota_per_subnet{subnet_id="steady"}', values: 100x840}
+    alert_rule_test:
+      - {eval_time: 6h, alertname: KuryrSubnetRunningOut}
+      - eval_time: 14h
+        alertname: KuryrSubnetRunningOut
+        exp_alerts:
+          - exp_labels: {severity: info, subnet_id: filling}
+            exp_annotations:
+              summary: "At the pace of the last six hours, subnet filling is full within a day."
+
+  - name: room that stays unknown is reported, and room that is only left out is not
+    interval: 1m
+    input_series:
+      - {series: 'kuryr_room_unreported{kind="quota", reason="unknown"}', values: 2x70}
+      - {series: 'kuryr_room_unreported{kind="subnet", reason="unknown"}', values: 300x10 0x60}
+      - {series: 'kuryr_room_unreported{kind="subnet", reason="too_many"}', values: 40x70}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: KuryrRoomUnknown}
+      - eval_time: 65m
+        alertname: KuryrRoomUnknown
+        exp_alerts:
+          - exp_labels: {severity: info, kind: quota}
+            exp_annotations:
+              summary: "Each quota that cannot be read may run out with no alert. There are 2."
 
   - name: rejected calls are no errors of Neutron
     interval: 1m

@@ -74,6 +74,8 @@ class Rooms:
 
 
 def _pace(samples: deque[tuple[float, int]]) -> float | None:
-    if len(samples) < 3 or samples[-1][0] - samples[0][0] < _PACE_FROM:
+    """The first is left out: a limit is first read while its first pool fills, which is no trend."""
+    later = list(samples)[1:]
+    if len(later) < 3 or later[-1][0] - later[0][0] < _PACE_FROM:
         return None
-    return statistics.linear_regression([when for when, _ in samples], [used for _, used in samples]).slope
+    return statistics.linear_regression([when for when, _ in later], [used for _, used in later]).slope

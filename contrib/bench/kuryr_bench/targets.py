@@ -179,6 +179,9 @@ def _scale_verdicts(small: Any, large: Any) -> Iterator[Verdict]:
         of_sets, replaced = sum(n for call, n in written.items() if "peersets" in call), policies["replaced"]
         for name, count in (("PeerSet writes", of_sets), ("controller's writes", written.total())):
             yield Verdict(f"{name} per pod in rollouts {where}", f"{count} for {replaced} pods", count / replaced, 2)
+    if asked := large.get("usage_seconds"):
+        slowest = max(asked, key=asked.get)
+        yield Verdict(f"seconds for usage {where}", f"by {slowest}, the slowest", asked[slowest], 5)
     pods, cpu = large["pods"] - large["nodes"], phases["assign"]["cpu_seconds"]
     yield Verdict(f"pods assigned per CPU second {where}", f"{pods:,} in {cpu:.1f} s", pods / cpu, 200, at_least=True)
     yield Verdict(f"seconds from kill -9 to the next pod {where}", "", phases["restart"]["seconds"], 30)

@@ -21,7 +21,7 @@ from kuryr_pool.config.controller import VifPool
 
 from .. import processes
 from ..rig import at_rest, port_counts
-from . import api_standin, servers, tenants
+from . import api_standin, servers, tenants, usage
 from .fleet import Fleet
 
 _ROLLOUTS, _ROLLOUTS_A_SECOND = 100, 4
@@ -110,6 +110,14 @@ def _measure(cluster: Cluster, count: int, idle_seconds: int) -> dict[str, Any]:
             fleet.wait_for("the PeerSets to follow", sets_are_right)
             fleet.wait_for("the ports to be back", _leads)
 
+        def ask_for_usage() -> None:
+            seconds, counts = usage.ask(folder)
+            ports = len(cloud.store.ports.rows)
+            if (counts["held"], counts["total"]) != (len(fleet.pods), ports):
+                raise RuntimeError(f"usage counts {counts}, but there are {len(fleet.pods)} pods and {ports} ports")
+            usage_seconds.update(seconds)
+
+        usage_seconds: dict[str, float] = {}
         apps = count * cluster.pods_a_node // tenants.REPLICAS
         rolled = random.Random(count).sample(range(apps), min(apps, _ROLLOUTS))
         nodes: list[str] = []
@@ -125,6 +133,7 @@ def _measure(cluster: Cluster, count: int, idle_seconds: int) -> dict[str, Any]:
             on_node = {app for app, node in fleet.pods.values() if node == nodes[-1]}
             shares = {"node_bytes": on_node, "all_bytes": None} if cluster.thorough else {}
             sizes = {key: tenants.size_of(tenants.peer_sets(server, chosen)) for key, chosen in shares.items()}
+            phase("usage", ask_for_usage)
             phase("idle", lambda: time.sleep(idle_seconds))
             peak = processes.megabytes(controller, peak=True)
         with servers.program(folder, command) as controller:
@@ -133,7 +142,7 @@ def _measure(cluster: Cluster, count: int, idle_seconds: int) -> dict[str, Any]:
         ports = len(cloud.store.ports.rows)
     policies = {"count": apps, "replaced": len(rolled) * tenants.REPLICAS, **sizes}
     sized = {"nodes": count, "pods": count * cluster.pods_a_node, "ports": ports, "peak_megabytes": peak}
-    return sized | {"phases": phases, "policies": policies}
+    return sized | {"phases": phases, "policies": policies, "usage_seconds": usage_seconds}
 
 
 def _is_named(ports: Any, port: str, pod: str) -> bool:
