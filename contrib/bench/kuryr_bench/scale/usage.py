@@ -5,7 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from kuryr_lab.hosts import run
+from kuryr_lab.tasks import run
 
 from kuryr_pool.management.usage.results import GROUPINGS
 
