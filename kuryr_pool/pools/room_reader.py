@@ -16,6 +16,7 @@ from kuryr_pool.pools.view import BookView
 LOG = logging.getLogger(__name__)
 
 _AUDITS_APART = 5  # between two readings of one limit
+_SECONDS_A_LIMIT = 1.5  # so that very many are each read less often
 _QUOTAS_A_TURN = 10  # a call each
 _SUBNETS_A_TURN = 50  # two lists for all
 _LEAST_GAP = 10.0  # between turns
@@ -87,7 +88,8 @@ class RoomReader:
         return {limit for profile in profiles for limit in limits_of(profile)}
 
     def _due(self, limit: Limit) -> float:
-        tried, period = self._tried[limit], _AUDITS_APART * self._deps.ledger.cluster.settings.audit_interval
+        tried, audit_interval = self._tried[limit], self._deps.ledger.cluster.settings.audit_interval
+        period = max(_AUDITS_APART * audit_interval, _SECONDS_A_LIMIT * len(self._tried))
         if tried < self._stale_before:
             return -math.inf
         return tried + (min(period, _RETRY_AFTER) if limit in self._failed else period)

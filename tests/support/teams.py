@@ -1,12 +1,16 @@
-"""Namespaces with a project of their own, in the simulation."""
+"""Teams that have their NetworkProfile, in the simulation."""
 
-from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
-
-OWN_PROJECTS = {"pod_project_driver": "annotation", "allowed_projects": ("*",)}
+from types import SimpleNamespace
 
 
-def add_team(world, namespace):
-    """Return its project."""
-    project = world.neutron.add_project()
-    world.add_namespace(namespace, {PROJECT_ANNOTATION: project})
-    return project
+def add_team(world, name, **spec):
+    """A namespace and a profile of that name, with a project, a group and the /24 NAME-pods of their own."""
+    neutron, cidr = world.neutron, f"10.50.{len(world.kube.objects['networkprofiles'])}.0/24"
+    project = neutron.add_project()
+    network = neutron.create("network", project_id=project)["id"]
+    subnet = neutron.create("subnet", network_id=network, cidr=cidr, project_id=project, name=f"{name}-pods")["id"]
+    neutron.admin("PUT", f"/routers/{neutron.router}/add_router_interface", {"subnet_id": subnet})
+    group = neutron.create("security_group", project_id=project)["id"]
+    world.put_profile(name, project=project, subnets=[subnet], securityGroups=[group], **spec)
+    world.add_namespace(name, team=name)
+    return SimpleNamespace(project=project, subnet=subnet)

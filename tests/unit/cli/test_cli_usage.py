@@ -1,15 +1,11 @@
 """kuryr-pool usage, and what doctor says of every quota and subnet in use."""
 
 import math
-from types import SimpleNamespace
 
 import pytest
 
-from kuryr_pool.model.network_profile import PoolSizes
-from kuryr_pool.model.port import Profile
-from kuryr_pool.pools.network_profiles import NetworkProfiles
 from tests.support.fault_rules import refuse
-from tests.support.teams import OWN_PROJECTS, add_team
+from tests.support.teams import add_team
 
 KINDS = ("held", "idle", "resting", "gateways")
 
@@ -28,28 +24,20 @@ def line_with(text, *words):
     return " ".join(line.split())
 
 
-def start_shop(cli, world, **options):
-    """A team with its own project, on node2, beside two namespaces that have kuryr.conf's, on node1."""
-    world.add_namespace("blog")
-    cli.start(**OWN_PROJECTS, **options)
-    project = add_team(world, "shop")
-    world.start_pods(2, "node1", "default")
-    world.start_pod("node1", "blog")
-    pods = world.start_pods(4, "node2", "shop")
-    world.run(25)
-    subnet = pods[0].port["fixed_ips"][0]["subnet_id"]
-    profile = Profile(project, (world.neutron.group,), (subnet,))
-    return SimpleNamespace(project=project, subnet=subnet, profile=profile, pods=pods)
-
-
 @pytest.fixture
 def shop(cli, world):
-    """It has its own subnet too."""
-    return start_shop(cli, world, pod_subnets_driver="namespace")
+    """A team on node2, beside two namespaces that share kuryr.conf's pool on node1."""
+    world.add_namespace("blog")
+    cli.start()
+    team = add_team(world, "shop", pool={"min": 2})
+    world.start_pods(2, "node1", "default")
+    world.start_pod("node1", "blog")
+    team.pods = world.start_pods(4, "node2", "shop")
+    world.run(25)
+    return team
 
 
-def test_ports_are_counted_once_however_they_are_grouped(either_way, world):
-    shop = start_shop(either_way, world)
+def test_ports_are_counted_once_however_they_are_grouped(either_way, world, shop):
     shop.pods[0].delete()
     world.run(1)
     idle = len(world.ports("node2")) - 4
@@ -75,9 +63,10 @@ def test_every_grouping_adds_up_to_what_neutron_has(cli, world, shop):
 
 
 def test_a_profiles_row_has_its_namespaces_pods_and_its_pools_idle_ports(cli, world, shop):
-    world.leader.term.ledger.update(network_profiles=NetworkProfiles({"shop": "sales"}, {shop.profile: "sales"}))
+    world.add_namespace("till", team="shop")
+    world.start_pod("node2", "till")
     assert rows(cli, "profile") == {
-        "sales": (4, len(world.ports("node2")) - 4, 0, 0),
+        "shop": (5, len(world.ports("node2")) - 5, 0, 0),
         "(kuryr.conf)": (3, len(world.ports("node1")) - 3, 0, 0),
         "(nodes)": (0, 0, 0, 2),
     }
@@ -105,7 +94,6 @@ def test_the_room_agrees_with_neutron_and_counts_other_peoples_ports(cli, world,
 
 
 def test_ids_are_shown_by_name(cli, world, shop):
-    world.neutron.admin("PUT", f"/subnets/{shop.subnet}", {"subnet": {"name": "shop-pods"}})
     text = cli.run("usage", "--by", "subnet").out
     assert line_with(text, "subnet shop-pods").startswith("subnet shop-pods 10 10 253 243 no pace yet")
     assert line_with(text, "shop-pods", " 6 ") == "shop-pods 4 6 0 0 10"
@@ -172,11 +160,10 @@ def test_the_advised_minimum_avoids_the_misses_of_the_same_burst(cli, world):
 
 
 def test_advice_is_for_the_profile_that_sizes_the_pool(cli, world, shop):
-    profiles = NetworkProfiles({"shop": "sales"}, {shop.profile: "sales"}, {"sales": PoolSizes(min=2)})
-    world.leader.term.ledger.update(network_profiles=profiles)
     usage = cli.ask("usage", "--pools-on", "node2")
-    assert [(pool["node"], pool["profile"], pool["min"]) for pool in usage["pools"]] == [("node2", "sales", 2)]
-    assert usage["advice"] == [{"profile": "sales", "misses": 4, "min": 4, "max": None, "prefill": True}]
+    assert [(pool["node"], pool["profile"], pool["min"]) for pool in usage["pools"]] == [("node2", "shop", 2)]
+    assert usage["advice"] == [{"profile": "shop", "misses": 4, "min": 4, "max": None, "prefill": True}]
+    assert "NetworkProfile shop: pool.min 4 and" in cli.run("usage").out
 
 
 def test_no_size_is_advised_for_pods_that_a_spent_quota_held_back(cli, world):
@@ -227,7 +214,7 @@ def test_doctor_warns_of_a_teams_limit_that_is_nearly_spent_while_its_pools_need
 
 
 def test_doctor_sums_up_the_many_teams_that_have_room(cli, world):
-    cli.start(**OWN_PROJECTS)
+    cli.start()
     for number in range(6):
         add_team(world, f"team-{number}")
         world.start_pod("node1", f"team-{number}")

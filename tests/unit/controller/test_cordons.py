@@ -3,7 +3,7 @@
 import pytest
 
 from kuryr_pool.kube import paths
-from tests.support.teams import OWN_PROJECTS, add_team
+from tests.support.teams import add_team
 
 
 def cordon(world, name, unschedulable=True):
@@ -45,8 +45,8 @@ def test_a_pod_that_comes_to_a_cordoned_node_gets_one_port_and_no_batch(world, n
 
 @pytest.mark.parametrize("while_one_leads", [True, False])
 def test_every_pool_fills_again_after_a_change_of_leader(world, while_one_leads):
-    world.start(**OWN_PROJECTS)
-    team = add_team(world, "shop")
+    world.start()
+    team = add_team(world, "shop").project
     pods = [world.start_pod("node1", namespace) for namespace in ("default", "shop")]
     cordon(world, "node1")
     for pod in pods:
@@ -98,3 +98,13 @@ def test_an_operator_can_warm_a_node_before_it_is_uncordoned(world):
         book.ordered(*book.pools, 3)
     world.run(60)
     assert len(world.idle_ports()) == 3
+
+
+def test_a_profile_pre_fills_a_node_only_while_it_is_not_cordoned(world):
+    cordon(world, "node1")
+    world.start()
+    add_team(world, "shop", pool={"min": 3, "prefill": True})
+    for unschedulable, ports in [(True, 0), (False, 3), (True, 0), (False, 3)]:
+        cordon(world, "node1", unschedulable)
+        world.run(30)
+        assert (len(world.ports("node1")), len(world.ports("node2"))) == (ports, 3)

@@ -7,7 +7,7 @@ import pytest
 
 from kuryr_pool.controller.room_metrics import of_each_limit
 from tests.support.fault_rules import refuse
-from tests.support.teams import OWN_PROJECTS, add_team
+from tests.support.teams import add_team
 
 
 def series(world, name, most=500):
@@ -16,16 +16,17 @@ def series(world, name, most=500):
 
 
 def add_teams(world, count):
-    projects = [add_team(world, f"team-{number}") for number in range(count)]
+    projects = [add_team(world, f"team-{number}").project for number in range(count)]
     world.wait_for(*(world.create_pod("node1", f"team-{number}") for number in range(count)))
     return projects
 
 
 def test_a_teams_quota_and_subnet_have_metrics_that_follow_its_ports(world):
-    world.start(**OWN_PROJECTS, pod_subnets_driver="namespace")
-    project = add_team(world, "shop")
+    world.start()
+    shop = add_team(world, "shop")
+    project, subnet = shop.project, shop.subnet
     world.neutron.store.quotas[project]["port"] = 100
-    subnet = world.start_pod("node1", "shop").port["fixed_ips"][0]["subnet_id"]
+    world.start_pod("node1", "shop")
     world.run(15)
     world.neutron_calls()
     second = world.start_pod("node2", "shop")
@@ -46,7 +47,7 @@ def test_a_teams_quota_and_subnet_have_metrics_that_follow_its_ports(world):
 
 
 def test_many_teams_are_read_a_few_at_a_turn_and_each_once_in_five_minutes(world):
-    world.start(**OWN_PROJECTS, pod_subnets_driver="namespace", ports_pool_min=0, ports_pool_batch=1)
+    world.start(ports_pool_min=0, ports_pool_batch=1)
     add_teams(world, 24)
     world.run(100)
     world.neutron_calls()
@@ -61,7 +62,7 @@ def test_many_teams_are_read_a_few_at_a_turn_and_each_once_in_five_minutes(world
 
 
 def test_only_the_fullest_have_series_and_the_rest_are_counted(world):
-    world.start(**OWN_PROJECTS, ports_pool_min=0, ports_pool_batch=1)
+    world.start(ports_pool_min=0, ports_pool_batch=1)
     *_, hidden, full = projects = add_teams(world, 14)
     for project in projects:
         world.neutron.store.quotas[project]["port"] = 5 if project == full else 1000
