@@ -19,7 +19,7 @@ from kuryr_pool.model.report_token import make_token
 from kuryr_pool.runtime.server import descriptor_share
 
 _CONNECTS_WITHIN, _ANSWERS_WITHIN, _ALL_WITHIN = 1.0, 3.0, 5.0
-_MOST_AT_ONCE = 1024
+_MOST_AT_ONCE, _BEGUN_TOGETHER = 1024, 10
 _LONGEST_CAUSE, _LONGEST_REPORT = 1024, 16 << 20
 _REPORTS_WITHIN = 60.0
 # So that `status --watch` does not keep a large cluster's controller busy, nor wait for a firewall each time.
@@ -74,8 +74,10 @@ class Daemons:
             if response.status != HTTPStatus.OK:
                 raise OperationError(f"Its daemon gives no report: {body[:_LONGEST_CAUSE].decode(errors='replace')}")
             return msgspec.convert(json.loads(body), dict[str, str])
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except (OSError, http.client.HTTPException) as error:
             raise OperationError(f"Its daemon does not answer on port {self._port}: {error}") from None
+        except (ValueError, RecursionError, msgspec.ValidationError) as error:
+            raise OperationError(f"Its daemon gives no report that can be read: {error}") from None
 
     async def _ask_all(self, nodes: Sequence[Node]) -> list[Health]:
         turns = asyncio.Semaphore(min(_MOST_AT_ONCE, descriptor_share(4)))
@@ -87,7 +89,11 @@ class Daemons:
                     return Health(DaemonState.UNCHECKED, "too many others were slow to answer")
                 return await self._ask(node)
 
-        return await asyncio.gather(*map(in_turn, nodes))
+        asked: list[asyncio.Task[Health]] = []
+        for start in range(0, len(nodes), _BEGUN_TOGETHER):
+            asked += [asyncio.create_task(in_turn(node)) for node in nodes[start : start + _BEGUN_TOGETHER]]
+            await asyncio.sleep(0)  # Or on a busy controller the first would time out with their answers unread.
+        return await asyncio.gather(*asked)
 
     async def _ask(self, node: Node) -> Health:
         if not node.addresses:

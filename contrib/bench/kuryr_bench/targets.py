@@ -182,6 +182,8 @@ def _scale_verdicts(small: Any, large: Any) -> Iterator[Verdict]:
     if asked := large.get("usage_seconds"):
         slowest = max(asked, key=asked.get)
         yield Verdict(f"seconds for usage {where}", f"by {slowest}, the slowest", asked[slowest], 5)
+    if doctor := phases.get("doctor"):
+        yield Verdict(f"seconds for doctor {where}", "", doctor["seconds"], 10)
     pods, cpu = large["pods"] - large["nodes"], phases["assign"]["cpu_seconds"]
     yield Verdict(f"pods assigned per CPU second {where}", f"{pods:,} in {cpu:.1f} s", pods / cpu, 200, at_least=True)
     yield Verdict(f"seconds from kill -9 to the next pod {where}", "", phases["restart"]["seconds"], 30)
