@@ -7,7 +7,21 @@ import sys
 from collections.abc import Sequence
 
 from kuryr_pool import __version__
-from kuryr_pool.cli import audit, completion, doctor, explain, migrate, pools, ports, purge, reach, report, status, version
+from kuryr_pool.cli import (
+    audit,
+    completion,
+    doctor,
+    explain,
+    migrate,
+    pools,
+    ports,
+    purge,
+    reach,
+    report,
+    status,
+    usage,
+    version,
+)
 from kuryr_pool.cli.connectivity import command as connectivity
 from kuryr_pool.cli.errors import BAD_USAGE, FAILED, CommandError
 from kuryr_pool.cli.output import complain
@@ -15,7 +29,22 @@ from kuryr_pool.cli.parsing import Parser
 from kuryr_pool.cli.session import Session
 
 # Each has add_parser(subparsers), which calls parsing.add_command.
-_COMMANDS = (status, pools, ports, explain, reach, audit, doctor, connectivity, report, migrate, purge, version, completion)
+_COMMANDS = (
+    status,
+    usage,
+    pools,
+    ports,
+    explain,
+    reach,
+    audit,
+    doctor,
+    connectivity,
+    report,
+    migrate,
+    purge,
+    version,
+    completion,
+)
 
 
 def build_parser(program: str = "kuryr-pool") -> Parser:

@@ -2,13 +2,14 @@
 
 import argparse
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from kuryr_pool.cli.errors import OK, CommandError
-from kuryr_pool.cli.output import print_json, say
-from kuryr_pool.cli.pools import comma_separated
+from kuryr_pool.cli.output import show
+from kuryr_pool.cli.parsing import add_command, comma_separated
 from kuryr_pool.cli.session import Session
 from kuryr_pool.management.protocol import counted
 
@@ -21,13 +22,14 @@ class Written:
 
 
 def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser("report", help="write one archive for a bug report, with no secret in it")
+    parser = add_command(
+        subparsers, "report", "write one archive for a bug report, with no secret in it", _run, "report --node node1"
+    )
     parser.add_argument("file", nargs="?", metavar="FILE", help="a new one; default: kuryr-pool-report-TIME.tar.gz")
     several: dict[str, Any] = {"action": "extend", "type": lambda word: comma_separated(word.lower()), "default": []}
     parser.add_argument(
         "--node", dest="nodes", metavar="NODE", help="whose links, rules and log; default: all", **several
     )
-    parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
@@ -45,9 +47,10 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
                 raise
     except OSError as error:
         raise CommandError(f"Cannot write {path}: {error.strerror or error}") from None
-    if arguments.output == "json":
-        print_json(Written(path, archive.parts, archive.missing))
-    else:
-        say(*(f"! Missing: {what}" for what in archive.missing))
-        say(f"Wrote {path}, with {counted(len(archive.parts), 'file')}. It has no secret, but names your pods.")
+    show(Written(path, archive.parts, archive.missing), arguments.output, _render)
     return OK
+
+
+def _render(written: Written) -> Iterator[str]:
+    yield from (f"! Missing: {what}" for what in written.missing)
+    yield f"Wrote {written.file}, with {counted(len(written.parts), 'file')}. It has no secret, but names your pods."

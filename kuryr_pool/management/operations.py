@@ -24,6 +24,7 @@ from kuryr_pool.management.protocol import (
 from kuryr_pool.management.reach.ways import reach
 from kuryr_pool.management.results import DIRECT, ROUTED, Named
 from kuryr_pool.management.status import status
+from kuryr_pool.management.usage.operation import usage
 from kuryr_pool.management.versions import versions
 from kuryr_pool.model.reading import FormatError, Json, text, typed
 from kuryr_pool.model.stored import load
@@ -90,6 +91,7 @@ OPERATIONS = {
     "version": Operation(versions),
     "migrate": Operation(migrate, {"dry_run": _flag}),
     "status": Operation(status),
+    "usage": Operation(usage, {"by": _word, "pools_on": _words}),
     "explain": Operation(explain.explain, {"subject": _word}),
     "reach": Operation(reach, {"source": _word, "destination": _word}),
     "audit": Operation(audit.audit, {"fix": _flag, "dry_run": _flag, "dead_hosts": _words}),

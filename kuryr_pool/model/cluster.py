@@ -153,6 +153,7 @@ class Node:
     pod_vif: str | None = None
     ready: bool = True
     schedulable: bool = True
+    cordoned: bool = False
     labels: Labels = frozenset()
 
     @property
@@ -186,6 +187,7 @@ class Node:
             pod_vif=chosen.strip().lower() or None,
             ready=is_ready(status),
             schedulable=not spec.get("unschedulable", False) and not reserved,
+            cordoned=spec.get("unschedulable", False),
             labels=frozenset((sys.intern(key), sys.intern(value)) for key, value in metadata.get("labels", {}).items()),
         )
 

@@ -179,6 +179,9 @@ def _scale_verdicts(small: Any, large: Any) -> Iterator[Verdict]:
         of_sets, replaced = sum(n for call, n in written.items() if "peersets" in call), policies["replaced"]
         for name, count in (("PeerSet writes", of_sets), ("controller's writes", written.total())):
             yield Verdict(f"{name} per pod in rollouts {where}", f"{count} for {replaced} pods", count / replaced, 2)
+    if asked := large.get("usage_seconds"):
+        slowest = max(asked, key=asked.get)
+        yield Verdict(f"seconds for usage {where}", f"by {slowest}, the slowest", asked[slowest], 5)
     if doctor := phases.get("doctor"):
         yield Verdict(f"seconds for doctor {where}", "", doctor["seconds"], 10)
     pods, cpu = large["pods"] - large["nodes"], phases["assign"]["cpu_seconds"]

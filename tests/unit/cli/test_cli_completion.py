@@ -3,7 +3,6 @@
 import os
 import pty
 import select
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -31,8 +30,6 @@ def cluster(cli, world, monkeypatch):
 def complete(request, cluster):
     """`complete(LINE)` is the line after its Tabs were pressed."""
     command, preamble = SHELLS[request.param]
-    if not shutil.which(request.param):
-        pytest.skip(f"{request.param} is not installed")
     ours, theirs = pty.openpty()
 
     def enter(line):
