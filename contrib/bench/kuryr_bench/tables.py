@@ -100,7 +100,7 @@ def _scale(runs: Any) -> str:
             *(f"{sum(one[key].values()):,}" for key in ("neutron_calls", "kubernetes_calls")),
         )
         for run in runs
-        for name in (*GROWING, "rollouts", "usage", "idle", "doctor", "restart")
+        for name in (*GROWING, "rollouts", "idle", "doctor", "restart", "profiles", "usage")
         if (one := run["phases"].get(name))
     ]
     return _table(("Nodes", "Phase", "Seconds", "CPU seconds", "MB", "Neutron calls", "Kubernetes calls"), rows)

@@ -63,8 +63,8 @@ class Fleet:
             self._writes.put(("POST", paths.NODES, {"metadata": {"name": name}, "status": status}))
         return names
 
-    def add_namespaces(self, apps: int) -> None:
-        for name in {tenants.namespace_of(app) for app in range(apps + 1)}:
+    def add_namespaces(self, apps: Iterable[int]) -> None:
+        for name in {tenants.namespace_of(app) for app in apps}:
             self._writes.put(("POST", paths.NAMESPACES, {"metadata": {"name": name}}))
 
     def add_policies(self, apps: int) -> None:
@@ -76,6 +76,12 @@ class Fleet:
         """Start one on each, and return when all have ports."""
         for node in nodes:
             self._create(len(self.pods) // tenants.REPLICAS, node)
+        self.wait_for_pods()
+
+    def start_apps(self, places: Iterable[tuple[int, str]]) -> None:
+        """Start one pod of each app on its node, and return when all have ports."""
+        for app, node in places:
+            self._create(app, node)
         self.wait_for_pods()
 
     def roll_out(self, app: int) -> None:

@@ -24,7 +24,7 @@ from kuryr_pool.management.results import OK
 
 from .. import processes
 from ..rig import at_rest, port_counts
-from . import api_standin, servers, tenants, usage
+from . import api_standin, servers, teams, tenants, usage
 from .fleet import NODE_RANGE, Fleet
 
 _ROLLOUTS, _ROLLOUTS_A_SECOND = 100, 4
@@ -78,7 +78,7 @@ def _measure(cluster: Cluster, count: int, idle_seconds: int) -> dict[str, Any]:
             say(f"{count} nodes, {name}: {phases[name]['seconds']} s, {phases[name]['cpu_seconds']} s of CPU")
 
         def join() -> None:
-            fleet.add_namespaces(apps)
+            fleet.add_namespaces(range(apps + 1))
             nodes.extend(fleet.add_nodes(count))
             fleet.wait_for("the gateways", lambda: len(fleet.with_gateway) == count)
             wait_for_pools(VifPool().ports_pool_min)
@@ -113,6 +113,15 @@ def _measure(cluster: Cluster, count: int, idle_seconds: int) -> dict[str, Any]:
             fleet.wait_for("the PeerSets to follow", sets_are_right)
             fleet.wait_for("the ports to be back", _leads)
 
+        def add_teams() -> None:
+            """Half as many as there are nodes, each with a pod."""
+            theirs = [tenants.first_app_beyond(apps + 1, team) for team in range(max(1, count // 2))]
+            teams.add(server, cloud, theirs)
+            fleet.add_namespaces(theirs)
+            fleet.wait_for("the profiles", lambda: _leads() and teams.are_ready(server))
+            fleet.start_apps(zip(theirs, nodes, strict=False))
+            fleet.wait_for("the teams' pools", _leads)
+
         def ask_for_usage() -> None:
             seconds, counts = usage.ask(folder)
             ports = len(cloud.store.ports.rows)
@@ -136,7 +145,6 @@ def _measure(cluster: Cluster, count: int, idle_seconds: int) -> dict[str, Any]:
             on_node = {app for app, node in fleet.pods.values() if node == nodes[-1]}
             shares = {"node_bytes": on_node, "all_bytes": None} if cluster.thorough else {}
             sizes = {key: tenants.size_of(tenants.peer_sets(server, chosen)) for key, chosen in shares.items()}
-            phase("usage", ask_for_usage)
             phase("idle", lambda: time.sleep(idle_seconds))
             peak = processes.megabytes(controller, peak=True)
             with servers.ready_daemons(NODE_RANGE):
@@ -144,7 +152,10 @@ def _measure(cluster: Cluster, count: int, idle_seconds: int) -> dict[str, Any]:
         with servers.program(folder, command) as controller:
             phase("restart", lambda: fleet.start_pods(nodes[:1]))
             peak = max(peak, processes.megabytes(controller, peak=True))
-        ports = len(cloud.store.ports.rows)
+            ports = len(cloud.store.ports.rows)
+            if cluster.thorough:
+                phase("profiles", add_teams)
+                phase("usage", ask_for_usage)
     policies = {"count": apps, "replaced": len(rolled) * tenants.REPLICAS, **sizes}
     sized = {"nodes": count, "pods": count * cluster.pods_a_node, "ports": ports, "peak_megabytes": peak}
     return sized | {"phases": phases, "policies": policies, "usage_seconds": usage_seconds}

@@ -19,6 +19,11 @@ def namespace_of(app: int) -> str:
     return f"team-{app // _APPS_A_NAMESPACE}"
 
 
+def first_app_beyond(app: int, namespaces: int) -> int:
+    """Return the first app of the next namespace, or of one so many further."""
+    return (app // _APPS_A_NAMESPACE + 1 + namespaces) * _APPS_A_NAMESPACE
+
+
 def labels_of(app: int) -> dict[str, str]:
     return {"app": f"app-{app}"}
 
