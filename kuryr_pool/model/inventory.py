@@ -46,6 +46,8 @@ class Spec:
     prefilled: frozenset[PoolKey] = frozenset()  # pools that have yet to see a pod
     # The project of each of the pools' groups and subnets that a tenant named, and that was found fit for tenants.
     approved: Mapping[str, str] = field(default_factory=dict)
+    # Who has and had the node's ports: see `holding.Note`. A change to it alone is no cause for a write.
+    history: str = field(default="", compare=False, repr=False)
     # Only ever read, never written: the cause for each port, the gateway's too, that is listed but malformed.
     unreadable_ports: Mapping[str, str] = field(default_factory=dict)
 

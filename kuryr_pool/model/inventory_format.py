@@ -83,6 +83,8 @@ def dump_inventory(node: str, spec: Spec, version: str | None) -> Json:
     )
     if (size := len(msgspec.json.encode(stored))) > MAX_SPEC_BYTES:
         raise FormatError(f"the inventory of {node} would take {size} bytes, and at most {MAX_SPEC_BYTES} fit etcd")
+    if size + len(spec.history) <= MAX_SPEC_BYTES:  # Ports go first.
+        stored.history = spec.history
     metadata = {"name": node} | ({"resourceVersion": version} if version else {})
     return {"apiVersion": API_VERSION, "kind": "PortInventory", "metadata": metadata, "spec": dump(stored)}
 
@@ -187,6 +189,7 @@ class _SpecInParts(StoredSpec):
     retired: list[Any] = field(default_factory=list)
     trunk: Any = None
     gateway: Any = None
+    history: Any = None
     summary: Any = None
 
 
@@ -239,6 +242,7 @@ class _SpecReader:
             retired=frozenset(_ids_among(stored.retired)),
             prefilled=frozenset(self._prefilled),
             approved=stored.approved,
+            history=stored.history if isinstance(stored.history, str) else "",
             unreadable_ports={port_id: cause for port_id, cause in unreadable.items() if port_id not in entries},
         )
 

@@ -112,6 +112,7 @@ class StoredSpec(Versioned):
     cluster_id: str = field(default="", name="clusterID")
     retired: Annotated[list[NeutronId], Meta(description="Ports never to be used again.")] = field(default_factory=list)
     approved: dict[str, str] = field(default_factory=dict)
+    history: Annotated[str, Meta(description="Who has and had the ports, for the next leader; packed.")] = ""
     summary: StoredSummary | None = None
 
 

@@ -3,9 +3,11 @@
 import dataclasses
 import math
 
+from kuryr_pool.history.journal import Journal
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.writer import Unchanged
+from kuryr_pool.model.holding import dump_note
 from kuryr_pool.model.inventory_format import dump_inventory, parse_inventory
 from kuryr_pool.model.reading import FormatError
 from kuryr_pool.model.trouble import TroubleError
@@ -17,24 +19,31 @@ _GATHER_RELEASES = 0.2
 
 
 class Publisher:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: Dependencies, journal: Journal) -> None:
         self._deps = deps
+        self._journal = journal
         self.queue = deps.queue("inventory", self._publish, workers=4, first_pause=0.05)
 
     def plan(self, book: BookView) -> None:
-        if (due := _due(book)) < math.inf:
+        if (due := self._due(book)) < math.inf:
             self.queue.add(book.node, due - book.now, urgent=bool(book.waiting))
 
     def is_behind(self) -> bool:
-        return any(_due(book) < math.inf for book in self._deps.ledger.read_all())
+        return any(self._due(book) < math.inf for book in self._deps.ledger.read_all())
+
+    def _due(self, book: BookView) -> float:
+        writable = book.stored and not book.exchange.unreadable
+        return book.now if writable and self._journal.wants_a_write(book.node, book.cluster.stopping) else _due(book)
 
     def _publish(self, node: str) -> None:
         deps, path = self._deps, paths.named(paths.INVENTORIES, node)
         with deps.ledger.read(node) as view:
-            if _due(view) > view.now:
+            if self._due(view) > view.now:
                 self.plan(view)
                 return
             stored, spec = view.stored, None if view.finished else view.spec()
+        draft = self._journal.draft(node)
+        spec = spec and dataclasses.replace(spec, history=dump_note(draft.note))
         answer, failure = None, None
         try:
             if spec and stored:
@@ -45,7 +54,9 @@ class Publisher:
                 deps.writer.delete(path, Unchanged(version=stored.version))
             else:
                 deps.ledger.drop_if_finished(node)
+                self._journal.node_is_gone(node)
                 return
+            self._journal.noted(draft)
         except FormatError as error:
             self._tell_waiting_pods(node, TroubleError("NodeFull", f"The node's ports cannot be stored: {error}"))
             raise

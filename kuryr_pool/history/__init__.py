@@ -1,0 +1,1 @@
+"""Who had which port: what the leader has in memory, what is stored in pages, and the search through both."""
