@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import UNSET
 
+from kuryr_pool.cli import history
 from kuryr_pool.cli.errors import OK
 from kuryr_pool.cli.output import Names, facts, not_checked, print_json, say
 from kuryr_pool.cli.pools import describe_pool
@@ -17,10 +18,13 @@ from kuryr_pool.management.results import DIRECT, Explanation
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser("explain", help="a pod's port and what it waits for, or who has an address")
     parser.add_argument("subject", metavar="NAMESPACE/POD | IP | MAC | PORT_ID")
+    history.add_at(parser)
     parser.set_defaults(run=_run)
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
+    if arguments.at:
+        return history.explain_at(arguments, session)
     answer = session.call("explain", Explanation, {"subject": arguments.subject})
     if arguments.output == "json":
         print_json(answer)

@@ -8,13 +8,13 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from kuryr_pool.cli import audit, doctor, explain, migrate, pools, purge, reach, status
+from kuryr_pool.cli import audit, doctor, explain, history, migrate, pools, purge, reach, status
 from kuryr_pool.cli.errors import BAD_USAGE, FAILED, CommandError
 from kuryr_pool.cli.output import complain
 from kuryr_pool.cli.session import DEFAULT_CONFIG_FILE, Session
 
 # Each has add_parser(subparsers), and sets `run` to a function of (arguments, session) that returns the exit status.
-_COMMANDS = (status, pools, explain, reach, audit, doctor, migrate, purge)
+_COMMANDS = (status, pools, explain, history, reach, audit, doctor, migrate, purge)
 _DEFAULTS = {"output": "table", "config_file": None, "kubeconfig": None, "timeout": 180.0}
 
 

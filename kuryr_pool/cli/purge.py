@@ -71,6 +71,7 @@ def _purge_cluster(arguments: argparse.Namespace, session: Session) -> None:
         raise
     on_nodes = ["Nothing is left in Neutron. On the nodes only this is:", *(f"- {what}" for what in left)]
     lines = on_nodes if left else ["Nothing is left in Neutron or on the nodes."]
+    lines.append("The history of who had which port stays in Kubernetes until you uninstall.")
     _report(arguments, replace(plan, purged=True, left=left), *lines, "Now uninstall kuryr-pool.")
 
 

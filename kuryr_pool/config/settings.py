@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from kuryr_pool.config import controller, daemon, direct, shared
+from kuryr_pool.config.history import History
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Settings:
     multi_vif: controller.MultiVif = field(default_factory=controller.MultiVif)
     services: controller.Services = field(default_factory=controller.Services)
     network_policy: shared.NetworkPolicy = field(default_factory=shared.NetworkPolicy)
+    history: History = field(default_factory=History)
     pool_manager: controller.PoolManager = field(default_factory=controller.PoolManager)
     health_server: controller.HealthServer = field(default_factory=controller.HealthServer)
     cni_daemon: daemon.CniDaemon = field(default_factory=daemon.CniDaemon)

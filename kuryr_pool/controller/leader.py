@@ -46,6 +46,7 @@ class TermLeader:
         self._term, self._ledger = term, term.ledger
         self.kube, self.writer, self.cloud, self.profiles = deps.kube, deps.writer, deps.cloud, term.profiles
         self.names = term.names
+        self.history = term.history.search
         self.pod_cache: Cache[Pod] = deps.pods
         self.node_cache: Cache[Node] = deps.nodes
         self.namespace_cache: Cache[Namespace] = deps.namespaces

@@ -10,6 +10,7 @@ from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.address_sets import AddressSets
 from kuryr_pool.controller.direct import DirectCallServer
 from kuryr_pool.controller.gateways import GatewayTemplates
+from kuryr_pool.controller.history import Recorder
 from kuryr_pool.controller.in_use import InUseTracker
 from kuryr_pool.controller.inventories import InventoryHandler
 from kuryr_pool.controller.metrics import Metrics
@@ -106,7 +107,8 @@ class Term:
         )
         announce = self._direct_calls.announce if self._direct_calls else None
         self.peers = Peers(deps, watches.peer_sets)
-        self.pods = PodHandler(deps, self.profiles, metrics.time_to_vif.observe, self.peers.ports_changed, announce)
+        self.history = history = Recorder(deps, watches.inventories, announce)
+        self.pods = PodHandler(deps, self.profiles, metrics.time_to_vif.observe, self._on_ports, history.annotated)
         watches.definitions.subscribe(lambda *_: self.pods.reconsider_waiting())
         self._nodes = NodeHandler(deps, choice, self.pods.reconsider_waiting)
         self._prefiller = NamespacePrefiller(deps, self.profiles)
@@ -116,10 +118,12 @@ class Term:
         self._inventories = InventoryHandler(deps, watches.inventories, self._learn)
         self.address_sets = AddressSets(deps, choice, watches.address_sets, in_use)
 
-        others: list[Worker] = [self._nodes, in_use, self._gateways, self.address_sets, self.peers]
+        others: list[Worker] = [self._nodes, in_use, self._gateways, self.address_sets, self.peers, history]
         others += [OldPods(deps, choice.subnets.per_namespace), PolicyEvents(deps, self.pods.reconsider_waiting)]
         others.append(NodePrefiller(deps, self.profiles))
-        self._workers = Workers(deps, self.profiles, others, self.networks.learn_subnets, self._gateways.prepare)
+        self._workers = Workers(
+            deps, self.profiles, others, self.networks.learn_subnets, self._gateways.prepare, history.journal
+        )
         self.auditor, self.mender = self._workers.auditor, self._workers.mender
         self.name_reader = NameReader(deps, self.names)
         self.errands = Tasks("errand", _ERRANDS_AT_ONCE, clock)
@@ -153,6 +157,7 @@ class Term:
         for node in self.deps.nodes.values():
             self._nodes.enter(node)
         self.peers.recover()
+        self.history.recover()
         self.auditor.queue.add(CLUSTER)
         self.networks.survey()
         self.address_sets.refresh()
@@ -193,7 +198,8 @@ class Term:
         """Before a clean stop, store what the next leader should know."""
         self.ledger.update(stopping=True)
         deadline = time.monotonic() + _HAND_OVER_WITHIN
-        while self.serving and self._workers.publisher.is_behind() and time.monotonic() < deadline:
+        writers = (self._workers.publisher, self.history)
+        while self.serving and any(one.is_behind() for one in writers) and time.monotonic() < deadline:
             time.sleep(0.02)
 
     def set_draining(self, draining: bool) -> None:
@@ -210,6 +216,10 @@ class Term:
     def _learn(self, inventory: Inventory) -> None:
         self._owners.remember(inventory.spec.approved)
         self.networks.remember(inventory)
+
+    def _on_ports(self, pod: str) -> None:
+        self.peers.ports_changed(pod)
+        self.history.ports_changed(pod)
 
     def _on_network(self, namespace: Namespace) -> None:
         self.pods.reconsider_waiting()

@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.profiles import Profiles
+from kuryr_pool.history.search import Search
 from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.writer import Writer
 from kuryr_pool.management.daemons import Health
@@ -33,6 +34,7 @@ class Leader(Protocol):
     writer: Writer
     cloud: Cloud
     names: Names
+    history: Search
     profiles: Profiles
     pod_cache: Cache[Pod]
     node_cache: Cache[Node]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 
 from kuryr_pool.kube.client import KubeError
-from kuryr_pool.management import audit, explain, pools, purge, report
+from kuryr_pool.management import audit, explain, history, pools, purge, report
 from kuryr_pool.management.doctor.examination import doctor
 from kuryr_pool.management.errands import named
 from kuryr_pool.management.leader import Leader
@@ -87,6 +87,8 @@ OPERATIONS = {
     "migrate": Operation(migrate, {"dry_run": _flag}),
     "status": Operation(status),
     "explain": Operation(explain.explain, {"subject": _word}),
+    "history": Operation(history.holdings, {"subject": _word, "since": _word, "until": _word, "limit": history.limit}),
+    "history.at": Operation(history.held_at, {"subject": _word, "at": _word}),
     "reach": Operation(reach, {"source": _word, "destination": _word}),
     "audit": Operation(audit.audit, {"fix": _flag, "dead_hosts": _words}),
     "doctor": Operation(doctor),

@@ -57,6 +57,8 @@ def only_looks(operation: str, arguments: Mapping[str, object]) -> bool:
     match operation:
         case "status" | "explain" | "reach" | "pools.list" | "pools.show" | "purge.plan":
             return True
+        case "history" | "history.at":
+            return True
         case "audit":
             return not any(arguments.values())
         case "migrate":

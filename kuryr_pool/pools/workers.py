@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from kuryr_pool.drivers.profiles import Profiles
+from kuryr_pool.history.journal import Journal
 from kuryr_pool.pools.audit import Auditor
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.exposure import Exposure
@@ -41,6 +42,7 @@ class Workers:
         others: Sequence[Worker],
         learn_subnets: Callable[[], None],
         prepare_gateways: Callable[[], None],
+        journal: Journal,
     ) -> None:
         self._ledger = deps.ledger
         refiller = Refiller(deps, audit_soon=lambda: self.auditor.soon())
@@ -50,7 +52,7 @@ class Workers:
         self.auditor: Auditor = Auditor(
             deps, profiles, mender, exposure, refiller.room_was_made, learn_subnets, prepare_gateways
         )
-        self.publisher = Publisher(deps)
+        self.publisher = Publisher(deps, journal)
         self._workers: list[Worker] = [
             *others,
             refiller,

@@ -13,6 +13,8 @@ WRITES = "(POST|PUT|PATCH|DELETE) (?!.*/controllerqueries).*"
 LOOKING = [
     ("status", {}),
     ("explain", {"subject": "default/web"}),
+    ("history", {"subject": "default/web"}),
+    ("history.at", {"subject": "default/web", "at": "5s"}),
     ("reach", {"source": "192.0.2.1", "destination": "default/web:80"}),
     ("pools.list", {"namespace": "default"}),
     ("pools.show", {}),
