@@ -11,6 +11,7 @@ import yaml
 from msgspec import inspect
 
 from kuryr_pool.model.address_set import StoredAddressSet
+from kuryr_pool.model.history_page import StoredPage
 from kuryr_pool.model.peer_set import StoredPeerSet
 from kuryr_pool.model.stored_inventory import StoredEntry, StoredSpec, StoredStatus
 from kuryr_pool.model.stored_request import RequestSpec, RequestStatus
@@ -52,6 +53,7 @@ def files() -> dict[Path, str]:
         "inventory": {"spec": spec, "status": status},
         "address-set": {"spec": address_set},
         "peer-set": {"spec": peer_set},
+        "history": {"spec": schema_of(inspect.type_info(StoredPage))},
         "request": {"spec": request | {"required": ["operation"]}, "status": answer},
     }
     return {FOLDER / f"{name}.yaml": _HEAD + _as_yaml(schema) for name, schema in schemas.items()}

@@ -83,6 +83,33 @@ spec:
           type: object
           properties:
             {{- .Files.Get "schemas/peer-set.yaml" | trim | nindent 12 }}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: porthistories.pool.kuryr.openstack.org
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+spec:
+  group: pool.kuryr.openstack.org
+  scope: Cluster
+  names:
+    kind: PortHistory
+    plural: porthistories
+    singular: porthistory
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          description: One page of who had which port. Read it with kuryr-pool history.
+          type: object
+          properties:
+            {{- .Files.Get "schemas/history.yaml" | trim | nindent 12 }}
+      additionalPrinterColumns:
+        - {name: Holdings, type: integer, jsonPath: .spec.count}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
 {{- $request := dict "kind" "ControllerRequest" "plural" "controllerrequests" "what" "An operation" }}
 {{- $query := dict "kind" "ControllerQuery" "plural" "controllerqueries" "what" "A read-only operation" }}
 {{- range list $request $query }}
