@@ -1,17 +1,32 @@
 """Name held ports after their pods. It is the least urgent work, and a short-lived pod never causes any."""
 
+import math
 from collections.abc import Iterator
 
+from kuryr_pool.model.cluster import Pod
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.proofs import Recorded
 from kuryr_pool.pools.record import Record, State
 from kuryr_pool.pools.view import BookView
 
+_LONGEST_NAME = 255
+_BETWEEN_RENAMES = 1.0  # in the whole cluster
+
+
+def held_name(pod: Pod, interface: str) -> str:
+    """NAMESPACE/POD/INTERFACE. A namespace has no colon, so this never begins as a gateway's name does."""
+    room = _LONGEST_NAME - len(pod.namespace) - len(interface) - 2
+    # Generated names differ at their end.
+    name = pod.name if len(pod.name) <= room else f"{pod.name[: room - 21]}~{pod.name[-20:]}"
+    return f"{pod.namespace}/{name}/{interface}"
+
 
 class Namer:
     def __init__(self, deps: Dependencies) -> None:
         self._deps = deps
+        self._turns: dict[str, float] = {}  # by node, when it may rename a port that an earlier release named
+        self._last_turn = -math.inf
         self.queue = deps.queue("name", self._name_one, deps.share_of_calls(1 / 8))
 
     def plan(self, book: BookView) -> None:
@@ -23,8 +38,17 @@ class Namer:
         if deps.settings.kubernetes.port_debug and book.cluster.surveyed and not book.refills:
             for record in book.in_state(State.HELD):
                 pod = deps.pods.get(min(record.holders))
-                if pod and record.name != pod.name:
-                    yield record.since + book.cluster.settings.ports_pool_update_frequency, record, pod.name
+                interface = next((vif.name for vif in pod.vifs if vif.port_id == record.id), None) if pod else None
+                if pod and interface and record.name != (name := held_name(pod, interface)):
+                    due = record.since + book.cluster.settings.ports_pool_update_frequency
+                    yield max(due, self._turn(book, due)) if record.name == pod.name else due, record, name
+
+    def _turn(self, book: BookView, earliest: float) -> float:
+        """After an upgrade every held port has its pod's bare name, so the nodes take turns to rename them."""
+        if book.node not in self._turns:
+            self._last_turn = max(self._last_turn + _BETWEEN_RENAMES, earliest, book.now)
+            self._turns[book.node] = self._last_turn
+        return self._turns[book.node]
 
     def _name_one(self, node: str) -> None:
         with self._deps.ledger.read(node) as view:
@@ -41,3 +65,5 @@ class Namer:
                 raise
         with self._deps.ledger.edit(node) as book:
             book.named(record.id, name)
+            if self._turns.get(node, math.inf) <= book.now:
+                del self._turns[node]
