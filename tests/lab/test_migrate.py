@@ -257,7 +257,7 @@ def test_pods_of_every_era_are_taken_over_without_losing_a_packet(lab, old_kuryr
     assert "finalizers" not in lab.kube.get(service)["metadata"]
     assert "finalizers" not in lab.kube.get(f"{kuryr.API}/kuryrloadbalancers")["items"][0]["metadata"]
     assert "Nothing to take over" in lab.run("kuryr-pool", "migrate").stdout
-    eventually(lambda: middle.pod.port["name"] == "middle")
+    eventually(lambda: middle.pod.port["name"] == f"{namespace.name}/middle/eth0")
     for ping in pings:
         ping.assert_no_loss()
 

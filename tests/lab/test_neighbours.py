@@ -84,7 +84,7 @@ def test_a_cluster_that_no_node_follows_writes_nothing_until_one_does(lab, names
     cluster_event(lab, "ClusterIdInUse")
     assert lab.ports() == before
     lab.start("daemon@node1")
-    eventually(lambda: pod.port["name"] == "web")
+    eventually(lambda: pod.port["name"] == f"{pod.namespace}/web/eth0")
 
 
 def test_a_change_of_the_cluster_id_under_running_pods_is_refused_and_loses_no_port(lab, namespace):

@@ -61,7 +61,7 @@ def test_a_deployment_scales_over_pooled_ports_which_come_back(lab, namespace, m
 def test_a_security_group_blocks_traffic_and_is_undone_with_the_name_on_recycling(lab, namespace):
     lab.configure(UNCAPPED)
     client, server = namespace.pod("client", "node1"), namespace.pod("server", "node2")
-    port = eventually(lambda: server.port["name"] == "server" and server.port)
+    port = eventually(lambda: server.port["name"] == f"{server.namespace}/server/eth0" and server.port)
     assert eventually(lambda: client.fetch(server.ip)) == "server"
 
     lab.neutron.put(f"/ports/{port['id']}", {"port": {"security_groups": [make_group(lab, "closed")]}})

@@ -175,7 +175,7 @@ def test_a_port_takes_the_name_of_a_pod_that_lasts_and_gives_it_back(world, node
     world.run(5)
     brief.delete()
     world.run(60)
-    assert sorted(port["name"] for port in world.ports()) == ["available-port"] * 9 + ["web-0"]
+    assert sorted(port["name"] for port in world.ports()) == ["available-port"] * 9 + ["default/web-0/eth0"]
     assert [call.path for call in world.neutron_calls(WRITES)] == [f"/ports/{lasting.port_id}"]
     lasting.delete()
     world.run(25)

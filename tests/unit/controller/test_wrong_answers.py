@@ -95,7 +95,8 @@ def outcome(world, pods):
     gateways = [spec.gateway for spec in world.specs()]
     return {
         "pods": [
-            (pod.namespace, pod.node, len(pod.port["security_groups"]), pod.port["name"] == pod.name) for pod in pods
+            (pod.namespace, pod.node, len(pod.port["security_groups"]), f"/{pod.name}/" in pod.port["name"])
+            for pod in pods
         ],
         "gateways": sorted((one.service_ranges, one.node_ranges, one.pod_ranges) for one in gateways),
         "networks": sorted(row["name"].partition("/")[2] for row in store.networks.rows.values()),

@@ -137,7 +137,7 @@ def _measure(cluster: Cluster, count: int, idle_seconds: int) -> dict[str, Any]:
 
 
 def _is_named(ports: Any, port: str, pod: str) -> bool:
-    return bool(ports.rows.get(port, {}).get("name") == pod)
+    return bool(ports.rows.get(port, {}).get("name", "").endswith(f"/{pod}/eth0"))
 
 
 def _leads() -> bool:
