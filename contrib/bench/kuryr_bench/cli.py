@@ -26,6 +26,7 @@ from . import (
     density,
     failover,
     footprint,
+    history,
     packets,
     plots,
     policies,
@@ -39,7 +40,7 @@ from .scale import run as scale
 
 _USUAL = ("churn", "metal", "cold", "throughput")  # in this order, each finds the pools as it needs them
 _ON_THE_LAB = ("nested", *_USUAL, "policy", "footprint", "density", "failover", "join", "kuryr")
-_PARTS = (*_ON_THE_LAB, "packets", "connections", "demand", "scale", "limit", "report")
+_PARTS = (*_ON_THE_LAB, "packets", "connections", "demand", "scale", "limit", "history", "report")
 _MEASURES = {"first-packet": starts.FIRST_PACKET, "running": starts.RUNNING}
 
 
@@ -107,6 +108,8 @@ def _measure(part: str, profile: Profile, field: starts.Field) -> object:
         return packets.measure(profile.density_pods, profile.throughput_rounds)
     if part == "connections":
         return connections.measure(profile.throughput_rounds)
+    if part == "history":
+        return history.measure()
     if part == "scale":
         return scale.measure(scale.ON_REAL_API, profile.scale_nodes, profile.idle_seconds)
     if part == "limit":

@@ -106,6 +106,16 @@ def _scale(runs: Any) -> str:
     return _table(("Nodes", "Phase", "Seconds", "CPU seconds", "MB", "Neutron calls", "Kubernetes calls"), rows)
 
 
+def _history(data: Any) -> str:
+    rows = [(question, _spread(seconds)) for question, seconds in sorted(data["seconds"].items())]
+    starts = data["start_seconds"]
+    return (
+        _table(("Command", "Milliseconds: the median, the range and the number"), rows)
+        + f"\n{data['holdings']:,} holdings take {data['stored_megabytes']:.0f} MB. A new controller gives its first "
+        + f"answer after {starts['full']:.1f} s, and with no history after {starts['empty']:.1f} s.\n"
+    )
+
+
 def _spread(seconds: Sequence[float]) -> str:
     if len(seconds) < 2:
         return "".join(map(milliseconds, seconds))
@@ -130,4 +140,5 @@ _SECTIONS = {
     "demand": _demand,
     "scale": _scale,
     "limit": _scale,
+    "history": _history,
 }

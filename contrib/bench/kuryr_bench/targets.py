@@ -77,6 +77,8 @@ def verdicts(results: Mapping[str, Any]) -> Iterator[Verdict]:
         yield from _scale_verdicts(runs[0], runs[-1])
     if runs := results.get("limit"):
         yield from _limit_verdicts(runs[0], runs[-1])
+    if history := results.get("history"):
+        yield from _history_verdicts(history)
 
 
 def _by_run(data: Any, measure: str, contender: str, size: int, pod: Pick, repeat: Pick) -> dict[int, float]:
@@ -134,6 +136,16 @@ def _limit_verdicts(small: Any, large: Any) -> Iterator[Verdict]:
         more, less = (_growing_cpu(run) / run["pods"] for run in (large, small))
         yield _ratio(f"controller's CPU per pod {where}, to that at {small['nodes']:,}", more, less, 1.2)
     yield Verdict(f"seconds from kill -9 to the next pod {where}", "", large["phases"]["restart"]["seconds"], 60)
+
+
+def _history_verdicts(data: Any) -> Iterator[Verdict]:
+    where, times = (
+        f"a history of {data['holdings']:,} holdings",
+        [one for kind in data["seconds"].values() for one in kind],
+    )
+    yield Verdict(f"seconds for the slowest question to {where}", f"of {len(times)}", max(times), 2)
+    full, empty = (data["peak_megabytes"][name] for name in ("full", "empty"))
+    yield Verdict(f"controller's added peak MB with {where}", f"{full:.0f} - {empty:.0f}", full - empty, 50)
 
 
 def _growing_cpu(run: Any) -> float:
