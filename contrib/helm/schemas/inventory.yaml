@@ -97,6 +97,7 @@ spec:
     approved:
       type: object
       additionalProperties: {type: string}
+    history: {description: 'Who has and had the ports, for the next leader; packed.', type: string}
     summary:
       description: For kubectl's columns. Nothing reads it.
       type: object
