@@ -12,6 +12,7 @@ import yaml
 from msgspec import inspect
 
 from kuryr_pool.model.address_set import StoredAddressSet
+from kuryr_pool.model.history_page import StoredPage
 from kuryr_pool.model.peer_set import StoredPeerSet
 from kuryr_pool.model.pod_question import AnswerSpec, QuestionSpec
 from kuryr_pool.model.stored_inventory import StoredEntry, StoredSpec, StoredStatus
@@ -59,6 +60,7 @@ def files() -> dict[Path, str]:
         "inventory": {"spec": spec, "status": status},
         "address-set": {"spec": address_set},
         "peer-set": {"spec": peer_set},
+        "history": {"spec": schema_of(inspect.type_info(StoredPage))},
         "request": {"spec": request | {"required": ["operation"]}, "status": answer},
         "pod-question": {"spec": _strict(QuestionSpec)},
         "pod-answer": {"spec": schema_of(inspect.type_info(AnswerSpec))},

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import UNSET
 
-from kuryr_pool.cli import candidates
+from kuryr_pool.cli import candidates, history
 from kuryr_pool.cli.errors import OK, NoRoleError
 from kuryr_pool.cli.output import Names, facts, not_checked, show
 from kuryr_pool.cli.parsing import add_command, add_namespace
@@ -17,13 +17,16 @@ from kuryr_pool.management.results import DIRECT, Explanation, OwnExplanation
 
 def add_parser(subparsers: Any) -> None:
     meaning = "a pod's port and what it waits for, or who has an address"
-    parser = add_command(subparsers, "explain", meaning, _run, "explain web -n shop", "explain 10.10.0.5")
+    parser = add_command(subparsers, "explain", meaning, _run, "explain web -n shop", "explain 10.10.0.5 --at 90m")
     subject = parser.add_argument("subject", metavar="SUBJECT", help="[NAMESPACE/]POD, or a port's address, MAC or id")
     candidates.offer(candidates.pods, subject)
     add_namespace(parser)
+    history.add_at(parser)
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
+    if arguments.at:
+        return history.explain_at(arguments, session)
     subject = session.qualified(arguments.subject, arguments.namespace)
     answer: Explanation | OwnExplanation
     try:

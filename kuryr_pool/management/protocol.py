@@ -67,6 +67,8 @@ def only_looks(operation: str, arguments: Mapping[str, object]) -> bool:
             | "version"
         ):
             return True
+        case "history" | "history.at":
+            return True
         case "audit":
             return arguments.get("dry_run") is True or not any(arguments.values())
         case "migrate" | "pools.free":

@@ -69,7 +69,7 @@ class Resolved(Stored):
     subnet_pool: str | None = None
     security_groups: tuple[str, ...] = ()
     ranges: tuple[str, ...] = ()  # of the subnets, or of the subnet pool
-    # Each id by the word that the spec has for it, in lower case.
+    # Each id by the word that the spec has for it, in lower case. The team's own project and groups are among them.
     allowed_projects: dict[str, str] = {}  # noqa: RUF012
     allowed_security_groups: dict[str, str] = {}  # noqa: RUF012
     allowed_subnets: dict[str, str] = {}  # noqa: RUF012

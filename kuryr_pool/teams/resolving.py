@@ -36,6 +36,7 @@ class Resolver:
     def resolve(self, spec: ProfileSpec, wish: str, nodes: Collection[IpAddress]) -> Resolved:
         project = self._project(spec.project) if spec.project else None
         projects = {word.strip().lower(): self._project(word) for word in spec.allowed.projects}
+        projects |= {spec.project.strip().lower(): project} if spec.project and project else {}
         owners = list(dict.fromkeys([project or self._defaults.project, *projects.values(), self._defaults.project]))
         groups = self._find(GROUPS, (*(spec.security_groups or ()), *spec.allowed.security_groups), owners)
         subnets = self._find(SUBNETS, (*spec.subnets, *spec.allowed.subnets), owners)
@@ -55,7 +56,7 @@ class Resolver:
             security_groups=tuple(groups[word].id for word in spec.security_groups or ()),
             ranges=tuple(str(cidr) for one in sources for cidr in one.ranges),
             allowed_projects=projects,
-            allowed_security_groups={word.strip().lower(): groups[word].id for word in spec.allowed.security_groups},
+            allowed_security_groups={word.strip().lower(): group.id for word, group in groups.items()},
             allowed_subnets={word.strip().lower(): subnets[word].id for word in spec.allowed.subnets},
         )
 

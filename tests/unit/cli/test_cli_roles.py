@@ -14,6 +14,8 @@ LOOKING = [
     ("status", {}),
     ("usage", {"by": "profile"}),
     ("explain", {"subject": "default/web"}),
+    ("history", {"subject": "default/web"}),
+    ("history.at", {"subject": "default/web", "at": "5s"}),
     ("reach", {"source": "192.0.2.1", "destination": "default/web:80"}),
     ("pools.list", {"namespace": "default"}),
     ("pools.show", {}),

@@ -123,8 +123,10 @@ def test_a_namespace_may_choose_only_what_its_own_profile_allows(world, red, blu
     world.put_profile("red", **red.spec, allowed={"securityGroups": ["web"], "projects": [world.neutron.project]})
     world.put_profile("blue", **blue.spec)
     world.start()
-    annotate(world, "red", {GROUPS_ANNOTATION: f"Web, {red.group}"})
+    annotate(world, "red", {GROUPS_ANNOTATION: "Web, pods"})
     assert sorted(given(world, world.start_pod(namespace="red"))[2]) == sorted([red.group, red.other])
+    annotate(world, "red", {GROUPS_ANNOTATION: red.other, PROJECT_ANNOTATION: world.neutron.project})
+    assert given(world, world.start_pod(namespace="red")) == (world.neutron.project, red.subnet, [red.other])
 
     for annotations, reason in (
         ({GROUPS_ANNOTATION: red.other}, "SecurityGroupNotAllowed"),

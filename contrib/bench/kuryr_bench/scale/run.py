@@ -173,7 +173,7 @@ def _ask_doctor(folder: Path) -> None:
 
 
 def _is_named(ports: Any, port: str, pod: str) -> bool:
-    return bool(ports.rows.get(port, {}).get("name") == pod)
+    return bool(ports.rows.get(port, {}).get("name", "").endswith(f"/{pod}/eth0"))
 
 
 def _leads() -> bool:
