@@ -31,6 +31,7 @@ class _Node:
     ended: list[Holding] = field(default_factory=list)
     lost: Period | None = None
     changes: int = 0
+    burst: int = 0  # the pods that have ended since the last one was over
 
 
 class Draft(NamedTuple):
@@ -153,7 +154,9 @@ class Journal:
             self._pods_ended += 1
             self._changed(name, now)
             young = (one for group in node.held.values() for one in group if one.began > now - _YOUNG)
-            if len(node.ended) >= _BURST and not others_wait and not any(young):
+            node.burst += 1
+            if node.burst >= _BURST and not others_wait and not any(young):
+                node.burst = 0
                 self._calm.add(name)
             for _ in ended:
                 if len(node.ended) > _MOST_ENDED_ON_A_NODE or self._ended_count > _MOST_ENDED:
