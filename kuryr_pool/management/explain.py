@@ -43,8 +43,8 @@ def explain(leader: Leader, subject: str = "") -> Steps[Explanation]:
         if len(found) == 1:
             return explain_port(leader, found[0], {"id": found[0]})
         raise OperationError(f"There is no pod {namespace}/{name}, and {len(found)} of our ports' ids begin so")
-    if _LIKE_AN_ADDRESS.fullmatch(subject):
-        raise OperationError(f"{subject!r:.80} is not an address, and names no pod")
+    if _LIKE_AN_ADDRESS.fullmatch(word := subject if _LIKE_AN_ADDRESS.fullmatch(subject) else name):
+        raise OperationError(f"{word!r:.80} is not an address, and names no pod")
     if not match:
         raise OperationError(f"{subject!r:.80} is not NAMESPACE/POD, an IP address, a MAC address or a port's id")
     raise OperationError(f"There is no pod {namespace}/{name}")

@@ -151,9 +151,8 @@ class Trial:
         yield _Check(outcome.FULL_SIZE, there, Call(url(other.server.addresses[0], path=LARGE_FILE)))
         yield _Check(outcome.SERVICE, there, Call(url(service)), f"[{service}]:{PORT}")
         yield _Check(outcome.DNS, "-", Call(url(other.service["metadata"]["name"]), text=service), _CLUSTER_DNS)
-        yield _Check(
-            outcome.API, "-", Call(api, text="HTTP/1."), "svc/default/kubernetes:443"
-        )  # It refuses plain HTTP.
+        # It refuses plain HTTP.
+        yield _Check(outcome.API, "-", Call(api, text="HTTP/1."), "svc/default/kubernetes:443")
         # The other node hands the call back to this one's server, through its gateway port.
         node_port = site.service["spec"]["ports"][0]["nodePort"]
         for address in (one for one in other.node.own_addresses if (":" in service) == (one.version == 6)):
@@ -174,7 +173,7 @@ class Trial:
             elif got_through != (check.name == outcome.DENY_POLICY):
                 yield Outcome(check.name, here, check.target, PASSES)
             else:
-                way = (str(site.server), check.way) if check.way else None
+                way = (str(site.guarded), check.way) if check.way else None  # The client has ended.
                 cause = self._causes.of_call(check.name, here, check.target, way, failed)
                 yield Outcome(check.name, here, check.target, FAILS, f"{cause} ({complaint})" if complaint else cause)
                 failed.add(check.name)

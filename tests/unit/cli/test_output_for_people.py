@@ -57,7 +57,8 @@ def test_pools_past_the_bound_are_summed_up_and_one_that_pods_wait_for_is_not(wo
 
     def held(most_pools):
         metrics = Metrics(most_pools)
-        metrics.leading = world.leader.term.ledger, world.leader.term.auditor
+        term = world.leader.term
+        metrics.leading = term.ledger, term.auditor, term.room_reader.rooms
         [family] = [one for one in metrics.registry.collect() if one.name == "kuryr_node_pool_ports"]
         return {one.labels["node"]: one.value for one in family.samples if one.labels["state"] == "held"}
 
