@@ -413,6 +413,7 @@ spec:
                     allowedSubnets:
                       type: object
                       additionalProperties: {type: string}
+                namespaceSelector: {type: object, x-kubernetes-preserve-unknown-fields: true}
       additionalPrinterColumns:
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
         - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.status=="False")].reason'}

@@ -59,6 +59,7 @@ class NamespaceNetworks:
         self._enabled = choice.subnets.per_namespace
         self._teams = context.teams
         self._owners: dict[NetworkKey, str] = {}  # the project of each that is made
+        self._pools: dict[str, set[str]] = {}  # by namespace UID, the subnet pools that it may have networks from
         self._surveyed = False
         self.queue = deps.queue("namespace", self._reconcile, workers=2)
         deps.namespaces.subscribe(self._on_change)
@@ -126,7 +127,7 @@ class NamespaceNetworks:
 
     def _on_change(self, old: Namespace | None, new: Namespace | None) -> None:
         gone = old and (new is None or new.uid != old.uid)
-        if old and gone and (self._wish(old) or self._keys_of(old.uid)):
+        if old and gone and (self._enabled or old.uid in self._pools or self._keys_of(old.uid)):
             self.queue.add((old.uid, old.name))
         if new:
             self._consider(new)
@@ -162,6 +163,7 @@ class NamespaceNetworks:
         self._surveyed = True
         whole = set()
         for network in networks:
+            self._pools.setdefault(network.namespace_uid, set()).add(network.subnet_pool)
             subnets, owner = set(network.subnets.values()), deps.namespaces.get(network.namespace_name)
             families = 1 if network.subnet_pool else max(1, len(self._options.pools))
             if len(subnets) >= families and subnets <= routed and owner and owner.uid == network.namespace_uid:
@@ -184,7 +186,8 @@ class NamespaceNetworks:
     def _make(self, namespace: Namespace, wish: _Wish) -> None:
         """Each step looks before it acts, so this can be repeated from any point."""
         cloud, project = self._deps.cloud, self._project(namespace, wish.team)
-        name, length = network_name(namespace, wish.key[1]), wish.team.spec.prefix_length if wish.team else None
+        name, length = network_name(namespace, wish.key[1]), wish.team.prefix_length if wish.team else None
+        self._pools.setdefault(namespace.uid, set()).add(wish.key[1])
         cloud.check_project(project)
         pools = cloud.networks.subnet_pools(wish.pools)
         routed = self._routed(router := pod_router(self._deps.settings, cloud))
@@ -227,9 +230,11 @@ class NamespaceNetworks:
         if stored and stored["metadata"]["uid"] == uid:
             raise NotYetError(f"the watch has yet to show namespace {name}")
         for key in self._keys_of(uid):
+            self._pools.setdefault(uid, set()).add(key[1])
             for known in (self._subnets, self._troubles, self._owners):
                 known.pop(key, None)
-        for network in deps.cloud.networks.of_namespace(Namespace(name, uid)):
+        names = [network_name(Namespace(name, uid), pool) for pool in sorted(self._pools.get(uid, [""]))]
+        for network in [network for one in names for network in deps.cloud.networks.ours(one)]:
             self._close_pools(network)
             router = pod_router(deps.settings, deps.cloud)
             ports = deps.cloud.ports.matching({"network_id": network.id})
@@ -249,6 +254,7 @@ class NamespaceNetworks:
             deps.cloud.networks.delete(network.id, proof)
             deps.cloud.subnets.forget(network.subnets.values())
             LOG.info("Deleted network %s of namespace %s", network.id, name)
+        self._pools.pop(uid, None)
 
     def _close_pools(self, network: NamespaceNetwork) -> None:
         subnets = set(network.subnets.values())

@@ -10,6 +10,7 @@ from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.model.cluster import Namespace, Node
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.trouble import NotYetError, TroubleError
+from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.record import State
 from kuryr_pool.pools.view import BookView
@@ -178,8 +179,13 @@ def _budget(deps: Dependencies, profile: Profile) -> int:
         if pool.prefilled
     ]
     free = {subnet.id: deps.cloud.subnets.free_addresses(subnet) for subnet in deps.cloud.subnets.get(profile.subnets)}
-    if (quota := deps.cloud.free_ports(profile.project)) is not None:
-        free[profile.project] = quota
+    try:
+        if (quota := deps.cloud.free_ports(profile.project)) is not None:
+            free[profile.project] = quota
+    except NeutronError as error:
+        # A member reads only its own project's.
+        if error.reason != "NeutronForbidden" or profile.project == deps.settings.neutron_defaults.project:
+            raise
     budgets = []
     for resource, left in free.items():
         sharing = [(made, ordered) for other, made, ordered in pools if resource in (other.project, *other.subnets)]

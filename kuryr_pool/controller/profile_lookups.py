@@ -11,6 +11,7 @@ from kuryr_pool.kube.service_ranges import service_ranges
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.pools.record import State
 from kuryr_pool.pools.view import BookView
 from kuryr_pool.startup.ranges import pod_router
 from kuryr_pool.teams.directory import Directory, Outcome
@@ -91,7 +92,8 @@ class ProfileLookups:
                 self._on_news()
         if wrong:
             times = self._wrong[name] = min(self._wrong.get(name, 0) + 1, 10)
-            self.queue.add(name, max(min(_WRONG_AT_FIRST * 2**times, _WRONG_EVERY), _WRONG_GAP * len(self._wrong)))
+            peers = self._doubted if name in self._doubted else self._wrong  # One that is refused is more urgent.
+            self.queue.add(name, max(min(_WRONG_AT_FIRST * 2**times, _WRONG_EVERY), _WRONG_GAP * len(peers)))
         else:
             self._wrong.pop(name, None)
             self.queue.add(name, max(_SOUND_EVERY, _SOUND_GAP * len(self._directory.profiles())))
@@ -99,7 +101,8 @@ class ProfileLookups:
     def _resolve(self, profile: NetworkProfile, spec: ProfileSpec) -> Outcome:
         deps = self._deps
         nodes = [address for node in deps.nodes.values() for address in node.own_addresses]
-        resolved = self._resolver.resolve(spec, profile.wish, nodes)
+        before = self._directory.last_resolved().get(profile.name)
+        resolved = self._resolver.resolve(spec, profile.wish, nodes, before)
         if resolved.subnet_pool and not pod_router(deps.settings, deps.cloud):
             message = (
                 "The default pod subnet is on no router for its subnets to join: set [namespace_subnet] pod_router"
@@ -107,7 +110,7 @@ class ProfileLookups:
             raise TroubleError("InvalidProfile", message)
         outcome = Outcome(profile.wish, resolved, unrouted=self._resolver.unrouted(resolved))
         with self._lock:
-            if resolved != self._directory.last_resolved().get(profile.name):
+            if resolved != before:
                 self._resolver.check_free(resolved, self._taken(profile.name, resolved))
             self._directory.looked_up(profile, outcome)
         return outcome
@@ -129,7 +132,7 @@ class ProfileLookups:
             for book in deps.ledger.read_all()
             for key in book.pools
             for one in key.profile.subnets
-            if not key.direct and one in book.subnets
+            if not key.direct and one in book.subnets and book.in_state(State.HELD, pool=key)
         }
         return taken + [Taken(one.cidr, one.subnet_pool or one.id, "a subnet that pods are on") for one in in_use]
 

@@ -18,9 +18,8 @@ from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.pools.dependencies import BY_NAMESPACE, Dependencies
 from kuryr_pool.pools.network_profiles import NetworkProfiles
 from kuryr_pool.teams.directory import Directory, Outcome, conflict
-from kuryr_pool.teams.profile import Condition, NetworkProfile, ProfileStatus
+from kuryr_pool.teams.profile import READY, ROUTED, Condition, NetworkProfile, ProfileStatus
 
-READY, ROUTED = "Ready", "Routed"
 _ALL = ""  # the key under which the namespaces are sorted, beside the profiles' names
 _GATHER, _COUNT_EVERY = 0.02, 15.0
 
@@ -67,11 +66,11 @@ class ProfileStatuses:
 
     def _reconcile(self, key: str) -> None:
         if key == _ALL:
-            self._sort_namespaces()
+            self.sort_namespaces()
         elif profile := self._directory.get(key):
             self._write(profile)
 
-    def _sort_namespaces(self) -> None:
+    def sort_namespaces(self) -> None:
         selected: dict[str, list[str]] = defaultdict(list)
         conflicts: dict[str, TroubleError] = {}
         of_namespace, due = {}, {}
@@ -120,7 +119,9 @@ class ProfileStatuses:
             conditions.append(self._condition(profile, ROUTED, outcome.unrouted))
         namespaces = self._selected.get(profile.name, ())
         resolved = self._directory.last_resolved().get(profile.name)
-        status = ProfileStatus(tuple(conditions), len(namespaces), sum(map(self._outdated, namespaces)), resolved)
+        status = ProfileStatus(
+            tuple(conditions), len(namespaces), sum(map(self._outdated, namespaces)), resolved, profile.written_selector
+        )
         if status == profile.status:
             return
         document = {key: value for key, value in msgspec.to_builtins(status).items() if value is not None}

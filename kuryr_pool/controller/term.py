@@ -169,6 +169,7 @@ class Term:
         self._inventories.recover()
         for node in self.deps.nodes.values():
             self._nodes.enter(node)
+        self.profile_statuses.sort_namespaces()  # or a team's pools would be cut to the default size
         self.peers.recover()
         self.history.recover()
         self.auditor.queue.add(CLUSTER)

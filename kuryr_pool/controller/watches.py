@@ -34,7 +34,8 @@ class Watches:
         self.address_sets = Informer(kube, settings, paths.ADDRESS_SETS, parse_address_set, optional=True)
         self.policies = Informer(kube, settings, paths.NETWORK_POLICIES, parse_policy, indexes=indexes)
         self.peer_sets = Informer(kube, settings, paths.PEER_SETS, parse_peer_set, optional=True)
-        self.network_profiles = Informer(kube, settings, paths.NETWORK_PROFILES, parse_network_profile, optional=True)
+        # Not optional: one wrong 404 would give every team the default.
+        self.network_profiles = Informer(kube, settings, paths.NETWORK_PROFILES, parse_network_profile)
         # No pod is served until these have been listed.
         self.needed: list[Informer[Any]] = [self.pods, self.nodes, self.namespaces, self.inventories, self.peer_sets]
         self.needed.append(self.network_profiles)

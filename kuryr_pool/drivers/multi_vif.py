@@ -55,8 +55,8 @@ class NetworkAttachments(MultiVifDriver):
         verdicts = [
             (interface.network, subnet, self._judge_for(pod, subnet))
             for interface in interfaces
-            if not self._is_vouched_for(pod.namespace, interface.network)
             for subnet in set(interface.profile.subnets) - set(main.subnets)
+            if self._must_be_judged(pod, interface.network, subnet)
         ]
         for network, subnet, verdict in verdicts:
             if verdict.objection:
@@ -97,6 +97,13 @@ class NetworkAttachments(MultiVifDriver):
         if user != _namespace_of(network):
             return bool(entries)
         return any(entry == ANY or entry.endswith(f":{network}") for entry in entries)
+
+    def _must_be_judged(self, pod: Pod, network: str, subnet: str) -> bool:
+        """No pattern opens a way into a team's subnet, or out of a team's."""
+        namespace, teams = self.context.namespace(pod.namespace), self.context.teams
+        if teams.is_a_teams(subnet) or (namespace and teams.selecting(namespace)):
+            return not any(entry.endswith(f":{network}") for entry in self._entries_for(pod.namespace, network))
+        return not self._is_vouched_for(pod.namespace, network)
 
     def _entries_for(self, user: str, network: str) -> list[str]:
         return [entry for entry in self._allowed if fnmatchcase(f"{user}:{network}", entry)]

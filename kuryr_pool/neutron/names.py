@@ -1,6 +1,5 @@
 """What the cloud calls the things that we know by id. Only people need it, so nothing waits long for it."""
 
-import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 
@@ -20,7 +19,7 @@ class Names:
     def due(self, collections: Mapping[str, str], older_than: float = _KEPT_FOR) -> dict[str, str]:
         """Return those that are to be read. `collections` has the collection of each id."""
         since = self._clock() - older_than
-        return {one: kind for one, kind in collections.items() if self._known.get(one, (-math.inf,))[0] < since}
+        return {one: kind for one, kind in collections.items() if one not in self._known or self._known[one][0] < since}
 
     def read(self, collections: Mapping[str, str]) -> None:
         """Raises NeutronError."""

@@ -75,12 +75,6 @@ class Networks:
             subnets.get(subnet["network_id"], []).append(subnet)
         return [_network(network, subnets[network["id"]], routed) for network in networks if "/" in network["name"]]
 
-    def of_namespace(self, namespace: Namespace) -> list[NamespaceNetwork]:
-        """Whichever subnet pools they are from."""
-        plain = network_name(namespace)
-        names = {plain, *(name for name in self.marked().values() if name.startswith(f"{plain}/"))}
-        return [network for name in sorted(names) for network in self.ours(name)]
-
     def marked(self) -> dict[str, str]:
         """Return the names of all that have our mark, by id, even of those that someone has renamed."""
         networks = self._api.list("networks", ("id", "name"), {"description": self._mark.description})

@@ -9,7 +9,7 @@ from typing import TypeVar
 from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.policy.selectors import matches
-from kuryr_pool.teams.profile import NetworkProfile, ProfileSpec, Resolved
+from kuryr_pool.teams.profile import NetworkProfile, Resolved
 
 K = TypeVar("K")
 _Label = tuple[str, str] | None
@@ -20,8 +20,8 @@ class Team:
     """A profile that can be served."""
 
     name: str
-    spec: ProfileSpec
     ids: Resolved
+    prefix_length: int | None
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,10 @@ class Directory:
             self._profiles[profile.name] = profile
             for label in _labels_of(profile):
                 self._by_label[label].add(profile.name)
-            if (stored := profile.status.resolved) and profile.name not in self._outcomes:
+            if (stored := profile.status.resolved) and (before is None or before.uid != profile.uid):
                 self._keep(profile.name, Outcome(stored.of, stored, hearsay=True))
+                if profile.status.was_refused:
+                    del self._outcomes[profile.name]
 
     def remove(self, profile: NetworkProfile) -> None:
         with self._lock:
@@ -84,8 +86,6 @@ class Directory:
         return self._last_resolved.copy()
 
     def selecting(self, namespace: Namespace) -> list[NetworkProfile]:
-        if not self._profiles:
-            return []
         with self._lock:
             names = {name for label in (None, *namespace.labels) for name in self._by_label.get(label, ())}
             candidates = [self._profiles[name] for name in sorted(names)]
@@ -104,8 +104,8 @@ class Directory:
         (profile,) = found
         outcome = self.outcome(profile)
         resolved = self._last_resolved.get(profile.name) if lenient else outcome and outcome.resolved
-        if resolved and profile.spec:
-            return Team(profile.name, profile.spec, resolved)
+        if resolved:
+            return Team(profile.name, resolved, profile.spec.prefix_length if profile.spec else None)
         if outcome and outcome.trouble:
             raise TroubleError(outcome.trouble.reason, f"NetworkProfile {profile.name}: {outcome.trouble}")
         raise NotYetError(f"NetworkProfile {profile.name} is being looked up")

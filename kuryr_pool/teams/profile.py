@@ -15,6 +15,7 @@ from kuryr_pool.model.stored import Stored, load
 from kuryr_pool.policy.parsing import LabelSelector, selector_of
 from kuryr_pool.policy.selectors import Selector, digest
 
+READY, ROUTED, CONFLICT = "Ready", "Routed", "ProfileConflict"
 MOST_GROUPS, MOST_ALLOWED = 32, 100
 
 _Word = Annotated[str, msgspec.Meta(pattern=r"\S", max_length=255)]
@@ -103,6 +104,12 @@ class ProfileStatus(msgspec.Struct, rename="camel", frozen=True):
     namespaces: int = 0
     pods_with_old_settings: int = 0
     resolved: Resolved | None = None
+    namespace_selector: dict[str, Any] | None = None  # the last that could be read
+
+    @property
+    def was_refused(self) -> bool:
+        """A conflict is no fault of what it names."""
+        return any((one.type, one.status) == (READY, "False") and one.reason != CONFLICT for one in self.conditions)
 
 
 @dataclass(frozen=True)
@@ -112,7 +119,8 @@ class NetworkProfile:
     version: str
     generation: int
     created: str  # as RFC 3339, which sorts
-    selector: Selector | None  # None if it cannot be read. It then selects nothing.
+    selector: Selector | None  # the last that could be read; with none, it selects nothing
+    written_selector: Json | None
     spec: ProfileSpec | None
     fault: str = ""  # why there is no spec
     wish: str = ""  # a digest of what it asks of the cloud
@@ -127,16 +135,24 @@ def parse_network_profile(document: Json) -> NetworkProfile:
     """Never raises: the namespaces of a profile that is wrong must wait, and so must be known."""
     metadata, written = document["metadata"], document.get("spec") or {}
     selector, spec, fault, status = None, None, "", ProfileStatus()
+    stored_selector = None
+    with contextlib.suppress(FormatError):  # It is written anew.
+        status = load(document.get("status") or {}, ProfileStatus, "The status")
+        selector, stored_selector = _selector(status.namespace_selector), status.namespace_selector
     try:
-        selector = selector_of(load(written.get("namespaceSelector"), LabelSelector, "spec.namespaceSelector"))
+        selector, stored_selector = _selector(written.get("namespaceSelector")), written["namespaceSelector"]
         spec = _checked(load(written, ProfileSpec, "The spec"))
     except FormatError as error:
         fault = _with_suggestion(str(error))
-    with contextlib.suppress(FormatError):  # It is written anew.
-        status = load(document.get("status") or {}, ProfileStatus, "The status")
     wish = _wish(spec) if spec else ""
     identity = (metadata["name"], metadata["uid"], metadata["resourceVersion"], metadata.get("generation", 0))
-    return NetworkProfile(*identity, metadata["creationTimestamp"], selector, spec, fault, wish, status)
+    return NetworkProfile(
+        *identity, metadata["creationTimestamp"], selector, stored_selector, spec, fault, wish, status
+    )
+
+
+def _selector(written: object) -> Selector:
+    return selector_of(load(written, LabelSelector, "spec.namespaceSelector"))
 
 
 def _checked(spec: ProfileSpec) -> ProfileSpec:
@@ -158,6 +174,6 @@ def _wish(spec: ProfileSpec) -> str:
 def _with_suggestion(message: str) -> str:
     kinds: list[Any] = [ProfileSpec, Allowed, PoolSpec, LabelSelector]
     known = {one.encode_name for kind in kinds for one in msgspec.structs.fields(kind)}
-    unknown = re.search(r"unknown field `(.{1,64})`", message)
+    unknown = re.search(r"unknown field `([^`]{1,64})`", message)
     close = difflib.get_close_matches(unknown[1], sorted(known - {unknown[1]}), n=1) if unknown else []
     return f"{message:.300}: did you mean {close[0]}?" if close else f"{message:.300}"

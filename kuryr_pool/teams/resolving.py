@@ -25,6 +25,12 @@ class Taken:
     by: str  # for a message
 
 
+@dataclass(frozen=True)
+class _Owners:
+    projects: tuple[str, ...]  # whose resources the team may use, its own first
+    chosen: Collection[str | None]  # the ids that its names have meant so far
+
+
 class Resolver:
     """Every method raises TroubleError, which is a NeutronError if the fault is not the profile's."""
 
@@ -33,11 +39,14 @@ class Resolver:
         self._defaults = settings.neutron_defaults
         self._cloud = cloud
 
-    def resolve(self, spec: ProfileSpec, wish: str, nodes: Collection[IpAddress]) -> Resolved:
+    def resolve(self, spec: ProfileSpec, wish: str, nodes: Collection[IpAddress], before: Resolved | None) -> Resolved:
         project = self._project(spec.project) if spec.project else None
         projects = {word.strip().lower(): self._project(word) for word in spec.allowed.projects}
         projects |= {spec.project.strip().lower(): project} if spec.project and project else {}
-        owners = list(dict.fromkeys([project or self._defaults.project, *projects.values(), self._defaults.project]))
+        owners = _Owners(
+            tuple(dict.fromkeys([project or self._defaults.project, *projects.values(), self._defaults.project])),
+            {*before.ids, before.subnet_pool} if before and before.project == project else set(),
+        )
         groups = self._find(GROUPS, (*(spec.security_groups or ()), *spec.allowed.security_groups), owners)
         subnets = self._find(SUBNETS, (*spec.subnets, *spec.allowed.subnets), owners)
         pool = next(iter(self._find(SUBNET_POOLS, filter(None, [spec.subnet_pool]), owners).values()), None)
@@ -100,24 +109,26 @@ class Resolver:
             raise _ambiguous(word, "project", found)
         return found[0]
 
-    def _find(self, collection: str, words: Iterable[str], owners: Sequence[str]) -> dict[str, Resource]:
+    def _find(self, collection: str, words: Iterable[str], owners: _Owners) -> dict[str, Resource]:
         written = {word: word.strip() for word in words}
         found = self._cloud.resources.find(collection, set(written.values()))
         return {word: self._choose(collection, bare, found[bare], owners) for word, bare in written.items()}
 
-    def _choose(self, collection: str, word: str, candidates: list[Resource], owners: Sequence[str]) -> Resource:
+    def _choose(self, collection: str, word: str, candidates: list[Resource], owners: _Owners) -> Resource:
         """The team's own win over their namesakes: every project has a group named default."""
-        noun, resources = _NOUNS[collection], self._cloud.resources
+        noun, resources, team = _NOUNS[collection], self._cloud.resources, owners.projects[0]
         if not candidates:
             raise TroubleError(_NOT_FOUND[collection], f"No {noun} {word!r:.80} exists that the login may see")
-        by_owner = ([one for one in candidates if one.project == owner] for owner in owners)
+        # A team must not replace the operator's group by making one of its name.
+        candidates = [one for one in candidates if one.id in owners.chosen] or candidates
+        by_owner = ([one for one in candidates if one.project == owner] for owner in owners.projects)
         usable = next(filter(None, by_owner), None) or [
-            one for one in candidates[:10] if self._is_in_kuryr_conf(one) or resources.is_shared_with(one, owners[0])
+            one for one in candidates[:10] if self._is_in_kuryr_conf(one) or resources.is_shared_with(one, team)
         ]
         if not usable:
             raise TroubleError(
                 "ForeignResource",
-                f"The {noun} {word!r:.80} is project {candidates[0].project}'s, and not shared with {owners[0]}",
+                f"The {noun} {word!r:.80} belongs to {candidates[0].project}, and is not shared with {team}",
             )
         if len(usable) > 1:
             raise _ambiguous(word, noun, [one.id for one in usable])

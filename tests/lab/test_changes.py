@@ -142,7 +142,9 @@ def test_a_node_is_removed_and_one_of_its_name_is_added(lab, traffic, follow):
     eventually(lambda: traffic.calls.pod.fetch(traffic.service["clusterIP"], 80) == "replacement")
     lab.kube.patch(traffic.server.path, {"metadata": {"labels": {"app": None}}})
     eventually(
-        lambda: f"to {traffic.server.ip}:" not in lab.host("node1").run("nft", "list", "table", "ip", "kube-proxy").stdout
+        lambda: (
+            f"to {traffic.server.ip}:" not in lab.host("node1").run("nft", "list", "table", "ip", "kube-proxy").stdout
+        )
     )
 
     follow("kubectl drain", NODE="node2")

@@ -57,7 +57,7 @@ def test_without_its_capabilities_it_says_what_it_needs(command):
     done = run("setpriv", "--bounding-set=-sys_admin", *command, check=False)
 
     assert done.returncode == 2
-    assert done.stderr.startswith("kuryr-daemon: it needs CAP_NET_ADMIN and CAP_SYS_ADMIN")
+    assert done.stderr.splitlines()[-1].startswith("kuryr-daemon: it needs CAP_NET_ADMIN and CAP_SYS_ADMIN")
 
 
 def test_a_thread_that_dies_ends_it(command):

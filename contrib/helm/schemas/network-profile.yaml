@@ -103,3 +103,4 @@ status:
         allowedSubnets:
           type: object
           additionalProperties: {type: string}
+    namespaceSelector: {type: object, x-kubernetes-preserve-unknown-fields: true}

@@ -9,7 +9,7 @@ from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
 from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths
 from kuryr_pool.model.cluster import NETWORKS_ANNOTATION
-from tests.support.fault_rules import Answer
+from tests.support.fault_rules import FOREVER, Answer
 from tests.support.simulation.world import SERVICE_RANGE
 
 NOWHERE = "99999999-0000-4000-8000-000000000000"
@@ -237,6 +237,69 @@ def test_what_is_made_or_shared_later_is_found(world, red, blue):
     world.wait_for(pod, seconds=65)
 
 
+def test_a_new_leader_does_not_serve_what_the_last_one_refused(world, red):
+    world.put_profile("red", **red.spec, allowed={"securityGroups": [red.other]})
+    world.start()
+    world.neutron.admin("DELETE", f"/security-groups/{red.other}")
+    world.wait_until(lambda: condition(world, "red")[0] == "False", seconds=700)
+    world.start()
+    assert "SecurityGroupNotFound" in refusal(world, "red").events
+
+
+@pytest.mark.parametrize("typo", [{"namespaceSelector": {"matchLabel": {"team": "red"}}}, {"pool": {"mn": 2}}])
+def test_a_typo_in_a_working_profile_keeps_its_namespaces_and_its_idle_ports(world, red, typo):
+    world.put_profile("red", **red.spec)
+    world.start()
+    world.start_pod(namespace="red")
+    idle = world.idle_ports()
+    world.put_profile("red", **red.spec, **typo)
+    for _ in range(2):
+        assert "did you mean" in refusal(world, "red").events["InvalidProfile"]
+        world.start()
+        world.run(400)
+    assert world.idle_ports() == idle
+
+
+def test_a_team_cannot_replace_the_operators_group_by_a_namesake(world, red):
+    locked = world.neutron.create("security_group", project_id=world.neutron.project, name="locked")["id"]
+    world.put_profile("red", **red.spec | {"securityGroups": ["locked"]})
+    world.start()
+    world.neutron.create("security_group", project_id=red.project, name="locked")
+    world.run(700)
+    assert given(world, world.start_pod(namespace="red"))[2] == [locked]
+
+
+def test_a_range_is_free_for_another_subnet_once_its_pods_have_ended(world, red):
+    world.put_profile("red", **red.spec)
+    world.start()
+    old = world.start_pod(namespace="red")
+    network = world.neutron.create("network", project_id=red.project)["id"]
+    wider = world.neutron.create("subnet", network_id=network, cidr="10.41.0.0/23", project_id=red.project)["id"]
+    world.put_profile("red", **red.spec | {"subnets": [wider]})
+    new = refusal(world, "red")
+    assert "SubnetOverlaps" in new.events
+    old.delete()
+    world.wait_for(new, seconds=90)
+    world.settle()
+
+
+def test_no_pattern_lets_an_extra_interface_onto_a_teams_subnet(world, red, blue):
+    world.put_profile("red", **red.spec)
+    world.put_profile("blue", **blue.spec)
+    world.start(multi_vif_drivers=("npwg_multiple_interfaces",), allowed_networks=("*",))
+    for namespace in ("blue", "default"):
+        world.define_network("theirs", red.subnet, namespace)
+        assert "SubnetNotAllowed" in refusal(world, namespace, annotations={NETWORKS_ANNOTATION: "theirs"}).events
+
+
+def test_prefilling_does_without_a_quota_that_the_login_may_not_read(world, red):
+    world.neutron.faults.on(f"GET /quotas/{red.project}/details", lambda work: Answer(403, {}), FOREVER)
+    world.put_profile("red", **red.spec, pool={"min": 2, "prefill": True})
+    world.start()
+    world.run(30)
+    assert len(world.ports()) == 4
+
+
 def test_two_profiles_for_one_namespace_hold_up_that_one_alone(world, red, blue):
     world.put_profile("red", **red.spec)
     either = {"matchExpressions": [{"key": "team", "operator": "In", "values": ["red", "blue"]}]}
@@ -297,7 +360,7 @@ def test_a_new_leader_serves_warm_pools_while_neutron_is_down(world, red, blue):
     world.start()
     first = [given(world, world.start_pod(namespace=name)) for name in ("red", "blue")]
     world.run(30)
-    world.neutron.faults.on(".*", lambda work: Answer(503, {}))
+    world.neutron.faults.on(".*", lambda work: Answer(503, {}), FOREVER)
     world.start()
     world.run(700)
     assert [given(world, world.start_pod(namespace=name)) for name in ("red", "blue")] == first
@@ -316,7 +379,7 @@ def test_one_wrong_answer_takes_nothing_from_a_team_but_a_lasting_one_is_believe
         return bool(began) and world.now < began[0] + 2
 
     rule = world.neutron.faults.on(
-        "GET /security-groups", lambda work: Answer(200, {"security_groups": []}), when=briefly
+        "GET /security-groups", lambda work: Answer(200, {"security_groups": []}), FOREVER, when=briefly
     )
     world.run(700)
     assert (rule.hits > 0, world.kube.objects["networkprofiles"]["", "red"]["metadata"]["resourceVersion"]) == (
