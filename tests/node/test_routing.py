@@ -97,6 +97,7 @@ def test_the_node_is_no_way_between_a_host_and_a_pod_or_from_one_port_to_another
     pod, other = pods
     on_network = rig.run_pod(new_port(), new_port(replace(SUBNET, id="extra"))).namespace
     on_network.ip("link set eth0 down")
+    on_network.ip("rule add priority 1 lookup main")  # before its extra interface's own table
     rig.stop()
     translate(host, SERVICE, ip(other.port))
     assert source_seen(on_network, other.namespace, ip(other.port))
