@@ -56,6 +56,10 @@ class Profiles:
         """Raises TroubleError or NotYetError."""
         return self._main(namespace, self._context.teams.team_of(namespace), self._security_groups.security_groups)
 
+    def network_profiles(self, namespace: Namespace) -> tuple[str, ...]:
+        """Name those that select it."""
+        return tuple(one.name for one in self._context.teams.selecting(namespace))
+
     def possible_main_profile(self, namespace: Namespace) -> Profile:
         """What is due, or may be once a doubt has cleared. Raises TroubleError or NotYetError."""
         team = self._context.teams.team_of(namespace, lenient=True)

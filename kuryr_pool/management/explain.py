@@ -108,6 +108,9 @@ def explain_pod(leader: Leader, namespace: str, name: str) -> Steps[Explanation 
         link=None if pod.runs_off_its_port else _link(node, pod),
         policies=policy_views(leader, node, pod),
         unchecked=tuple(unchecked),
+        network_profiles=leader.profiles.network_profiles(home)
+        if (home := leader.namespace_cache.get(namespace))
+        else (),
     )
 
 

@@ -174,6 +174,7 @@ class Explanation(Named):
     link: str | None = None  # of a running pod's main interface
     policies: tuple[PolicyView, ...] = ()  # those that select the pod
     unchecked: tuple[str, ...] = ()
+    network_profiles: tuple[str, ...] = ()  # those that select its namespace now
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from contrib.lab.kuryr_lab.paths import CHECKOUT
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
 from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths as api
+from tests.support.alerts import check_that_it_fires
 from tests.support.commands import ask, doctors_findings
 from tests.support.install_guide import commands
 from tests.support.pools import BRISK, wait_for_event
@@ -42,7 +43,7 @@ def teams(lab, tmp_path):
 
 
 @pytest.mark.vm
-def test_two_teams_get_their_own_and_neither_can_take_the_others(lab, teams, namespace):
+def test_two_teams_get_their_own_and_neither_can_take_the_others(lab, teams, namespace, tmp_path):
     shop, builds = teams
     red, blue = (named(lab, "security-group", f"{name}-pods") for name in ("red", "blue"))
     builder = builds.pod("builder", "vm1", wait=False)
@@ -62,6 +63,19 @@ def test_two_teams_get_their_own_and_neither_can_take_the_others(lab, teams, nam
     url = f"http://{node}:{service['ports'][0]['nodePort']}/"
     eventually(lambda: lab.control.run("curl", "-sm2", url, check=False).stdout == "web\n")
     eventually(lambda: doctors_findings(lab) == {}, interval=1)
+
+    def room_of_red():
+        usage = ask(lab, "usage", "--by", "profile")
+        used = lab.neutron.get(f"{quota}/details")["quota"]["port"]["used"]
+        assert [(row["held"], row["total"]) for row in usage["rows"] if row["name"] == "red"] == [(2, ports)]
+        return [room["free"] for room in usage["room"] if (room["id"], room["size"]) == (red["project_id"], used + 9)]
+
+    quota, ports = f"/quotas/{red['project_id']}", len(lab.ports(project_id=red["project_id"]))
+    limit = lab.neutron.get(f"{quota}/details")["quota"]["port"]["used"] + 9
+    lab.neutron.put(quota, {"quota": {"port": limit}})
+    assert eventually(room_of_red, interval=1) == [9]
+    check_that_it_fires(lab, tmp_path, "KuryrPortQuotaLow", f'{{project="{red["project_id"]}"}}', 9)
+    lab.neutron.put(quota, {"quota": {"port": -1}})
 
     for key, value, reason in (
         (GROUPS_ANNOTATION, red["id"], "SecurityGroupNotAllowed"),
