@@ -173,7 +173,7 @@ def test_purge_and_uninstall_leave_nothing(release, namespace):
 
     lab.control.run(KURYR_POOL, "purge", "--evict", "--yes")
     release.helm("uninstall")
-    lab.control.run("kubectl", "delete", "crd", "portinventories.pool.kuryr.openstack.org")
+    lab.control.run("sh", "-c", install_guide.command("kubectl delete crd"))
 
     eventually(lambda: not release.pods())
     assert lab.ports() == []

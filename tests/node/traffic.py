@@ -56,9 +56,10 @@ def source_seen(client, server, address, wait=10):
         try:
             with netns.entered(client.path):
                 stack.enter_context(socket.create_connection((address, listener.getsockname()[1]), wait))
+            listener.settimeout(wait)  # A rule may come between the handshake's second packet and its third.
+            connection, source = listener.accept()
         except OSError:
             return None
-        connection, source = listener.accept()
         connection.close()
     return source[0]
 
