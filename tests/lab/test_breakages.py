@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
@@ -78,7 +79,7 @@ HEALING = {
     "the gateway port leaves its groups": lambda c: c.lab.neutron.put(c.gateway, {"port": {"security_groups": []}}),
     "the gateway's link is deleted": lambda c: c.on("node1", "ovs-vsctl del-port kuryr-gw"),
     "a pod's tap is deleted": lambda c: c.on("node2", f"ip link delete tap{c.server.vifs[0].port_id[:11]}"),
-    "a pod's routes are flushed": lambda c: c.on("node1", f"ip -n {c.client.netns.name} route flush all"),
+    "a pod's routes are flushed": lambda c: c.on("node1", f"ip -n {Path(c.client.netns).name} route flush all"),
     "our routing rules are flushed": lambda c: c.on("node1", "ip rule flush protocol 107"),
     "our filter is deleted": lambda c: c.on("node2", "nft delete table ip kuryr_pool"),
     "an inventory is deleted": lambda c: c.lab.kube.delete(f"{api.INVENTORIES}/node2"),
