@@ -46,15 +46,18 @@ def test_a_bulk_create_that_times_out_at_a_proxy_is_adopted_and_not_repeated(lab
     proxy.faults.calls.clear()
     proxy.faults.on("POST /v2.0/ports", time_out_at_the_gateway)
     pod = namespace.pod("web", NODE)
-    eventually(lambda: any(call.status == 201 for call in proxy.faults.seen("POST /v2.0/ports")))
+
+    def made():
+        """How the rest of the batch is split depends on Neutron's pace."""
+        first, *rest = [(call.status, len(call.body["ports"])) for call in proxy.faults.seen("POST /v2.0/ports")]
+        new = port_ids(lab) - before
+        assert (first, {status for status, _ in rest}) == ((504, 1), {201})
+        assert len(new) == 1 + sum(count for _, count in rest) <= BATCH
+        assert new <= lab.inventories()[NODE].spec.ports.keys()
+        return new
+
     wait_until_settled(lab)
-    # How the rest of the batch is split depends on Neutron's pace.
-    first, *rest = [(call.status, len(call.body["ports"])) for call in proxy.faults.seen("POST /v2.0/ports")]
-    made = port_ids(lab) - before
-    assert (first, {status for status, _ in rest}) == ((504, 1), {201})
-    assert len(made) == 1 + sum(count for _, count in rest) <= BATCH
-    eventually(lambda: made <= lab.inventories()[NODE].spec.ports.keys())
-    assert pod.vifs[0].port_id in made
+    assert pod.vifs[0].port_id in eventually(made)
     lab.check_invariants()
 
 
