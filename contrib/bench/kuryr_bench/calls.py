@@ -13,9 +13,11 @@ def follow(log: Path) -> Callable[[], list[str]]:
     start = log.stat().st_size
 
     def written() -> list[str]:
-        with log.open() as file:
-            file.seek(start)
-            return [line for line in file if line.endswith("\n")]
+        with log.open("rb") as file:
+            if start:  # It may lie within a line that was being written.
+                file.seek(start - 1)
+                file.readline()
+            return [line.decode() for line in file if line.endswith(b"\n")]
 
     return written
 
