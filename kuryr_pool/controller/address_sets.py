@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-from collections.abc import Iterable
 from ipaddress import ip_network
 
 from kuryr_pool.controller.in_use import InUseTracker
@@ -13,7 +12,7 @@ from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.kube.writer import Unchanged
 from kuryr_pool.model.address_set import NAMES, NODES, AddressSet, dump_address_set, is_newer, parse_address_set
-from kuryr_pool.model.addresses import IpAddress, IpRange, in_order
+from kuryr_pool.model.addresses import IpAddress, IpRange, in_order, outermost
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.reading import FormatError
 from kuryr_pool.model.trouble import TroubleError
@@ -109,7 +108,7 @@ class AddressSets:
             self._in_use.learn(self._pod_ranges)
             vms = cloud.subnets.get(settings.pod_vif_nested.worker_nodes_subnets)
             named = (*self._pod_ranges, *(subnet.cidr for subnet in vms))
-            self._cloud_ranges = _outermost((*named, *cloud.routers.ranges_beyond(self._pods_routers(), named)))
+            self._cloud_ranges = outermost((*named, *cloud.routers.ranges_beyond(self._pods_routers(), named)))
         finally:
             self._neutron_tried = True
             for name in NAMES:
@@ -165,18 +164,10 @@ class AddressSets:
 
     def _of_cloud(self, stored: tuple[IpRange, ...] | None) -> tuple[IpRange, ...] | None:
         if self._cloud_ranges:
-            return _outermost((*self._cloud_ranges, *self._deps.ledger.cluster.in_use.ranges))
-        return stored or _outermost(self._pod_ranges or self._of_gateways()) or None
+            return outermost((*self._cloud_ranges, *self._deps.ledger.cluster.in_use.ranges))
+        return stored or outermost(self._pod_ranges or self._of_gateways()) or None
 
     def _of_gateways(self) -> set[IpRange]:
         """The pod ranges as far as the inventories tell them, for a leader that has yet to hear from Neutron."""
         gateways = [gateway for book in self._deps.ledger.read_all() if (gateway := book.listed_gateway)]
         return {cidr for one in gateways for cidr in (*one.pod_ranges, *(at.subnet.cidr for at in one.port.addresses))}
-
-
-def _outermost(ranges: Iterable[IpRange]) -> tuple[IpRange, ...]:
-    kept: list[IpRange] = []
-    for cidr in sorted(ranges, key=lambda cidr: cidr.prefixlen):
-        if not any(cidr.overlaps(wider) for wider in kept):
-            kept.append(cidr)
-    return in_order(kept)

@@ -1,10 +1,9 @@
 """Follow which ranges and groups the pods' main interfaces are in, so that a change of options cuts none off."""
 
 import threading
-from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from kuryr_pool.model.addresses import IpRange, in_order
+from kuryr_pool.model.addresses import IpRange, outermost
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.gateway import InUse
 from kuryr_pool.pools.record import State
@@ -69,14 +68,5 @@ class InUseTracker:
             groups -= set(self._deps.settings.neutron_defaults.pod_security_groups)
             # A team's are known before its first pod, and its subnet pool stands for all its namespaces.
             of_teams = {cidr for ids in self._teams.last_resolved().values() for cidr, _ in ids.sources}
-            others = _beyond(configured, used | of_teams)
-            ledger.update(in_use=InUse(in_order(others), frozenset(groups)))
-
-
-def _beyond(known: Collection[IpRange], ranges: Iterable[IpRange]) -> list[IpRange]:
-    """Return the outermost of those that are not known."""
-    kept: list[IpRange] = []
-    for cidr in sorted(ranges, key=lambda cidr: (cidr.version, int(cidr.network_address), cidr.prefixlen)):
-        if not any(map(cidr.overlaps, (*known, *kept[-1:]))):
-            kept.append(cidr)
-    return kept
+            others = (cidr for cidr in used | of_teams if not any(map(cidr.overlaps, configured)))
+            ledger.update(in_use=InUse(outermost(others), frozenset(groups)))

@@ -52,3 +52,12 @@ def in_order(ranges: Iterable[IpRange]) -> tuple[IpRange, ...]:
 
 def listed(values: Iterable[IpAddress | IpRange]) -> str:
     return ", ".join(map(str, values))
+
+
+def outermost(ranges: Iterable[IpRange]) -> tuple[IpRange, ...]:
+    """Leave out those that lie within another."""
+    kept: list[IpRange] = []
+    for cidr in sorted(ranges, key=lambda cidr: (cidr.version, int(cidr.network_address), cidr.prefixlen)):
+        if not (kept and cidr.overlaps(kept[-1])):
+            kept.append(cidr)
+    return in_order(kept)

@@ -23,6 +23,9 @@ class Mark:
     def description(self) -> str:
         return f"{_PREFIX}{_VERSION}:{self.cluster_id}"
 
+    def is_any_clusters(self, description: str) -> bool:
+        return description == self.description or self.is_another_clusters(description)
+
     def is_another_clusters(self, description: str) -> bool:
         return description.startswith(_PREFIX) and description != self.description
 

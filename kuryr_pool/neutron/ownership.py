@@ -47,5 +47,4 @@ class Ownerships:
         return found
 
     def _is_marked(self, resource: Json) -> bool:
-        description = resource.get("description") or ""
-        return description == self._mark.description or self._mark.is_another_clusters(description)
+        return self._mark.is_any_clusters(resource.get("description") or "")

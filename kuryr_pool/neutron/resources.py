@@ -67,12 +67,11 @@ class Resources:
         return any(one["action"] == "access_as_shared" and one["target_tenant"] in (project, "*") for one in policies)
 
     def _parse(self, row: Json) -> Resource:
-        description = row.get("description") or ""
         return Resource(
             id=row["id"],
             name=row["name"] or "",
             project=row["project_id"],
-            made_by_a_cluster=description == self._mark.description or self._mark.is_another_clusters(description),
+            made_by_a_cluster=self._mark.is_any_clusters(row.get("description") or ""),
             shared=bool(row.get("shared")),
             network_id=row.get("network_id") or "",
             subnet_pool=row.get("subnetpool_id"),
