@@ -148,14 +148,8 @@ def test_a_strangers_subports_and_link_are_unchanged_by_a_restart_an_audit_and_a
 
 
 @pytest.fixture
-def outside(lab, neutron):
-    """The id of an external network behind the pods' router."""
-    router = f"/routers/{lab.info['router_id']}"
-    outside = neutron("network", name="outside", **{"router:external": True})["id"]
-    neutron("subnet", network_id=outside, cidr="198.51.100.0/24", ip_version=4, enable_dhcp=False)
-    lab.neutron.put(router, {"router": {"external_gateway_info": {"network_id": outside}}})
-    neutron.afterwards(lab.neutron.put, router, {"router": {"external_gateway_info": None}})
-    return outside
+def outside(lab):
+    return lab.info["external_network_id"]
 
 
 def test_a_pod_keeps_no_floating_ip_or_open_filter_that_its_port_got_while_idle(lab, neutron, outside, namespace):

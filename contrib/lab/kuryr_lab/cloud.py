@@ -20,9 +20,9 @@ def keystone_api(user: str = "admin", project: str = PROJECT) -> Api:
     return Api(addresses.KEYSTONE_URL, {"X-Auth-Token": headers["X-Subject-Token"]})
 
 
-def neutron_api(user: str = "admin") -> Api:
-    """What this client creates belongs to the pods' project."""
-    return Api(f"{addresses.NEUTRON_URL}/v2.0", keystone_api(user).headers)
+def neutron_api(user: str = "admin", project: str = PROJECT) -> Api:
+    """What this client creates belongs to that project."""
+    return Api(f"{addresses.NEUTRON_URL}/v2.0", keystone_api(user, project).headers)
 
 
 def create(api: Api, kind: str, **fields: object) -> str:
@@ -70,12 +70,26 @@ def create_networks() -> dict[str, str]:
         for family in ("IPv4", "IPv6"):
             rule = {"direction": "ingress", "ethertype": family, "remote_group_id": group}
             create(neutron, "security_group_rule", security_group_id=group, **rule)
+        by_floating_ip = {"direction": "ingress", "remote_ip_prefix": f"{addresses.CONTROL_EXTERNAL}/32"}
+        create(neutron, "security_group_rule", security_group_id=group, **by_floating_ip)
         pool = {"prefixes": [addresses.NAMESPACE_POOL_CIDR], "default_prefixlen": 24}
         ids["subnet_pool_id"] = create(neutron, "subnetpool", name="namespaces", **pool)
 
-    together(pod_subnets, rules_and_pool)
+    def external_network() -> None:
+        operator = neutron_api(project="admin")
+        flat = {"provider:network_type": "flat", "provider:physical_network": addresses.PHYSICAL_NETWORK}
+        network = ids["external_network_id"] = create(
+            operator, "network", name="public", **flat, **{"router:external": True}
+        )
+        subnet = {"ip_version": 4, "cidr": addresses.EXTERNAL_CIDR, "gateway_ip": addresses.CONTROL_EXTERNAL}
+        create(operator, "subnet", name="public", network_id=network, enable_dhcp=False, **subnet)
+
+    together(pod_subnets, rules_and_pool, external_network)
     network = ids["vm_network_id"] = create(neutron, "network", name="vms")
     routed_subnet("vm_subnet_id", name="vms", network_id=network, ip_version=4, cidr=addresses.VM_CIDR)
+    # Without SNAT, only a floating IP gives a pod a way out.
+    gateway = {"network_id": ids["external_network_id"], "enable_snat": False}
+    neutron.put(f"/routers/{ids['router_id']}", {"router": {"external_gateway_info": gateway}})
     return ids
 
 

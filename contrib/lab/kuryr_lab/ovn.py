@@ -38,7 +38,7 @@ def node_services(node: Host, nodes: list[str]) -> list[Service]:
             ["ovsdb-server", _DATABASE, "--remote=punix:/run/openvswitch/db.sock", "--pidfile"],
             ready=["ovs-vsctl", "--no-wait", "init"],
             before_start=partial(_create_database, node, _DATABASE, "/usr/share/openvswitch/vswitch.ovsschema"),
-            once_ready=partial(_describe_switch, node),
+            once_ready=partial(_describe_switch, node, is_gateway=node.name == nodes[0]),
         ),
         Service(
             "ovs-vswitchd",
@@ -60,7 +60,7 @@ def _create_database(host: Host, file: str, schema: str) -> None:
         host.run("ovsdb-tool", "create", file, schema)
 
 
-def _describe_switch(node: Host) -> None:
+def _describe_switch(node: Host, is_gateway: bool) -> None:
     if node.run("ovs-vsctl", "list-br").stdout:
         return
     settings = {
@@ -82,6 +82,14 @@ def _describe_switch(node: Host) -> None:
         f"set bridge br-phy datapath_type=netdev other_config:hwaddr={addresses.tunnel_mac(node.name)}",
         "add-port br-phy eth1",
     ]
+    if is_gateway:
+        steps += [
+            f"set open . external_ids:ovn-bridge-mappings={addresses.PHYSICAL_NETWORK}:br-ex",
+            "set open . external_ids:ovn-cms-options=enable-chassis-as-gw",
+            "add-br br-ex",
+            "set bridge br-ex datapath_type=netdev",
+            "add-port br-ex eth2",
+        ]
     node.run("ovs-vsctl", "--no-wait", *(word for step in steps for word in ["--", *step.split()]))
 
 
