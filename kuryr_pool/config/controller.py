@@ -55,7 +55,10 @@ class NeutronDefaults:
         "The pods' subnet. It also holds the nodes' gateway ports. This or pod_subnets is required.",
     )
     pod_subnets: tuple[str, ...] = option(
-        many(RESOURCE), (), "For dual stack: an IPv4 and an IPv6 subnet of one network. Wins over pod_subnet."
+        many(RESOURCE),
+        (),
+        "Up to 16 subnets of one network. A port gets one address of each IP version, from any that has room. Wins "
+        "over pod_subnet.",
     )
     pod_security_groups: tuple[str, ...] = option(many(RESOURCE), (), "The pods' security groups. Required.")
     ovs_bridge: str = option(TEXT, "br-int", "The integration bridge, for ports whose binding names none.")

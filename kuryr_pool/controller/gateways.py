@@ -1,6 +1,7 @@
 """Work out what all gateway ports have in common. The pools' workers make and mend them."""
 
 import threading
+from collections import Counter
 from dataclasses import replace
 
 from kuryr_pool.controller.in_use import InUseTracker
@@ -86,6 +87,9 @@ class GatewayTemplates:
 
     def _serving(self, template: GatewayTemplate, in_use: InUse) -> GatewayTemplate:
         groups = (*self._default.security_groups, *filter(None, [template.group]), *in_use.gateway_groups)
-        families = {cidr.version for cidr in template.subnet_ranges}
-        routed = in_order((*template.namespace_ranges, *(cidr for cidr in in_use.ranges if cidr.version in families)))
+        families = Counter(cidr.version for cidr in template.subnet_ranges)
+        # A gateway is on one subnet of a family, and reaches the others through the router.
+        siblings = (cidr for cidr in template.subnet_ranges if families[cidr.version] > 1)
+        used = (cidr for cidr in in_use.ranges if cidr.version in families)
+        routed = in_order((*template.namespace_ranges, *siblings, *used))
         return replace(template, profile=replace(self._default, security_groups=groups), routed=routed)

@@ -42,10 +42,12 @@ class InUseTracker:
 
     def _note(self, book: BookView) -> bool:
         """Return whether that is news."""
-        profiles = {record.pool.profile for record in book.in_state(*State) if not record.pool.direct}
+        mains = [record for record in book.in_state(*State) if not record.pool.direct]
+        profiles = {record.pool.profile for record in mains}
+        subnets = {address.subnet.id: address.subnet for record in mains for address in record.port.addresses}
         gateway = book.gateway
         now = _OfNode(
-            frozenset(book.subnets[one].cidr for profile in profiles for one in profile.subnets if one in book.subnets),
+            frozenset(subnet.cidr for subnet in subnets.values()),
             frozenset(group for profile in profiles for group in profile.security_groups),
             gateway.pool.profile.security_groups if gateway and gateway.ranges else (),  # not as someone left it
         )

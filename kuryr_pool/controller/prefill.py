@@ -170,7 +170,7 @@ def _missing_pools(deps: Dependencies, profile: Profile, nodes: Iterable[str]) -
 
 
 def _budget(deps: Dependencies, profile: Profile) -> int:
-    """All pre-filling together takes at most half of the quota, and of the subnet, that would else be free."""
+    """All pre-filling together takes at most half of the quota, and of the subnets, that would else be free."""
     # Counted before Neutron is asked, so that a port made in between can only make the budget smaller.
     pools = [
         (key.profile, len(book.in_state(*State, pool=key)), pool.ordered)
@@ -178,17 +178,22 @@ def _budget(deps: Dependencies, profile: Profile) -> int:
         for key, pool in book.pools.items()
         if pool.prefilled
     ]
-    free = {subnet.id: deps.cloud.subnets.free_addresses(subnet) for subnet in deps.cloud.subnets.get(profile.subnets)}
+    deps.cloud.subnets.get(profile.subnets)
+    rooms = deps.cloud.subnets.rooms(profile.subnets)
+    free = {
+        family: sum(rooms[one].free or 0 for one in family if one in rooms)
+        for family in deps.cloud.subnets.families(profile.subnets)
+    }
     try:
         if (quota := deps.cloud.free_ports(profile.project)) is not None:
-            free[profile.project] = quota
+            free[(profile.project,)] = quota
     except NeutronError as error:
         # A member reads only its own project's.
         if error.reason != "NeutronForbidden" or profile.project == deps.settings.neutron_defaults.project:
             raise
     budgets = []
-    for resource, left in free.items():
-        sharing = [(made, ordered) for other, made, ordered in pools if resource in (other.project, *other.subnets)]
+    for ids, left in free.items():
+        sharing = [(made, ordered) for other, made, ordered in pools if {other.project, *other.subnets} & set(ids)]
         made, ordered = sum(made for made, _ in sharing), sum(ordered for _, ordered in sharing)
         budgets.append((left + made) // 2 - made - ordered)
     return max(0, min(budgets))

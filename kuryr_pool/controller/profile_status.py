@@ -145,9 +145,11 @@ class ProfileStatuses:
 
     def _outdated(self, namespace: str) -> int:
         due, count = self._due.get(namespace), 0
-        for pod in self._deps.pods.by(BY_NAMESPACE, namespace) if due else ():
+        if due is None:
+            return 0
+        for pod in self._deps.pods.by(BY_NAMESPACE, namespace):
             if pod.needs_ports and pod.vifs and self._deps.ledger.has(str(pod.node)):
                 with self._deps.ledger.read(str(pod.node)) as book:
                     record = book.records.get(pod.port_ids[0])
-                count += record is not None and record.pool.profile != due
+                count += record is not None and not self._deps.cloud.subnets.fits(record.own_profile, due)
         return count

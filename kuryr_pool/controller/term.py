@@ -48,6 +48,7 @@ from kuryr_pool.old_pods.worker import OldPods
 from kuryr_pool.pools.cluster_state import ClusterState
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.ledger import Ledger
+from kuryr_pool.pools.succession import pass_on
 from kuryr_pool.pools.workers import Worker, Workers
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 from kuryr_pool.runtime.tasks import Tasks
@@ -246,11 +247,16 @@ class Term:
 
     def _on_sorted(self) -> None:
         """The namespaces have their profiles. What follows waits for that, as many may change at once."""
+        self._pass_pools_on()
         self.networks.consider_all()
         self._in_use.queue.add(CLUSTER)
         self._gateways.profiles_changed()
         self._prefiller.consider_all()
         self._team_prefiller.consider()
+
+    def _pass_pools_on(self) -> None:
+        if self.ledger.cluster.surveyed:  # Until then, the audit does.
+            pass_on(self.deps, self.profiles.possible_profiles(self.deps.namespaces.values()))
 
     def _on_owners(self) -> None:
         self.pods.reconsider_waiting()

@@ -68,7 +68,7 @@ class SubnetsDriver(Driver, ABC):
 
     @abstractmethod
     def subnets(self, namespace: Namespace) -> tuple[str, ...]:
-        """Return the id of one subnet, or of an IPv4 and an IPv6 subnet of one network."""
+        """Return the ids of one or more subnets of one network. A port gets one address of each IP version."""
 
 
 class MultiVifDriver(Driver, ABC):

@@ -96,7 +96,7 @@ def _orphans(
     being_made = {key.profile for node in nodes.values() for key, pool in node.pools.items() if pool.creating}
     for port_id in neutron.ports.keys() - neutron.booked - neutron.retired:
         port = neutron.ports[port_id]
-        if port.profile in being_made or any(node.knows(port_id) for node in nodes.values()):
+        if any(one.covers(port.profile) for one in being_made) or any(node.knows(port_id) for node in nodes.values()):
             continue
         if is_in_use(port, dead_hosts) and not leader.node_cache.get(neutron.nodes.get(port_id, "")):
             detail = "it carries this cluster's mark and is in use, but on no node of this cluster"

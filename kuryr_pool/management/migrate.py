@@ -114,7 +114,8 @@ class _Round:
         return tuple(address.with_prefix for address in self._leader.cloud.subnets.addresses(port))
 
     def _adopt_idle(self, idle: IdlePort, profiles: Callable[[], Collection[Profile]]) -> None:
-        profile = fitting_profile(idle.port, profiles(), self._leader.profiles.default) if idle.node else None
+        leader = self._leader
+        profile = fitting_profile(leader.cloud, idle.port, profiles(), leader.profiles.default) if idle.node else None
         self._mark(idle.port, fit(idle.port, profile) if profile else {}, idle.proof)
 
     def _mark(self, port: NeutronPort, changes: Json, proof: Proof) -> None:

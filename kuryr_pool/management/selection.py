@@ -27,10 +27,11 @@ class PoolFilter:
     namespace: Namespace | None = None
 
     def narrow(self, profile: Profile) -> Profile:
+        """One of its subnets stands for all."""
         return Profile(
             self.project or profile.project,
             self.security_groups or profile.security_groups,
-            self.subnets or profile.subnets,
+            profile.subnets if set(self.subnets) <= set(profile.subnets) else self.subnets,
         )
 
     def snapshots(self, leader: Leader) -> list[NodeSnapshot]:

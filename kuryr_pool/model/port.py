@@ -71,6 +71,10 @@ class Port:
     plug: Plug
     active: bool = False  # Neutron has reported it ACTIVE
 
+    @property
+    def subnets(self) -> tuple[str, ...]:
+        return tuple(address.subnet.id for address in self.addresses)
+
 
 @dataclass(frozen=True, slots=True, order=True)
 class Profile:
@@ -78,12 +82,17 @@ class Profile:
 
     project: str
     security_groups: tuple[str, ...]
-    subnets: tuple[str, ...]
+    subnets: tuple[str, ...]  # those that its ports may be on: see `families`. A port's own has just those it is on.
 
     def __post_init__(self) -> None:
         # Both are sets: Neutron lists them in any order.
         object.__setattr__(self, "security_groups", tuple(sorted(set(self.security_groups))))
         object.__setattr__(self, "subnets", tuple(sorted(set(self.subnets))))
+
+    def covers(self, own: "Profile") -> bool:
+        """Whether a port with the profile `own` has nothing that is not due."""
+        alike = (self.project, self.security_groups) == (own.project, own.security_groups)
+        return alike and set(own.subnets).issubset(self.subnets)
 
 
 @dataclass(frozen=True, slots=True, order=True)

@@ -1,8 +1,10 @@
 """How much is left of the two things that every port draws on: its project's quota, and its subnets."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kuryr_pool.model.families import Family, by_family
 from kuryr_pool.model.port import Profile
 
 QUOTA, SUBNET = "quota", "subnet"
@@ -23,6 +25,7 @@ class Room:
     size: int | None  # None: no limit
     used: int
     partial: bool = False  # Neutron may hide other projects' ports from us, so less may be free
+    ip_version: int = 0  # of a subnet
 
     @property
     def free(self) -> int | None:
@@ -32,6 +35,19 @@ class Room:
     def nearly_spent(self) -> bool:
         """The shipped alerts draw the same line."""
         return self.size is not None and self.size - self.used < max(_FEW, self.size / 10)
+
+
+def by_families(subnets: Collection[str], rooms: Mapping[str, Room]) -> dict[Family, Room]:
+    """Return the room in each family's subnets together. Those whose room is not known are left out."""
+    return {
+        family: Room(
+            size=sum(rooms[one].size or 0 for one in family),
+            used=sum(rooms[one].used for one in family),
+            partial=any(rooms[one].partial for one in family),
+            ip_version=rooms[family[0]].ip_version,
+        )
+        for family in by_family({one: rooms[one].ip_version for one in subnets if one in rooms})
+    }
 
 
 @dataclass(frozen=True, slots=True)

@@ -52,6 +52,11 @@ class NeutronError(TroubleError):
         return self.kind == NO_ADDRESS or (self.kind == OVER_QUOTA and (not resources or "'port'" in resources[0]))
 
     @property
+    def subnet_is_unusable(self) -> bool:
+        """It is full or gone, and another of the network may do."""
+        return self.kind in (NO_ADDRESS, "SubnetNotFound")
+
+    @property
     def address_taken(self) -> bool:
         return self.kind in ("IpAddressAlreadyAllocated", "IpAddressInUse")
 

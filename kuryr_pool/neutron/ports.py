@@ -122,7 +122,10 @@ class Ports:
         self._mark = mark
 
     def create(self, profile: Profile, network_id: str, count: int, fields: Json) -> list[NeutronPort]:
-        """Create marked ports in one call. After an unclear error some may exist: look with `ours`."""
+        """Create marked ports in one call, with an address on every subnet of the profile.
+
+        After an unclear error some may exist: look with `ours`.
+        """
         port = {
             "project_id": profile.project,
             "network_id": network_id,

@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from kuryr_pool.model.addresses import addresses_among, parse_address, parse_range
-from kuryr_pool.model.port import Address, Plug, Port, Subnet
+from kuryr_pool.model.families import Family, by_family, has_one_of_each
+from kuryr_pool.model.port import Address, Plug, Port, Profile, Subnet
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.room import Room
 from kuryr_pool.model.trouble import TroubleError
@@ -68,6 +69,24 @@ class Subnets:
             raise TroubleError("SubnetNotFound", f"Subnet {missing[0]} does not exist, or we may not see it")
         return [known[one] for one in ids]
 
+    def learn(self, ids: Collection[str]) -> None:
+        """Read those that are not known yet. One that is gone is no error."""
+        self.refresh([one for one in ids if one not in self._known])
+
+    def families(self, ids: Sequence[str]) -> list[Family]:
+        """Makes no call. A subnet that has yet to be read is a family of its own, so that no port seems to fit."""
+        return by_family({one: known.cidr.version if (known := self._known.get(one)) else one for one in ids})
+
+    def fits(self, own: Profile, due: Profile) -> bool:
+        """Whether a port with the profile `own` has just what is due. Makes no call."""
+        return own == due or (due.covers(own) and has_one_of_each(own.subnets, self.families(due.subnets)))
+
+    def choices(self, ids: Sequence[str]) -> list[tuple[str, ...]]:
+        """Return each way to take one subnet of each family. The lowest come first, and IPv4 changes first."""
+        subnets = sorted(self.get(ids), key=lambda one: (-one.cidr.version, int(one.cidr.network_address)))
+        families = by_family({one.id: one.cidr.version for one in subnets})
+        return [tuple(sorted(choice)) for choice in itertools.product(*families)]
+
     def port_fields(self, network_id: str) -> Json:
         """What a new port on the network needs to take groups. Only its owner may say so, so it is not said in vain."""
         facts = self.networks.get(network_id)
@@ -91,10 +110,6 @@ class Subnets:
         addresses = [Address(ip, subnet) for (_, ip), subnet in zip(port.fixed_ips, subnets, strict=True)]
         return tuple(sorted(addresses, key=lambda address: (address.ip.version, str(address.ip))))
 
-    def free_addresses(self, subnet: Subnet) -> int:
-        room = self.rooms([subnet.id]).get(subnet.id)
-        return (room and room.free) or 0
-
     def rooms(self, ids: Collection[str], own_project: str = "") -> dict[str, Room]:
         """Of those that exist. Count from the ports that we can see: Neutron's own figure is for admins only."""
         wanted = sorted(ids)
@@ -104,7 +119,7 @@ class Subnets:
         return rooms
 
     def _count(self, ids: Sequence[str], own_project: str) -> dict[str, Room]:
-        subnets = self._api.list("subnets", ("id", "project_id", "allocation_pools"), {"id": ids})
+        subnets = self._api.list("subnets", ("id", "project_id", "ip_version", "allocation_pools"), {"id": ids})
         spans = {one["id"]: [_span(pool) for pool in one["allocation_pools"]] for one in subnets}
 
         used: Counter[str] = Counter()
@@ -121,6 +136,7 @@ class Subnets:
                 size=sum(span.stop - span.start for span in spans[one["id"]]),
                 used=used[one["id"]],
                 partial=one["project_id"] not in projects_seen[one["id"]],
+                ip_version=one["ip_version"],
             )
             for one in subnets
         }

@@ -16,6 +16,7 @@ from kuryr_pool.pools.id_check import IdCheck
 from kuryr_pool.pools.mending import Mender
 from kuryr_pool.pools.orphans import GRACE, Orphans
 from kuryr_pool.pools.precreated import Adopter
+from kuryr_pool.pools.succession import pass_on
 from kuryr_pool.pools.survey import Survey, take_survey
 from kuryr_pool.pools.view import BookView
 
@@ -87,7 +88,8 @@ class Auditor:
         ledger = self._deps.ledger
         began, thorough, impatient = ledger.clock(), self._until_thorough <= 0, self._impatient
         if not ledger.cluster.surveyed:
-            self._sort_pools_by_kind(self._possible_profiles())  # first, so that they serve with Neutron down
+            self._sort_pools_by_kind(possible := self._possible_profiles())  # first, to serve with Neutron down
+            pass_on(self._deps, possible)
         try:
             survey = self._compare(thorough, impatient)
         except (TroubleError, KubeError) as error:
@@ -133,7 +135,8 @@ class Auditor:
         if thorough:
             with _step("read the subnets"):
                 self._read_subnets(survey)
-        self.orphans.take_in(survey, self._possible_profiles().only_for_extras)
+        pass_on(deps, possible := self._possible_profiles(), ask_neutron=True)
+        self.orphans.take_in(survey, possible)
         for node in filter(ledger.has, {*awaiting, *deferred}):
             with ledger.edit(node) as book:
                 book.audited(must_look_again=node in deferred)
@@ -176,6 +179,7 @@ class Auditor:
         """Their idle ports would keep a security group or a subnet from being deleted."""
         ledger, possible = self._deps.ledger, self._possible_profiles()
         self._sort_pools_by_kind(possible)
+        pass_on(self._deps, possible)
         for key in [key for view in ledger.read_all() for key in view.pools if not possible.include(key)]:
             with ledger.edit(key.node) as book:
                 book.close(key)

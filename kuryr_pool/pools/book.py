@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from kuryr_pool.model.addresses import IpAddress, IpRange, in_order
+from kuryr_pool.model.families import Family, has_one_of_each
 from kuryr_pool.model.inventory import Inventory, Spec
 from kuryr_pool.model.port import PoolKey, Port, Profile, Subnet, Trunk, VlanPlug
 from kuryr_pool.model.trouble import TroubleError
@@ -420,6 +421,23 @@ class Book(BookView):
             for record in moving:
                 self._records.change(record.id, pool=direct)
             self._woken.update(self._waiting)
+        self.close(key)
+
+    def succeeded(self, key: PoolKey, profile: Profile, families: Collection[Family]) -> None:
+        """Pods now ask for other subnets. Their pool takes over from this one, with the ports that fit."""
+        pool, heir = self.pools.get(key), replace(key, profile=profile)
+        moving = [one for one in self.in_state(*State, pool=key) if has_one_of_each(one.port.subnets, families)]
+        if pool is None or not (pool.open or moving):
+            return
+        if heir not in self.pools or (pool.open and not self.pools[heir].open):
+            self._change(replace(pool, key=heir, creating=self.pool(heir).creating, owed=0, trouble=None))
+        if key in self._demand:
+            self._demand.setdefault(heir, self._demand.pop(key))
+        if key in self._tracks:
+            self._tracks.setdefault(heir, self._tracks.pop(key))
+        for record in moving:
+            self._records.change(record.id, pool=heir)
+        self._woken.update(self._waiting)
         self.close(key)
 
     def limits_seen(self, key: PoolKey, near: bool) -> None:

@@ -1,7 +1,7 @@
 """What a port should look like in Neutron, and how one differs from that."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.port import Address, PoolKey, Port
@@ -20,6 +20,7 @@ class Desired:
     ranges: Ranges | None = None
     in_a_pod: bool = False  # then only its filters are ours to decide
     addresses: tuple[Address, ...] = ()  # a gateway's present or last ones: direct pods route through them
+    subnets: tuple[str, ...] = ()  # of its pool's, those that it is on, or is to be. With none, its addresses stay.
 
     @property
     def address_pairs(self) -> list[Json]:
@@ -32,11 +33,11 @@ class Desired:
         return {"name": self.name, "device_owner": self.owner, **pairs, **addresses}
 
     def fixed_ips(self, present: Mapping[str, IpAddress]) -> list[Json]:
-        """A gateway can gain or lose a family, and keeps its other address."""
+        """A gateway can gain or lose a family, or leave a subnet, and keeps its other address."""
         kept = {**present, **{address.subnet.id: address.ip for address in self.addresses}}
         return [
             {"subnet_id": subnet} | ({"ip_address": str(kept[subnet])} if subnet in kept else {})
-            for subnet in self.key.profile.subnets
+            for subnet in self.subnets
         ]
 
     def repairs(self, port: NeutronPort) -> Json:
@@ -50,15 +51,15 @@ class Desired:
             "admin_state_up": (not port.enabled, True),
         }
         if not self.in_a_pod:
-            own = {(one.subnet.id, one.ip) for one in self.addresses if one.subnet.id in profile.subnets}
-            moved = port.profile.subnets != profile.subnets or not own <= set(port.fixed_ips)
+            own = {(one.subnet.id, one.ip) for one in self.addresses if one.subnet.id in self.subnets}
+            moved = set(port.profile.subnets) != set(self.subnets) or not own <= set(port.fixed_ips)
             wrong |= {
                 "name": (port.name != self.name, self.name),
                 "device_id": (bool(port.device_id), ""),
                 "device_owner": (port.owner != self.owner and not port.is_subport, self.owner),
                 "qos_policy_id": (port.qos_policy is not None and not self.ranges, None),
                 "dns_name": (bool(port.dns_name) and not self.ranges, ""),
-                "fixed_ips": (moved, self.fixed_ips(dict(port.fixed_ips))),
+                "fixed_ips": (moved and bool(self.subnets), self.fixed_ips(dict(port.fixed_ips))),
             }
         return {field: right for field, (differs, right) in wrong.items() if differs}
 
@@ -74,8 +75,13 @@ def desired_for(book: BookView, record: Record, pooled_name: str) -> Desired | N
     """None for a gateway while it is not known what one should be."""
     if record.purpose is Purpose.GATEWAY:
         pool = book.gateway_pool
-        return desired_when_new(book, pool.key, pool.purpose, pooled_name) if pool else None
-    return Desired(record.pool, pooled_name, POD_OWNER, in_a_pod=bool(record.holders))
+        desired = desired_when_new(book, pool.key, pool.purpose, pooled_name) if pool else None
+        return desired and replace(desired, subnets=_listed(record.port, desired.key) or desired.key.profile.subnets)
+    return Desired(record.pool, pooled_name, POD_OWNER, in_a_pod=bool(record.holders), subnets=record.port.subnets)
+
+
+def _listed(port: Port, key: PoolKey) -> tuple[str, ...]:
+    return tuple(one for one in port.subnets if one in key.profile.subnets)
 
 
 def gateway_name(node: str) -> str:

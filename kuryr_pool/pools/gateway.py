@@ -30,7 +30,7 @@ class GatewayTemplate:
     subnet_ranges: tuple[IpRange, ...]
     namespace_ranges: tuple[IpRange, ...]  # in the families of those subnets
     group: str | None  # the gateways' own, which is in the profile too
-    routed: tuple[IpRange, ...] = ()  # all that pods can be on beyond those subnets
+    routed: tuple[IpRange, ...] = ()  # all that pods can be on, but for a family's only subnet
 
     @property
     def pod_ranges(self) -> tuple[IpRange, ...]:

@@ -14,6 +14,7 @@ from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.desired import Desired, desired_for, has_other_addresses
 from kuryr_pool.pools.proofs import Recorded
 from kuryr_pool.pools.record import Record, State
+from kuryr_pool.pools.supply import Supply
 from kuryr_pool.pools.survey import Survey
 
 LOG = logging.getLogger(__name__)
@@ -22,8 +23,9 @@ LOG = logging.getLogger(__name__)
 class Mender:
     """Its methods raise TroubleError if Neutron stops answering."""
 
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: Dependencies, supply: Supply) -> None:
         self._deps = deps
+        self._supply = supply
         self.altered: dict[str, tuple[float, TroubleError]] = {}  # held ports whose filters are not their pool's: since
         self.doubted: set[str] = set()  # pods' ports that the last audit did not find
 
@@ -120,16 +122,23 @@ class Mender:
             or port.network_id != deps.cloud.subnets.get(desired.key.profile.subnets)[0].network_id
         ):
             return
-        try:
-            port = self._repair(node, port, desired)
-        except NeutronError as error:
-            if not error.address_taken:
-                raise
-            port = self._repair(node, port, replace(desired, addresses=()))
+        port = self._repair_gateway(record, port, desired)
         if has_other_addresses(port, record.port) or (record.pool, record.ranges) != (desired.key, desired.ranges):
             described = deps.cloud.subnets.describe(port, record.port.plug)
             with deps.ledger.edit(node) as book:
                 book.gateway_mended(described, desired.key, port.name, desired.ranges)
+
+    def _repair_gateway(self, record: Record, port: NeutronPort, desired: Desired) -> NeutronPort:
+        """It stays on its subnets while they are listed, and else moves to any that has room."""
+        untried = self._supply.choices(desired.key.profile, {*record.port.subnets, *port.profile.subnets})
+        while True:
+            try:
+                return self._repair(record.pool.node, port, replace(desired, subnets=untried[0]))
+            except NeutronError as error:
+                if error.address_taken and desired.addresses:
+                    desired = replace(desired, addresses=())
+                elif not (error.subnet_is_unusable and (untried := untried[1:])):
+                    raise
 
     def _repair(self, node: str, port: NeutronPort, desired: Desired) -> NeutronPort:
         if not (repairs := desired.repairs(port)):

@@ -5,8 +5,9 @@ Another cluster may use the same mark. So a port on none of our nodes goes only 
 
 import logging
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
+from kuryr_pool.drivers.profiles import PossibleProfiles
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
@@ -15,6 +16,7 @@ from kuryr_pool.neutron.proofs import Unused, describe, is_in_use
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.record import Purpose
 from kuryr_pool.pools.shortfall import room_in_inventory
+from kuryr_pool.pools.succession import pool_profile
 from kuryr_pool.pools.survey import Survey
 
 LOG = logging.getLogger(__name__)
@@ -31,12 +33,12 @@ class Orphans:
         self.unused_since: dict[str, float] = {}
         self.in_use: list[NeutronPort] = []
 
-    def take_in(self, survey: Survey, only_for_extras: Collection[Profile]) -> None:
+    def take_in(self, survey: Survey, possible: PossibleProfiles) -> None:
         """Book each orphan that is on one of our nodes."""
         ledger = self._deps.ledger
         unbooked = survey.ports.keys() - survey.booked.keys() - survey.retired
         orphans = [survey.ports[one] for one in sorted(unbooked) if ledger.node_of(one) is None]
-        left = [port for port in orphans if not self._book(survey, port, port.profile in only_for_extras)]
+        left = [port for port in orphans if not self._book(survey, port, possible)]
         self.in_use = [port for port in left if is_in_use(port, ledger.cluster.dead_hosts)]
         unused = {port.id for port in left}.difference(port.id for port in self.in_use)
         self.unused_since = {port_id: self.unused_since.get(port_id, ledger.clock()) for port_id in unused}
@@ -50,7 +52,11 @@ class Orphans:
             spared.update(port_id for port_ids in book.bookings.values() for port_id in port_ids)
             for pool in book.refills:
                 refills[pool.key.profile] = min(pool.creating_since, refills.get(pool.key.profile, math.inf))
-        if strangers := [port for port in self.in_use if port.id not in spared and port.profile not in refills]:
+
+        def refill_began(port: NeutronPort) -> float:
+            return min((when for one, when in refills.items() if one.covers(port.profile)), default=math.inf)
+
+        if strangers := [port for port in self.in_use if port.id not in spared and refill_began(port) == math.inf]:
             message = (
                 f"Left alone, as in use on no node of this cluster: port {describe(strangers)}; see kuryr-pool audit"
             )
@@ -59,7 +65,7 @@ class Orphans:
             port_id
             for port_id, when in self.unused_since.items()
             if survey.began - when >= GRACE and port_id not in spared
-            if when < refills.get(survey.ports[port_id].profile, math.inf)
+            if when < refill_began(survey.ports[port_id])
         ]
         if overdue and not ledger.cluster.settings.halt_deletes:
             trunks = deps.cloud.trunks.by_subport()
@@ -89,7 +95,7 @@ class Orphans:
         del self.unused_since[port.id]
         self._on_deleted()
 
-    def _book(self, survey: Survey, port: NeutronPort, only_for_extras: bool) -> bool:
+    def _book(self, survey: Survey, port: NeutronPort, possible: PossibleProfiles) -> bool:
         """Return whether the port is taken care of."""
         deps = self._deps
         driver, placement = survey.placements.get(port.id, ("", None))
@@ -97,16 +103,18 @@ class Orphans:
             return False
         try:
             described = deps.cloud.subnets.describe(port, placement.plug)
+            profile = port.profile if port.is_gateway else pool_profile(deps, port.profile, possible)
         except TroubleError as error:
             if isinstance(error, NeutronError) and error.outage:
                 raise
             LOG.warning("Cannot take in port %s: %s", port.id, error)
             return True
         purpose = Purpose.GATEWAY if port.is_gateway else Purpose.POOLED
+        only_for_extras = profile in possible.extra and profile not in possible.main
         with deps.ledger.edit(placement.node) as book:
             # Neutron does not show a port's kind.
             direct = book.is_an_extra(port.id) if book.pods_on(port.id) else only_for_extras and not port.is_gateway
-            key = PoolKey(placement.node, driver, port.profile, direct)
+            key = PoolKey(placement.node, driver, profile, direct)
             # A refill books its own ports, and no pod has one of those yet.
             refilling = not book.pods_on(port.id) and any(pool.purpose is purpose for pool in book.refills)
             wanted = not (refilling or book.exchange.unreadable) and room_in_inventory(book) > 0

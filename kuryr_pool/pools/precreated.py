@@ -37,7 +37,7 @@ class Adopter:
             _, placement = placements.get(port.id, (None, None))
             if placement is None or deps.nodes.get(placement.node) is None:
                 LOG.info("Not adopting port %s: it is neither bound to one of our nodes nor on its trunk", port.id)
-            elif profile := fitting_profile(port, profiles, default):
+            elif profile := fitting_profile(cloud, port, profiles, default):
                 candidates.append((port, placement, profile))
             else:
                 LOG.info("Not adopting port %s: it is not on a pod subnet, in a pod project", port.id)

@@ -1,10 +1,10 @@
 """What is known of one port."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kuryr_pool.model.addresses import IpRange
-from kuryr_pool.model.port import PoolKey, Port
+from kuryr_pool.model.port import PoolKey, Port, Profile
 from kuryr_pool.pools.gateway import Ranges
 
 
@@ -51,6 +51,11 @@ class Record:
     @property
     def id(self) -> str:
         return self.port.id
+
+    @property
+    def own_profile(self) -> Profile:
+        """Its pool's, with just the subnets that it is on."""
+        return replace(self.pool.profile, subnets=self.port.subnets)
 
     @property
     def fault(self) -> str | None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from kuryr_pool.model.inventory_format import MAX_PORTS
@@ -18,6 +18,7 @@ from kuryr_pool.pools.record import IDLE, Purpose
 from kuryr_pool.pools.rooms import Rooms
 from kuryr_pool.pools.scarcity import Scarcity
 from kuryr_pool.pools.shortfall import BINDING_FAILED, next_refill, request_size, room_in_inventory
+from kuryr_pool.pools.supply import Supply
 from kuryr_pool.pools.unanswered import UnansweredCreate
 from kuryr_pool.pools.view import BookView
 
@@ -56,11 +57,12 @@ class _Batch:
 
 
 class Refiller:
-    def __init__(self, deps: Dependencies, rooms: Rooms, audit_soon: Callable[[], None]) -> None:
+    def __init__(self, deps: Dependencies, rooms: Rooms, supply: Supply, audit_soon: Callable[[], None]) -> None:
         self._deps = deps
         self._audit_soon = audit_soon
         self._rooms = rooms
-        self._scarcity = Scarcity(deps.ledger, rooms)
+        self._scarcity = Scarcity(deps.ledger, rooms, deps.cloud.subnets)
+        self._supply = supply
         self._pace = Pace(deps.settings.neutron.timeout, deps.ledger.clock)
         self._starved: set[_Ref] = set()
         self._unanswered: dict[_Ref, _Batch] = {}  # changed under the ledger's lock
@@ -145,19 +147,25 @@ class Refiller:
         count = driver.room(batch.trunk, batch.count)
         batch.network_id = deps.cloud.subnets.get(key.profile.subnets)[0].network_id
         placing = driver.create_fields(key.node) | deps.cloud.subnets.port_fields(batch.network_id)
-        fields = batch.desired.create_fields | placing
+        desired = batch.desired
+        untried = choices = self._supply.choices(key.profile, [one.subnet.id for one in desired.addresses])
         while True:
-            sent = clock()
+            sent, asked = clock(), replace(key.profile, subnets=untried[0])
+            fields = replace(desired, subnets=asked.subnets).create_fields | placing
             try:
-                ports = deps.cloud.ports.create(key.profile, batch.network_id, count, fields)
+                ports = deps.cloud.ports.create(asked, batch.network_id, count, fields)
                 break
             except NeutronError as error:
+                if error.subnet_is_unusable:
+                    self._supply.refused(asked.subnets)
+                    if untried := untried[1:]:
+                        continue
                 if error.shortage and count > 1:
                     self._scarcity.refused_a_batch(key.profile, error)
-                    count //= 2
+                    count, untried = count // 2, untried or choices
                     continue
-                if error.address_taken and "fixed_ips" in fields:
-                    del fields["fixed_ips"]
+                if error.address_taken and desired.addresses:
+                    desired = replace(desired, addresses=())
                     continue
                 if not error.unclear:
                     raise
@@ -166,7 +174,7 @@ class Refiller:
                 batch.unanswered = UnansweredCreate(error, count, "binding:host_id" in fields, sent, clock())
                 return
         self._pace.answered(count, clock() - sent)
-        self._rooms.drew(key.profile, len(ports))
+        self._rooms.drew(asked, len(ports))
         self._enter(batch, ports)
 
     def _look_for(self, batch: _Batch) -> None:
@@ -182,7 +190,7 @@ class Refiller:
         alike = [
             port
             for port in deps.cloud.ports.ours({name: value for name, value in filters.items() if value})
-            if port.profile == key.profile and port.host == placing.get("binding:host_id", "")
+            if deps.cloud.subnets.fits(port.profile, key.profile) and port.host == placing.get("binding:host_id", "")
             if deps.ledger.node_of(port.id) is None
         ]
         if not create.has_ended(alike, deps.ledger.clock()):
@@ -213,14 +221,14 @@ class Refiller:
         if usable:
             LOG.info("Added %d ports to pool %s", len(usable), batch.ref)
         if unusable := [port for port in ports if port.id not in usable]:
-            raise _unusable(key, unusable[0])
+            raise _unusable(key, unusable[0], deps.cloud.subnets.fits(unusable[0].profile, key.profile))
         for port in ports:
             deps.cloud.ports.tag(port)
         return len(usable)
 
     def _attach(self, batch: _Batch, ports: Sequence[NeutronPort]) -> Mapping[str, Plug]:
         deps, key, sent = self._deps, batch.ref.key, self._deps.ledger.clock()
-        whole = [port for port in ports if port.profile == key.profile]
+        whole = [port for port in ports if deps.cloud.subnets.fits(port.profile, key.profile)]
         try:
             return deps.vifs[key.driver].attach(key.node, batch.trunk, whole) if whole else {}
         except TroubleError as error:
@@ -251,10 +259,10 @@ class Refiller:
             self._scarcity.relieve(key.profile, trouble, max(0, unserved))
 
 
-def _unusable(key: PoolKey, port: NeutronPort) -> TroubleError:
+def _unusable(key: PoolKey, port: NeutronPort, fits: bool) -> TroubleError:
     if unasked := set(port.profile.subnets) - set(key.profile.subnets):
         message = f"Neutron puts each port on subnet {min(unasked)} too: name that one as well"
-    elif port.profile != key.profile:
+    elif not fits:
         message = f"Neutron made port {port.id} without the addresses or groups that we asked for"
     else:
         message = (

@@ -6,8 +6,9 @@ from collections import Counter, deque
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from kuryr_pool.model.families import Family
 from kuryr_pool.model.port import Profile
-from kuryr_pool.model.room import Limit, Outlook, Room, limits_of
+from kuryr_pool.model.room import QUOTA, SUBNET, Limit, Outlook, Room, by_families, limits_of
 
 _PACE_FROM, _PACE_OVER = 900.0, 6 * 3600.0  # seconds of readings
 _SAMPLES_APART = 240.0
@@ -31,9 +32,17 @@ class Rooms:
 
     def free(self, profile: Profile) -> int | None:
         """Return how many more ports of the profile fit, by the limits that are known."""
-        with self._lock:
-            rooms = [self._outlook(limit).room for limit in limits_of(profile) if limit in self._read]
-        return min((room.free for room in rooms if room and room.free is not None), default=None)
+        rooms = [*self._known(QUOTA, [profile.project]).values(), *self.of_families(profile.subnets).values()]
+        return min((room.free for room in rooms if room.free is not None), default=None)
+
+    def of_families(self, subnets: Collection[str]) -> dict[Family, Room]:
+        """None unless all are known: the one that is not may be of any family, and have room."""
+        rooms = self._known(SUBNET, subnets)
+        return by_families(subnets, rooms) if len(rooms) == len(subnets) else {}
+
+    def is_full(self, subnets: Collection[str]) -> bool:
+        """Whether any of them is known to be."""
+        return any(room.free == 0 for room in self._known(SUBNET, subnets).values())
 
     def follow(self, limits: Collection[Limit]) -> None:
         """These, and no others."""
@@ -43,7 +52,7 @@ class Rooms:
             self._samples = {limit: samples for limit, samples in self._samples.items() if limit in self._read}
 
     def drew(self, profile: Profile, count: int) -> None:
-        """We have made so many ports. Below zero, deleted."""
+        """We have made so many ports, whose own profile this is. Below zero, deleted."""
         with self._lock:
             self._drawn.update(dict.fromkeys(limits_of(profile), count))
 
@@ -65,6 +74,11 @@ class Rooms:
     def was_not_read(self, limit: Limit, cause: str) -> None:
         with self._lock:
             self._read[limit] = Outlook(unknown=cause)
+
+    def _known(self, kind: str, ids: Collection[str]) -> dict[str, Room]:
+        with self._lock:
+            limits = [limit for one in ids if (limit := Limit(kind, one)) in self._read]
+            return {limit.id: room for limit in limits if (room := self._outlook(limit).room)}
 
     def _outlook(self, limit: Limit) -> Outlook:
         outlook, drawn = self._read[limit], self._drawn[limit]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kuryr_pool.drivers.contracts import Placement
 from kuryr_pool.model.addresses import IpAddress
@@ -86,14 +86,16 @@ class Spare(Proof):
         return next((sign for sign, shown in signs.items() if shown), None)
 
 
-def fitting_profile(port: NeutronPort, profiles: Collection[Profile], default: Profile) -> Profile | None:
-    fitting = [
-        profile
-        for profile in profiles
-        if profile.project == port.profile.project and set(profile.subnets) <= set(port.profile.subnets)
-    ]
-    groups = port.profile.security_groups
-    return min(fitting, key=lambda one: (one.security_groups != groups, one != default, one), default=None)
+def fitting_profile(cloud: Cloud, port: NeutronPort, profiles: Collection[Profile], default: Profile) -> Profile | None:
+    """Return the port's own profile as it must be for a pool: with one subnet of each family. Raises TroubleError."""
+    own, groups = set(port.profile.subnets), port.profile.security_groups
+    near = [one for one in profiles if one.project == port.profile.project and own.intersection(one.subnets)]
+    for profile in sorted(near, key=lambda one: (one.security_groups != groups, one != default, one)):
+        cloud.subnets.learn(profile.subnets)
+        kept = [own.intersection(family) for family in cloud.subnets.families(profile.subnets)]
+        if all(kept):
+            return replace(profile, subnets=tuple(map(min, kept)))
+    return None
 
 
 def fit(port: NeutronPort, profile: Profile) -> Json:

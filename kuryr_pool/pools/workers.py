@@ -18,6 +18,7 @@ from kuryr_pool.pools.recycle import Recycler
 from kuryr_pool.pools.refill import Refiller
 from kuryr_pool.pools.retire import Retirer
 from kuryr_pool.pools.room_reader import RoomReader
+from kuryr_pool.pools.supply import Supply
 from kuryr_pool.pools.tidying import tidy
 from kuryr_pool.pools.view import BookView
 from kuryr_pool.runtime.queue import WorkQueue
@@ -47,9 +48,10 @@ class Workers:
     ) -> None:
         self._ledger = deps.ledger
         self.room_reader = RoomReader(deps, profiles.default)
-        refiller = Refiller(deps, self.room_reader.rooms, audit_soon=lambda: self.auditor.soon())
+        supply = Supply(deps, self.room_reader.rooms)
+        refiller = Refiller(deps, self.room_reader.rooms, supply, audit_soon=lambda: self.auditor.soon())
         self.refills = refiller.queue
-        self.mender = mender = Mender(deps)
+        self.mender = mender = Mender(deps, supply)
         exposure = Exposure(deps)
         self.auditor: Auditor = Auditor(
             deps, profiles, mender, exposure, refiller.room_was_made, learn_subnets, prepare_gateways

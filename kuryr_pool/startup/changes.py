@@ -86,6 +86,8 @@ class _Change:
             yield self._check_services
         if self._former_subnets and not self._former_subnets <= set(defaults.subnets):
             yield self._check_subnets
+        if self._added_subnets():
+            yield self._check_added_subnets
         if self._choice.subnets.per_namespace and self._router_has_changed():
             yield self._check_router
 
@@ -97,6 +99,18 @@ class _Change:
             one.subnet.id for entry in self._entries for one in entry.port.addresses if not one.subnet.namespace_uid
         }
         return set() if self._choice.subnets.per_namespace or not used.isdisjoint(self._defaults.subnets) else used
+
+    def _added_subnets(self) -> list[Subnet]:
+        """Those that are new beside another of their family."""
+        listed = self._defaults.subnets
+        known = {one for entry in self._entries for one in entry.pool.profile.subnets}
+        known.update(one for gateway in self._gateways for one in gateway.port.subnets)
+        if known.isdisjoint(listed) or known.issuperset(listed):
+            return []
+        reached = {cidr for gateway in self._gateways for cidr in gateway.pod_ranges}
+        with contextlib.suppress(TroubleError):  # It cuts no running pod off, and so need not wait for Neutron.
+            return [one for one in self._cloud.subnets.get(listed) if one.id not in known and one.cidr not in reached]
+        return []
 
     def _router_has_changed(self) -> bool:
         made = {one.subnet for entry in self._entries for one in entry.port.addresses if one.subnet.namespace_uid}
@@ -138,13 +152,20 @@ class _Change:
         if cut := [one for one in running if new and families.isdisjoint(own.cidr.version for own in one.subnets)]:
             why = "they have no address of the new subnet's IP version"
             raise _refusal(option, cut, why, "list a subnet of each version, and recreate them before you drop one")
-        moving = [one for one in running if new and {own.id for own in one.subnets}.isdisjoint(self._defaults.subnets)]
+        left = [(one, own) for one in running for own in one.subnets if own.id not in self._defaults.subnets]
         for subnet in new:
-            if cut := [one for one in moving if any(own.cidr.overlaps(subnet.cidr) for own in one.subnets)]:
+            if cut := [one for one, own in left if own.cidr.overlaps(subnet.cidr)]:
                 raise _refusal(option, cut, f"{subnet.cidr} overlaps their subnet", "choose another range")
-        routers = self._cloud.routers.by_subnet({*new, *(subnet for one in moving for subnet in one.subnets)})
+        self._require_one_router(left, new)
+
+    def _check_added_subnets(self, running: list[_Running]) -> None:
+        staying = [(one, own) for one in running for own in one.subnets if own.id in self._defaults.subnets]
+        self._require_one_router(staying, self._added_subnets())
+
+    def _require_one_router(self, pods: list[tuple[_Running, Subnet]], new: list[Subnet]) -> None:
+        option, routers = self._subnet_option, self._cloud.routers.by_subnet({*new, *(own for _, own in pods)})
         for subnet in new:
-            apart = [one for one in moving for own in one.subnets if _are_apart(own, subnet, routers)]
+            apart = [one for one, own in pods if _are_apart(own, subnet, routers)]
             if apart:
                 router = next((routers[own.id] for own in apart[0].subnets if own.id in routers), "ROUTER")
                 way = f"put both on one router first (openstack router add subnet {router} {subnet.id})"

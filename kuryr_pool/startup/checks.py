@@ -14,6 +14,7 @@ from kuryr_pool.drivers.selection import choose
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient, KubeError
 from kuryr_pool.model.annotation import link_name
+from kuryr_pool.model.families import MOST_SUBNETS
 from kuryr_pool.model.reading import FormatError
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
@@ -46,6 +47,10 @@ def check_options(settings: Settings) -> None:
     for option, value in required.items():
         if not value:
             raise ConfigError(f"{option} is missing: {_FIX}")
+    if len(defaults.subnets) > MOST_SUBNETS:
+        raise ConfigError(
+            f"[neutron_defaults] pod_subnets has {len(defaults.subnets)} subnets: list {MOST_SUBNETS} at most"
+        )
     for option, size in (("ports_pool_min", pools.ports_pool_min), ("ports_pool_batch", pools.ports_pool_batch)):
         if 0 < pools.ports_pool_max < size:
             raise ConfigError(
@@ -129,9 +134,15 @@ def _check_cloud(settings: Settings, cloud: Cloud) -> None:
     option = f"[neutron_defaults] {'pod_subnets' if defaults.pod_subnets else 'pod_subnet'}"
     with _blaming(option):
         subnets = cloud.subnets.get(defaults.subnets)
-    if len({one.network_id for one in subnets}) > 1 or len({one.cidr.version for one in subnets}) < len(subnets):
-        raise ConfigError(f"{option} is not valid: list one IPv4 and one IPv6 subnet of the same network")
-    if subnets and (unasked := cloud.subnets.automatic(subnets[0].network_id) - set(defaults.subnets)):
+    if apart := [one.id for one in subnets if one.network_id != subnets[0].network_id]:
+        raise ConfigError(f"{option} has {subnets[0].id} and {apart[0]}: list only subnets of the same network")
+    slaac = cloud.subnets.automatic(subnets[0].network_id) if subnets else set()
+    if slaac and sum(one.cidr.version == 6 for one in subnets) > 1:
+        raise ConfigError(
+            f"{option} has several IPv6 subnets, but Neutron gives each port an address on {min(slaac)} by SLAAC: "
+            "list no other"
+        )
+    if unasked := slaac - set(defaults.subnets):
         raise ConfigError(
             f"{option} leaves out subnet {min(unasked)}, on which Neutron gives each port of that network an "
             "address by SLAAC: list both in pod_subnets, or use another network"

@@ -10,6 +10,7 @@ import msgspec
 
 from kuryr_pool.model.addresses import IpRange, parse_range
 from kuryr_pool.model.cluster import Labels
+from kuryr_pool.model.families import MOST_SUBNETS
 from kuryr_pool.model.reading import FormatError, Json
 from kuryr_pool.model.stored import Stored, load
 from kuryr_pool.policy.parsing import LabelSelector, selector_of
@@ -53,7 +54,7 @@ class ProfileSpec(_Written, frozen=True):
 
     namespace_selector: LabelSelector
     project: _Word | None = None
-    subnets: Annotated[tuple[_Word, ...], msgspec.Meta(max_length=2)] = ()
+    subnets: Annotated[tuple[_Word, ...], msgspec.Meta(max_length=MOST_SUBNETS)] = ()
     subnet_pool: _Word | None = None
     prefix_length: Annotated[int, msgspec.Meta(ge=1, le=128)] | None = None
     security_groups: Annotated[tuple[_Word, ...], msgspec.Meta(min_length=1, max_length=MOST_GROUPS)] | None = None

@@ -141,9 +141,12 @@ class Resolver:
         return resource.id in (*defaults.subnets, *defaults.pod_security_groups, *self._settings.namespace_subnet.pools)
 
     def _check_one_link(self, subnets: Sequence[Resource]) -> None:
-        families = {one.ranges[0].version for one in subnets}
-        if len(families) < len(subnets) or len({one.network_id for one in subnets}) > 1:
-            raise TroubleError("InvalidProfile", "Two subnets must be an IPv4 and an IPv6 subnet of one network")
+        if apart := [one.id for one in subnets if one.network_id != subnets[0].network_id]:
+            raise TroubleError("InvalidProfile", f"Subnets {subnets[0].id} and {apart[0]} are not on one network")
+        ipv6 = [one.id for one in subnets if one.ranges[0].version == 6]
+        if len(ipv6) > 1 and (slaac := self._cloud.subnets.automatic(subnets[0].network_id).intersection(ipv6)):
+            message = f"Subnet {min(slaac)} gives every port an address by SLAAC, so it must be the only IPv6 subnet"
+            raise TroubleError("InvalidProfile", message)
 
     def _check_apart_from_nodes(self, sources: Iterable[Resource], nodes: Collection[IpAddress]) -> None:
         vms = self._cloud.subnets.get(self._settings.pod_vif_nested.worker_nodes_subnets)

@@ -14,7 +14,7 @@ _FIXES = {
     "NeutronForbidden": "give the user member in the pods' project, and on bare metal the right to bind ports",
     "NeutronUnavailable": "check auth_url, the region and the CA, and that Keystone and Neutron are up and reachable",
     "NeutronQuotaExceeded": "raise the project's quota, or free idle ports with: kuryr-pool pools free",
-    "SubnetExhausted": "widen the subnet's allocation pools, or free idle ports with: kuryr-pool pools free",
+    "SubnetExhausted": "add a subnet (see docs/changing.md), or free idle ports with: kuryr-pool pools free",
     "SubnetNotFound": "use the id that `openstack subnet list` shows to this user",
     "SubnetPoolNotFound": "use the id that `openstack subnet pool list` shows to this user",
     "SecurityGroupNotFound": "use the id that `openstack security group list` shows to this user",

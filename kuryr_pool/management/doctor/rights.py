@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.profiles import default_profile
@@ -45,12 +45,15 @@ def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts
     for port in ports.ours({"network_id": network_id}):
         if not (proof := Trial(port, made_here=False)).objection():
             _delete(cloud, port, proof)
-    try:
-        fields = {"name": _NAME, "device_owner": POD_OWNER} | cloud.subnets.port_fields(network_id)
-        (port,) = ports.create(profile, network_id, 1, fields)
-    except NeutronError as error:
-        if error.kind not in (OVER_QUOTA, NO_ADDRESS):
-            raise
+    fields = {"name": _NAME, "device_owner": POD_OWNER} | cloud.subnets.port_fields(network_id)
+    for subnets in cloud.subnets.choices(profile.subnets):
+        try:
+            (port,) = ports.create(replace(profile, subnets=subnets), network_id, 1, fields)
+            break
+        except NeutronError as error:
+            if error.kind not in (OVER_QUOTA, NO_ADDRESS):
+                raise
+    else:
         return Diagnosis("rights", UNCHECKED, "There is no room for a port to try them on")
     done, proof = ["create"], Trial(port, made_here=True)
     try:

@@ -123,6 +123,7 @@ class Judge(logging.Handler):
         )
         groups = chosen.split(",") if chosen else spec.get("securityGroups", defaults.pod_security_groups)
         subnets = {entry["subnet_id"] for entry in row["fixed_ips"]}
+        versions = [store.subnets[entry["subnet_id"]]["ip_version"] for entry in row["fixed_ips"]]
 
         def are(table, ids, words):
             words = {word.strip().lower() for word in words}
@@ -133,11 +134,18 @@ class Judge(logging.Handler):
             subnets_right = store.networks[row["network_id"]]["name"].startswith(namespace["uid"])
             subnets_right &= "subnetPool" not in spec or are(store.subnetpools, pools, [spec["subnetPool"]])
         else:
-            subnets_right = are(store.subnets, subnets, spec.get("subnets", defaults.subnets))
+            words = {word.strip().lower() for word in spec.get("subnets", defaults.subnets)}
+            listed = [
+                one for one in store.subnets.where("network_id", row["network_id"]) if {one["id"], one["name"]} & words
+            ]
+            subnets_right = subnets <= {one["id"] for one in listed} and set(versions) == {
+                one["ip_version"] for one in listed
+            }
         return {
             "another project": row["project_id"] == (project or spec.get("project", defaults.project).lower()),
             "other groups": are(store.security_groups, row["security_groups"], groups),
             "other subnets": subnets_right or position > 0,
+            "two addresses of one family": len(set(versions)) == len(versions),
         }
 
     def _flaw(self, pod, port, position):

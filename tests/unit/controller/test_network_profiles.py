@@ -201,7 +201,7 @@ def wrong_specs(world, red, blue):
         (pool | {"subnetPool": "wide"}, "ForeignResource", "nodes"),
         (pool | {"subnetPool": "services"}, "SubnetOverlaps", "the Services"),
         ({"subnets": [twin["id"]]}, "SubnetOverlaps", "NetworkProfile blue"),
-        ({"subnets": [twin["id"], red.subnet]}, "InvalidProfile", "IPv6"),
+        ({"subnets": [twin["id"], red.subnet]}, "InvalidProfile", "one network"),
         ({"securityGroups": ["twice"]}, "InvalidProfile", "give the id"),
         ({"securityGroups": []}, "InvalidProfile", "securityGroups"),
         ({"securityGroup": ["pods"]}, "InvalidProfile", "did you mean securityGroups?"),
