@@ -12,6 +12,7 @@ import yaml
 from msgspec import inspect
 
 from kuryr_pool.model.address_set import StoredAddressSet
+from kuryr_pool.model.claim import ClaimSpec, ClaimStatus
 from kuryr_pool.model.history_page import StoredPage
 from kuryr_pool.model.peer_set import StoredPeerSet
 from kuryr_pool.model.pod_question import AnswerSpec, QuestionSpec
@@ -55,7 +56,11 @@ def files() -> dict[Path, str]:
     # Checking each port would double the time of a write, and pods wait for these.
     spec["properties"]["ports"] = {"description": StoredEntry.__doc__, _KEEP_UNKNOWN: True}
     profile, profile_status = map(schema_of, inspect.multi_type_info([ProfileSpec, ProfileStatus]))
+    claim, claim_status = map(schema_of, inspect.multi_type_info([ClaimSpec, ClaimStatus]))
+    # The rule that keeps them from changing is refused unless its cost is bounded.
+    claim["properties"]["addresses"] = {"type": "array", "maxItems": 2, "items": {"type": "string", "maxLength": 64}}
     schemas = {
+        "port-claim": {"spec": claim, "status": claim_status},
         "network-profile": {"spec": profile | {"required": ["namespaceSelector"]}, "status": profile_status},
         "inventory": {"spec": spec, "status": status},
         "address-set": {"spec": address_set},

@@ -3,9 +3,10 @@
 import difflib
 
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION, DefaultProject
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION, DefaultGroups
+from kuryr_pool.drivers.security_groups import DefaultGroups
 from kuryr_pool.drivers.selection import Choice
 from kuryr_pool.model import API_GROUP
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.cluster import Namespace, Pod
 from kuryr_pool.model.spelling import is_meant_for_us
 from kuryr_pool.model.trouble import TroubleError

@@ -107,7 +107,7 @@ class Term:
             watches.namespaces.get,
         )
         vifs = {name: driver(context) for name, driver in choice.vifs.items()}
-        caches = (watches.pods, watches.nodes, watches.namespaces, watches.policies)
+        caches = (watches.pods, watches.nodes, watches.namespaces, watches.policies, watches.claims)
         self.deps = deps = Dependencies(settings, ledger, cloud, vifs, kube, writer, events, *caches, wall_clock)
         self.profiles = Profiles(choice, context)
 

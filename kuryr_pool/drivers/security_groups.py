@@ -3,15 +3,13 @@
 from kuryr_pool.config.controller import ANY
 from kuryr_pool.drivers.contracts import SecurityGroupsDriver
 from kuryr_pool.drivers.owners import Kind, Verdict
-from kuryr_pool.model import API_GROUP
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.reading import FormatError, neutron_id
 from kuryr_pool.model.spelling import misspelling
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.ownership import Ownership
 from kuryr_pool.teams.profile import MOST_GROUPS
-
-GROUPS_ANNOTATION = f"{API_GROUP}/security-groups"
 
 
 def chosen_groups(namespace: Namespace) -> list[str]:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping
 
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION, chosen_project
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION, chosen_groups
+from kuryr_pool.drivers.security_groups import chosen_groups
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.teams.directory import Team

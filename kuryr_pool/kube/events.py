@@ -1,4 +1,4 @@
-"""Tell the owner of a pod, a node, a namespace or a policy what is wrong, without flooding the API server."""
+"""Tell the owner of a pod, a node, a namespace, a policy or a claim what is wrong, without flooding the API server."""
 
 import logging
 import threading
@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.kube.writer import Writer
+from kuryr_pool.model import API_VERSION
+from kuryr_pool.model.claim import PortClaim
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.policy.policies import NetworkPolicy
@@ -19,7 +21,10 @@ _REPEAT_AFTER = 300.0
 _MAX_MESSAGE = 1024
 _CLUSTER = Namespace("kube-system", uid="")  # stands for the cluster as a whole
 
-Subject = Pod | Node | Namespace | NetworkPolicy
+_API_VERSIONS = {NetworkPolicy: "networking.k8s.io/v1", PortClaim: API_VERSION}
+
+_Namespaced = Pod | NetworkPolicy | PortClaim
+Subject = Node | Namespace | _Namespaced
 _Key = tuple[str, str]  # the subject's UID, and the reason
 
 
@@ -48,7 +53,7 @@ class Events:
             if self._enabled:
                 self._unsent[key] = (subject, self._add_names(str(trouble))[:_MAX_MESSAGE])
                 self.queue.add(key)
-        name = subject if isinstance(subject, Pod | NetworkPolicy) else subject.name
+        name = subject if isinstance(subject, _Namespaced) else subject.name
         LOG.warning("%s %s: %s: %s", type(subject).__name__, name, trouble.reason, trouble)
 
     def warn_cluster(self, trouble: TroubleError) -> None:
@@ -59,11 +64,10 @@ class Events:
             self._refused.discard(key)
             return
         subject, message = unsent
-        involved = {"apiVersion": "v1", "kind": type(subject).__name__, "name": subject.name, "uid": subject.uid}
-        if isinstance(subject, Pod | NetworkPolicy):
+        kind = {"apiVersion": _API_VERSIONS.get(type(subject), "v1"), "kind": type(subject).__name__}
+        involved = {**kind, "name": subject.name, "uid": subject.uid}
+        if isinstance(subject, _Namespaced):
             involved["namespace"] = subject.namespace
-        if isinstance(subject, NetworkPolicy):
-            involved["apiVersion"] = "networking.k8s.io/v1"
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         event = {
             "metadata": {"generateName": f"{subject.name[:50].rstrip('.-')}-"},

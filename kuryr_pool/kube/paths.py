@@ -13,6 +13,7 @@ INVENTORIES = f"/apis/{API_VERSION}/portinventories"
 ADDRESS_SETS = f"/apis/{API_VERSION}/addresssets"
 PEER_SETS = f"/apis/{API_VERSION}/peersets"
 NETWORK_PROFILES = f"/apis/{API_VERSION}/networkprofiles"
+PORT_CLAIMS = f"/apis/{API_VERSION}/portclaims"
 CONTROLLER_REQUESTS = f"/apis/{API_VERSION}/controllerrequests"
 CONTROLLER_QUERIES = f"/apis/{API_VERSION}/controllerqueries"
 POD_QUESTIONS = f"/apis/{API_VERSION}/podquestions"
@@ -40,6 +41,14 @@ def pod(namespace: str, name: str) -> str:
 def pod_status(namespace: str, name: str) -> str:
     """A write here can change the pod's annotations, but never its spec."""
     return f"{pod(namespace, name)}/status"
+
+
+def port_claims(namespace: str) -> str:
+    return named(f"/apis/{API_VERSION}/namespaces", namespace) + "/portclaims"
+
+
+def stateful_set(namespace: str, name: str) -> str:
+    return named(named("/apis/apps/v1/namespaces", namespace) + "/statefulsets", name)
 
 
 def service(namespace: str, name: str) -> str:

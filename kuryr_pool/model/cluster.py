@@ -1,5 +1,6 @@
 """Pods, nodes and namespaces, cut down to what networking needs. A large cluster's are all in memory."""
 
+import contextlib
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,16 +9,19 @@ from typing import NamedTuple
 
 from kuryr_pool.model.addresses import IpAddress, addresses_among
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, is_signed, parse_vifs
+from kuryr_pool.model.choices import FIXED_ADDRESS, OF_PODS, claim_name
 from kuryr_pool.model.reading import FormatError, Json, NewerFormatError, ids_in
 from kuryr_pool.model.sharing import shared
 from kuryr_pool.model.spelling import is_meant_for_us
 
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 NETWORK_STATUS_ANNOTATION = "k8s.v1.cni.cncf.io/network-status"
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 KURYR_POD_FINALIZER = "kuryr.openstack.org/pod-finalizer"
 KURYR_VIF_ANNOTATION = "openstack.org/kuryr-vif"
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _BANDWIDTH_ANNOTATIONS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
+_KNOWN = frozenset((VIFS_ANNOTATION, *OF_PODS))
 _MOST_NEWER_IDS = 128
 
 Labels = frozenset[tuple[str, str]]
@@ -35,6 +39,15 @@ class Traits(NamedTuple):
     namespace: str
     labels: Labels = frozenset()
     named_ports: frozenset[NamedPort] = frozenset()
+
+
+class Owner(NamedTuple):
+    """What a pod's name lasts as long as."""
+
+    api_version: str
+    kind: str
+    name: str
+    uid: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +70,8 @@ class Pod:
     uses_host_port: bool = False
     bandwidths: tuple[tuple[str, str], ...] = ()  # the two annotations, with their values as written
     stray_annotations: tuple[str, ...] = ()  # keys with our prefix that mean nothing on a pod
+    chosen: tuple[tuple[str, str], ...] = ()  # see `choices`
+    owner: Owner | None = None  # read only for a pod with a fixed address
     wired_by_kuryr: bool = False
     kuryr_ids: tuple[str, ...] = ()  # the Neutron ids in Kuryr's annotation
     created: float = 0.0  # seconds since the epoch
@@ -78,6 +93,19 @@ class Pod:
     @property
     def traits(self) -> Traits:
         return Traits(self.namespace, self.labels, self.named_ports)
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """The annotations of `model.choices` that it has, with their values as written."""
+        return dict(self.chosen)
+
+    @property
+    def claim(self) -> str | None:
+        """The key of the PortClaim that it asks for. None too if it asks wrongly."""
+        with contextlib.suppress(FormatError):
+            if self.chosen and not self.host_network and (name := claim_name(self.name, self.choices)):
+                return f"{self.namespace}/{name}"
+        return None
 
     @property
     def limits_bandwidth(self) -> bool:
@@ -136,7 +164,9 @@ class Pod:
             networks=annotations.get(NETWORKS_ANNOTATION),
             uses_host_port=any(port.get("hostPort") for one in containers for port in one.get("ports", ())),
             bandwidths=tuple((key, annotations[key]) for key in _BANDWIDTH_ANNOTATIONS if key in annotations),
-            stray_annotations=tuple(key for key in annotations if key != VIFS_ANNOTATION and is_meant_for_us(key)),
+            stray_annotations=tuple(key for key in annotations if key not in _KNOWN and is_meant_for_us(key)),
+            chosen=tuple((key, annotations[key]) for key in OF_PODS if key in annotations),
+            owner=_owner(metadata) if FIXED_ADDRESS in annotations else None,
             kuryr_ids=ids_in(annotations.get(KURYR_VIF_ANNOTATION, "")),
             # A manifest restored from a Kuryr cluster has the marks, but no address.
             wired_by_kuryr=bool(addresses)
@@ -154,6 +184,7 @@ class Node:
     ready: bool = True
     schedulable: bool = True
     cordoned: bool = False
+    out_of_service: bool = False  # an operator vouches that the machine is off
     labels: Labels = frozenset()
 
     @property
@@ -188,6 +219,7 @@ class Node:
             ready=is_ready(status),
             schedulable=not spec.get("unschedulable", False) and not reserved,
             cordoned=spec.get("unschedulable", False),
+            out_of_service=any(taint["key"] == OUT_OF_SERVICE for taint in spec.get("taints", ())),
             labels=frozenset((sys.intern(key), sys.intern(value)) for key, value in metadata.get("labels", {}).items()),
         )
 
@@ -222,6 +254,14 @@ class Namespace:
             terminating="deletionTimestamp" in metadata,
             labels=_labels(metadata),
         )
+
+
+def _owner(metadata: Json) -> Owner | None:
+    """A name that was drawn at random goes with its pod. A StatefulSet's pods have a generateName too."""
+    controller = next((one for one in metadata.get("ownerReferences") or () if one.get("controller")), None)
+    if metadata.get("generateName") and not (controller and controller["kind"] == "StatefulSet"):
+        return Owner("v1", "Pod", metadata["name"], metadata["uid"])
+    return Owner(*(controller[key] for key in ("apiVersion", "kind", "name", "uid"))) if controller else None
 
 
 def _labels(metadata: Json) -> Labels:

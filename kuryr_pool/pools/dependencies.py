@@ -10,6 +10,7 @@ from kuryr_pool.kube.client import KubeClient, KubeError
 from kuryr_pool.kube.events import Events
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.kube.writer import Writer
+from kuryr_pool.model.claim import PortClaim
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import Trunk
 from kuryr_pool.model.reading import FormatError
@@ -23,7 +24,9 @@ from kuryr_pool.runtime.queue import Clock, WorkQueue
 K = TypeVar("K", bound=Hashable)
 
 CLUSTER = "cluster"  # the only key of a worker that treats all nodes in one batch
-BY_NAMESPACE = "namespace"  # an index of the pods and of the policies
+BY_NAMESPACE = "namespace"  # an index of the pods, the policies and the claims
+BY_CLAIM = "claim"  # of the pods, by the key of the claim that they ask for
+BY_ID = "id"  # of the claims, by their own id and by their port's
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Dependencies:
     nodes: Informer[Node]
     namespaces: Informer[Namespace]
     policies: Informer[NetworkPolicy]
+    claims: Informer[PortClaim]
     wall_clock: Clock
 
     @property

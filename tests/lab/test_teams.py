@@ -7,8 +7,8 @@ import pytest
 
 from contrib.lab.kuryr_lab.paths import CHECKOUT
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths as api
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from tests.support.alerts import check_that_it_fires
 from tests.support.commands import ask, doctors_findings
 from tests.support.install_guide import commands

@@ -11,9 +11,9 @@ import yaml
 
 from contrib.lab.kuryr_lab.api import Api, ApiError
 from kuryr_pool import __version__
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths
 from kuryr_pool.model import API_VERSION
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.pod_question import QuestionSpec, question_name
 from kuryr_pool.model.stored import dump
 from tests.support.lab import Lab

@@ -1,7 +1,7 @@
 """Ways to break a simulated cluster, for the tests of what doctor, status and explain say."""
 
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 
 
 def findings(cli, check):

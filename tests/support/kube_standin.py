@@ -28,6 +28,7 @@ _WITH_STATUS = {
     "controllerrequests",
     "controllerqueries",
     "networkprofiles",
+    "portclaims",
 }
 
 

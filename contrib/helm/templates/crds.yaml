@@ -131,6 +131,53 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  name: portclaims.pool.kuryr.openstack.org
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+  annotations:
+    # Without them, a reinstalled controller would delete every fixed address.
+    helm.sh/resource-policy: keep
+spec:
+  group: pool.kuryr.openstack.org
+  scope: Namespaced
+  names:
+    kind: PortClaim
+    plural: portclaims
+    singular: portclaim
+    categories: [kuryr]
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      schema:
+        openAPIV3Schema:
+          description: Keeps one Neutron port, with its addresses and MAC, for one pod at a time.
+          type: object
+          properties:
+            {{- .Files.Get "schemas/port-claim.yaml" | trim | nindent 12 }}
+          x-kubernetes-validations:
+            - rule: >-
+                !has(oldSelf.status) || !has(oldSelf.status.portID) ||
+                (has(oldSelf.spec) && has(oldSelf.spec.addresses)
+                ? has(self.spec) && has(self.spec.addresses) && self.spec.addresses == oldSelf.spec.addresses
+                : !has(self.spec) || !has(self.spec.addresses))
+              message: spec.addresses cannot change once the claim has its port; delete the claim, and make another
+      additionalPrinterColumns:
+        - {name: Address, type: string, jsonPath: ".status.addresses[0]"}
+        - {name: Floating IP, type: string, jsonPath: .status.floatingIP}
+        - {name: Pod, type: string, jsonPath: .status.pod}
+        - {name: Node, type: string, jsonPath: .status.node}
+        - {name: State, type: string, jsonPath: .status.state}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Second address, type: string, jsonPath: ".status.addresses[1]", priority: 1}
+        - {name: Port, type: string, jsonPath: .status.portID, priority: 1}
+        - {name: Message, type: string, jsonPath: .status.message, priority: 1}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
   name: porthistories.pool.kuryr.openstack.org
   labels:
     {{- include "kuryr.labels" . | nindent 4 }}

@@ -32,6 +32,16 @@ rules:
   - apiGroups: [pool.kuryr.openstack.org]
     resources: [networkprofiles/status]
     verbs: [patch]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [portclaims]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [portclaims/status]
+    verbs: [patch]
+  # To tell when a claim that is kept for a time has outlived its StatefulSet.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get]
   # For kuryr-pool reach.
   - apiGroups: [""]
     resources: [services]
@@ -159,6 +169,31 @@ rules:
     resourceNames: [kuryr-controller]
     verbs: [get]
 ---
+# Whoever may edit a namespace's pods may make and delete its claims, but not write their status.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuryr-pool-claim-editor
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [portclaims]
+    verbs: [create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: kuryr-pool-claim-viewer
+  labels:
+    {{- include "kuryr.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [pool.kuryr.openstack.org]
+    resources: [portclaims]
+    verbs: [get, list, watch]
+---
 # For the kuryr-pool commands that change nothing. Bound to nobody.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -172,7 +207,7 @@ rules:
     resources: [controllerqueries]
     verbs: [create, get, delete]
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [addresssets, networkprofiles]
+    resources: [addresssets, networkprofiles, portclaims]
     verbs: [get, list]
 ---
 # For every kuryr-pool command, purge included. Bound to nobody.
@@ -187,7 +222,7 @@ rules:
     resources: [controllerrequests, controllerqueries]
     verbs: [create, get, delete]
   - apiGroups: [pool.kuryr.openstack.org]
-    resources: [portinventories, addresssets, peersets, networkprofiles]
+    resources: [portinventories, addresssets, peersets, networkprofiles, portclaims]
     verbs: [get, list]
   - apiGroups: [""]
     resources: [nodes]

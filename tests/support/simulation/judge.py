@@ -5,8 +5,8 @@ import json
 import logging
 
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.port import VlanPlug
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.cluster import KURYR_VIF_ANNOTATION, NETWORKS_ANNOTATION
 from kuryr_pool.model.inventory import ROUTED_LINK
 

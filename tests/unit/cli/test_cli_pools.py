@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from tests.support.fault_rules import refuse
 
 

@@ -4,11 +4,11 @@ import math
 
 import pytest
 
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths
 from kuryr_pool.management.pod_questions import KEEP_ANSWER, PACE, POLICY_SETTLES
 from kuryr_pool.management.stored_requests import START_WITHIN
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.pod_question import QUESTION_POLICY, QuestionSpec, question_name
 from kuryr_pool.model.stored import dump
 from tests.support.fault_rules import refuse

@@ -6,9 +6,9 @@ import pytest
 
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths
 from kuryr_pool.model.address_set import CLOUD, parse_address_set
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.trouble import NotYetError
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.cloud import Cloud

@@ -6,8 +6,8 @@ import pytest
 
 from kuryr_pool.drivers.contracts import SecurityGroupsDriver
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.cluster import NETWORKS_ANNOTATION
 from tests.support.fault_rules import FOREVER, Answer, refuse, unreachable
 from tests.support.neutron_contract import NOWHERE

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import JSON_PATCH
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from tests.support.fault_rules import Answer
 from tests.support.simulation.leader import SERVICE_RANGE
 

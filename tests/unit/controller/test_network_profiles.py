@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.cluster import NETWORKS_ANNOTATION
 from tests.support.fault_rules import FOREVER, Answer
 from tests.support.simulation.world import SERVICE_RANGE

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from tests.support.fault_rules import (
     FOREVER,
     Answer,

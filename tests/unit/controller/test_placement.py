@@ -6,8 +6,8 @@ import pytest
 
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.cluster import NETWORK_STATUS_ANNOTATION, NETWORKS_ANNOTATION
 from kuryr_pool.neutron.mark import Mark
 from tests.support.neutron_contract import NOWHERE

@@ -5,9 +5,9 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
 from kuryr_pool.kube import paths
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.neutron.mark import Mark
 from tests.support import fault_rules
 from tests.support.fault_rules import Late, after, before, crash_after, crash_before, lose_reply, refuse, unreachable

@@ -9,7 +9,7 @@ from operator import attrgetter
 import pytest
 
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
-from kuryr_pool.drivers.security_groups import GROUPS_ANNOTATION
+from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from tests.support.fault_rules import Answer, refuse
 from tests.support.policies import allow
 from tests.support.simulation import World
