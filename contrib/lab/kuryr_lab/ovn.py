@@ -5,6 +5,7 @@ from functools import partial
 from . import addresses
 from .hosts import CONTROL, Host
 from .services import Service
+from .tasks import last_lines, say
 
 _DATABASE = "/var/lib/openvswitch/conf.db"
 # A Datapath record has no name, so it gets a known UUID.
@@ -49,8 +50,23 @@ def node_services(node: Host, nodes: list[str]) -> list[Service]:
             before_start=lambda: node.run("ovs-vsctl", "--no-wait", "clear", "datapath", _DATAPATH, "capabilities"),
             once_ready=partial(_tune_switch, node, nodes),
         ),
-        Service("ovn-controller", node, ["ovn-controller", "--pidfile"]),
+        _controller(node),
     ]
+
+
+def require_flows(node: Host) -> None:
+    """On a busy machine, a new ovn-controller has been seen to leave the bridge empty for minutes."""
+    has_flows = "ovs-ofctl dump-flows br-int table=0 | grep -q actions="
+    waiting = f"for _ in $(seq 60); do {has_flows} && exit; sleep 0.5; done; exit 1"
+    if node.run("sh", "-c", waiting, check=False).returncode:
+        controller = _controller(node)
+        say(f"{controller} has made no flows, and is started again. Its log ends:\n{last_lines(controller.read_log())}")
+        controller.kill()
+        controller.start()
+
+
+def _controller(node: Host) -> Service:
+    return Service("ovn-controller", node, ["ovn-controller", "--pidfile"])
 
 
 def _create_database(host: Host, file: str, schema: str) -> None:

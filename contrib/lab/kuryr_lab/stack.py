@@ -134,6 +134,8 @@ def _start_openstack(state: State) -> None:
     for vm in state.vms:
         state.ids |= cloud.create_trunk(vm, state.nodes[0], state.ids)
     say("The pod network is made")
+    for node in state.nodes:
+        ovn.require_flows(Host(node))
 
 
 def _start_kubernetes(state: State) -> None:
