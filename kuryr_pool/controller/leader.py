@@ -149,7 +149,7 @@ class TermLeader:
         with self._ledger.read(node) as book:
             record = book.records.get(port.id)
             desired = desired_for(book, record, self._term.deps.pooled_name) if record else None
-        if record and record.purpose is Purpose.POOLED and has_other_addresses(port, record.port):
+        if record and record.purpose is not Purpose.GATEWAY and has_other_addresses(port, record.port):
             return None
         return tuple(desired.repairs(port)) if desired else ()
 

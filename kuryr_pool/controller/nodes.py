@@ -29,6 +29,7 @@ class NodeHandler:
     def enter(self, node: Node) -> None:
         with self._deps.ledger.edit(node.name) as book:
             book.node_cordoned(node.cordoned)
+            book.node_out_of_service(node.out_of_service)
             try:
                 driver = self._choice.vif_for(node)
                 book.node_seen(driver, self._choice.pooled[driver], self._choice.vifs[driver].uses_trunk)

@@ -5,6 +5,7 @@ import logging
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
+from kuryr_pool.claims.requests import Requests
 from kuryr_pool.controller.annotating import AnnotationRefusedError, Annotator
 from kuryr_pool.controller.policy_events import require_filtering
 from kuryr_pool.drivers.profiles import Profiles
@@ -32,6 +33,7 @@ class PodHandler:
         self,
         deps: Dependencies,
         profiles: Profiles,
+        claims: Requests,
         observe_latency: Callable[[float], None],
         on_ports: Callable[[str], None],
         announce: Callable[[Pod], None] | None = None,
@@ -41,6 +43,7 @@ class PodHandler:
         self._announce = announce
         self._deps = deps
         self._profiles = profiles
+        self._claims = claims
         self._observe_latency = observe_latency
         self._first_seen: dict[_Ref, float] = {}  # of the pods that have no ports yet
         self._written: dict[str, int] = {}  # the version that our patch made, until the cache has it
@@ -122,6 +125,7 @@ class PodHandler:
     def _forget(self, ref: _Ref) -> None:
         self.refused.pop(ref, None)
         self._first_seen.pop(ref, None)
+        self._claims.withdraw(ref[1])
 
     def _leave_alone(self, ref: _Ref, pod: Pod) -> None:
         self._forget(ref)
@@ -190,8 +194,7 @@ class PodHandler:
         deps, (node, key) = self._deps, ref
         began = self._first_seen.setdefault(ref, deps.ledger.clock())
         try:
-            driver, interfaces = self._due_to(node, pod)
-            require_filtering(deps, pod)
+            interfaces, wish = self._wish_of(node, pod)
         except (TroubleError, NotYetError) as refusal:
             self.refused[ref] = refusal
             with deps.ledger.edit(node) as book:
@@ -201,12 +204,10 @@ class PodHandler:
                 self.queue.add(ref, _REMIND_AFTER)
             return
         self.refused.pop(ref, None)
-        pools = (PoolKey(node, driver, one.profile, direct=position > 0) for position, one in enumerate(interfaces))
-        wish = Wish(tuple(pools), pod.addresses)
         with deps.ledger.edit(node) as book:
             missed_before = key in book.waiting
             ports = book.pod_asks(key, wish)
-            troubles = [] if ports else [book.pool(pool).trouble for pool in wish.pools]
+            troubles = [] if ports else [book.pool(pool).trouble for pool in wish.from_pools]
             troubles += [book.trouble] if ports else [book.trouble, deps.ledger.cluster.trouble]
             silence = None if ports or pod.addresses else book.silence  # Another plugin may serve that node.
         if silence and deps.ledger.clock() < began + _NODE_ANSWERS_WITHIN:
@@ -218,10 +219,23 @@ class PodHandler:
         if ports is None:
             if not missed_before:
                 LOG.info("Pool %s has no available ports for pod %s", wish.pools[0], pod)
+        elif pod.claim and not wish.claimed:
+            self._claims.took_a_port(pod)
         elif self._annotate(pod, interfaces, ports):
             self._observe_latency(deps.ledger.clock() - began)
             LOG.info("Pod %s has port %s", pod, ", ".join(port.id for port in ports))
             self._warn_of_what_will_not_work(pod)
+
+    def _wish_of(self, node: str, pod: Pod) -> tuple[list[Interface], Wish]:
+        """Raises TroubleError or NotYetError."""
+        try:
+            driver, interfaces = self._due_to(node, pod)
+            require_filtering(self._deps, pod)
+        except (TroubleError, NotYetError):
+            self._claims.withdraw(pod.key)  # It must not keep another pod from the claim.
+            raise
+        pools = tuple(PoolKey(node, driver, one.profile, direct=place > 0) for place, one in enumerate(interfaces))
+        return interfaces, Wish(pools, pod.addresses, self._claims.port_for(pod, pools[0]))
 
     def _due_to(self, node: str, pod: Pod) -> tuple[str, list[Interface]]:
         deps = self._deps

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from kuryr_pool.claims.keeper import Keeper
+from kuryr_pool.claims.releasing import Releaser
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.address_sets import AddressSets
 from kuryr_pool.controller.direct import DirectCallServer
@@ -34,7 +36,7 @@ from kuryr_pool.kube.events import Events
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.kube.writer import Writer
 from kuryr_pool.management.daemons import Daemons
-from kuryr_pool.model.cluster import Namespace
+from kuryr_pool.model.cluster import Namespace, Pod
 from kuryr_pool.model.inventory import Inventory
 from kuryr_pool.model.proof import Gate
 from kuryr_pool.model.trouble import TroubleError
@@ -117,7 +119,10 @@ class Term:
         announce = self._direct_calls.announce if self._direct_calls else None
         self.peers = Peers(deps, watches.peer_sets)
         self.history = history = Recorder(deps, watches.inventories, announce)
-        self.pods = PodHandler(deps, self.profiles, metrics.time_to_vif.observe, self._on_ports, history.annotated)
+        self.claims = claims = Keeper(deps, self.profiles, teams, self._wake)
+        self.pods = PodHandler(
+            deps, self.profiles, claims.requests, metrics.time_to_vif.observe, self._on_ports, history.annotated
+        )
         watches.definitions.subscribe(lambda *_: self.pods.reconsider_waiting())
         self._nodes = NodeHandler(deps, choice, self.pods.reconsider_waiting)
         self._prefiller = NamespacePrefiller(deps, self.profiles, teams)
@@ -130,12 +135,11 @@ class Term:
 
         others: list[Worker] = [self._nodes, in_use, self._gateways, self.address_sets, self.peers, history]
         others += [OldPods(deps, choice.subnets.per_namespace), PolicyEvents(deps, self.pods.reconsider_waiting)]
-        others += [NodePrefiller(deps, self.profiles), self._team_prefiller]
+        others += [NodePrefiller(deps, self.profiles), self._team_prefiller, claims, claims.mover, Releaser(deps)]
         others.append(ProfileLookups(deps, choice, watches.network_profiles, teams, self._on_profiles))
         self.profile_statuses = ProfileStatuses(deps, watches.network_profiles, teams, self.profiles, self._on_sorted)
-        self._workers = Workers(
-            deps, self.profiles, others, self.networks.learn_subnets, self._gateways.prepare, history.journal
-        )
+        for_audits = (self.networks.learn_subnets, self._gateways.prepare)
+        self._workers = Workers(deps, self.profiles, others, *for_audits, history.journal, claims.mover.surveyed)
         self.auditor, self.mender = self._workers.auditor, self._workers.mender
         self.room_reader = self._workers.room_reader
         self.name_reader = NameReader(deps, self.names)
@@ -155,12 +159,13 @@ class Term:
         return self.serving and not all(part.alive for part in self._parts)
 
     def failures(self) -> Iterator[tuple[str, Exception]]:
-        """Name each watch and worker that keeps failing, with the cause. Pools and pods have troubles of their own."""
+        """Name each watch and worker that keeps failing, with the cause. Pools, pods and claims tell their own."""
+        told_otherwise = (self._workers.refills, self.name_reader.queue, self.claims.queue, self.claims.mover.queue)
         for informer in self.informers:
             if error := informer.failing.cause():
                 yield "the watches", error
         for queue in self.queues:
-            if queue not in (self._workers.refills, self.name_reader.queue):
+            if queue not in told_otherwise:
                 failures = queue.failures().items()
                 yield from (
                     (f"the {queue.name} worker", error) for key, error in failures if key not in self.pods.refused
@@ -171,6 +176,7 @@ class Term:
         for node in self.deps.nodes.values():
             self._nodes.enter(node)
         self.profile_statuses.sort_namespaces()  # or a team's pools would be cut to the default size
+        self.claims.recover()
         self.peers.recover()
         self.history.recover()
         self.auditor.queue.add(CLUSTER)
@@ -223,6 +229,7 @@ class Term:
         self.networks.draining_changed()
         self.address_sets.refresh()
         self.pods.reconsider_waiting()
+        self.claims.reconsider()
 
     @property
     def _parts(self) -> list[Informer[Any] | WorkQueue[Any]]:
@@ -231,6 +238,9 @@ class Term:
     def _learn(self, inventory: Inventory) -> None:
         self._owners.remember(inventory.spec.approved)
         self.networks.remember(inventory)
+
+    def _wake(self, pod: Pod) -> None:
+        self.pods.queue.add((str(pod.node), pod.key), urgent=True)
 
     def _on_ports(self, pod: str) -> None:
         self.peers.ports_changed(pod)
@@ -253,6 +263,7 @@ class Term:
         self._gateways.profiles_changed()
         self._prefiller.consider_all()
         self._team_prefiller.consider()
+        self.claims.reconsider(only_chosen=True)
 
     def _pass_pools_on(self) -> None:
         if self.ledger.cluster.surveyed:  # Until then, the audit does.

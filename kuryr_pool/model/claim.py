@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
@@ -15,6 +16,8 @@ from kuryr_pool.model.spelling import respelt
 from kuryr_pool.model.stored import Stored, load
 
 FINALIZER = f"{API_GROUP}/in-use"
+_PORT_NAME = re.compile(r"claim:([^/]+)/[^/]*/([^/]+)")
+_LONGEST_PORT_NAME = 255
 
 
 class ClaimId(NamedTuple):
@@ -54,7 +57,7 @@ class ClaimStatus(Stored):
     floating_ip: str = msgspec.field(default="", name="floatingIP")
     pod: str = ""
     node: str = ""
-    expires: str = ""
+    unneeded_since: str = ""  # by any pod, and by its StatefulSet; only of a claim that is kept for a time
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,8 +83,18 @@ class PortClaim:
     def id(self) -> ClaimId:
         return ClaimId(self.namespace, self.uid)
 
+    @property
+    def port_name(self) -> str:
+        """By which its port can be found in Neutron alone. No pod's name has a colon."""
+        start, end = f"claim:{self.namespace}/", f"/{self.uid}"
+        return start + self.name[: _LONGEST_PORT_NAME - len(start) - len(end)] + end
+
     def __str__(self) -> str:
         return self.key
+
+
+def claim_in(port_name: str) -> ClaimId | None:
+    return ClaimId(*found.groups()) if (found := _PORT_NAME.fullmatch(port_name)) else None
 
 
 def parse_claim(document: Json) -> PortClaim:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from kuryr_pool.model.addresses import IpRange
+from kuryr_pool.model.claim import ClaimId
 from kuryr_pool.model.port import PoolKey, Port, Trunk
 
 OTHER_VLANS = "other-vlans"  # the feature of a daemon that reports them
@@ -18,6 +19,7 @@ class Entry:
     # Set while the port is being recycled. The node then gives it to no sandbox, and repeats the
     # token in `free` once none holds it. Each release has a new token, so no old answer can match.
     release: str | None = None
+    claim: ClaimId | None = None  # for which it is kept. Between two pods it stays released.
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from msgspec import field
 
 from kuryr_pool.model import API_VERSION
 from kuryr_pool.model.addresses import address_text, parse_address, parse_range
+from kuryr_pool.model.claim import ClaimId
 from kuryr_pool.model.inventory import Entry, Gateway, Inventory, Spec, Status
 from kuryr_pool.model.port import Address, BridgePlug, PoolKey, Port, Profile, Route, Subnet, Trunk, VlanPlug
 from kuryr_pool.model.reading import FormatError, Json
@@ -19,6 +20,7 @@ from kuryr_pool.model.stored_inventory import (
     MAX_SPEC_BYTES,
     VERSION,
     StoredAddress,
+    StoredClaim,
     StoredEntry,
     StoredGateway,
     StoredPool,
@@ -66,10 +68,7 @@ def dump_inventory(node: str, spec: Spec, version: str | None) -> Json:
         version=VERSION,
         pools=[_store_pool(pool, spec) for pool in pools],
         subnets=[_store_subnet(subnet) for subnet in _subnets_of(ports)],
-        ports=[
-            _store_port(StoredEntry, entry.port, pool=numbers[entry.pool], release=entry.release or "")
-            for entry in spec.ports.values()
-        ],
+        ports=[_store_entry(entry, numbers[entry.pool]) for entry in spec.ports.values()],
         trunk=StoredTrunk(spec.trunk.id, spec.trunk.parent_mac) if spec.trunk else None,
         services=spec.services,
         gateway=_store_gateway(spec.gateway) if spec.gateway else None,
@@ -162,6 +161,11 @@ def _store_port(kind: type[P], port: Port, **more: Any) -> P:
     if isinstance(plug, VlanPlug):
         return kind(port.id, port.mac, addresses, port.active, plug.vlan, **more)
     return kind(port.id, port.mac, addresses, port.active, None, plug.bridge, plug.hybrid, plug.netdev, **more)
+
+
+def _store_entry(entry: Entry, pool: int) -> StoredEntry:
+    claim = StoredClaim(*entry.claim) if entry.claim else None
+    return _store_port(StoredEntry, entry.port, pool=pool, release=entry.release or "", claim=claim)
 
 
 def _store_gateway(gateway: Gateway) -> StoredGateway:
@@ -257,7 +261,8 @@ class _SpecReader:
         stored = load(row, StoredEntry, "the port")
         if stored.pool not in self._pools:
             raise FormatError(f"its pool, number {stored.pool}, is malformed or not listed")
-        return Entry(self._port(stored), self._pools[stored.pool], stored.release or None)
+        claim = ClaimId(stored.claim.namespace, stored.claim.uid) if stored.claim else None
+        return Entry(self._port(stored), self._pools[stored.pool], stored.release or None, claim)
 
     def _gateway(self, row: object) -> Gateway:
         stored = load(row, StoredGateway, "the gateway")

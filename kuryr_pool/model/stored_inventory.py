@@ -61,11 +61,19 @@ class StoredPort(Stored):
             raise FormatError("it has neither a bridge nor a VLAN id")
 
 
+class StoredClaim(Stored):
+    """The PortClaim for which a port is kept."""
+
+    namespace: str
+    uid: str
+
+
 class StoredEntry(StoredPort, kw_only=True):
     """Each port for pods is on a bridge of the node, or has a VLAN id on its trunk."""
 
     pool: Annotated[int, Meta(ge=0, description="A position in spec.pools.")]
     release: Annotated[str, Meta(description="Set while the port is being recycled.")] = ""
+    claim: StoredClaim | None = None
 
 
 class StoredGateway(StoredPort):

@@ -12,15 +12,22 @@ _AGE_PART = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([DHMS])")
 _RFC_3339 = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+][0-9]{2}:[0-9]{2})?")
 
 
+def duration_in(text: str) -> int | None:
+    """Read a length of time such as 1h30m, if it is one."""
+    word = "".join(text.split()).upper()
+    if not word or _AGE_PART.sub("", word):
+        return None
+    return round(sum(float(count) * _UNITS[unit] for count, unit in _AGE_PART.findall(word)))
+
+
 def parse_time(text: str, now: int) -> Period:
     """Read RFC 3339, or an age such as 1h30m. Raises FormatError.
 
     A time with no fraction stands for its whole second, since logs and Kubernetes cut the fraction off.
     """
     word = text.strip().upper()
-    if word and not _AGE_PART.sub("", word):
-        then = now - round(sum(float(count) * _UNITS[unit] for count, unit in _AGE_PART.findall(word)))
-        return Period(max(0, then), max(0, then))
+    if (age := duration_in(word)) is not None:
+        return Period(max(0, now - age), max(0, now - age))
     if not (match := _RFC_3339.fullmatch(word)):
         raise FormatError(f"{text!r:.60} is not a time such as 2026-03-01T14:05:00Z, nor an age such as 90m or 2d")
     fraction, zone = match.groups()

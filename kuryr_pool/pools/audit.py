@@ -38,11 +38,13 @@ class Auditor:
         on_deleted: Callable[[], None],
         learn_subnets: Callable[[], None],
         prepare_gateways: Callable[[], None],
+        on_survey: Callable[[Survey], None],
     ) -> None:
         self._deps = deps
         self._profiles = profiles
         self._learn_subnets = learn_subnets
         self._prepare_gateways = prepare_gateways
+        self._on_survey = on_survey
         self._mender = mender
         self._exposure = exposure
         self._id_check = IdCheck(deps)
@@ -103,6 +105,7 @@ class Auditor:
         ledger.update(surveyed=True, trouble=None)
         self._close_pools_that_no_pod_can_use()
         ledger.replan_all()
+        self._on_survey(survey)
         with _step("delete orphans"):
             self.orphans.delete_the_unused(survey)
         if thorough:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from kuryr_pool.model.addresses import IpAddress, IpRange, in_order
+from kuryr_pool.model.claim import ClaimId
 from kuryr_pool.model.families import Family, has_one_of_each
 from kuryr_pool.model.inventory import Inventory, Spec
 from kuryr_pool.model.port import PoolKey, Port, Profile, Subnet, Trunk, VlanPlug
@@ -41,9 +42,13 @@ class Book(BookView):
         super().__init__(node, cluster, clock, index)
         self._tally = tally
         self._woken: set[str] = set()
+        self._pressing = False
 
-    def settle(self) -> set[str]:
-        """Make available what has arrived, serve the pods that wait, and return those that have news."""
+    def settle(self) -> tuple[set[str], bool]:
+        """Make available what has arrived, and serve the pods that wait.
+
+        Return the pods that have news, and whether one may be waiting for what follows: a claim's port has changed.
+        """
         listed = self.stored.spec.ports if self.stored else {}
         arrived = False
         for record in self.in_state(State.CREATING):
@@ -54,8 +59,8 @@ class Book(BookView):
                 arrived = True
         if arrived:
             self._woken.update([pod for pod in list(self._waiting) if self._serve(pod)])
-        woken, self._woken = self._woken, set()
-        return woken
+        news, self._woken, self._pressing = (self._woken, self._pressing), set(), False
+        return news
 
     def forget_the_past(self) -> None:
         """Drop closed pools that have nothing left, and what no pod can still ask about."""
@@ -95,6 +100,9 @@ class Book(BookView):
             for pool in list(self.pools.values()):
                 self._change(pool, emptied=pool.open, ordered=0, granted=0, owed=0)
         self._note(cordoned=cordoned)
+
+    def node_out_of_service(self, out_of_service: bool) -> None:
+        self._note(out_of_service=out_of_service)
 
     def node_refused(self, trouble: TroubleError) -> None:
         self._note(driver=None, trouble=trouble, gone=False, removed=False)
@@ -146,9 +154,9 @@ class Book(BookView):
                 self.pod_ended(pod)
             self._waiting[pod] = wish
             served = self._serve(pod)
-            if new:
+            if new and wish.from_pools:
                 self._tally["hit" if served else "miss"] += 1
-                for key in wish.pools:
+                for key in wish.from_pools:
                     self._asked(key, served)
         return [self._records[port_id].port for port_id in self._bookings[pod]] if pod in self._bookings else None
 
@@ -171,16 +179,21 @@ class Book(BookView):
     def pod_ended(self, pod: str) -> None:
         self._waiting.pop(pod, None)
         for record in self._known(self._bookings.pop(pod, ())):
-            track, held = self._tracks.get(record.pool, Track()), len(self.in_state(State.HELD, pool=record.pool))
-            self._tracks[record.pool] = replace(track, last_used=self.now, peak=max(track.peak, held))
             if others := tuple(holder for holder in record.holders if holder != pod):
                 self._records.change(record.id, holders=others)
                 continue
             self._handouts.discard(record.id)
-            rested = self.now + self.cluster.settings.ports_pool_update_frequency
-            changes = {"holders": (), "last_holder": pod, "rests_until": rested, "surplus": record.fault is not None}
-            self._records.move(record.id, State.RECYCLABLE, self.now, **changes)
-            self._change(self.pool(record.pool), last_used=self.now)
+            changes = {"handed_out": None} if record.claim else self._returns_to_pool(record)
+            self._records.move(record.id, State.RECYCLABLE, self.now, holders=(), last_holder=pod, **changes)
+            self._pressing |= record.claim is not None
+
+    def _returns_to_pool(self, record: Record) -> dict[str, Any]:
+        """Return how its record is to change."""
+        track, held = self._tracks.get(record.pool, Track()), len(self.in_state(State.HELD, pool=record.pool))
+        self._tracks[record.pool] = replace(track, last_used=self.now, peak=max(track.peak, held))
+        self._change(self.pool(record.pool), last_used=self.now)
+        rested = self.now + self.cluster.settings.ports_pool_update_frequency
+        return {"rests_until": rested, "surplus": record.fault is not None}
 
     def _asked(self, key: PoolKey, served: bool) -> None:
         """A pod has come for a port of this pool."""
@@ -214,25 +227,31 @@ class Book(BookView):
     def _fulfil(self, port_ids: tuple[str, ...], pod: str, wish: Wish) -> bool:
         records = [record for record in self._known(port_ids) if self._usable(record.id, pod)]
         # What is due may change while a pod waits. One that runs keeps what it has.
-        running = bool(records) and records[0].port.addresses[0].ip in wish.addresses
-        return len(records) == len(wish.pools) and (running or tuple(one.pool for one in records) == wish.pools)
+        if len(records) != len(wish.pools):
+            return False
+        main, pooled = records[0], records[1:] if wish.claimed else records
+        as_claimed = not wish.claimed or (main.id == wish.claimed and main.is_as_due(wish.pools[0]))
+        as_pooled = all(map(Record.is_of, pooled, wish.from_pools))
+        return main.port.addresses[0].ip in wish.addresses or (as_claimed and as_pooled)
 
     def _serve(self, pod: str) -> bool:
         wish = self._waiting[pod]
+        chosen = [one.id for one in self._known([wish.claimed or ""]) if self.is_ready_for(one, pod, wish)]
+        if wish.claimed and not chosen:
+            return False
         # A static pod's next mirror, or a pod whose annotation was removed, is wired to a port already.
         own = [
             record
             for record in self.in_state(State.RECYCLABLE, *(IDLE if wish.addresses else ()))
             if (record.last_holder == pod and record.release) or record.port.addresses[0].ip in wish.addresses
-            if self._usable(record.id, pod)
+            if self._usable(record.id, pod) and not record.claim
         ]
         available = self.in_state(State.AVAILABLE)
-        chosen: list[str] = []
-        for key in wish.pools:
+        for key in wish.from_pools:
             # An earlier release kept both kinds in one pool.
             of_other_kind = [one for one in own if one.pool == replace(key, direct=False)] if key.direct else []
             choices = (*(one for one in own if one.pool == key), *of_other_kind)
-            fitting = itertools.chain(choices, (one for one in available if one.pool == key))
+            fitting = itertools.chain(choices, (one for one in available if one.is_of(key)))
             if not (port_id := next((one.id for one in fitting if one.id not in chosen), None)):
                 return False
             chosen.append(port_id)
@@ -245,6 +264,10 @@ class Book(BookView):
         for record in self._known(port_ids):
             if record.holders:
                 self._records.change(record.id, holders=tuple(sorted({*record.holders, pod})))
+            elif record.claim:
+                self._records.move(record.id, State.HELD, self.now, holders=(pod,), unchecked=True)
+                self._handouts.add(record.id)
+                self._pressing = True
             elif record.state is State.AVAILABLE:
                 self._records.move(record.id, State.HELD, self.now, holders=(pod,), handed_out=self.now, unchecked=True)
                 self._handouts.add(record.id)
@@ -259,16 +282,20 @@ class Book(BookView):
             self.retire(port.id)  # a node uses only the one that its inventory lists
             return
         state = State.HELD if purpose is Purpose.GATEWAY else State.CREATING
-        self._lost.pop(port.id, None)
-        self._records.add(Record(port, key, purpose, state, self.now, name=name, ranges=ranges))
-        self.subnets_seen(address.subnet for address in port.addresses)
+        self._enter(Record(port, key, purpose, state, self.now, name=name, ranges=ranges))
         if purpose is Purpose.POOLED:
             self._change(self.pool(key))
-            for pod in self.pods_on(port.id):
+
+    def _enter(self, record: Record) -> None:
+        self._lost.pop(record.id, None)
+        self._records.add(record)
+        self.subnets_seen(address.subnet for address in record.port.addresses)
+        if record.purpose is not Purpose.GATEWAY:
+            for pod in self.pods_on(record.id):
                 self._assign(pod, self._bookings[pod])
                 self._woken.add(pod)
-            if self.cluster.reserved and self.has_rights(self._records[port.id]):
-                self.suspected(port.id)
+            if self.cluster.reserved and self.has_rights(record):
+                self.suspected(record.id)
 
     def found(self, port: Port, key: PoolKey, purpose: Purpose, name: str, pairs: Iterable[IpRange] = ()) -> None:
         """It was in Neutron and in no book, so anything may have used it."""
@@ -319,7 +346,7 @@ class Book(BookView):
     def became_peer(self, port_id: str) -> None:
         """Its address is, or is about to be, in a PeerSet."""
         for record in self._known([port_id]):
-            if record.purpose is Purpose.POOLED and not record.is_peer:
+            if record.purpose is not Purpose.GATEWAY and not record.is_peer:
                 self._records.change(record.id, is_peer=True)
                 self.suspected(record.id)
 
@@ -342,7 +369,7 @@ class Book(BookView):
     def recycled(self, port_id: str, release: str | None, name: str) -> None:
         """Neutron shows nothing of the holder that `release` ended."""
         for record in self._known([port_id]):
-            if record.release == release and not record.surplus:
+            if record.release == release and not (record.surplus or record.claim):
                 self._records.move(record.id, State.CREATING, self.now, name=name, wired_to=None, handed_out=None)
 
     def recycling_failed(self, port_id: str, retry_after: float) -> None:
@@ -350,7 +377,12 @@ class Book(BookView):
             self._records.change(record.id, rests_until=self.now + retry_after)
 
     def discard(self, port_id: str) -> None:
-        """Delete a port that no pod has, once the node agrees."""
+        """Delete a port that no pod and no claim has, once the node agrees."""
+        for record in self._known([port_id]):
+            if not record.claim:
+                self._give_up(port_id)
+
+    def _give_up(self, port_id: str) -> None:
         self.suspected(port_id)
         for record in self._known([port_id]):
             if record.state is State.RECYCLABLE and not record.surplus:
@@ -363,7 +395,7 @@ class Book(BookView):
             self._records.remove(port_id)
             if record.purpose is Purpose.GATEWAY:
                 self._note(gateway_addresses=record.port.addresses)
-            if isinstance(record.port.plug, VlanPlug) and record.purpose is Purpose.POOLED and not self.is_free(record):
+            elif isinstance(record.port.plug, VlanPlug) and not self.is_free(record):
                 vlan = record.port.plug.vlan
         self._lost[port_id] = (self.now, vlan)
         self._woken.update(self.pods_on(port_id))
@@ -383,6 +415,8 @@ class Book(BookView):
         """Replace it, and slow down: the next may fare no better."""
         self._tally["broken"] += 1
         self._woken.update(record.holders)
+        if record.claim:
+            return  # No other can take its place.
         if record.purpose is Purpose.GATEWAY:
             self.retire(record.id)
         self.discard(record.id)
@@ -392,6 +426,33 @@ class Book(BookView):
 
     def _known(self, port_ids: Iterable[str]) -> list[Record]:
         return [self._records[port_id] for port_id in port_ids if port_id in self._records]
+
+    # Claims
+
+    def given_to_claim(self, port_id: str, claim: ClaimId) -> None:
+        """It leaves its pool for good."""
+        for record in self._known([port_id]):
+            if record.purpose is Purpose.POOLED:
+                self._records.claim(port_id, claim)
+                self._records.change(port_id, surplus=False, rests_until=self.now)
+                self.suspected(port_id)
+
+    def arrived(self, port: Port, key: PoolKey, claim: ClaimId, name: str | None) -> None:
+        """A claim's port has been put on the node."""
+        self._enter(Record(port, key, Purpose.CLAIMED, State.CREATING, self.now, name=name, claim=claim))
+        self._pressing = True
+
+    def leaves(self, port_id: str) -> bool:
+        """A claim's port is wanted elsewhere. Return whether the node has let go of it."""
+        if not any(record.claim and not record.surplus and self.is_free(record) for record in self._known([port_id])):
+            return False
+        self.lost(port_id)
+        self._pressing = True
+        return True
+
+    def unclaimed(self, port_id: str) -> None:
+        """Delete it once its pod has ended. No pool may have it: others still know its address."""
+        self._give_up(port_id)
 
     # Pools
 
@@ -484,7 +545,13 @@ class Book(BookView):
                 ranges,
             )
         for entry in spec.ports.values():
-            if not self.knows(entry.port.id):
+            if entry.claim and not self._index.node_of(entry.port.id):
+                self.arrived(entry.port, entry.pool, entry.claim, None)
+                for record in self._known([entry.port.id]):
+                    if not record.holders:
+                        self.suspected(record.id)
+                        self._records.change(record.id, **({"release": entry.release} if entry.release else {}))
+            elif not (entry.claim or self.knows(entry.port.id)):
                 self.created(entry.port, entry.pool, Purpose.POOLED, "")
                 self._records.change(entry.port.id, name=None)
         rested = self.now + self.cluster.settings.ports_pool_update_frequency
@@ -507,13 +574,19 @@ class Book(BookView):
             self._woken.update(self._bookings, self._waiting)
         broken, held = self.status.broken, self.status.held
         for record in self._known(sorted({*broken, *before.status.broken})):
-            if record.purpose is Purpose.POOLED and record.node_fault != (fault := broken.get(record.id)):
+            if record.purpose is not Purpose.GATEWAY and record.node_fault != (fault := broken.get(record.id)):
                 self._records.change(record.id, node_fault=fault)
                 if fault and not record.fault:
                     self._broke(record, fault)
         for record in self._known(before.status.held.keys() - held.keys()):
             if record.fault:
                 self._woken.update(record.holders)  # no longer wired, so free to take another
+        for record in self._records.claimed:
+            if record.release and self.status.free.get(record.id) == record.release:
+                self._records.change(record.id, wired_to=None)
+                self._pressing |= before.status.free.get(record.id) != record.release
+        # A claim's port that has left moves on once that is stored.
+        self._pressing |= before.stored is not None and not self._lost.keys().isdisjoint(before.stored.spec.ports)
         for record in self._known(held):
             self._records.change(record.id, wired_to=held[record.id])
             self.suspected(record.id)
@@ -531,6 +604,8 @@ class Book(BookView):
         used, passed = [], set()
         for record in reversed(self._known(spec.ports)):
             entry = spec.ports[record.id]
+            if entry.claim:
+                continue
             if record.holders and not entry.release and spec.signing_key:  # the last release kept no order
                 passed.add(record.pool)
             elif record.state is State.CREATING and (entry.release or record.pool in passed):

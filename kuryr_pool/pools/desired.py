@@ -18,7 +18,7 @@ class Desired:
     name: str
     owner: str
     ranges: Ranges | None = None
-    in_a_pod: bool = False  # then only its filters are ours to decide
+    in_a_pod: bool = False  # or in a claim: then only its filters are ours to decide
     addresses: tuple[Address, ...] = ()  # a gateway's present or last ones: direct pods route through them
     subnets: tuple[str, ...] = ()  # of its pool's, those that it is on, or is to be. With none, its addresses stay.
 
@@ -77,7 +77,9 @@ def desired_for(book: BookView, record: Record, pooled_name: str) -> Desired | N
         pool = book.gateway_pool
         desired = desired_when_new(book, pool.key, pool.purpose, pooled_name) if pool else None
         return desired and replace(desired, subnets=_listed(record.port, desired.key) or desired.key.profile.subnets)
-    return Desired(record.pool, pooled_name, POD_OWNER, in_a_pod=bool(record.holders), subnets=record.port.subnets)
+    return Desired(
+        record.pool, pooled_name, POD_OWNER, in_a_pod=bool(record.holders or record.claim), subnets=record.port.subnets
+    )
 
 
 def _listed(port: Port, key: PoolKey) -> tuple[str, ...]:

@@ -59,7 +59,9 @@ class Exposure:
         """An idle port is replaced. A pod keeps only what it was given itself."""
         deps = self._deps
         with deps.ledger.edit(node) as book:
-            if (record := book.records.get(port_id)) is None:
+            record = book.records.get(port_id)
+            # A claim keeps what it was given from pod to pod, but not what its port brought from the pool.
+            if record is None or (record.claim and record.handed_out is None):
                 return
             just_handed_out = port_id in book.handouts and not record.exposed
             book.exposed(port_id)

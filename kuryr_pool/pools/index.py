@@ -20,21 +20,27 @@ class PortIndex:
         return self._nodes.get(port_id)
 
     def find(self, key: object) -> list[tuple[str, str]]:
-        """Return the node and the id of each port with this id, MAC or IP address."""
+        """Return the node and the id of each port with this id, MAC, IP address or claim."""
         port_ids = (key,) if isinstance(key, str) and key in self._nodes else self._ids.get(key, ())
         return [(self._nodes[port_id], port_id) for port_id in port_ids if port_id in self._nodes]
 
     def add(self, node: str, port_id: str, port: Port | None = None) -> None:
         self._nodes[port_id] = node
         for key in _keys(port):
-            self._ids[key] = (*self._ids.get(key, ()), port_id)
+            self.add_key(key, port_id)
 
     def remove(self, node: str, port_id: str, port: Port | None = None) -> None:
         if self._nodes.get(port_id) == node:
             del self._nodes[port_id]
         for key in _keys(port):
-            if others := tuple(one for one in self._ids.pop(key, ()) if one != port_id):
-                self._ids[key] = others
+            self.remove_key(key, port_id)
+
+    def add_key(self, key: object, port_id: str) -> None:
+        self._ids[key] = (*self._ids.get(key, ()), port_id)
+
+    def remove_key(self, key: object, port_id: str) -> None:
+        if others := tuple(one for one in self._ids.pop(key, ()) if one != port_id):
+            self._ids[key] = others
 
 
 def _keys(port: Port | None) -> Iterator[object]:

@@ -26,14 +26,14 @@ class Ledger:
         self._index = PortIndex()
         self._reserved: set[str] = set()
         self._on_pod: list[Callable[[str, str], None]] = []
-        self._on_node: list[Callable[[str], None]] = []
+        self._on_node: list[Callable[[str, bool], None]] = []
 
     def subscribe_to_pods(self, wake: Callable[[str, str], None]) -> None:
         """`wake(node, pod)` hears that a book has news for a pod. It must do no more than queue a key."""
         self._on_pod.append(wake)
 
-    def subscribe_to_books(self, replan: Callable[[str], None]) -> None:
-        """`replan(node)` hears that a book may have changed. It must do no more than queue a key."""
+    def subscribe_to_books(self, replan: Callable[[str, bool], None]) -> None:
+        """`replan(node, at_once)` hears that a book may have changed. It must do no more than queue a key."""
         self._on_node.append(replan)
 
     # What all books share
@@ -92,7 +92,7 @@ class Ledger:
         return self._index.node_of(port_id)
 
     def find(self, key: object) -> list[tuple[str, str]]:
-        """Return the node and the id of each port with this id, MAC or IP address."""
+        """Return the node and the id of each port with this id, MAC, IP address or claim."""
         with self._lock:
             return [(node, port_id) for node, port_id in self._index.find(key) if port_id in self._books[node].records]
 
@@ -104,16 +104,16 @@ class Ledger:
         with self._lock:
             book = self._books.get(node) or self._books.setdefault(node, self._new_book(node))
             yield book
-            woken = book.settle()
+            woken, at_once = book.settle()
         for pod in sorted(woken):
             for wake in self._on_pod:
                 wake(node, pod)
         if replan:
-            self.replan(node)
+            self.replan(node, at_once)
 
-    def replan(self, node: str) -> None:
+    def replan(self, node: str, at_once: bool = False) -> None:
         for replan in self._on_node:
-            replan(node)
+            replan(node, at_once)
 
     def replan_all(self) -> None:
         for node in self.nodes():

@@ -10,6 +10,7 @@ from kuryr_pool.model.proof import DeletesHaltedError
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.pools.claimed import is_kept
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.desired import Desired, desired_for, has_other_addresses
 from kuryr_pool.pools.proofs import Recorded
@@ -83,7 +84,9 @@ class Mender:
             restored = False
         if not restored:
             with deps.ledger.edit(node) as book:
-                if isinstance(record.port.plug, VlanPlug):
+                if isinstance(record.port.plug, VlanPlug) and record.claim:
+                    book.lost(port_id)  # It is put back for its pod, on another VLAN id.
+                elif isinstance(record.port.plug, VlanPlug):
                     # Off its trunk it carries no traffic, and the node that could confirm that may be gone.
                     book.retire(port_id)
                 else:
@@ -100,8 +103,8 @@ class Mender:
             return
         if desired.ranges:
             self._mend_gateway(record, port, desired)
-        elif record.holders:
-            self._restore_filters(record, port, desired, at_once=record.unchecked or impatient)
+        elif desired.in_a_pod:
+            self._restore_filters(record, port, desired, at_once=record.unchecked or impatient or not record.holders)
             changed = has_other_addresses(port, record.port)
             fault = "its addresses were changed" if changed else None if in_place else record.neutron_fault
             if record.unchecked or (record.name, record.neutron_fault) != (port.name, fault):
@@ -178,7 +181,9 @@ class Mender:
         for node, port_id in unknown:
             _, placement = survey.placements.get(port_id, (None, None))
             port = survey.ports.get(port_id) or deps.cloud.ports.find(port_id)
-            elsewhere = placement is not None and placement.node != node
+            elsewhere = (
+                placement.node != node if placement else port and port.id in survey.ports and is_kept(deps, port)
+            )
             if port is None or elsewhere or not deps.cloud.ports.is_ours(port) or port.is_gateway:
                 with deps.ledger.edit(node) as book:
                     if not book.knows(port_id):

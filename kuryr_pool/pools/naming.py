@@ -1,16 +1,17 @@
-"""Name held ports after their pods. It is the least urgent work, and a short-lived pod never causes any."""
+"""Name held ports after their pods or claims. It is the least urgent work, and a short-lived pod causes none."""
 
 import math
 from collections.abc import Iterator
 
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.neutron.errors import NeutronError
-from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.pools.dependencies import BY_ID, Dependencies
 from kuryr_pool.pools.proofs import Recorded
 from kuryr_pool.pools.record import Record, State
 from kuryr_pool.pools.view import BookView
 
 _LONGEST_NAME = 255
+_POD_STARTS_WITHIN = 3.0
 _BETWEEN_RENAMES = 1.0  # in the whole cluster
 
 
@@ -35,8 +36,12 @@ class Namer:
 
     def _unnamed(self, book: BookView) -> Iterator[tuple[float, Record, str]]:
         deps = self._deps
+        for record in book.claimed if book.cluster.surveyed else ():
+            for claim in deps.claims.by(BY_ID, record.claim):
+                if record.name != claim.port_name and claim.status.port_id == record.id:
+                    yield record.since + _POD_STARTS_WITHIN, record, claim.port_name
         if deps.settings.kubernetes.port_debug and book.cluster.surveyed and not book.refills:
-            for record in book.in_state(State.HELD):
+            for record in (one for one in book.in_state(State.HELD) if not one.claim):
                 pod = deps.pods.get(min(record.holders))
                 interface = next((vif.name for vif in pod.vifs if vif.port_id == record.id), None) if pod else None
                 if pod and interface and record.name != (name := held_name(pod, interface)):

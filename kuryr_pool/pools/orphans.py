@@ -8,11 +8,13 @@ import math
 from collections.abc import Callable
 
 from kuryr_pool.drivers.profiles import PossibleProfiles
+from kuryr_pool.model.claim import claim_in
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.neutron.proofs import Unused, describe, is_in_use
+from kuryr_pool.pools.claimed import is_kept, may_keep
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.record import Purpose
 from kuryr_pool.pools.shortfall import room_in_inventory
@@ -38,6 +40,7 @@ class Orphans:
         ledger = self._deps.ledger
         unbooked = survey.ports.keys() - survey.booked.keys() - survey.retired
         orphans = [survey.ports[one] for one in sorted(unbooked) if ledger.node_of(one) is None]
+        orphans = [port for port in orphans if not is_kept(self._deps, port)]  # Those are their claims' to place.
         left = [port for port in orphans if not self._book(survey, port, possible)]
         self.in_use = [port for port in left if is_in_use(port, ledger.cluster.dead_hosts)]
         unused = {port.id for port in left}.difference(port.id for port in self.in_use)
@@ -82,6 +85,8 @@ class Orphans:
         port = cloud.ports.find(listed.id)
         if port is None or (proof := Unused(cloud.mark, [port], ledger.cluster.dead_hosts)).objection():
             return
+        if is_kept(self._deps, port) or ((claim := claim_in(port.name)) and may_keep(self._deps, claim, port.id)):
+            return
         try:
             if trunk_id:
                 cloud.trunks.detach(trunk_id, [port.id], proof)
@@ -122,5 +127,9 @@ class Orphans:
                 if mine:
                     LOG.info("Taking port %s into the book of node %s", port.id, book.node)
                     book.trunk_found(book.machine.trunk or placement.trunk)
-                    book.found(described, key, purpose, port.name, port.address_pairs)
+                    if claim := claim_in(port.name):
+                        book.arrived(described, key, claim, port.name)
+                        book.suspected(port.id)
+                    else:
+                        book.found(described, key, purpose, port.name, port.address_pairs)
         return True

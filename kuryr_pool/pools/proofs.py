@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.neutron.ports import NeutronPort
+from kuryr_pool.pools.claimed import is_kept
 from kuryr_pool.pools.dependencies import Dependencies
 
 
@@ -57,6 +58,8 @@ class Retired(Proof):
                 return f"The inventory of {self.node} does not list port {port.id} as retired"
             if not self.deps.cloud.ports.is_ours(port):
                 return f"Port {port.id} is not this cluster's"
+            if is_kept(self.deps, port):
+                return f"A PortClaim has port {port.id}"
             # ML2/OVS binds a subport to its VM's hypervisor.
             if port.parent_of or (port.active and not port.is_subport and port.host not in ("", self.node)):
                 return f"Port {port.id} has been put to use elsewhere"

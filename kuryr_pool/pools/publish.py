@@ -26,7 +26,7 @@ class Publisher:
 
     def plan(self, book: BookView) -> None:
         if (due := self._due(book)) < math.inf:
-            self.queue.add(book.node, due - book.now, urgent=bool(book.waiting))
+            self.queue.add(book.node, due - book.now, urgent=bool(book.waiting or book.claimed))
 
     def is_behind(self) -> bool:
         return any(self._due(book) < math.inf for book in self._deps.ledger.read_all())
@@ -99,7 +99,7 @@ def _due(book: BookView) -> float:
     resting = [
         record
         for record in book.in_state(State.RECYCLABLE)
-        if not record.surplus and (entry := stored.ports.get(record.id)) and not entry.release
+        if not (record.surplus or record.claim) and (entry := stored.ports.get(record.id)) and not entry.release
     ]
     rest = dataclasses.replace(spec, ports={**spec.ports, **{one.id: stored.ports[one.id] for one in resting}})
     if rest != stored or (resting and book.cluster.stopping):

@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass, replace
 
 from kuryr_pool.model.addresses import IpRange
+from kuryr_pool.model.claim import ClaimId
 from kuryr_pool.model.port import PoolKey, Port, Profile
 from kuryr_pool.pools.gateway import Ranges
 
@@ -13,6 +14,7 @@ class Purpose(enum.Enum):
 
     POOLED = "pooled"
     GATEWAY = "gateway"  # its node holds it, from its creation until it is retired
+    CLAIMED = "claimed"  # in no pool: between two pods it stays recyclable, and it may leave for another node
 
 
 class State(enum.Enum):
@@ -45,6 +47,7 @@ class Record:
     handed_out: float | None = None  # when its pod got it from the pool, if this leader saw that
     exposed: bool = False  # a floating IP has been seen to lead to it, so it goes to no other pod
     is_peer: bool = False  # a node may take its address for that of a pod which some NetworkPolicy admits
+    claim: ClaimId | None = None  # for which it is kept
     ranges: Ranges | None = None  # of a gateway, once it is what it should be in Neutron
     found_pairs: tuple[IpRange, ...] = ()  # until then, if it was found there: its address pairs
 
@@ -60,3 +63,11 @@ class Record:
     @property
     def fault(self) -> str | None:
         return self.neutron_fault or self.node_fault
+
+    def is_of(self, pool: PoolKey) -> bool:
+        return self.pool == pool and self.purpose is Purpose.POOLED
+
+    def is_as_due(self, pool: PoolKey) -> bool:
+        """Whether a claim's port can stand for one of this pool, as it is."""
+        on_its_node = replace(self.pool, profile=pool.profile) == pool
+        return self.pool == pool or (on_its_node and pool.profile.covers(self.own_profile))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from kuryr_pool.model.claim import ClaimId
 from kuryr_pool.model.port import PoolKey
 from kuryr_pool.pools.index import PortIndex
 from kuryr_pool.pools.record import Purpose, Record, State
@@ -29,8 +30,9 @@ class RecordTable(Mapping[str, Record]):
         self._node = node
         self._index = index
         self._records: dict[str, Record] = {}
-        self._in_state: dict[State, dict[str, None]] = {state: {} for state in State}  # pooled ports, longest first
+        self._in_state: dict[State, dict[str, None]] = {state: {} for state in State}  # pods' ports, longest first
         self._gateway_id: str | None = None
+        self._claimed: dict[str, None] = {}
 
     def __getitem__(self, port_id: str) -> Record:
         return self._records[port_id]
@@ -48,9 +50,13 @@ class RecordTable(Mapping[str, Record]):
     def gateway(self) -> Record | None:
         return self._records[self._gateway_id] if self._gateway_id else None
 
+    @property
+    def claimed(self) -> list[Record]:
+        return [self._records[port_id] for port_id in self._claimed]
+
     def in_state(self, *states: State, pool: PoolKey | None = None) -> list[Record]:
         found = [self._records[port_id] for state in states for port_id in self._in_state[state]]
-        return found if pool is None else [record for record in found if record.pool == pool]
+        return found if pool is None else [record for record in found if record.is_of(pool)]
 
     def add(self, record: Record) -> None:
         if record.id in self._records or (record.purpose is Purpose.GATEWAY and self._gateway_id):
@@ -61,16 +67,26 @@ class RecordTable(Mapping[str, Record]):
             self._gateway_id = record.id
         else:
             self._in_state[record.state][record.id] = None
+        if record.claim:
+            self.claim(record.id, record.claim)
+
+    def claim(self, port_id: str, claim: ClaimId) -> None:
+        self.change(port_id, purpose=Purpose.CLAIMED, claim=claim)
+        self._claimed[port_id] = None
+        self._index.add_key(claim, port_id)
 
     def remove(self, port_id: str) -> None:
         record = self._records.pop(port_id)
         self._index.remove(self._node, port_id, record.port)
         self._in_state[record.state].pop(port_id, None)
+        if record.claim:
+            del self._claimed[port_id]
+            self._index.remove_key(record.claim, port_id)
         if port_id == self._gateway_id:
             self._gateway_id = None
 
     def change(self, port_id: str, **changes: Any) -> None:
-        """Anything but its state, its MAC and its IP addresses."""
+        """Anything but its state, its claim, its MAC and its IP addresses."""
         self._records[port_id] = replace(self._records[port_id], **changes)
 
     def move(self, port_id: str, state: State, now: float, **changes: Any) -> None:

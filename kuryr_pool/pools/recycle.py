@@ -73,7 +73,7 @@ class Recycler:
         deps, node = self._deps, listed.pool.node
         with deps.ledger.edit(node) as book:
             record = book.records.get(listed.id)
-            if record is None or record.release != listed.release or record.surplus:
+            if record is None or record.release != listed.release or record.surplus or record.claim:
                 return
             if port is None or deps.cloud.ports.is_anothers(port):
                 book.lost(record.id)
@@ -105,4 +105,4 @@ class Recycler:
 
 def _confirmed(book: BookView) -> list[Record]:
     records = () if book.machine.gone else book.in_state(State.RECYCLABLE)
-    return [record for record in records if book.is_free(record) and not record.surplus]
+    return [record for record in records if book.is_free(record) and not (record.surplus or record.claim)]

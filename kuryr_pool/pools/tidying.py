@@ -18,6 +18,8 @@ def tidy(book: Book) -> float:
     if book.cluster.settings.halt_deletes or book.exchange.unreadable:
         return math.inf
     due = min((_tidy_pool(book, pool) for pool in list(book.pools.values())), default=math.inf)
+    for record in book.claimed if book.cluster.draining else ():
+        book.unclaimed(record.id)
     for record in book.in_state(State.RECYCLABLE):
         if record.surplus and book.is_free(record):
             book.retire(record.id)

@@ -26,6 +26,11 @@ _NO_DEMAND = Demand()
 class Wish:
     pools: tuple[PoolKey, ...]  # one for each interface
     addresses: tuple[IpAddress, ...] = ()  # that the pod has already
+    claimed: str | None = None  # the port that its claim keeps for its main interface
+
+    @property
+    def from_pools(self) -> tuple[PoolKey, ...]:
+        return self.pools[1:] if self.claimed else self.pools
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +42,7 @@ class Machine:
     pooled: bool = True
     uses_trunk: bool = False
     cordoned: bool = False  # it keeps no idle port
+    out_of_service: bool = False  # an operator vouches that it is off
     trunk: Trunk | None = None
     gone: bool = False  # the API server has confirmed that the Node is deleted
     removed: bool = False  # and we saw that happen, so it is the operator's word that the machine is out of use
@@ -45,7 +51,7 @@ class Machine:
 
 
 class BookView:
-    """A port never changes node, so each book stands alone. The ledger lends it under its lock."""
+    """Each book stands alone: a port leaves one before it enters another. The ledger lends it under its lock."""
 
     def __init__(
         self, node: str, cluster: Callable[[], ClusterState], clock: Callable[[], float], index: PortIndex
@@ -158,13 +164,13 @@ class BookView:
         return any(port_id in port_ids[1:] for port_ids in self._bookings.values())
 
     def wanted(self, key: PoolKey) -> int:
-        return sum(wish.pools.count(key) for wish in self._waiting.values())
+        return sum(wish.from_pools.count(key) for wish in self._waiting.values())
 
     def complaint(self, pod: str, port_ids: Iterable[str]) -> TroubleError | None:
         """Say what is wrong with one of these ports, for this pod."""
         for port_id in port_ids:
             record = self._records.get(port_id)
-            if port_id in self._lost or port_id in self._retired or (record and record.purpose is not Purpose.POOLED):
+            if port_id in self._lost or port_id in self._retired or (record and record.purpose is Purpose.GATEWAY):
                 return TroubleError("PortLost", f"Port {port_id} is gone from Neutron, or from this node")
             if self.status.held.get(port_id, record and record.wired_to) not in (None, pod):
                 return TroubleError("PortTaken", f"Port {port_id} still belongs to another pod")
@@ -192,8 +198,12 @@ class BookView:
     def deletable(self) -> set[str]:
         return self._retired & self.stored.spec.retired if self.stored else set()
 
+    @property
+    def claimed(self) -> list[Record]:
+        return self._records.claimed
+
     def in_state(self, *states: State, pool: PoolKey | None = None) -> list[Record]:
-        """Return pooled ports: in each state, first the one that has been in it for longest."""
+        """Return a pool's ports, or all that are for pods: in each state, first the one that has been in it longest."""
         return self._records.in_state(*states, pool=pool)
 
     def knows(self, port_id: str) -> bool:
@@ -204,8 +214,23 @@ class BookView:
 
     def is_free(self, record: Record) -> bool:
         """Whether it is certain that no sandbox holds a recyclable port, nor can get it, and that it has no rights."""
-        confirmed = self._machine.removed or self.status.free.get(record.id) == record.release
+        machine = self._machine
+        vouched_for = machine.removed or (record.claim is not None and (machine.gone or machine.out_of_service))
+        confirmed = vouched_for or self.status.free.get(record.id) == record.release
         return record.release is not None and confirmed and not self.has_rights(record)
+
+    def is_ready_for(self, record: Record, pod: str, wish: Wish) -> bool:
+        """Whether the pod may have a claim's port now."""
+        if record.surplus or not set(record.holders) <= {pod}:
+            return False
+        if record.port.addresses[0].ip in wish.addresses and pod in (
+            record.last_holder,
+            *record.holders,
+            record.wired_to,
+        ):
+            return True  # It runs on it already.
+        vacant = record.state is not State.RECYCLABLE or record.last_holder == pod or self.is_free(record)
+        return vacant and record.is_as_due(wish.pools[0]) and not self.complaint(pod, [record.id])
 
     def has_rights(self, record: Record) -> bool:
         """Whether a NetworkPolicy may still admit the port's address, for its last pod's sake."""
@@ -315,7 +340,7 @@ class BookView:
         records = self.in_state(State.HELD, State.RECYCLABLE, State.AVAILABLE, State.CREATING)
         named = {one for key in self.pools for one in (*key.profile.security_groups, *key.profile.subnets)}
         return Spec(
-            ports={record.id: Entry(record.port, record.pool, record.release) for record in records},
+            ports={record.id: Entry(record.port, record.pool, record.release, record.claim) for record in records},
             trunk=self._machine.trunk,
             services=cluster.services,
             gateway=self.listed_gateway,

@@ -19,6 +19,7 @@ from kuryr_pool.pools.refill import Refiller
 from kuryr_pool.pools.retire import Retirer
 from kuryr_pool.pools.room_reader import RoomReader
 from kuryr_pool.pools.supply import Supply
+from kuryr_pool.pools.survey import Survey
 from kuryr_pool.pools.tidying import tidy
 from kuryr_pool.pools.view import BookView
 from kuryr_pool.runtime.queue import WorkQueue
@@ -45,6 +46,7 @@ class Workers:
         learn_subnets: Callable[[], None],
         prepare_gateways: Callable[[], None],
         journal: Journal,
+        on_survey: Callable[[Survey], None],
     ) -> None:
         self._ledger = deps.ledger
         self.room_reader = RoomReader(deps, profiles.default)
@@ -54,7 +56,7 @@ class Workers:
         self.mender = mender = Mender(deps, supply)
         exposure = Exposure(deps)
         self.auditor: Auditor = Auditor(
-            deps, profiles, mender, exposure, refiller.room_was_made, learn_subnets, prepare_gateways
+            deps, profiles, mender, exposure, refiller.room_was_made, learn_subnets, prepare_gateways, on_survey
         )
         self.publisher = Publisher(deps, journal)
         self._workers: list[Worker] = [
@@ -71,7 +73,7 @@ class Workers:
         ]
         self._plans: WorkQueue[str] = deps.queue("plan", self._plan)
         self.queues: list[WorkQueue[Any]] = [self._plans, *(worker.queue for worker in self._workers)]
-        deps.ledger.subscribe_to_books(lambda node: self._plans.add(node, _PLAN_DELAY))
+        deps.ledger.subscribe_to_books(lambda node, at_once: self._plans.add(node, 0.0 if at_once else _PLAN_DELAY))
 
     def _plan(self, node: str) -> None:
         if not self._ledger.has(node):

@@ -34,6 +34,12 @@ class Allowed(_Written, frozen=True):
     projects: _Allowed = ()
     security_groups: _Allowed = ()
     subnets: _Allowed = ()
+    addresses: _Allowed = ()
+
+    @property
+    def ranges(self) -> tuple[IpRange, ...]:
+        """In which a PortClaim may choose its addresses. Raises FormatError."""
+        return tuple(parse_range(one.strip()) for one in self.addresses)
 
 
 class PoolSpec(_Written, frozen=True):
@@ -161,6 +167,10 @@ def _checked(spec: ProfileSpec) -> ProfileSpec:
         raise FormatError("The spec has both subnets and subnetPool: give one")
     if spec.prefix_length and not spec.subnet_pool:
         raise FormatError("The spec has a prefixLength but no subnetPool")
+    try:
+        _ = spec.allowed.ranges
+    except FormatError as error:
+        raise FormatError(f"allowed.addresses takes addresses and ranges, but {error}") from None
     for name, size in (("min", spec.pool.min), ("batch", spec.pool.batch)):
         if size and spec.pool.max and size > spec.pool.max:
             raise FormatError(f"pool.{name} = {size} is above pool.max = {spec.pool.max}")

@@ -115,15 +115,27 @@ class Attacher:
     def sweep(self, pods_known: bool) -> None:
         """Free the attachments whose DEL never came, or came while the daemon was down."""
         for attachment in self.attachments():
+            if pods_known and self._has_lost_a_port(attachment) and self._has_ended(attachment):
+                self._sweep_away(attachment)  # A claim's port may serve a pod on another node by now.
+                continue
             # A path can also be missing because this process does not see the node's mounts.
             if netns.still_leads_to(attachment.netns, attachment.inode) and attachment not in self._unwired:
                 continue
             connected = any(self._kinds.pod_side(link).is_connected(link) for link in attachment.links)
             if not connected or (pods_known and self._has_ended(attachment)):
-                try:
-                    self._release_if_current(attachment, wait=False)
-                except OSError as error:
-                    LOG.warning("Cannot free the ports of pod %s: %s", attachment.pod_name, error)
+                self._sweep_away(attachment)
+
+    def _sweep_away(self, attachment: Attachment) -> None:
+        try:
+            self._release_if_current(attachment, wait=False)
+        except OSError as error:
+            LOG.warning("Cannot free the ports of pod %s: %s", attachment.pod_name, error)
+
+    def _has_lost_a_port(self, attachment: Attachment) -> bool:
+        spec = self._state.ports.spec
+        return spec is not None and any(
+            link.port_id not in spec.ports and link.port_id not in spec.unreadable_ports for link in attachment.links
+        )
 
     @contextmanager
     def undisturbed(self, attachment: Attachment) -> Iterator[bool]:

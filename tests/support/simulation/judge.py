@@ -19,6 +19,7 @@ class Judge(logging.Handler):
         self._offers = {}
         self._unaudited = set()  # given out before Neutron could be read
         self._restored = set()
+        self._claimed = {}  # by a claim's UID, the MAC and the addresses that its status first had
         self.foreign = {}  # other people's ports, as they left them
         self.sabotaged = set()  # ports that the test took away, which the controller cannot answer for
 
@@ -36,6 +37,7 @@ class Judge(logging.Handler):
         """The restored inventories vouch for ports that have been used or deleted since. Only an audit can tell."""
         listed = {port_id for spec in self._world.specs() for port_id in spec.ports}
         self._restored |= listed
+        self._claimed.clear()
         self.sabotaged |= listed - self._world.neutron.store.ports.rows.keys()
 
     def offered(self, leader, patch):
@@ -78,6 +80,9 @@ class Judge(logging.Handler):
         for node, port in wired:
             assert port.id in store.ports.rows, f"port {port.id} was deleted under a live sandbox"
             assert store.trunk_of_subport.get(port.id) == node.trunk, f"port {port.id} left its sandbox's trunk"
+        for claim in (one for one in self._world.claims() if one.status.addresses):
+            kept = claim.status.mac, claim.status.addresses
+            assert self._claimed.setdefault(claim.uid, kept) == kept, f"claim {claim} has other addresses now"
         for port_id, row in self.foreign.items():
             assert store.ports.rows.get(port_id) == row, f"someone else's port {port_id} was changed"
 
@@ -89,12 +94,14 @@ class Judge(logging.Handler):
         entries = {port_id: entry for spec in specs for port_id, entry in spec.ports.items()}
         listed = entries.keys() | {spec.gateway.port.id for spec in specs if spec.gateway}
         in_neutron = {port["id"] for port in world.ports(gateways=True)}
+        claimed = {claim.status.port_id for claim in world.claims()} - {""}
+        listed |= claimed  # Such a port need not be on a node.
         if in_neutron != listed:
             return f"ports in no pool: {in_neutron - listed}; listed but not in Neutron: {listed - in_neutron}"
         named = [port_id for pod in pods for port_id in pod.port_ids]
         if len(set(named)) < len(named):
             return f"named by two pods: {collections.Counter(named).most_common(1)}"
-        recycling = [one for one, entry in entries.items() if entry.release]
+        recycling = [one for one, entry in entries.items() if entry.release and one not in claimed]
         if in_transit := recycling + [port_id for spec in specs for port_id in spec.retired]:
             return f"still being recycled or deleted: {in_transit}"
         for port_id in sorted(entries):
@@ -155,13 +162,15 @@ class Judge(logging.Handler):
         if row is None:
             return "no port in Neutron"
         namespace = world.kube.objects["namespaces"]["", pod.namespace]["metadata"]
+        keeper = next((claim for claim in world.claims() if claim.status.port_id == port.id), None)
         right = {
             **self._is_as_due(row, namespace, position),
             "other addresses": {entry["ip_address"] for entry in row["fixed_ips"]}
             == {str(one.ip) for one in port.addresses},
             "no port security": row["port_security_enabled"],
             "address pairs": not row["allowed_address_pairs"],
-            "a floating IP": not world.neutron.leads_to(port.id),
+            "a floating IP": keeper or not world.neutron.leads_to(port.id),
+            "a claim that is not its own": (keeper and keeper.key) == (None if position else pod.claim),
             "a DNS name, a QoS policy or a device": not (row["dns_name"] or row["qos_policy_id"] or row["device_id"]),
         }
         return ", ".join(flaw for flaw, fine in right.items() if not fine)

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.kube import paths
+from kuryr_pool.model.claim import parse_claim
 from kuryr_pool.model.inventory_format import parse_inventory
 from kuryr_pool.model.peer_set import parse_peer_set
 from kuryr_pool.neutron.ports import GATEWAY_PREFIX
@@ -169,6 +170,19 @@ class World:
     def delete_profile(self, name):
         self.kube.admin("DELETE", paths.named(paths.NETWORK_PROFILES, name))
 
+    def add_claim(self, name, namespace="default", annotations=None, **spec):
+        body = {"metadata": {"name": name, "annotations": annotations or {}}, "spec": spec}
+        self.kube.admin("POST", paths.port_claims(namespace), body)
+
+    def delete_claim(self, name, namespace="default"):
+        self.kube.admin("DELETE", paths.named(paths.port_claims(namespace), name))
+
+    def claims(self):
+        return [self.parse(parse_claim, document) for document in self.kube.objects["portclaims"].values()]
+
+    def claim(self, name, namespace="default"):
+        return next((claim for claim in self.claims() if claim.key == f"{namespace}/{name}"), None)
+
     def add_policy(self, spec, name="policy", namespace="default"):
         """Return its UID."""
         path = f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies"
@@ -181,6 +195,8 @@ class World:
         for namespace, pod in list(self.kube.objects["pods"]):
             if namespace == name:
                 self.kube.admin("DELETE", paths.pod(namespace, pod))
+        for claim in [claim for claim in self.claims() if claim.namespace == name]:
+            self.delete_claim(claim.name, name)
         self.kube.admin("DELETE", paths.named(paths.NAMESPACES, name))
 
     def define_network(self, name, subnet, namespace="default"):
@@ -188,8 +204,12 @@ class World:
         path = f"/apis/k8s.cni.cncf.io/v1/namespaces/{namespace}/network-attachment-definitions"
         self.kube.admin("POST", path, {"metadata": metadata})
 
-    def create_pod(self, node="node1", namespace="default", name=None, annotations=None, labels=None, **spec):
+    def create_pod(
+        self, node="node1", namespace="default", name=None, annotations=None, labels=None, more=None, **spec
+    ):
+        """`more` goes into its metadata."""
         metadata = {
+            **(more or {}),
             "name": name or f"pod-{next(self._numbers)}",
             **({"annotations": annotations} if annotations else {}),
             **({"labels": labels} if labels else {}),

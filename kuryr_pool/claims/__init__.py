@@ -1,0 +1,1 @@
+"""PortClaims: one port for one pod at a time, wherever that runs."""
