@@ -10,7 +10,9 @@ from functools import cached_property
 from contrib.lab.kuryr_lab import catalogue, cloud, control_plane, paths, shell
 from contrib.lab.kuryr_lab.hosts import CONTROL, host_named
 from contrib.lab.kuryr_lab.state import State
+from kuryr_pool.kube.paths import PORT_CLAIMS
 from kuryr_pool.model import API_VERSION
+from kuryr_pool.model.claim import parse_claim
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.inventory_format import parse_inventory
 from tests.support.waiting import eventually
@@ -171,6 +173,7 @@ class Lab:
             specs = [inventory.spec for inventory in self.inventories().values()]
             listed = {port for spec in specs for port in spec.ports}
             listed |= {spec.gateway.port.id for spec in specs if spec.gateway}
+            listed |= {claim.status.port_id for claim in map(parse_claim, self.kube.get(PORT_CLAIMS)["items"])}
             in_neutron = {port["id"] for port in self.ports(fields=["id", "description"])}
             assert in_neutron - listed == set(), "ports in Neutron that no inventory lists"
             return True

@@ -23,10 +23,10 @@ class HostPeer(Peer):
 
 
 @contextmanager
-def beside_the_vms(lab, node="node2"):
-    """It is on the VMs' subnet, in the pods' security group."""
+def beside_the_vms(lab, node="node2", group=None):
+    """It is on the VMs' subnet, by default in the pods' security group."""
     host, name, info = lab.host(node), f"plain{uuid.uuid4().hex[:8]}", lab.info
-    fields = {"network_id": info["vm_network_id"], "security_groups": [info["security_group_id"]]}
+    fields = {"network_id": info["vm_network_id"], "security_groups": [group or info["security_group_id"]]}
     with ExitStack() as cleanup:
         port = lab.neutron.post("/ports", {"port": {**fields, "binding:host_id": node}})["port"]
         cleanup.callback(lab.neutron.delete, f"/ports/{port['id']}")
