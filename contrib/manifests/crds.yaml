@@ -355,6 +355,9 @@ spec:
                     subnets:
                       type: array
                       items: {type: string}
+                    addresses:
+                      type: array
+                      items: {type: string}
                 pool:
                   description: The sizes of the team's pools, and whether and on which nodes they are filled before their first pod.
                   type: object
@@ -482,7 +485,7 @@ spec:
                 floatingIP: {type: string}
                 pod: {type: string}
                 node: {type: string}
-                expires: {type: string}
+                unneededSince: {type: string}
           x-kubernetes-validations:
             - rule: >-
                 !has(oldSelf.status) || !has(oldSelf.status.portID) ||

@@ -45,6 +45,9 @@ spec:
         subnets:
           type: array
           items: {type: string}
+        addresses:
+          type: array
+          items: {type: string}
     pool:
       description: The sizes of the team's pools, and whether and on which nodes they are filled before their first pod.
       type: object

@@ -28,4 +28,4 @@ status:
     floatingIP: {type: string}
     pod: {type: string}
     node: {type: string}
-    expires: {type: string}
+    unneededSince: {type: string}
