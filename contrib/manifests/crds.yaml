@@ -342,7 +342,7 @@ spec:
                   type: array
                   items: {type: string}
                 allowed:
-                  description: 'What the namespaces may choose for themselves: by annotation, and subnets for extra interfaces.'
+                  description: 'What the namespaces and pods may choose for themselves: by annotation, and subnets for extra interfaces.'
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   properties:
@@ -416,6 +416,15 @@ spec:
                     allowedSubnets:
                       type: object
                       additionalProperties: {type: string}
+                    securityGroupNames:
+                      type: object
+                      additionalProperties: {type: string}
+                    statelessSecurityGroups:
+                      type: array
+                      items: {type: string}
+                    deletedSecurityGroups:
+                      type: array
+                      items: {type: string}
                 namespaceSelector: {type: object, x-kubernetes-preserve-unknown-fields: true}
       additionalPrinterColumns:
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}

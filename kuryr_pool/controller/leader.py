@@ -114,6 +114,11 @@ class TermLeader:
         found = cache.values() if namespace is None else cache.by(BY_NAMESPACE, namespace)
         return [one.without_selectors(refused[one]) if one in refused else one for one in found]
 
+    def other_groups(self, pod: Pod) -> Trouble | None:
+        with contextlib.suppress(NotYetError):
+            return _trouble(self._term.group_changes.trouble(pod))
+        return None
+
     def refusal(self, pod: Pod) -> Exception | None:
         return self._term.pods.refused.get((pod.node or "", pod.key))
 

@@ -49,7 +49,7 @@ class ProfileLookups:
     def plan(self, book: BookView) -> None:
         """A pool's trouble may be that something which its profile names was deleted, or made anew."""
         for key, pool in book.pools.items():
-            if pool.trouble and (name := book.cluster.network_profiles.name_of(key.profile)):
+            if pool.trouble and (name := book.cluster.network_profiles.name_of(key)):
                 self.queue.add(name, self._looked_at.get(name, -math.inf) + _SOUND_GAP - book.now)
 
     def _on_change(self, old: NetworkProfile | None, new: NetworkProfile | None) -> None:
@@ -76,7 +76,8 @@ class ProfileLookups:
         before = self._directory.outcome(profile)
         self._looked_at[name] = self._deps.ledger.clock()
         try:
-            wrong = self._resolve(profile, profile.spec).unrouted is not None
+            outcome = self._resolve(profile, profile.spec)
+            wrong = bool(outcome.unrouted or outcome.lack)
             self._doubted.discard(name)
         except TroubleError as trouble:
             # What has served is not given up for an outage, nor for one answer.

@@ -47,21 +47,29 @@ class ProfileStatuses:
         stored.subscribe(lambda _, new: self.queue.add(new.name, _GATHER) if new else None)
 
     def review(self) -> None:
-        if self._told or self._directory.profiles():
+        if self._told or self._is_needed:
             self.queue.add(_ALL, _GATHER)
+
+    @property
+    def _is_needed(self) -> bool:
+        """After the last profile too, or the pools that its pods chose would be filled like any other."""
+        return bool(self._due or self._profiles.driver_sees_pods or self._directory.profiles())
 
     def troubles(self) -> dict[str, TroubleError | None]:
         """Of each profile."""
         found = {}
         for profile in self._directory.profiles():
             outcome = self._directory.outcome(profile) or Outcome(profile.wish)
-            found[profile.name] = outcome.trouble or self._conflicts.get(profile.name) or outcome.unrouted
+            found[profile.name] = self._fault(profile, outcome) or outcome.unrouted
         return found
+
+    def _fault(self, profile: NetworkProfile, outcome: Outcome) -> TroubleError | None:
+        return outcome.trouble or self._conflicts.get(profile.name) or outcome.lack
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
         pod = new or old
         name = pod and self._deps.ledger.cluster.network_profiles.of_namespace.get(pod.namespace)
-        if name and (old and old.vifs) != (new and new.vifs):
+        if name and (old and (old.vifs, old.choices, old.labels)) != (new and (new.vifs, new.choices, new.labels)):
             self.queue.add(name, _COUNT_EVERY)
 
     def _reconcile(self, key: str) -> None:
@@ -73,9 +81,9 @@ class ProfileStatuses:
     def sort_namespaces(self) -> None:
         selected: dict[str, list[str]] = defaultdict(list)
         conflicts: dict[str, TroubleError] = {}
-        of_namespace, due = {}, {}
+        of_namespace, due, widest = {}, {}, {}
         namespaces = sorted(self._deps.namespaces.values(), key=lambda one: one.name)
-        for namespace in namespaces if self._directory.profiles() else ():
+        for namespace in namespaces if self._is_needed else ():
             names = [one.name for one in self._directory.selecting(namespace)]
             for name in names:
                 selected[name].append(namespace.name)
@@ -85,11 +93,13 @@ class ProfileStatuses:
                 of_namespace[namespace.name] = names[0]
             if found := self._due_to(namespace):
                 due[namespace.name] = found
+                if choice := self._profiles.widest_profile(namespace, found):
+                    widest[namespace.name] = choice
         self._selected, self._conflicts, self._due = selected, conflicts, due
         sizes = {one.name: one.spec.pool for one in self._directory.profiles() if one.spec}
         in_use = {one.name: due[one.name] for one in namespaces if one.runs_pods and one.name in due}
         default_min = self._deps.ledger.cluster.settings.ports_pool_min
-        self._deps.ledger.update(network_profiles=NetworkProfiles.of(of_namespace, in_use, sizes, default_min))
+        self._deps.ledger.update(network_profiles=NetworkProfiles.of(of_namespace, in_use, widest, sizes, default_min))
         told = {
             one.name: (
                 [(name, due.get(name)) for name in selected[one.name]],
@@ -112,7 +122,7 @@ class ProfileStatuses:
         outcome = self._directory.outcome(profile)
         if outcome is None or profile.name not in self._told:
             return
-        conditions = [self._condition(profile, READY, outcome.trouble or self._conflicts.get(profile.name))]
+        conditions = [self._condition(profile, READY, self._fault(profile, outcome))]
         if outcome.hearsay:
             conditions += [one for one in profile.status.conditions if one.type == ROUTED]
         elif outcome.resolved and outcome.resolved.subnets:
@@ -151,5 +161,13 @@ class ProfileStatuses:
             if pod.needs_ports and pod.vifs and self._deps.ledger.has(str(pod.node)):
                 with self._deps.ledger.read(str(pod.node)) as book:
                     record = book.records.get(pod.port_ids[0])
-                count += record is not None and not self._deps.cloud.subnets.fits(record.own_profile, due)
+                own = self._due_to_pod(pod, due)
+                count += record is not None and not (own and self._deps.cloud.subnets.fits(record.own_profile, own))
         return count
+
+    def _due_to_pod(self, pod: Pod, of_namespace: Profile | None) -> Profile | None:
+        if not (self._profiles.has_own_groups(pod) and (namespace := self._deps.namespaces.get(pod.namespace))):
+            return of_namespace
+        with contextlib.suppress(TroubleError, NotYetError):
+            return self._profiles.pod_profile(pod, namespace, lenient=True)
+        return None

@@ -12,6 +12,7 @@ from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.address_sets import AddressSets
 from kuryr_pool.controller.direct import DirectCallServer
 from kuryr_pool.controller.gateways import GatewayTemplates
+from kuryr_pool.controller.group_changes import GroupChanges
 from kuryr_pool.controller.history import Recorder
 from kuryr_pool.controller.in_use import InUseTracker
 from kuryr_pool.controller.inventories import InventoryHandler
@@ -145,8 +146,9 @@ class Term:
         self.name_reader = NameReader(deps, self.names)
         self.errands = Tasks("errand", _ERRANDS_AT_ONCE, clock)
         self.daemons = Daemons(settings)
+        self.group_changes = GroupChanges(deps, self.profiles)
         handlers: list[Any] = [self.pods, self.networks, self._prefiller, self._owners, self.peers.sets]
-        handlers += [self.profile_statuses, StrayAnnotations(deps, choice, teams)]
+        handlers += [self.profile_statuses, StrayAnnotations(deps, choice, teams), self.group_changes]
         handlers += [KuryrRules(deps), events, self.name_reader, self.errands]
         self.queues: list[WorkQueue[Any]] = [*self._workers.queues, *(handler.queue for handler in handlers)]
 
@@ -177,6 +179,7 @@ class Term:
             self._nodes.enter(node)
         self.profile_statuses.sort_namespaces()  # or a team's pools would be cut to the default size
         self.claims.recover()
+        self.group_changes.recover()
         self.peers.recover()
         self.history.recover()
         self.auditor.queue.add(CLUSTER)

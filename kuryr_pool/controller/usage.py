@@ -33,7 +33,7 @@ def take_usage(ledger: Ledger, rooms: Rooms, default: Profile, began: float) -> 
             gateways[book.node] = replace(gateway.pool.profile, project=gateway.pool.profile.project or default.project)
     profiles = cluster.network_profiles
     counted_for = ledger.clock() - began
-    return UsageSnapshot(stocks, services, gateways, rooms.all(), profiles.of_namespace, profiles.of_ports, counted_for)
+    return UsageSnapshot(stocks, services, gateways, rooms.all(), profiles.of_namespace, profiles.name_of, counted_for)
 
 
 def _stocks(book: BookView) -> dict[PoolKey, Stock]:

@@ -63,6 +63,18 @@ class SecurityGroupsDriver(Driver, ABC):
         return self.security_groups(namespace)
 
 
+class PodSecurityGroupsDriver(SecurityGroupsDriver, ABC):
+    """One that sees the pod. `security_groups` names what most of a namespace's get, which is pooled in full."""
+
+    @abstractmethod
+    def pod_security_groups(self, pod: Pod, namespace: Namespace) -> tuple[str, ...]:
+        """Return the ids of one or more groups."""
+
+    @abstractmethod
+    def possible_pod_security_groups(self, namespace: Namespace) -> Collection[str]:
+        """Return every group that some pod of the namespace could now get. Pools with others are drained."""
+
+
 class SubnetsDriver(Driver, ABC):
     per_namespace = False  # the controller is to make a network for each namespace
 

@@ -91,7 +91,7 @@ def explain_pod(leader: Leader, namespace: str, name: str) -> Steps[Explanation 
     around: list[Trouble | None] = [*troubles.of_node(cluster, node, health.get(node.name))]
     if not pod.addresses:
         around += [*troubles.of_controller(cluster), *(node.pools[key].trouble for key in keys if awaited)]
-    found = filter(None, [cluster.refusals.get(pod.key), *own, *around])
+    found = filter(None, [cluster.refusals.get(pod.key), *own, leader.other_groups(pod), *around])
     if refusal := leader.refusal(pod):
         summary = f"{REFUSED}: {refusal}."
     elif pod.addresses and own:

@@ -26,6 +26,7 @@ _OF_POD_NODE_OR_CLUSTER = {
     "PortTaken": f"Its port is not free; {_NEW_POD}",
     "PortNotReady": f"A port for it does not work; if that lasts, delete the pod, then {_TELL}",
     "PortChanged": "Its port was changed in Neutron; the change will be undone",
+    "SecurityGroupsChanged": "It asks for other security groups than it began with; recreate the pod",
     "WrongAddress": "It does not run on its port's address; delete the pod",
     **dict.fromkeys(
         ("NodeNotAnswering", "DaemonNotReady", "SwitchDown", "NodeSetUpFailed"),
@@ -45,7 +46,8 @@ _IN_ITS_WAY = {
     "NetworkNotAllowed": f"Its namespace may not use a network that it asks for; {_EVENTS}",
     "InvalidProject": f"Its namespace's project annotation is wrong; {_EVENTS}",
     "ProjectNotAllowed": f"Its namespace may not use the project that it asks for; {_EVENTS}",
-    "InvalidSecurityGroups": f"Its namespace's security groups are wrong; {_EVENTS}",
+    "InvalidSecurityGroups": f"Its security groups, or its namespace's, are wrong; {_EVENTS}",
+    "MisspeltAnnotation": f"The key of one of its annotations is misspelt; {_EVENTS}",
     "SecurityGroupNotAllowed": f"Its namespace may not use a security group that it asks for; {_EVENTS}",
     "Draining": "kuryr-pool is being removed from this cluster, and gives out no ports",
 }

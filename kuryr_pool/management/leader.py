@@ -11,6 +11,7 @@ from kuryr_pool.history.search import Search
 from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.writer import Writer
 from kuryr_pool.management.daemons import Health
+from kuryr_pool.management.results import Trouble
 from kuryr_pool.management.snapshot import ClusterSnapshot, NeutronSnapshot, NodeSnapshot
 from kuryr_pool.management.usage.snapshot import UsageSnapshot
 from kuryr_pool.model.annotation import Vif
@@ -74,6 +75,9 @@ class Leader(Protocol):
 
     def policies(self, namespace: str | None = None) -> list[NetworkPolicy]:
         """Of one namespace, or of all. None while enforcement is off."""
+
+    def other_groups(self, pod: Pod) -> Trouble | None:
+        """If it asks for other security groups than its ports are in."""
 
     def refusal(self, pod: Pod) -> Exception | None:
         """Why the drivers cannot say what is due to it."""

@@ -122,7 +122,7 @@ def _usable_profile(leader: Leader, selection: PoolFilter) -> tuple[Profile, boo
     profile = selection.narrow(due)
     possible = leader.profiles.possible_profiles(leader.namespace_cache.values())
     direct = profile in possible.only_for_extras if selection.direct is None else selection.direct
-    if profile not in (possible.extra if direct else possible.main):
+    if not possible.include(profile, direct):
         kind = "" if selection.direct is None else f"{DIRECT if direct else ROUTED} "
         raise OperationError(
             f"No pod could use {kind}ports of project {profile.project}, subnets "

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from kuryr_pool.model.addresses import IpAddress, addresses_among
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, is_signed, parse_vifs
 from kuryr_pool.model.choices import FIXED_ADDRESS, OF_PODS, claim_name
+from kuryr_pool.model.near_misses import is_stray
 from kuryr_pool.model.reading import FormatError, Json, NewerFormatError, ids_in
 from kuryr_pool.model.sharing import shared
-from kuryr_pool.model.spelling import is_meant_for_us
 
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 NETWORK_STATUS_ANNOTATION = "k8s.v1.cni.cncf.io/network-status"
@@ -164,7 +164,7 @@ class Pod:
             networks=annotations.get(NETWORKS_ANNOTATION),
             uses_host_port=any(port.get("hostPort") for one in containers for port in one.get("ports", ())),
             bandwidths=tuple((key, annotations[key]) for key in _BANDWIDTH_ANNOTATIONS if key in annotations),
-            stray_annotations=tuple(key for key in annotations if key not in _KNOWN and is_meant_for_us(key)),
+            stray_annotations=tuple(key for key in annotations if key not in _KNOWN and is_stray(key)),
             chosen=tuple((key, annotations[key]) for key in OF_PODS if key in annotations),
             owner=_owner(metadata) if FIXED_ADDRESS in annotations else None,
             kuryr_ids=ids_in(annotations.get(KURYR_VIF_ANNOTATION, "")),

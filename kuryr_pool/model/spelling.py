@@ -38,6 +38,15 @@ def misspelling(key: str, present: Iterable[str]) -> str | None:
     return by_letters[close[0]] if close else None
 
 
+def nearest_name(key: str, known: Collection[str], strictly: bool = False) -> str | None:
+    """Return the known annotation that is most like this one after its prefix, if any is."""
+    by_letters = {_letters(one.rpartition("/")[2]): one for one in known}
+    name = _letters(key.rpartition("/")[2])
+    close = difflib.get_close_matches(name, by_letters, n=1, cutoff=0.9 if strictly else 0.5)
+    like = (None if strictly else _resembled(name, by_letters)) or next(iter(close), None)
+    return by_letters[like] if like else None
+
+
 def is_meant_for_us(key: str) -> bool:
     """Whether an annotation has our prefix, or one that is nearly it."""
     prefix = key.rpartition("/")[0]

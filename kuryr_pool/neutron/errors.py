@@ -14,6 +14,7 @@ _REASON_BY_TYPE = {
     NO_ADDRESS: "SubnetExhausted",
     "SubnetAllocationError": "SubnetPoolExhausted",
     "SecurityGroupNotFound": "SecurityGroupNotFound",
+    "SecurityGroupConflict": "InvalidSecurityGroups",
     "SubnetNotFound": "SubnetNotFound",
 }
 _REASON_BY_STATUS: dict[int | None, str] = {

@@ -10,7 +10,7 @@ from kuryr_pool.neutron.mark import Mark
 
 GROUPS, SUBNETS, SUBNET_POOLS = "security-groups", "subnets", "subnetpools"
 _FIELDS = {
-    GROUPS: ("shared",),
+    GROUPS: ("shared", "stateful"),
     SUBNETS: ("network_id", "cidr", "subnetpool_id"),
     SUBNET_POOLS: ("shared", "prefixes", "min_prefixlen", "max_prefixlen"),
 }
@@ -23,6 +23,7 @@ class Resource:
     project: str
     made_by_a_cluster: bool
     shared: bool = False  # with our login's project. A subnet is shared by its network.
+    stateless: bool = False
     network_id: str = ""
     subnet_pool: str | None = None  # that a subnet is from
     ranges: tuple[IpRange, ...] = ()
@@ -73,6 +74,7 @@ class Resources:
             project=row["project_id"],
             made_by_a_cluster=self._mark.is_any_clusters(row.get("description") or ""),
             shared=bool(row.get("shared")),
+            stateless=row.get("stateful") is False,
             network_id=row.get("network_id") or "",
             subnet_pool=row.get("subnetpool_id"),
             ranges=tuple(map(parse_range, row.get("prefixes") or filter(None, [row.get("cidr")]))),

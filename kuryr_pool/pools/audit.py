@@ -1,6 +1,7 @@
 """Compare the books with Neutron, at start and then now and again, and mend what differs."""
 
 import contextlib
+import functools
 import logging
 import math
 import threading
@@ -183,7 +184,8 @@ class Auditor:
         ledger, possible = self._deps.ledger, self._possible_profiles()
         self._sort_pools_by_kind(possible)
         pass_on(self._deps, possible)
-        for key in [key for view in ledger.read_all() for key in view.pools if not possible.include(key)]:
+        include = functools.cache(possible.include)
+        for key in [key for view in ledger.read_all() for key in view.pools if not include(key.profile, key.direct)]:
             with ledger.edit(key.node) as book:
                 book.close(key)
 

@@ -11,6 +11,8 @@ from kuryr_pool.old_pods.needs import Needs
 from kuryr_pool.pools.gateway import GatewayTemplate, InUse
 from kuryr_pool.pools.network_profiles import NetworkProfiles
 
+_RARE_IDLE_TIMEOUT = 600
+
 
 @dataclass(frozen=True)
 class ClusterState:
@@ -33,9 +35,12 @@ class ClusterState:
     dead_hosts: frozenset[str] = frozenset()  # on an operator's word, while their request runs
 
     def settings_for(self, key: PoolKey) -> VifPool:
-        """kuryr.conf's, with the sizes of the pool's NetworkProfile."""
+        """kuryr.conf's, with the sizes of the pool's NetworkProfile. A rare pool drains whatever they say."""
         profiles, settings = self.network_profiles, self.settings
-        if (sizes := profiles.sizes.get(profiles.name_of(key.profile) or "")) is None:
+        if profiles.is_rare(key):
+            window = settings.ports_pool_idle_timeout or _RARE_IDLE_TIMEOUT
+            settings = replace(settings, ports_pool_idle_timeout=window, ports_pool_demand_window=window)
+        if (sizes := profiles.sizes.get(profiles.name_of(key) or "")) is None:
             return settings
         minimum = settings.ports_pool_min if sizes.min is None else sizes.min
         batch = sizes.batch or settings.ports_pool_batch

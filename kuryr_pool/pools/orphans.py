@@ -115,7 +115,7 @@ class Orphans:
             LOG.warning("Cannot take in port %s: %s", port.id, error)
             return True
         purpose = Purpose.GATEWAY if port.is_gateway else Purpose.POOLED
-        only_for_extras = profile in possible.extra and profile not in possible.main
+        only_for_extras = possible.include(profile, direct=True) and not possible.include(profile, direct=False)
         with deps.ledger.edit(placement.node) as book:
             # Neutron does not show a port's kind.
             direct = book.is_an_extra(port.id) if book.pods_on(port.id) else only_for_extras and not port.is_gateway

@@ -61,7 +61,7 @@ def _tidy_gateway(book: Book, gateway: Record) -> None:
 
 
 def _tidy_pool(book: Book, pool: Pool) -> float:
-    key, timeout, machine = pool.key, book.cluster.settings.ports_pool_idle_timeout, book.machine
+    key, timeout, machine = pool.key, book.cluster.settings_for(pool.key).ports_pool_idle_timeout, book.machine
     due = math.inf
     if pool.open and timeout and not (book.wanted(key) or book.in_state(State.HELD, pool=key)):
         due = pool.last_used + timeout
@@ -79,7 +79,7 @@ def _tidy_pool(book: Book, pool: Pool) -> float:
 
 
 def _shrink(book: Book, pool: Pool, oldest_first: list[Record]) -> float:
-    settings = book.cluster.settings
+    settings = book.cluster.settings_for(pool.key)
     limits = (settings.ports_pool_idle_timeout, settings.ports_pool_demand_window)
     patience = min((limit for limit in limits if limit), default=math.inf)
     keep = book.sizes(pool).minimum + book.wanted(pool.key)

@@ -266,7 +266,7 @@ class BookView:
 
     def peak(self, key: PoolKey) -> tuple[int, float | None]:
         """Return the pool's largest recent burst of pods, and when that will no longer count."""
-        return self._demand.get(key, _NO_DEMAND).peak(self.now, self.cluster.settings.ports_pool_demand_window)
+        return self._demand.get(key, _NO_DEMAND).peak(self.now, self.cluster.settings_for(key).ports_pool_demand_window)
 
     def is_short(self, pool: Pool) -> bool:
         """Whether it still wants a refill."""
@@ -282,6 +282,10 @@ class BookView:
         if self._machine.cordoned:  # It keeps only what an operator has ordered since.
             return Sizes(minimum=0, batch=1, maximum=pool.granted) if pool.granted else NO_POOL
         settings, (peak, _) = self.cluster.settings_for(pool.key), self.peak(pool.key)
+        if self.cluster.network_profiles.is_rare(pool.key):
+            # Combinations times nodes is too many for a batch each, so it keeps only what its own pods have needed.
+            batch = max(1, min(peak, settings.ports_pool_batch))
+            return Sizes(min(peak, settings.ports_pool_min), batch, settings.ports_pool_max)
         minimum = max(settings.ports_pool_min, min(peak, settings.ports_pool_max or peak))
         return Sizes(minimum, settings.ports_pool_batch, settings.ports_pool_max)
 

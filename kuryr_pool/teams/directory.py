@@ -34,6 +34,17 @@ class Outcome:
     unrouted: TroubleError | None = None  # its pods start, but may not reach the others
     hearsay: bool = False  # an earlier leader's word
 
+    @property
+    def lack(self) -> TroubleError | None:
+        """It holds up only the pods that ask for what is gone."""
+        if not (self.resolved and (deleted := self.resolved.deleted_security_groups)):
+            return None
+        word = next(word for word, group in self.resolved.allowed_security_groups.items() if group in deleted)
+        message = (
+            f"The security group {word!r:.80} was deleted: make it again, or take it out of allowed.securityGroups"
+        )
+        return TroubleError("SecurityGroupNotFound", message)
+
 
 class Directory:
     def __init__(self) -> None:

@@ -29,7 +29,7 @@ class _Written(msgspec.Struct, rename="camel", frozen=True, forbid_unknown_field
 
 
 class Allowed(_Written, frozen=True):
-    """What the namespaces may choose for themselves: by annotation, and subnets for extra interfaces."""
+    """What the namespaces and pods may choose for themselves: by annotation, and subnets for extra interfaces."""
 
     projects: _Allowed = ()
     security_groups: _Allowed = ()
@@ -81,6 +81,9 @@ class Resolved(Stored):
     allowed_projects: dict[str, str] = {}  # noqa: RUF012
     allowed_security_groups: dict[str, str] = {}  # noqa: RUF012
     allowed_subnets: dict[str, str] = {}  # noqa: RUF012
+    security_group_names: dict[str, str] = {}  # noqa: RUF012
+    stateless_security_groups: tuple[str, ...] = ()
+    deleted_security_groups: tuple[str, ...] = ()  # allowed ones that have gone since the spec was first served
 
     @property
     def sources(self) -> list[tuple[IpRange, str]]:
@@ -115,8 +118,9 @@ class ProfileStatus(msgspec.Struct, rename="camel", frozen=True):
 
     @property
     def was_refused(self) -> bool:
-        """A conflict is no fault of what it names."""
-        return any((one.type, one.status) == (READY, "False") and one.reason != CONFLICT for one in self.conditions)
+        """A conflict is no fault of what it names, and an allowed group that was deleted holds up only its own pods."""
+        served = (CONFLICT, "SecurityGroupNotFound" if self.resolved and self.resolved.deleted_security_groups else "")
+        return any((one.type, one.status) == (READY, "False") and one.reason not in served for one in self.conditions)
 
 
 @dataclass(frozen=True)

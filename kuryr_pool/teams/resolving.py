@@ -47,7 +47,8 @@ class Resolver:
             tuple(dict.fromkeys([project or self._defaults.project, *projects.values(), self._defaults.project])),
             {*before.ids, before.subnet_pool} if before and before.project == project else set(),
         )
-        groups = self._find(GROUPS, (*(spec.security_groups or ()), *spec.allowed.security_groups), owners)
+        groups, deleted = self._groups(spec, owners, before if before and before.of == wish else None)
+        choosable = [*groups.values(), *self._default_groups(spec)]
         subnets = self._find(SUBNETS, (*spec.subnets, *spec.allowed.subnets), owners)
         pool = next(iter(self._find(SUBNET_POOLS, filter(None, [spec.subnet_pool]), owners).values()), None)
         own = list({subnets[word].id: subnets[word] for word in spec.subnets}.values())
@@ -65,8 +66,11 @@ class Resolver:
             security_groups=tuple(groups[word].id for word in spec.security_groups or ()),
             ranges=tuple(str(cidr) for one in sources for cidr in one.ranges),
             allowed_projects=projects,
-            allowed_security_groups={word.strip().lower(): group.id for word, group in groups.items()},
+            allowed_security_groups={word.strip().lower(): group.id for word, group in groups.items()} | deleted,
             allowed_subnets={word.strip().lower(): subnets[word].id for word in spec.allowed.subnets},
+            security_group_names={group.id: group.name for group in choosable if group.name},
+            stateless_security_groups=tuple(sorted({group.id for group in choosable if group.stateless})),
+            deleted_security_groups=tuple(sorted(set(deleted.values()))),
         )
 
     def check_free(self, resolved: Resolved, taken: Sequence[Taken]) -> None:
@@ -108,6 +112,28 @@ class Resolver:
         if len(found) > 1:
             raise _ambiguous(word, "project", found)
         return found[0]
+
+    def _groups(
+        self, spec: ProfileSpec, owners: _Owners, served: Resolved | None
+    ) -> tuple[dict[str, Resource], dict[str, str]]:
+        """By word, those that are there, and the ids of allowed ones that are no longer: few pods need those."""
+        own = spec.security_groups or ()
+        written = {word: word.strip() for word in (*own, *spec.allowed.security_groups)}
+        found = self._cloud.resources.find(GROUPS, set(written.values()))
+        known, groups, deleted = served.allowed_security_groups if served else {}, {}, {}
+        for word, bare in written.items():
+            if not found[bare] and word not in own and bare.lower() in known:
+                deleted[bare.lower()] = known[bare.lower()]
+            else:
+                groups[word] = self._choose(GROUPS, bare, found[bare], owners)
+        return groups, deleted
+
+    def _default_groups(self, spec: ProfileSpec) -> list[Resource]:
+        """Where the profile leaves the team in them, a pod may name them beside an allowed one."""
+        if spec.security_groups or not spec.allowed.security_groups:
+            return []
+        found = self._cloud.resources.find(GROUPS, self._defaults.pod_security_groups)
+        return [group for groups in found.values() for group in groups]
 
     def _find(self, collection: str, words: Iterable[str], owners: _Owners) -> dict[str, Resource]:
         written = {word: word.strip() for word in words}

@@ -188,6 +188,11 @@ class NeutronContract:
         project.do("PUT", f"/ports/{port['id']}", {"port": bare | {"security_groups": []}})
         project.do("DELETE", f"/security-groups/{group['id']}")
 
+    def test_stateful_and_stateless_groups_share_no_port(self, project, subnet):
+        groups = [project.create("security_group", name=str(kind), stateful=kind)["id"] for kind in (True, False)]
+        request = {"ports": [project.request(subnet, security_groups=groups)]}
+        assert project.refusal("POST", "/ports", request) == (409, "SecurityGroupConflict")
+
     def test_a_security_group_takes_a_rule_once(self, project):
         place = {"security_group_id": project.create("security_group", name="rules")["id"], "direction": "ingress"}
         rule = {**place, "project_id": project.id, "ethertype": "IPv4", "remote_ip_prefix": "10.0.0.0/8"}

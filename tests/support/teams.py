@@ -14,3 +14,15 @@ def add_team(world, name, **spec):
     world.put_profile(name, project=project, subnets=[subnet], securityGroups=[group], **spec)
     world.add_namespace(name, team=name)
     return SimpleNamespace(project=project, subnet=subnet)
+
+
+def add_choosing_team(world, name):
+    """A namespace and a profile of that name. Its pods are in the group pods, and may choose web and db."""
+    project = world.neutron.add_project()
+    groups = {
+        one: world.neutron.create("security_group", project_id=project, name=one)["id"] for one in ("pods", "web", "db")
+    }
+    spec = {"project": project, "securityGroups": ["pods"], "allowed": {"securityGroups": ["web", "db"]}}
+    world.put_profile(name, **spec)
+    world.add_namespace(name, team=name)
+    return SimpleNamespace(project=project, spec=spec, **groups)

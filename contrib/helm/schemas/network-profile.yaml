@@ -32,7 +32,7 @@ spec:
       type: array
       items: {type: string}
     allowed:
-      description: 'What the namespaces may choose for themselves: by annotation, and subnets for extra interfaces.'
+      description: 'What the namespaces and pods may choose for themselves: by annotation, and subnets for extra interfaces.'
       type: object
       x-kubernetes-preserve-unknown-fields: true
       properties:
@@ -106,4 +106,13 @@ status:
         allowedSubnets:
           type: object
           additionalProperties: {type: string}
+        securityGroupNames:
+          type: object
+          additionalProperties: {type: string}
+        statelessSecurityGroups:
+          type: array
+          items: {type: string}
+        deletedSecurityGroups:
+          type: array
+          items: {type: string}
     namespaceSelector: {type: object, x-kubernetes-preserve-unknown-fields: true}

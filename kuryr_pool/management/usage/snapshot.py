@@ -1,6 +1,6 @@
 """What `usage` needs of the leader. It has counts and no ports, since a large cluster's must be quick to take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kuryr_pool.management.usage.results import Misses
@@ -35,5 +35,5 @@ class UsageSnapshot:
     gateways: Mapping[str, Profile]  # by node
     outlooks: Mapping[Limit, Outlook]
     profile_of_namespace: Mapping[str, str]  # the NetworkProfiles' names
-    profile_of_ports: Mapping[Profile, str]
+    profile_of_pool: Callable[[PoolKey], str | None]  # whose sizes hold for it
     counted_for: float

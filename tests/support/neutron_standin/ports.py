@@ -58,6 +58,8 @@ def _create(store, row):
 
 def _checked_security(store, port):
     groups = sorted({store.security_groups[group]["id"] for group in port["security_groups"]}, reverse=True)
+    if len({store.security_groups[group]["stateful"] for group in groups}) > 1:
+        raise RefusalError(409, "SecurityGroupConflict")
     if not port["port_security_enabled"] and port["allowed_address_pairs"]:
         raise RefusalError(409, "AddressPairAndPortSecurityRequired")
     if not port["port_security_enabled"] and groups:

@@ -3,6 +3,7 @@
 import collections
 import json
 import logging
+import re
 
 from kuryr_pool.drivers.projects import PROJECT_ANNOTATION
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
@@ -118,7 +119,7 @@ class Judge(logging.Handler):
                     return f"{pod} is wired to port {port.id}, but names {pod.port_ids}"
         return None
 
-    def _is_as_due(self, row, namespace, position):
+    def _is_as_due(self, row, pod, namespace, position):
         """By the NetworkProfile that the namespace's label team names, and else by the options."""
         world, store = self._world, self._world.neutron.store
         names, defaults = world.settings.kubernetes, world.settings.neutron_defaults
@@ -148,9 +149,15 @@ class Judge(logging.Handler):
             subnets_right = subnets <= {one["id"] for one in listed} and set(versions) == {
                 one["ip_version"] for one in listed
             }
+        if (own := pod.choices.get(GROUPS_ANNOTATION)) is None:
+            groups_right = are(store.security_groups, row["security_groups"], groups)
+        else:
+            allowed = [*groups, *spec.get("securityGroups", ()), *spec.get("allowed", {}).get("securityGroups", ())]
+            groups_right = bool(profile) and _are_chosen(store.security_groups, row["security_groups"], own, allowed)
+
         return {
             "another project": row["project_id"] == (project or spec.get("project", defaults.project).lower()),
-            "other groups": are(store.security_groups, row["security_groups"], groups),
+            "other groups": groups_right,
             "other subnets": subnets_right or position > 0,
             "two addresses of one family": len(set(versions)) == len(versions),
         }
@@ -164,7 +171,7 @@ class Judge(logging.Handler):
         namespace = world.kube.objects["namespaces"]["", pod.namespace]["metadata"]
         keeper = next((claim for claim in world.claims() if claim.status.port_id == port.id), None)
         right = {
-            **self._is_as_due(row, namespace, position),
+            **self._is_as_due(row, pod, namespace, position),
             "other addresses": {entry["ip_address"] for entry in row["fixed_ips"]}
             == {str(one.ip) for one in port.addresses},
             "no port security": row["port_security_enabled"],
@@ -174,3 +181,13 @@ class Judge(logging.Handler):
             "a DNS name, a QoS policy or a device": not (row["dns_name"] or row["qos_policy_id"] or row["device_id"]),
         }
         return ", ".join(flaw for flaw, fine in right.items() if not fine)
+
+
+def _are_chosen(table, ids, text, allowed):
+    """Each group is allowed and is named in the pod's annotation, which names nothing else."""
+    text, allowed = text.lower(), {word.strip().lower() for word in allowed}
+    for spellings in ({one, table[one]["name"].lower()} - {""} for one in ids):
+        text, count = re.subn("|".join(rf"\b{re.escape(word)}\b" for word in spellings), " ", text)
+        if not (count and spellings & allowed):
+            return False
+    return bool(ids) and not re.search(r"\w", text)

@@ -238,9 +238,9 @@ def test_what_is_made_or_shared_later_is_found(world, red, blue):
 
 
 def test_a_new_leader_does_not_serve_what_the_last_one_refused(world, red):
-    world.put_profile("red", **red.spec, allowed={"securityGroups": [red.other]})
+    world.put_profile("red", **red.spec)
     world.start()
-    world.neutron.admin("DELETE", f"/security-groups/{red.other}")
+    world.neutron.admin("DELETE", f"/security-groups/{red.group}")
     world.wait_until(lambda: condition(world, "red")[0] == "False", seconds=700)
     world.start()
     assert "SecurityGroupNotFound" in refusal(world, "red").events
@@ -448,7 +448,8 @@ def test_churn_in_a_team_writes_no_status_and_looks_nothing_up(world, red):
 def test_an_unknown_annotation_of_ours_is_an_event_that_suggests_the_right_one(world, key, advice):
     world.add_namespace("shop", {key: "x", "example.org/kuryr": "x", "kuryr.openstack.org/other": "x"})
     world.start()
-    pod = world.start_pod(annotations={key: "x"})
+    pod = world.start_pod()
+    pod.annotate({key: "x"})
     plain = world.start_pod(annotations={"example.org/security-groups": "x"})
     world.run(2)
     assert advice in namespace_events(world, "shop")["UnknownAnnotation"]
