@@ -74,20 +74,20 @@ groups:
           summary: At the pace of the last six hours, project {{ $labels.project }} uses up its port quota within a day.
 
       - alert: KuryrSubnetNearlyFull
-        expr: min by (subnet_id) (kuryr_port_quota_per_subnet) < clamp_min(max by (subnet_id) (kuryr_subnet_size) / 10, 10)
+        expr: min by (subnets) (kuryr_addresses_free) < clamp_min(max by (subnets) (kuryr_addresses_size) / 10, 10)
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Addresses left in subnet {{ $labels.subnet_id }}: {{ $value }}."
+          summary: "Addresses left in subnet {{ $labels.subnets }}: {{ $value }}."
 
       - alert: KuryrSubnetRunningOut
         expr: >-
-          predict_linear(min by (subnet_id) (kuryr_port_quota_per_subnet)[6h:5m], 24 * 3600) < 0
-          and min by (subnet_id) (kuryr_port_quota_per_subnet)
+          predict_linear(min by (subnets) (kuryr_addresses_free)[6h:5m], 24 * 3600) < 0
+          and min by (subnets) (kuryr_addresses_free)
         for: 2h
         labels: {severity: info}
         annotations:
-          summary: At the pace of the last six hours, subnet {{ $labels.subnet_id }} is full within a day.
+          summary: At the pace of the last six hours, subnet {{ $labels.subnets }} is full within a day.
 
       - alert: KuryrRoomUnknown
         expr: max by (kind) (kuryr_room_unreported{reason="unknown"}) > 0

@@ -175,35 +175,37 @@ tests:
             exp_annotations:
               summary: "At the pace of the last six hours, project shop uses up its port quota within a day."
 
-  - name: only the full subnet is named
+  - name: only the full subnet is named, and not one that has a roomy one beside it
     interval: 1m
     input_series:
-      - {series: 'kuryr_port_quota_per_subnet{subnet_id="full"}', values: 12x15}
-      - {series: 'kuryr_subnet_size{subnet_id="full"}', values: 253x15}
-      - {series: 'kuryr_port_quota_per_subnet{subnet_id="small"}', values: 12x15}
-      - {series: 'kuryr_subnet_size{subnet_id="small"}', values: 29x15}
-      - {series: 'kuryr_port_quota_per_subnet{subnet_id="roomy"}', values: 4000x15}
-      - {series: 'kuryr_subnet_size{subnet_id="roomy"}', values: 4093x15}
+      - {series: 'kuryr_addresses_free{subnets="full"}', values: 12x15}
+      - {series: 'kuryr_addresses_size{subnets="full"}', values: 253x15}
+      - {series: 'kuryr_addresses_free{subnets="small"}', values: 12x15}
+      - {series: 'kuryr_addresses_size{subnets="small"}', values: 29x15}
+      - {series: 'kuryr_port_quota_per_subnet{subnet_id="spent"}', values: 0x15}
+      - {series: 'kuryr_subnet_size{subnet_id="spent"}', values: 13x15}
+      - {series: 'kuryr_addresses_free{subnets="spent,roomy"}', values: 4000x15}
+      - {series: 'kuryr_addresses_size{subnets="spent,roomy"}', values: 4093x15}
     alert_rule_test:
       - {eval_time: 5m, alertname: KuryrSubnetNearlyFull}
       - eval_time: 11m
         alertname: KuryrSubnetNearlyFull
         exp_alerts:
-          - exp_labels: {severity: warning, subnet_id: full}
+          - exp_labels: {severity: warning, subnets: full}
             exp_annotations:
               summary: "Addresses left in subnet full: 12."
 
   - name: a subnet that fills steadily is reported before it is full
     interval: 1m
     input_series:
-      - {series: 'kuryr_port_quota_per_subnet{subnet_id="filling"}', values: 1000x360 1000-1x480}
-      - {series: 'kuryr_port_quota_per_subnet{subnet_id="steady"}', values: 100x840}
+      - {series: 'kuryr_addresses_free{subnets="filling"}', values: 1000x360 1000-1x480}
+      - {series: 'kuryr_addresses_free{subnets="steady"}', values: 100x840}
     alert_rule_test:
       - {eval_time: 6h, alertname: KuryrSubnetRunningOut}
       - eval_time: 14h
         alertname: KuryrSubnetRunningOut
         exp_alerts:
-          - exp_labels: {severity: info, subnet_id: filling}
+          - exp_labels: {severity: info, subnets: filling}
             exp_annotations:
               summary: "At the pace of the last six hours, subnet filling is full within a day."
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from kuryr_pool.cli.addresses import subnet_notes
 from kuryr_pool.cli.errors import OK, CommandError
 from kuryr_pool.cli.output import JSON, WIDE, YAML, Names, not_checked, print_json, show, table
 from kuryr_pool.cli.parsing import add_command
@@ -74,7 +75,8 @@ def render(status: ClusterStatus, wide: bool = False) -> list[str]:
         for pool in pools
     ]
     title = f"Cluster {status.cluster_id}: {counted(len(status.nodes), 'node')}, {counted(len(pools), 'pool')}"
-    notes = [*(f"! {names.within(note)}" for note in _notes(status)), *map(not_checked, status.unchecked)]
+    notes = [*(f"! {names.within(note)}" for note in _notes(status))]
+    notes += [*subnet_notes(status.nearly_full, status.left_behind, names), *map(not_checked, status.unchecked)]
     return [title, *(table(headings, rows) if pools else [NO_POOLS]), *notes]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kuryr_pool.cli import candidates
+from kuryr_pool.cli.addresses import subnet_notes
 from kuryr_pool.cli.errors import OK
 from kuryr_pool.cli.output import WIDE, Names, show, table
 from kuryr_pool.cli.parsing import add_command, word
@@ -65,10 +66,11 @@ def _room(usage: Usage, names: Names, wide: bool) -> Iterator[str]:
     yield from table(("ROOM IN", "OURS", "USED", "SIZE", "FREE", "RUNS OUT", "READ"), rows)
     causes: dict[str, list[RoomView]] = {}
     for one in usage.room:
-        if one.nearly_spent:
+        if one.nearly_spent and not (one.kind == SUBNET and usage.nearly_full):
             yield f"! The {one.kind} {_called(one.id, names, wide)} is nearly spent"
         if one.unknown:
             causes.setdefault(one.unknown, []).append(one)
+    yield from subnet_notes(usage.nearly_full, usage.left_behind, names)
     for cause, (first, *others) in causes.items():
         subject = f"{first.kind} {_called(first.id, names, wide)}{f' and {len(others)} more' if others else ''}"
         yield f"? Not known: {subject}: {cause}"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from oslo_config import cfg
+from oslo_config import cfg, types
 
 from kuryr_pool.config.declaring import (
     COUNT,
@@ -20,6 +20,7 @@ from kuryr_pool.config.declaring import (
     one_of,
     option,
 )
+from kuryr_pool.model.families import MOST_SUBNETS
 
 ANY = "*"  # in an allow-list
 
@@ -134,6 +135,11 @@ class NamespaceSubnet:
     pod_subnet_pool: str = option(RESOURCE, "", "The subnet pool that namespaces' subnets come from.")
     pod_subnet_pools: tuple[str, ...] = option(
         many(RESOURCE), (), "For dual stack: an IPv4 and an IPv6 subnet pool. Wins over pod_subnet_pool."
+    )
+    max_subnets: int = option(
+        types.Integer(min=1, max=MOST_SUBNETS),
+        4,
+        "A namespace's own network gets a further subnet when it is full, up to this many of an IP version.",
     )
 
     @property

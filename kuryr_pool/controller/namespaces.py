@@ -1,8 +1,8 @@
-"""Make a network for each namespace, and remove it when the namespace is gone."""
+"""Make a network for each namespace, add subnets to one that is full, and remove it when the namespace is gone."""
 
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from kuryr_pool.drivers.contracts import Context, NetworkKey
@@ -12,7 +12,8 @@ from kuryr_pool.kube import paths
 from kuryr_pool.model.cluster import Namespace
 from kuryr_pool.model.inventory import Inventory
 from kuryr_pool.model.trouble import NotYetError, TroubleError
-from kuryr_pool.neutron.networks import NamespaceNetwork, network_name
+from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.neutron.networks import NamespaceNetwork, SubnetPool, network_name
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.neutron.proofs import Unused, Vacant
 from kuryr_pool.pools.dependencies import Dependencies
@@ -48,6 +49,7 @@ class NamespaceNetworks:
         subnets: dict[NetworkKey, tuple[str, ...]],
         troubles: dict[NetworkKey, TroubleError],
         on_news: Callable[[Namespace], None],
+        on_other_subnets: Callable[[], None],
     ) -> None:
         """Keeps `subnets` and `troubles`, which the drivers read: what is made, or why nothing is."""
         self._deps = deps
@@ -55,11 +57,13 @@ class NamespaceNetworks:
         self._subnets = subnets
         self._troubles = troubles
         self._on_news = on_news
+        self._on_other_subnets = on_other_subnets
         self._options = deps.settings.namespace_subnet
         self._enabled = choice.subnets.per_namespace
         self._teams = context.teams
         self._owners: dict[NetworkKey, str] = {}  # the project of each that is made
         self._pools: dict[str, set[str]] = {}  # by namespace UID, the subnet pools that it may have networks from
+        self._full: dict[NetworkKey, Collection[str]] = {}  # a family that is to get a further subnet
         self._surveyed = False
         self.queue = deps.queue("namespace", self._reconcile, workers=2)
         deps.namespaces.subscribe(self._on_change)
@@ -72,7 +76,9 @@ class NamespaceNetworks:
         for entry in inventory.spec.ports.values():
             subnet = entry.port.addresses[0].subnet
             if subnet.namespace_uid:
-                self._subnets[subnet.namespace_uid, subnet.subnet_pool] = entry.pool.profile.subnets
+                # It may have grown since some node's inventory was written.
+                key, listed = (subnet.namespace_uid, subnet.subnet_pool), entry.pool.profile.subnets
+                self._subnets[key] = max(self._subnets.get(key, ()), listed, key=len)
 
     def draining_changed(self) -> None:
         if not self._deps.ledger.cluster.draining:
@@ -84,6 +90,17 @@ class NamespaceNetworks:
         if subnets and len(subnets) >= len(self._options.pools):
             self._ready(namespace, "", subnets)
         self.queue.retry_now((namespace.uid, namespace.name))
+
+    def namespace_on(self, subnets: Collection[str]) -> Namespace | None:
+        """Return the namespace whose network has just these."""
+        uids = {uid for (uid, _), own in self._subnets.copy().items() if set(own) == set(subnets)}
+        return next((one for one in self._deps.namespaces.values() if one.uid in uids), None) if uids else None
+
+    def grow(self, namespace: Namespace, full: Collection[str]) -> None:
+        """Give it a further subnet, unless their family has got one meanwhile."""
+        if wish := self._wish(namespace):
+            self._full[wish.key] = full
+            self.queue.add((namespace.uid, namespace.name), urgent=True)
 
     def learn_subnets(self) -> None:
         """Make sure that the subnets of earlier leaders are known. Raises TroubleError."""
@@ -164,9 +181,12 @@ class NamespaceNetworks:
         whole = set()
         for network in networks:
             self._pools.setdefault(network.namespace_uid, set()).add(network.subnet_pool)
-            subnets, owner = set(network.subnets.values()), deps.namespaces.get(network.namespace_name)
+            subnets, owner = set(network.subnets), deps.namespaces.get(network.namespace_name)
             families = 1 if network.subnet_pool else max(1, len(self._options.pools))
-            if len(subnets) >= families and subnets <= routed and owner and owner.uid == network.namespace_uid:
+            # It may have grown since it was listed.
+            lacking = subnets < set(self._subnets.get((network.namespace_uid, network.subnet_pool), ()))
+            complete = len(set(network.subnets.values())) >= families and subnets <= routed and not lacking
+            if complete and owner and owner.uid == network.namespace_uid:
                 self._owners[owner.uid, network.subnet_pool] = network.project
                 self._ready(owner, network.subnet_pool, tuple(subnets))
                 if not network.doubles:
@@ -186,7 +206,7 @@ class NamespaceNetworks:
     def _make(self, namespace: Namespace, wish: _Wish) -> None:
         """Each step looks before it acts, so this can be repeated from any point."""
         cloud, project = self._deps.cloud, self._project(namespace, wish.team)
-        name, length = network_name(namespace, wish.key[1]), wish.team.prefix_length if wish.team else None
+        name = network_name(namespace, wish.key[1])
         self._pools.setdefault(namespace.uid, set()).add(wish.key[1])
         cloud.check_project(project)
         pools = cloud.networks.subnet_pools(wish.pools)
@@ -200,25 +220,46 @@ class NamespaceNetworks:
         for double in found[1:]:  # of a create that landed late
             if not (double.subnets or self._deps.ledger.cluster.settings.halt_deletes):
                 cloud.networks.delete(double.id, Vacant(cloud.ports.matching({"network_id": double.id})))
-        subnets = dict(network.subnets)
+        on_doubles = {one: cloud.ports.matching({"fixed_ips": f"subnet_id={one}"}) for one in network.doubles}
+        # One that has our ports is no double: someone took it off the router.
+        used = {one: network.doubles[one] for one, ports in on_doubles.items() if any(map(cloud.ports.is_ours, ports))}
+        subnets, full = {**network.subnets, **used}, self._full.get(wish.key, ())
         for pool in pools:
-            if pool.ip_version not in subnets:
-                subnets[pool.ip_version] = cloud.networks.create_subnet(network.id, name, network.project, pool, length)
-        for subnet in set(subnets.values()) - routed:
+            if all(one in full for one, version in subnets.items() if version == pool.ip_version):
+                spare = (one for one, version in network.doubles.items() if version == pool.ip_version)
+                added = next((one for one in spare if one not in subnets), None)
+                subnets[added or self._create_subnet(network, name, wish, pool)] = pool.ip_version
+        for subnet in subnets.keys() - routed:
             cloud.routers.join(router, subnet)
-        LOG.info("Namespace %s has network %s", namespace.name, network.id)
+        LOG.info("Namespace %s has network %s, with the subnets %s", namespace.name, network.id, ", ".join(subnets))
         self._owners[wish.key] = network.project
-        self._ready(namespace, wish.key[1], tuple(subnets.values()))
-        for subnet in () if self._deps.ledger.cluster.settings.halt_deletes else set(network.doubles) - routed:
-            cloud.networks.delete_subnet(subnet, Vacant(cloud.ports.matching({"fixed_ips": f"subnet_id={subnet}"})))
+        self._full.pop(wish.key, None)
+        self._ready(namespace, wish.key[1], tuple(subnets))
+        for subnet in () if self._deps.ledger.cluster.settings.halt_deletes else on_doubles.keys() - subnets.keys():
+            cloud.networks.delete_subnet(subnet, Vacant(on_doubles[subnet]))
+
+    def _create_subnet(self, network: NamespaceNetwork, name: str, wish: _Wish, pool: SubnetPool) -> str:
+        length = wish.team.prefix_length if wish.team else None
+        try:
+            return self._deps.cloud.networks.create_subnet(network.id, name, network.project, pool, length)
+        except NeutronError as error:
+            if not error.outage:  # By the time that there is a range, the network may have room again.
+                self._full.pop(wish.key, None)
+            raise
 
     def _ready(self, namespace: Namespace, subnet_pool: str, subnets: tuple[str, ...]) -> None:
+        before = self._subnets.get((namespace.uid, subnet_pool), subnets)
+        if changed := set(before) != set(subnets):
+            self._deps.cloud.subnets.learn(subnets)
         self._subnets[namespace.uid, subnet_pool] = subnets
+        if changed:
+            self._on_other_subnets()
         self._troubles.pop((namespace.uid, subnet_pool), None)
         self._on_news(namespace)
 
     def _report(self, namespace: Namespace, wish: _Wish, error: TroubleError) -> None:
-        trouble = TroubleError(error.reason, f"Namespace {namespace.name} has no network: {error}")
+        lack = "gets no further subnet" if wish.key in self._subnets else "has no network"
+        trouble = TroubleError(error.reason, f"Namespace {namespace.name} {lack}: {error}")
         self._deps.events.warn(namespace, trouble)
         self._troubles[wish.key] = trouble
         self._on_news(namespace)
@@ -231,7 +272,7 @@ class NamespaceNetworks:
             raise NotYetError(f"the watch has yet to show namespace {name}")
         for key in self._keys_of(uid):
             self._pools.setdefault(uid, set()).add(key[1])
-            for known in (self._subnets, self._troubles, self._owners):
+            for known in (self._subnets, self._troubles, self._owners, self._full):
                 known.pop(key, None)
         names = [network_name(Namespace(name, uid), pool) for pool in sorted(self._pools.get(uid, [""]))]
         for network in [network for one in names for network in deps.cloud.networks.ours(one)]:
@@ -249,15 +290,15 @@ class NamespaceNetworks:
             if deps.ledger.cluster.settings.halt_deletes or proof.objection():
                 self.queue.add((uid, name), _DRAIN_CHECK)
                 return
-            for subnet in (*network.subnets.values(), *network.doubles) if router else ():
+            for subnet in (*network.subnets, *network.doubles) if router else ():
                 deps.cloud.routers.leave(router, subnet, proof)
             deps.cloud.networks.delete(network.id, proof)
-            deps.cloud.subnets.forget(network.subnets.values())
+            deps.cloud.subnets.forget([*network.subnets, *network.doubles])
             LOG.info("Deleted network %s of namespace %s", network.id, name)
         self._pools.pop(uid, None)
 
     def _close_pools(self, network: NamespaceNetwork) -> None:
-        subnets = set(network.subnets.values())
+        subnets = {*network.subnets, *network.doubles}
         ledger = self._deps.ledger
         for key in [
             key for view in ledger.read_all() for key in view.pools if subnets.intersection(key.profile.subnets)

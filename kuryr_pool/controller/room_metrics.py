@@ -1,12 +1,15 @@
 """Series for the quotas and subnets in use."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
 from kuryr_pool.model.room import QUOTA, SUBNET, Room
 from kuryr_pool.pools.rooms import Rooms
+
+K = TypeVar("K")
 
 _LEAST_SHOWN = 10  # the alerts need them, even where no pool is to have series
 _UNLIMITED = -1
@@ -22,7 +25,7 @@ def of_each_limit(rooms: Rooms, most: int) -> Iterator[Metric]:
     for kind in (QUOTA, SUBNET):
         of_kind = [(limit.id, outlook.room) for limit, outlook in outlooks.items() if limit.kind == kind]
         known = [(one, room) for one, room in of_kind if room]
-        shown[kind] = heapq.nsmallest(max(most, _LEAST_SHOWN), known, key=lambda pair: (*_ease(pair[1]), pair[0]))
+        shown[kind] = _tightest(known, most)
         unreported.add_metric([kind, "unknown"], len(of_kind) - len(known))
         unreported.add_metric([kind, "too_many"], len(known) - len(shown[kind]))
 
@@ -37,7 +40,21 @@ def of_each_limit(rooms: Rooms, most: int) -> Iterator[Metric]:
     for subnet, room in shown[SUBNET]:
         subnet_free.add_metric([subnet], _figure(room.free))
         subnet_size.add_metric([subnet], _figure(room.size))
-    yield from (quota_free, quota_size, subnet_free, subnet_size, unreported)
+    yield from (quota_free, quota_size, subnet_free, subnet_size, *_of_each_family(rooms, most), unreported)
+
+
+def _of_each_family(rooms: Rooms, most: int) -> Iterator[Metric]:
+    """The alerts go by these, since a full subnet beside a roomy one holds up no pod."""
+    free = GaugeMetricFamily("kuryr_addresses_free", "Free in a pool's subnets of one IP version", labels=["subnets"])
+    size = GaugeMetricFamily("kuryr_addresses_size", "Addresses in their allocation pools", labels=["subnets"])
+    for family, room in _tightest(rooms.families().items(), most):
+        free.add_metric([",".join(family)], _figure(room.free))
+        size.add_metric([",".join(family)], _figure(room.size))
+    yield from (free, size)
+
+
+def _tightest(rooms: Iterable[tuple[K, Room]], most: int) -> list[tuple[K, Room]]:
+    return heapq.nsmallest(max(most, _LEAST_SHOWN), rooms, key=lambda pair: (*_ease(pair[1]), pair[0]))
 
 
 def _ease(room: Room) -> tuple[bool, float]:

@@ -13,6 +13,7 @@ from kuryr_pool.controller.address_sets import AddressSets
 from kuryr_pool.controller.direct import DirectCallServer
 from kuryr_pool.controller.gateways import GatewayTemplates
 from kuryr_pool.controller.group_changes import GroupChanges
+from kuryr_pool.controller.growth import Growth
 from kuryr_pool.controller.history import Recorder
 from kuryr_pool.controller.in_use import InUseTracker
 from kuryr_pool.controller.inventories import InventoryHandler
@@ -128,7 +129,9 @@ class Term:
         self._nodes = NodeHandler(deps, choice, self.pods.reconsider_waiting)
         self._prefiller = NamespacePrefiller(deps, self.profiles, teams)
         self._team_prefiller = ProfilePrefiller(deps)
-        self.networks = NamespaceNetworks(deps, choice, context, subnets, without_subnets, self._on_network)
+        self.networks = NamespaceNetworks(
+            deps, choice, context, subnets, without_subnets, self._on_network, self._pass_pools_on
+        )
         self._in_use = in_use = InUseTracker(deps, teams)
         self._gateways = GatewayTemplates(deps, choice, self.profiles.default, in_use, teams)
         self._inventories = InventoryHandler(deps, watches.inventories, self._learn)
@@ -137,6 +140,7 @@ class Term:
         others: list[Worker] = [self._nodes, in_use, self._gateways, self.address_sets, self.peers, history]
         others += [OldPods(deps, choice.subnets.per_namespace), PolicyEvents(deps, self.pods.reconsider_waiting)]
         others += [NodePrefiller(deps, self.profiles), self._team_prefiller, claims, claims.mover, Releaser(deps)]
+        others.append(Growth(deps, self.networks))
         others.append(ProfileLookups(deps, choice, watches.network_profiles, teams, self._on_profiles))
         self.profile_statuses = ProfileStatuses(deps, watches.network_profiles, teams, self.profiles, self._on_sorted)
         for_audits = (self.networks.learn_subnets, self._gateways.prepare)

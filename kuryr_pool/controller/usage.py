@@ -1,6 +1,6 @@
 """The books as `usage` sees them."""
 
-from collections import defaultdict
+from collections import Counter
 from dataclasses import replace
 
 from kuryr_pool.config.controller import VifPool
@@ -8,7 +8,7 @@ from kuryr_pool.management.usage.results import Misses
 from kuryr_pool.management.usage.snapshot import Service, Stock, UsageSnapshot
 from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.pools.ledger import Ledger
-from kuryr_pool.pools.record import IDLE, State
+from kuryr_pool.pools.record import IDLE, Record, State
 from kuryr_pool.pools.rooms import Rooms
 from kuryr_pool.pools.track import Track
 from kuryr_pool.pools.view import BookView
@@ -23,28 +23,38 @@ def take_usage(ledger: Ledger, rooms: Rooms, default: Profile, began: float) -> 
     gateways: dict[str, Profile] = {}
     sizes: dict[Profile, VifPool] = {}
     for book in ledger.read_all():
-        found = _stocks(book)
-        stocks += found.items()
-        held = {key: len(stock.holders) for key, stock in found.items() if stock.holders}
+        held: Counter[PoolKey] = Counter()
+        for key, stock in _stocks(book):
+            stocks.append((key, stock))
+            if stock.holders:
+                held[key] += len(stock.holders)
         for key in {**held, **book.tracks}:
             settings = sizes.get(key.profile) or sizes.setdefault(key.profile, cluster.settings_for(key))
             services.append((key, _service(book.tracks.get(key, _UNUSED), held.get(key, 0), settings)))
         if gateway := book.gateway:  # An inventory does not store its project.
-            gateways[book.node] = replace(gateway.pool.profile, project=gateway.pool.profile.project or default.project)
+            gateways[book.node] = replace(gateway.own_profile, project=gateway.pool.profile.project or default.project)
     profiles = cluster.network_profiles
     counted_for = ledger.clock() - began
-    return UsageSnapshot(stocks, services, gateways, rooms.all(), profiles.of_namespace, profiles.name_of, counted_for)
+    return UsageSnapshot(
+        stocks, services, gateways, rooms.all(), profiles.of_namespace, profiles.name_of, counted_for, rooms.families()
+    )
 
 
-def _stocks(book: BookView) -> dict[PoolKey, Stock]:
-    stocks: dict[PoolKey, Stock] = defaultdict(Stock)
+def _stocks(book: BookView) -> list[tuple[PoolKey, Stock]]:
+    stocks: dict[tuple[PoolKey, tuple[str, ...]], Stock] = {}
+
+    def of(record: Record) -> Stock:
+        listed = record.pool.profile.subnets
+        place = (record.pool, listed if len(listed) == 1 and not record.claim else record.port.subnets)
+        return stocks.get(place) or stocks.setdefault(place, Stock(place[1]))
+
     for record in book.in_state(State.HELD):
-        stocks[record.pool].holders.append(record.holders[0])
+        of(record).holders.append(record.holders[0])
     for record in book.in_state(*IDLE):
-        stocks[record.pool].idle += 1
+        of(record).idle += 1
     for record in book.in_state(State.RECYCLABLE):
-        stocks[record.pool].resting += 1
-    return stocks
+        of(record).resting += 1
+    return [(key, stock) for (key, _), stock in stocks.items()]
 
 
 def _service(track: Track, held: int, settings: VifPool) -> Service:

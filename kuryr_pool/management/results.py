@@ -130,6 +130,24 @@ class NodeView:
 
 
 @dataclass(frozen=True)
+class FamilyView:
+    """The room in a pool's subnets of one IP version, together."""
+
+    subnets: tuple[str, ...]
+    size: int
+    free: int
+    partial: bool
+
+
+@dataclass(frozen=True)
+class LeftBehind:
+    """This cluster's ports on a subnet that is being drained."""
+
+    subnet: str
+    ports: dict[str, int]  # by kind, as `usage` counts them
+
+
+@dataclass(frozen=True)
 class ClusterStatus(Named):
     cluster_id: str
     draining: bool
@@ -142,6 +160,8 @@ class ClusterStatus(Named):
     unchecked: tuple[str, ...] = ()
     gateways: bool = True
     network_policy: bool = False
+    nearly_full: tuple[FamilyView, ...] = ()
+    left_behind: tuple[LeftBehind, ...] = ()
 
 
 @dataclass(frozen=True)

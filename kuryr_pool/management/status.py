@@ -5,12 +5,14 @@ from kuryr_pool.management.daemons import Health
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.results import ClusterStatus, NodeView
 from kuryr_pool.management.snapshot import NodeSnapshot
+from kuryr_pool.management.usage.addresses import left_behind, nearly_full
 from kuryr_pool.management.views import pool_view
 
 
 def status(leader: Leader) -> ClusterStatus:
     cluster, nodes = leader.cluster(), sorted(leader.nodes(), key=lambda node: node.name)
     health = leader.daemon_health([node.name for node in nodes if node.answered])
+    usage = leader.usage()
     return ClusterStatus(
         cluster_id=leader.cloud.mark.cluster_id,
         draining=cluster.draining,
@@ -23,6 +25,8 @@ def status(leader: Leader) -> ClusterStatus:
         unchecked=tuple(troubles.unchecked_daemons(health)),
         gateways=leader.settings.services.enabled,
         network_policy=leader.settings.network_policy.enabled,
+        nearly_full=nearly_full(usage),
+        left_behind=left_behind(leader, usage),
     )
 
 

@@ -18,8 +18,8 @@ class NamespaceNetwork:
     id: str
     namespace_uid: str
     namespace_name: str
-    subnets: Mapping[int, str]  # by IP version
-    doubles: tuple[str, ...] = ()  # further subnets, of creates that landed late
+    subnets: Mapping[str, int]  # with their IP versions: those on the router, or with none there, one of the family
+    doubles: Mapping[str, int]  # the others, of creates that landed late or were cut short
     subnet_pool: str = ""  # a NetworkProfile's; empty for the network that kuryr.conf asks for
     project: str = ""
 
@@ -52,8 +52,9 @@ def parse_network_name(name: str) -> tuple[str, str, str]:
 
 
 def _network(network: Json, subnets: list[Json], routed: Collection[str]) -> NamespaceNetwork:
-    chosen = {one["ip_version"]: one["id"] for one in sorted(subnets, key=lambda one: one["id"] in routed)}
-    doubles = tuple(one["id"] for one in subnets if one["id"] not in chosen.values())
+    leading = {one["ip_version"]: one["id"] for one in sorted(subnets, key=lambda one: one["id"] in routed)}
+    chosen = {one["id"]: one["ip_version"] for one in subnets if one["id"] in routed or one["id"] in leading.values()}
+    doubles = {one["id"]: one["ip_version"] for one in subnets if one["id"] not in chosen}
     uid, name, subnet_pool = parse_network_name(network["name"])
     return NamespaceNetwork(network["id"], uid, name, chosen, doubles, subnet_pool, network["project_id"])
 
@@ -67,7 +68,7 @@ class Networks:
         self._mtu = mtu
 
     def ours(self, name: str | None = None, routed: Collection[str] = ()) -> list[NamespaceNetwork]:
-        """Of two subnets of one family, the one that is `routed` counts. Only a list by name proves an absence."""
+        """Of a family's subnets, those that are `routed` count. Only a list by name proves an absence."""
         filters = {"description": self._mark.description, **({"name": name} if name else {})}
         networks = self._api.list("networks", ("id", "name", "project_id"), filters, doubt_empty=bool(name or routed))
         subnets: dict[str, list[Json]] = {network["id"]: [] for network in networks}

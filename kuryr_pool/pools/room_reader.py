@@ -36,7 +36,7 @@ class RoomReader:
         self._stale_before = -math.inf
         self._rested = -math.inf
         self._turns = 0
-        self.rooms = Rooms()
+        self.rooms = Rooms(self._wanted)
         self.queue = deps.queue("room", self._take_turn)
 
     def plan(self, book: BookView) -> None:
@@ -79,6 +79,11 @@ class RoomReader:
             self._rested = began + max(_LEAST_GAP, 0.0 if waited_in_vain else (clock() - began) / _MOST_BUSY)
         self._turns += 1
         self._next_turn(min(map(self._due, limits)))
+
+    def _wanted(self) -> set[Profile]:
+        ledger = self._deps.ledger
+        of_pools = {key.profile for book in ledger.read_all() for key, pool in book.pools.items() if pool.open}
+        return {self._default, *ledger.cluster.network_profiles.of_ports, *of_pools}
 
     def _in_use(self) -> set[Limit]:
         ledger = self._deps.ledger

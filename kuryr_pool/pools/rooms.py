@@ -3,7 +3,7 @@
 import statistics
 import threading
 from collections import Counter, deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from kuryr_pool.model.families import Family
@@ -17,7 +17,9 @@ _SAMPLES_APART = 240.0
 class Rooms:
     """Neutron is read seldom, so our own creates and deletes are counted in between."""
 
-    def __init__(self) -> None:
+    def __init__(self, wanted: Callable[[], Collection[Profile]]) -> None:
+        """`wanted` gives the profiles that ports are still made for."""
+        self._wanted = wanted
         self._lock = threading.Lock()
         self._read: dict[Limit, Outlook] = {}
         self._drawn: Counter[Limit] = Counter()  # since its reading began
@@ -32,10 +34,15 @@ class Rooms:
 
     def free(self, profile: Profile) -> int | None:
         """Return how many more ports of the profile fit, by the limits that are known."""
-        rooms = [*self._known(QUOTA, [profile.project]).values(), *self.of_families(profile.subnets).values()]
+        rooms = [*self._known(QUOTA, [profile.project]).values(), *self._of_families(profile.subnets).values()]
         return min((room.free for room in rooms if room.free is not None), default=None)
 
-    def of_families(self, subnets: Collection[str]) -> dict[Family, Room]:
+    def families(self) -> dict[Family, Room]:
+        """Return the room in each family that ports are still made on."""
+        lists = {profile.subnets for profile in self._wanted()}
+        return {family: room for subnets in lists for family, room in self._of_families(subnets).items()}
+
+    def _of_families(self, subnets: Collection[str]) -> dict[Family, Room]:
         """None unless all are known: the one that is not may be of any family, and have room."""
         rooms = self._known(SUBNET, subnets)
         return by_families(subnets, rooms) if len(rooms) == len(subnets) else {}

@@ -14,7 +14,7 @@ from kuryr_pool.management.protocol import counted
 from kuryr_pool.management.results import ERROR, NOTE, OK, UNCHECKED, WARNING, Diagnosis
 from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.cluster import Node
-from kuryr_pool.model.room import QUOTA, SUBNET, Room, limits_of
+from kuryr_pool.model.room import QUOTA, SUBNET, Room, by_families, limits_of
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
@@ -97,9 +97,14 @@ class CloudChecks:
             message = f"Subnet {min(missing)} does not exist, or we may not see it"
             yield failure("subnets", TroubleError("SubnetNotFound", message))
         rooms = subnets.rooms(found, self._defaults.project)
+        lists = {self._defaults.subnets, *(profile.subnets for profile in self._needs)}
+        families = {family: room for ids in lists for family, room in by_families(sorted(ids), rooms).items()}
+        for family, room in sorted(families.items()):
+            named = " and ".join(f"{one}, {found[one].cidr}," for one in family)
+            what = f"Subnet {named}" if len(family) == 1 else f"The set of subnets {named}"
+            fix = "add a subnet (see docs/changing.md)"
+            yield self._room("subnets", what, room, max(needs[one] for one in family), fix)
         for subnet in (found[one] for one in sorted(rooms)):
-            fix = f"widen its allocation pools (openstack subnet set --allocation-pool ... {subnet.id})"
-            yield self._room("subnets", f"Subnet {subnet.id}, {subnet.cidr},", rooms[subnet.id], needs[subnet.id], fix)
             if not subnets.networks[subnet.network_id].enabled:
                 fix = f"openstack network set --enable {subnet.network_id}"
                 yield Diagnosis("subnets", ERROR, f"The network of subnet {subnet.id} is disabled", fix)

@@ -23,7 +23,8 @@ def of_nodes(settings: Settings, nodes: Iterable[NodeSnapshot]) -> Needs:
         if node.driver:
             needs[default_profile(settings)] += settings.services.enabled and node.gateway is None
         for key, pool in node.pools.items():
-            needs[key.profile] += of_pool(node, pool)
+            if pool.open or pool.wanted:  # Else it is being drained, and may be as full as it likes.
+                needs[key.profile] += of_pool(node, pool)
     return needs
 
 

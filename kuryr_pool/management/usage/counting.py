@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from kuryr_pool.management.usage.results import NAMESPACE, NODE, NODES, PROFILE, PROJECT, Counts, Row
 from kuryr_pool.management.usage.snapshot import UsageSnapshot
 from kuryr_pool.management.usage.users import Users
-from kuryr_pool.model.port import PoolKey, Profile
+from kuryr_pool.model.port import PoolKey
 
 _KINDS = _HELD, _IDLE, _RESTING, _GATEWAYS = "held", "idle", "resting", "gateways"
 
@@ -20,7 +20,7 @@ def rows(snapshot: UsageSnapshot, users: Users, by: str) -> tuple[Row, ...]:
     elif by == PROFILE:
         tally = _by_user(snapshot, users.profile_of_pod, users.profile_of_pool)
     else:
-        tally = _by_place(snapshot, by)
+        tally = by_place(snapshot, by)
     found = (Row(name=name, **vars(_counts(count))) for name, count in tally.items() if count.total())
     return tuple(sorted(found, key=lambda row: (-row.total, row.name)))
 
@@ -46,16 +46,16 @@ def _by_user(snapshot: UsageSnapshot, of_pod: Callable[[str], str], of_pool: Cal
     return tally
 
 
-def _by_place(snapshot: UsageSnapshot, by: str) -> Tally:
-    def places(node: str, profile: Profile) -> Sequence[str]:
-        return [node] if by == NODE else [profile.project] if by == PROJECT else profile.subnets
+def by_place(snapshot: UsageSnapshot, by: str) -> Tally:
+    def places(node: str, project: str, subnets: Sequence[str]) -> Sequence[str]:
+        return [node] if by == NODE else [project] if by == PROJECT else subnets
 
     tally: Tally = defaultdict(Counter)
     for node, profile in snapshot.gateways.items():
-        for place in places(node, profile):
+        for place in places(node, profile.project, profile.subnets):
             tally[place][_GATEWAYS] += 1
     for key, stock in snapshot.stocks:
-        for place in places(key.node, key.profile):
+        for place in places(key.node, key.profile.project, stock.subnets):
             count = tally[place]
             count[_HELD] += len(stock.holders)
             count[_IDLE] += stock.idle

@@ -3,6 +3,7 @@
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, Steps
 from kuryr_pool.management.usage import counting, sizes
+from kuryr_pool.management.usage.addresses import left_behind, nearly_full
 from kuryr_pool.management.usage.results import GROUPINGS, NAMESPACE, Usage
 from kuryr_pool.management.usage.room import room_views
 from kuryr_pool.management.usage.users import Users
@@ -33,4 +34,6 @@ def usage(leader: Leader, by: str = NAMESPACE, pools_on: tuple[str, ...] = ()) -
         pools=pools,
         pools_left_out=len(services) - len(pools),
         advice=tuple(sizes.advice(services, users)),
+        nearly_full=nearly_full(snapshot),
+        left_behind=left_behind(leader, snapshot),
     )

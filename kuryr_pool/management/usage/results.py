@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kuryr_pool.management.results import Named, PoolName
+from kuryr_pool.management.results import FamilyView, LeftBehind, Named, PoolName
 
 GROUPINGS = NAMESPACE, PROFILE, PROJECT, SUBNET, NODE = "namespace", "profile", "project", "subnet", "node"
 # The rows that are no one's. No name in Kubernetes has brackets.
@@ -33,7 +33,7 @@ class RoomView:
     used: int | None = None
     free: int | None = None
     partial: bool = False  # other projects' ports may be hidden, so less may be free
-    nearly_spent: bool = False
+    nearly_spent: bool = False  # of a subnet: together with the others of its family
     age_seconds: int | None = None  # of the reading, to which this cluster's creates and deletes since are added
     ports_an_hour: float | None = None  # None until there is a pace
     runs_out_in_seconds: int | None = None  # None unless there is a limit, and a pace above zero
@@ -77,3 +77,5 @@ class Usage(Named):
     pools: tuple[PoolUsage, ...]  # those that pods have used, with the most misses first
     pools_left_out: int
     advice: tuple[Advice, ...]
+    nearly_full: tuple[FamilyView, ...] = ()
+    left_behind: tuple[LeftBehind, ...] = ()

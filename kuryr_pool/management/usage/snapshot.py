@@ -4,14 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kuryr_pool.management.usage.results import Misses
+from kuryr_pool.model.families import Family
 from kuryr_pool.model.port import PoolKey, Profile
-from kuryr_pool.model.room import Limit, Outlook
+from kuryr_pool.model.room import Limit, Outlook, Room
 
 
 @dataclass(slots=True)
 class Stock:
-    """One pool's ports."""
+    """Those of one pool's ports that are on the same subnets."""
 
+    subnets: tuple[str, ...]
     holders: list[str] = field(default_factory=list)  # a pod's key for each held port
     idle: int = 0
     resting: int = 0
@@ -32,8 +34,9 @@ class Service:
 class UsageSnapshot:
     stocks: Sequence[tuple[PoolKey, Stock]]
     services: Sequence[tuple[PoolKey, Service]]
-    gateways: Mapping[str, Profile]  # by node
+    gateways: Mapping[str, Profile]  # by node, with just the subnets that it is on
     outlooks: Mapping[Limit, Outlook]
     profile_of_namespace: Mapping[str, str]  # the NetworkProfiles' names
     profile_of_pool: Callable[[PoolKey], str | None]  # whose sizes hold for it
     counted_for: float
+    families: Mapping[Family, Room]  # those that ports are still made on
