@@ -88,7 +88,7 @@ def test_a_new_pod_subnet_is_refused_until_it_is_on_the_router_and_can_be_left_a
             assert words in refusal
     assert {port["id"] for port in gateways(lab)} == before
 
-    follow("router add subnet", ROUTER=lab.info["router_id"], NEW_SUBNET=subnet)
+    follow("ROUTER NEW_SUBNET", ROUTER=lab.info["router_id"], NEW_SUBNET=subnet)
     lab.configure(BRISK, neutron_defaults__pod_subnet=subnet)
     eventually(lambda: [port["network_id"] for port in gateways(lab)] == [network] * len(before), interval=0.5)
     newcomer = traffic.check("on-new-subnet")
