@@ -4,17 +4,17 @@ import ipaddress
 from functools import partial
 
 import pytest
-from kuryr_lab import cloud
-from kuryr_lab.pods import HTTP_PORT
 
+from contrib.lab.kuryr_lab import cloud
 from kuryr_pool.kube import paths as api
-from kuryr_pool.model.names import API_VERSION
+from kuryr_pool.model import API_VERSION
 from tests.support.alerts import check_that_it_fires
 from tests.support.commands import ask, doctors_findings
 from tests.support.install_guide import follow_page
 from tests.support.pools import BRISK, wait_for_event
 from tests.support.steady_calls import SteadyCalls
 from tests.support.waiting import eventually
+from tests.support.workloads import HTTP_PORT
 
 FIRST, FURTHER = "10.11.0.0/28", "10.11.1.0/26"
 AS_MEMBER = {"neutron.username": "member", "neutron.project_name": "pods"}
@@ -154,7 +154,7 @@ def test_the_default_subnet_is_extended_and_then_drained_under_steady_calls(lab,
 
         eventually(lambda: gateways() == {further}, timeout=180, interval=0.5)
         eventually(lambda: "Ports left on it: held 2\n" in network.follow("kuryr-pool status").stdout, interval=1)
-        assert server.ip in network.follow("ports list").stdout
+        assert server.ip in network.follow("ports list", RANGE=FIRST).stdout
         call_each_other(server, newcomer)
         node_port_answers(lab, "node1", service, "server")
         node_port_answers(lab, node, service, "server")
