@@ -106,8 +106,8 @@ def test_a_full_subnet_is_extended_by_a_second_and_the_waiting_pods_start(lab, m
         assert all(network.first not in one["subnets"] for one in ask(lab, "status")["nearly_full"])
     finally:
         namespace.delete()
+        lab.run("kuryr-pool", "pools", "free", "--subnet", network.first, check=False)
         lab.kube.delete(profile)
-        eventually(lambda: not lab.run("kuryr-pool", "audit", "--fix", check=False).returncode, interval=1)
         network.delete()
 
 
@@ -192,6 +192,12 @@ def test_a_namespaces_full_network_gets_a_further_subnet_and_goes_whole(lab, mak
     assert len(lab.neutron.get(f"/networks/{network}")["network"]["subnets"]) == 2
     call_each_other(first, second)
     node_port_answers(lab, "node2", namespace.service("second", type="NodePort")["spec"], "second")
+    rule = {"from": [{"podSelector": {"matchLabels": {"friend": "yes"}}}]}
+    policy = {"metadata": {"name": "friends"}, "spec": {"podSelector": {}, "ingress": [rule]}}
+    lab.kube.post(f"/apis/networking.k8s.io/v1/namespaces/{namespace.name}/networkpolicies", policy)
+    eventually(lambda: first.fetch(second.ip) is None)
+    lab.kube.patch(first.path, {"metadata": {"labels": {"friend": "yes"}}})
+    assert (eventually(lambda: first.fetch(second.ip)), second.fetch(first.ip)) == ("second", None)
     lab.neutron.delete(f"/ports/{other}")
     namespace.delete()
     eventually(lambda: not lab.neutron.get("/networks", id=network)["networks"], timeout=180, interval=0.5)
