@@ -106,7 +106,7 @@ def test_a_full_subnet_is_extended_by_a_second_and_the_waiting_pods_start(lab, m
         assert all(network.first not in one["subnets"] for one in ask(lab, "status")["nearly_full"])
     finally:
         namespace.delete()
-        lab.run("kuryr-pool", "pools", "free", "--subnet", network.first, check=False)
+        lab.run("kuryr-pool", "pools", "free", "--subnet", network.first, "--yes")
         lab.kube.delete(profile)
         network.delete()
 
