@@ -1,5 +1,6 @@
 """Follow which ranges and groups the pods' main interfaces are in, so that a change of options cuts none off."""
 
+import math
 import threading
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from kuryr_pool.startup.ranges import pod_ranges
 from kuryr_pool.teams.directory import Directory
 
 _GATHER = 0.1
+# A new range is an audit and a write for every node, so the pause between two changes grows with the cluster.
+_PAUSE_A_NODE, _LONGEST_PAUSE = 0.03, 30.0
 
 
 class _OfNode(NamedTuple):
@@ -27,11 +30,15 @@ class InUseTracker:
         self._lock = threading.Lock()
         self._configured: tuple[IpRange, ...] | None = None
         self._nodes: dict[str, _OfNode] = {}
+        self._rested = -math.inf
         self.queue = deps.queue("in-use", self._sum_up)
 
     def plan(self, book: BookView) -> None:
         if self._note(book):
-            self.queue.add(CLUSTER, _GATHER)
+            self.review(_GATHER)
+
+    def review(self, delay: float = 0.0) -> None:
+        self.queue.add(CLUSTER, max(delay, self._rested - self._deps.ledger.clock()))
 
     def learn(self, configured: tuple[IpRange, ...] | None = None) -> None:
         """Make the ledger's `in_use` true now, given the ranges that kuryr.conf names. Raises TroubleError."""
@@ -71,4 +78,6 @@ class InUseTracker:
             # A team's are known before its first pod, and its subnet pool stands for all its namespaces.
             of_teams = {cidr for ids in self._teams.last_resolved().values() for cidr, _ in ids.sources}
             others = (cidr for cidr in used | of_teams if not any(map(cidr.overlaps, configured)))
-            ledger.update(in_use=InUse(outermost(others), frozenset(groups)))
+            if (in_use := InUse(outermost(others), frozenset(groups))) != ledger.cluster.in_use:
+                self._rested = ledger.clock() + min(_PAUSE_A_NODE * len(ledger.nodes()), _LONGEST_PAUSE)
+                ledger.update(in_use=in_use)

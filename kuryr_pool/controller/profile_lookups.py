@@ -23,6 +23,7 @@ LOG = logging.getLogger(__name__)
 # A look-up takes a few calls. The pauses grow with the profiles, so that all together stay at this rate.
 _SOUND_EVERY, _SOUND_GAP = 600.0, 60.0
 _WRONG_AT_FIRST, _WRONG_EVERY, _WRONG_GAP = 2.0, 60.0, 5.0
+_SHARED_A_NODE, _LONGEST_SHARED = 0.002, 2.0
 
 
 class ProfileLookups:
@@ -43,6 +44,8 @@ class ProfileLookups:
         self._looked_at: dict[str, float] = {}
         self._wrong: dict[str, int] = {}  # how many times in a row
         self._doubted: set[str] = set()  # sound until their last look-up
+        self._of_pods: list[Taken] = []
+        self._pods_read_until = -math.inf
         self.queue = deps.queue("profiles", self._look_up, workers=2, first_pause=2.0)
         stored.subscribe(self._on_change)
 
@@ -128,14 +131,22 @@ class ProfileLookups:
         for other, ids in self._directory.last_resolved().items():
             if other != name:
                 taken += [Taken(*one, f"NetworkProfile {other}") for one in ids.sources]
-        in_use = {
-            book.subnets[one]
-            for book in deps.ledger.read_all()
-            for key in book.pools
-            for one in key.profile.subnets
-            if not key.direct and one in book.subnets and book.in_state(State.HELD, pool=key)
-        }
-        return taken + [Taken(one.cidr, one.subnet_pool or one.id, "a subnet that pods are on") for one in in_use]
+        return taken + self._with_pods()
+
+    def _with_pods(self) -> list[Taken]:
+        """It reads every book, so profiles that come together share one answer."""
+        deps, now = self._deps, self._deps.ledger.clock()
+        if now >= self._pods_read_until:
+            in_use = {
+                book.subnets[one]
+                for book in deps.ledger.read_all()
+                for key in book.pools
+                for one in key.profile.subnets
+                if not key.direct and one in book.subnets and book.in_state(State.HELD, pool=key)
+            }
+            self._of_pods = [Taken(one.cidr, one.subnet_pool or one.id, "a subnet that pods are on") for one in in_use]
+            self._pods_read_until = now + min(_SHARED_A_NODE * len(deps.ledger.nodes()), _LONGEST_SHARED)
+        return self._of_pods
 
 
 def _gist(outcome: Outcome | None) -> object:

@@ -1,6 +1,7 @@
 """Keep each NetworkProfile's status true, and tell the pools which profile's sizes hold for them."""
 
 import contextlib
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -22,6 +23,8 @@ from kuryr_pool.teams.profile import READY, ROUTED, Condition, NetworkProfile, P
 
 _ALL = ""  # the key under which the namespaces are sorted, beside the profiles' names
 _GATHER, _COUNT_EVERY = 0.02, 15.0
+# Sorting, and what follows it, walks all namespaces and nodes. So the pause between two grows with them.
+_PAUSE_FOR_EACH, _LONGEST_PAUSE = 0.002, 5.0
 
 
 class ProfileStatuses:
@@ -41,6 +44,7 @@ class ProfileStatuses:
         self._conflicts: Mapping[str, TroubleError] = {}  # one of each profile that has any
         self._due: Mapping[str, Profile] = {}  # by namespace
         self._told: Mapping[str, object] = {}  # what each status was last planned for
+        self._rested = -math.inf
         self.queue = deps.queue("profile-status", self._reconcile, workers=2)
         deps.namespaces.subscribe(lambda *_: self.review())
         deps.pods.subscribe(self._on_pod)
@@ -48,7 +52,7 @@ class ProfileStatuses:
 
     def review(self) -> None:
         if self._told or self._is_needed:
-            self.queue.add(_ALL, _GATHER)
+            self.queue.add(_ALL, max(_GATHER, self._rested - self._deps.ledger.clock()))
 
     @property
     def _is_needed(self) -> bool:
@@ -83,6 +87,8 @@ class ProfileStatuses:
         conflicts: dict[str, TroubleError] = {}
         of_namespace, due, widest = {}, {}, {}
         namespaces = sorted(self._deps.namespaces.values(), key=lambda one: one.name)
+        walked = len(namespaces) + len(self._deps.ledger.nodes())
+        self._rested = self._deps.ledger.clock() + min(_PAUSE_FOR_EACH * walked, _LONGEST_PAUSE)
         for namespace in namespaces if self._is_needed else ():
             names = [one.name for one in self._directory.selecting(namespace)]
             for name in names:
@@ -99,7 +105,7 @@ class ProfileStatuses:
         sizes = {one.name: one.spec.pool for one in self._directory.profiles() if one.spec}
         in_use = {one.name: due[one.name] for one in namespaces if one.runs_pods and one.name in due}
         default_min = self._deps.ledger.cluster.settings.ports_pool_min
-        self._deps.ledger.update(network_profiles=NetworkProfiles.of(of_namespace, in_use, widest, sizes, default_min))
+        self._deps.ledger.profiles_sorted(NetworkProfiles.of(of_namespace, in_use, widest, sizes, default_min))
         told = {
             one.name: (
                 [(name, due.get(name)) for name in selected[one.name]],

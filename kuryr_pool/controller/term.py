@@ -266,7 +266,7 @@ class Term:
         """The namespaces have their profiles. What follows waits for that, as many may change at once."""
         self._pass_pools_on()
         self.networks.consider_all()
-        self._in_use.queue.add(CLUSTER)
+        self._in_use.review()
         self._gateways.profiles_changed()
         self._prefiller.consider_all()
         self._team_prefiller.consider()

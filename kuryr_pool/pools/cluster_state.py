@@ -36,11 +36,11 @@ class ClusterState:
 
     def settings_for(self, key: PoolKey) -> VifPool:
         """kuryr.conf's, with the sizes of the pool's NetworkProfile. A rare pool drains whatever they say."""
-        profiles, settings = self.network_profiles, self.settings
-        if profiles.is_rare(key):
+        (sizes, rare), settings = self.network_profiles.sizing_of(key), self.settings
+        if rare:
             window = settings.ports_pool_idle_timeout or _RARE_IDLE_TIMEOUT
             settings = replace(settings, ports_pool_idle_timeout=window, ports_pool_demand_window=window)
-        if (sizes := profiles.sizes.get(profiles.name_of(key) or "")) is None:
+        if sizes is None:
             return settings
         minimum = settings.ports_pool_min if sizes.min is None else sizes.min
         batch = sizes.batch or settings.ports_pool_batch

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from kuryr_pool.model.port import PoolKey, Profile
 from kuryr_pool.model.proof import DeletesHaltedError
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.pools.book import Book
 from kuryr_pool.pools.cluster_state import ClusterState
 from kuryr_pool.pools.index import PortIndex
+from kuryr_pool.pools.network_profiles import NetworkProfiles
 from kuryr_pool.pools.view import BookView
 from kuryr_pool.runtime.queue import Clock
 
@@ -48,6 +50,22 @@ class Ledger:
             before, self._cluster = self._cluster, replace(self._cluster, **changes)
         if self._cluster != before:
             self.replan_all()
+
+    def profiles_sorted(self, profiles: NetworkProfiles) -> None:
+        """As `update`, but only the nodes are replanned that have a pool whose sizes change with it."""
+        with self._lock:
+            before, self._cluster = self._cluster.network_profiles, replace(self._cluster, network_profiles=profiles)
+        if before == profiles:
+            return
+        resized: dict[tuple[Profile, bool], bool] = {}
+
+        def is_resized(key: PoolKey) -> bool:
+            if (found := resized.get((key.profile, key.direct))) is None:
+                found = resized[key.profile, key.direct] = before.sizing_of(key) != profiles.sizing_of(key)
+            return found
+
+        for node in [book.node for book in self.read_all() if any(map(is_resized, book.pools))]:
+            self.replan(node)
 
     def check_may_write(self) -> None:
         """To Neutron. Raises TroubleError or NotYetError."""

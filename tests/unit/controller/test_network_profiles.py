@@ -11,6 +11,7 @@ from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.cluster import NETWORKS_ANNOTATION
 from tests.support.fault_rules import FOREVER, Answer
 from tests.support.simulation.world import SERVICE_RANGE
+from tests.support.teams import add_team
 
 NOWHERE = "99999999-0000-4000-8000-000000000000"
 
@@ -471,3 +472,16 @@ def test_a_project_that_is_chosen_after_the_network_was_made_is_an_event(world, 
     annotate(world, "red", {PROJECT_ANNOTATION: red.project})
     world.run(1)
     assert world.neutron.project in namespace_events(world, "red")["NetworkInOtherProject"]
+
+
+def test_teams_that_join_together_cost_each_node_few_writes(world):
+    for number in range(3, 31):
+        world.add_node(f"node{number}")
+    world.start()
+    world.run(10)
+    world.kube.faults.calls.clear()
+    for number in range(10):
+        add_team(world, f"team-{number}")
+        world.run(0.1)
+    world.wait_until(lambda: all(len(spec.gateway.pod_ranges) == 10 for spec in world.specs()), seconds=5)
+    assert len(world.kube.faults.seen("PUT .*/portinventories/node30")) <= 3
