@@ -174,6 +174,15 @@ def test_a_combinations_ports_pass_on_when_a_subnet_is_added(world, red):
     assert (world.start_pod(**asking("web")).port_id, old_settings(world)) == (spare, 0)
 
 
+def test_each_pod_of_a_claim_has_its_own_groups(world, red):
+    world.start()
+    for name in ("web", "db"):
+        pod = world.start_pod("node1", "red", "one", {FIXED_ADDRESS: "true", GROUPS_ANNOTATION: name})
+        assert (old_settings(world), groups_of(pod)) == (0, {getattr(red, name)})
+        assert "SecurityGroupsChanged" not in pod.events
+        pod.delete()
+
+
 def test_a_busy_combination_has_its_profiles_sizes(world, red):
     world.put_profile("red", **red.spec, pool={"min": 3, "batch": 1})
     world.start()
