@@ -355,6 +355,12 @@ spec:
                     subnets:
                       type: array
                       items: {type: string}
+                    externalNetworks:
+                      type: array
+                      items: {type: string}
+                    floatingIPs:
+                      type: array
+                      items: {type: string}
                     addresses:
                       type: array
                       items: {type: string}
@@ -425,6 +431,12 @@ spec:
                     deletedSecurityGroups:
                       type: array
                       items: {type: string}
+                    allowedExternalNetworks:
+                      type: object
+                      additionalProperties: {type: string}
+                    allowedFloatingIPs:
+                      type: object
+                      additionalProperties: {type: string}
                 namespaceSelector: {type: object, x-kubernetes-preserve-unknown-fields: true}
       additionalPrinterColumns:
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}

@@ -15,6 +15,7 @@ from kuryr_pool.claims.requests import Answer, Request, Requests
 from kuryr_pool.claims.status import WAITS_FOR_NODE, describe, state_of
 from kuryr_pool.claims.store import ClaimStore
 from kuryr_pool.drivers.profiles import Profiles
+from kuryr_pool.floating.worker import FloatingIpWorker
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.claim import ClaimState, PortClaim
 from kuryr_pool.model.cluster import OUT_OF_SERVICE, Pod
@@ -42,10 +43,16 @@ class _Standing:
 
 class Keeper:
     def __init__(
-        self, deps: Dependencies, profiles: Profiles, teams: Directory, wake_pod: Callable[[Pod], None]
+        self,
+        deps: Dependencies,
+        profiles: Profiles,
+        teams: Directory,
+        floating_ips: FloatingIpWorker,
+        wake_pod: Callable[[Pod], None],
     ) -> None:
         self._deps = deps
         self._teams = teams
+        self._floating_ips = floating_ips
         self.queue = deps.queue("claim", self._reconcile, workers=4, first_pause=0.05)
         self._store = ClaimStore(deps)
         self.requests = Requests(deps.ledger.clock, lambda key: self.queue.add(key, urgent=True), wake_pod)
@@ -53,6 +60,7 @@ class Keeper:
         self._planned: dict[str, set[tuple[object, ...]]] = {}  # by node: what mattered of its claims' ports
         deps.claims.subscribe(self._on_claim)
         deps.pods.subscribe(self._on_pod)
+        floating_ips.subscribe_to_claims(lambda claim: self.queue.add(claim.key))
 
     def recover(self) -> None:
         """Call once the books are rebuilt, and before any pod is served: an inventory may not yet tell of a claim."""
@@ -292,6 +300,7 @@ class Keeper:
         status = msgspec.structs.replace(
             status,
             state=state.value,
+            floating_ip=self._floating_ips.address_kept_for(claim),
             message=str(trouble)[:1024] if isinstance(trouble, Exception) else "",
             pod=user.name if user else "",
             unneeded_since=expiry.unneeded_since,

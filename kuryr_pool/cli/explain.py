@@ -42,6 +42,8 @@ def _render(answer: Explanation | OwnExplanation) -> Iterator[str]:
     yield f"{answer.subject}: {names.within(answer.summary)}"
     if answer.link:
         yield f"Its link is {answer.link}{'; recreate it to have it routed' if answer.link == DIRECT else ''}."
+    if answer.floating_ip:
+        yield f"The floating IP {answer.floating_ip} leads to it."
     if isinstance(answer, Explanation):
         yield from (f"NetworkProfile {name} selects its namespace." for name in answer.network_profiles)
     for policy in answer.policies:

@@ -48,7 +48,8 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
 
 def render(usage: Usage, wide: bool) -> list[str]:
     names = Names(usage)
-    return [*_ports(usage, names, wide), "", *_room(usage, names, wide), "", *_pools(usage, names, wide)]
+    floating = [*_floating_ips(usage, names, wide), ""] if usage.floating_ips else []
+    return [*_ports(usage, names, wide), "", *_room(usage, names, wide), "", *floating, *_pools(usage, names, wide)]
 
 
 def _ports(usage: Usage, names: Names, wide: bool) -> list[str]:
@@ -74,6 +75,19 @@ def _room(usage: Usage, names: Names, wide: bool) -> Iterator[str]:
     for cause, (first, *others) in causes.items():
         subject = f"{first.kind} {_called(first.id, names, wide)}{f' and {len(others)} more' if others else ''}"
         yield f"? Not known: {subject}: {cause}"
+
+
+def _floating_ips(usage: Usage, names: Names, wide: bool) -> Iterator[str]:
+    rows = [
+        (
+            *(_called(one.project, names, wide), one.allocated, one.borrowed, one.waiting, one.used),
+            *("not known" if one.unknown else "no limit" if one.size is None else one.size, one.free),
+        )
+        for one in usage.floating_ips
+    ]
+    yield from table(("FLOATING IPS OF", "ALLOCATED", "BORROWED", "WAITING", "USED", "QUOTA", "FREE"), rows)
+    for cause in dict.fromkeys(one.unknown for one in usage.floating_ips if one.unknown):
+        yield f"? Not known: the quota of floating IPs: {cause}"
 
 
 def _figures(room: RoomView) -> tuple[object, ...]:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
+from msgspec.structs import replace
 
 from kuryr_pool.history.archive import Archive
 from kuryr_pool.history.journal import Journal
@@ -14,7 +15,7 @@ from kuryr_pool.history.search import Search
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.model.addresses import address_text
 from kuryr_pool.model.cluster import Pod
-from kuryr_pool.model.holding import Holding, Note, parse_note
+from kuryr_pool.model.holding import FLOATING, Holding, Note, parse_note
 from kuryr_pool.model.holding_view import HoldingView
 from kuryr_pool.model.inventory import Inventory
 from kuryr_pool.model.reading import FormatError
@@ -101,7 +102,7 @@ class Recorder:
             held = self.journal.held_by(node, key)
             # A static pod keeps its ports when its mirror is replaced, but is then known by another UID.
             ended = [one for one in held if one.port not in records or (pod and pod.uid != one.uid)]
-            kept = {one.port for one in held if one not in ended}
+            kept = {one.port for one in held if one not in ended and one.interface != FLOATING}
             taken = [
                 self._holding(node, pod, records[port_id], interface, not_before)
                 for port_id, interface in _interfaces(pod)
@@ -116,6 +117,29 @@ class Recorder:
                 self._node_of[key] = node
             else:
                 self._node_of.pop(key, None)
+        self._changed(ended, taken)
+
+    def floating_ip_seen(self, pod: Pod, address: str | None, since: float) -> None:
+        """It has a holding of its own, as it may come and go while the pod runs."""
+        node = str(pod.node)
+        self._follow(node, pod.key, pod)
+        with self._deps.ledger.read(node) as book:
+            held = self.journal.held_by(node, pod.key)
+            floating = [one for one in held if one.interface == FLOATING]
+            if ended := [one for one in floating if one.addresses != (address,)]:
+                self._unlogged.extend(self.journal.released(node, pod.key, ended, others_wait=bool(book.waiting)))
+            main = next((one for one in held if one.interface != FLOATING and (one.port,) == pod.port_ids[:1]), None)
+            taken = []
+            if main and address and floating == ended:
+                # A holding is known by its port, its pod and its beginning.
+                began = max(min(int(since * 1000), self.journal.now()), *(one.began + 1 for one in held))
+                by = main.began_by if main.began_by and main.began_by > began else None
+                taken = [replace(main, addresses=(address,), interface=FLOATING, began=began, began_by=by)]
+                self.journal.took(node, pod.key, taken)
+                self._unlogged.extend(taken)
+        self._changed(ended, taken)
+
+    def _changed(self, ended: list[Holding], taken: list[Holding]) -> None:
         if ended or taken:
             self.queue.add(_LOG, _OUT_OF_THE_WAY)
             self.queue.add(_NOTES, _OUT_OF_THE_WAY)

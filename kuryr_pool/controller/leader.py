@@ -9,14 +9,18 @@ from typing import TypeVar
 
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.annotating import annotate
+from kuryr_pool.controller.floating_ips import all_floating_ips, floating_ip_of
 from kuryr_pool.controller.term import Term
 from kuryr_pool.controller.usage import take_usage
+from kuryr_pool.floating.placing import ServesNobodyElse
+from kuryr_pool.floating.wishes import written_on
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.management.daemons import Health, with_kubelets_word
 from kuryr_pool.management.leader import Cache
 from kuryr_pool.management.results import Trouble, UnadoptedPort
 from kuryr_pool.management.snapshot import (
     ClusterSnapshot,
+    FloatingIpSnapshot,
     NeutronSnapshot,
     NodeSnapshot,
     PooledState,
@@ -29,6 +33,7 @@ from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import PoolKey
 from kuryr_pool.model.trouble import NotYetError, TroubleError
+from kuryr_pool.neutron.floating_ips import FloatingIp
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.policy.policies import NetworkPolicy
 from kuryr_pool.pools.dependencies import BY_NAMESPACE, CLUSTER
@@ -157,6 +162,25 @@ class TermLeader:
         if record and record.purpose is not Purpose.GATEWAY and has_other_addresses(port, record.port):
             return None
         return tuple(desired.repairs(port)) if desired else ()
+
+    def floating_ips(self) -> list[FloatingIpSnapshot]:
+        return all_floating_ips(self._term.floating_ips)
+
+    def floating_ip_of(self, pod: Pod) -> FloatingIpSnapshot | None:
+        return floating_ip_of(self._term.floating_ips, pod)
+
+    def floating_ip_projects(self) -> set[str]:
+        found = self._term.teams.last_resolved().values()
+        allowing = (one for one in found if one.allowed_external_networks or one.allowed_floating_ips)
+        return {one.project or self.profiles.default.project for one in allowing}
+
+    def is_left_over(self, floating_ip: FloatingIp) -> bool:
+        subject = self._term.floating_ips.holders.find(floating_ip.holder.uid) if floating_ip.holder else None
+        return subject is None or written_on(subject) is None
+
+    def use_elsewhere(self, floating_ip: FloatingIp) -> str | None:
+        holders, holder = self._term.floating_ips.holders, floating_ip.holder
+        return ServesNobodyElse(holders, holder.uid, floating_ip).objection() if holder else None
 
     @contextlib.contextmanager
     def _read(self, node: str) -> Iterator[BookView | None]:

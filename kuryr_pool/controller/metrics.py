@@ -8,8 +8,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from kuryr_pool.config.shared import PrometheusExporter
+from kuryr_pool.controller.floating_ips import floating_ip_metrics
 from kuryr_pool.controller.pool_metrics import STATES, of_each_pool
 from kuryr_pool.controller.room_metrics import of_each_limit
+from kuryr_pool.floating.worker import FloatingIpWorker
 from kuryr_pool.pools.audit import Auditor
 from kuryr_pool.pools.ledger import Ledger
 from kuryr_pool.pools.record import State
@@ -25,7 +27,7 @@ class Metrics(Collector):
         self._most_pools = most_pools
         self.registry = CollectorRegistry()
         self.tally: Counter[str] = Counter()
-        self.leading: tuple[Ledger, Auditor, Rooms] | None = None
+        self.leading: tuple[Ledger, Auditor, Rooms, FloatingIpWorker] | None = None
         self.time_to_vif = self._histogram("kuryr_pod_creation_latency", "Seconds from seeing a pod to its VIFs")
         self._neutron_calls = self._histogram(
             "kuryr_neutron_request_duration_seconds", "Neutron calls", "operation", "result"
@@ -50,6 +52,7 @@ class Metrics(Collector):
             yield from of_each_pool(leading[0], self._most_pools)
             yield from _of_the_cloud(leading[1])
             yield from of_each_limit(leading[2], self._most_pools)
+            yield from floating_ip_metrics(leading[3])
 
     def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
         return Histogram(name, meaning, labels, registry=self.registry, buckets=_SECONDS)

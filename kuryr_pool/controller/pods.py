@@ -9,10 +9,12 @@ from kuryr_pool.claims.requests import Requests
 from kuryr_pool.controller.annotating import AnnotationRefusedError, Annotator
 from kuryr_pool.controller.policy_events import require_filtering
 from kuryr_pool.drivers.profiles import Profiles
+from kuryr_pool.floating.wishes import Wishes
 from kuryr_pool.kube.bandwidth import bandwidth_faults
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
 from kuryr_pool.model.attachments import Interface, dump_network_status
+from kuryr_pool.model.claim import PortClaim
 from kuryr_pool.model.cluster import NETWORK_STATUS_ANNOTATION, Pod
 from kuryr_pool.model.port import PoolKey, Port
 from kuryr_pool.model.trouble import NotYetError, TroubleError
@@ -34,6 +36,7 @@ class PodHandler:
         deps: Dependencies,
         profiles: Profiles,
         claims: Requests,
+        floating_ips: Wishes,
         observe_latency: Callable[[float], None],
         on_ports: Callable[[str], None],
         announce: Callable[[Pod], None] | None = None,
@@ -44,6 +47,7 @@ class PodHandler:
         self._deps = deps
         self._profiles = profiles
         self._claims = claims
+        self._floating_ips = floating_ips
         self._observe_latency = observe_latency
         self._first_seen: dict[_Ref, float] = {}  # of the pods that have no ports yet
         self._written: dict[str, int] = {}  # the version that our patch made, until the cache has it
@@ -53,6 +57,7 @@ class PodHandler:
         self.departed: OrderedDict[str, str] = OrderedDict()  # names by key, to tell who last had a port
         self.queue = deps.queue("pod", self._reconcile, workers=8, first_pause=0.05)
         deps.pods.subscribe(self._on_change)
+        deps.claims.subscribe(self._on_claim)
         deps.namespaces.subscribe(lambda *_: self.reconsider_waiting())
         deps.ledger.subscribe_to_pods(lambda node, pod: self.queue.add((node, pod)))
 
@@ -68,6 +73,11 @@ class PodHandler:
         if not settled or pod.key in self._written or pod.runs_off_its_port or (pod.node, pod.key) in self.cut_off:
             # After a restart, a pod that waits must not stand behind all those that run.
             self.queue.add((pod.node, pod.key), urgent=bool(new and not new.vifs))
+
+    def _on_claim(self, old: PortClaim | None, new: PortClaim | None) -> None:
+        """Its pods may have been refused for the floating IP that it asked for."""
+        if old and old.spec.floating_ip not in (None, new.spec.floating_ip if new else None):
+            self.reconsider_waiting()
 
     def reconsider_waiting(self) -> None:
         """A node, a namespace or a network has changed, and with it perhaps what is due to a pod."""
@@ -231,6 +241,7 @@ class PodHandler:
         try:
             driver, interfaces = self._due_to(node, pod)
             require_filtering(self._deps, pod)
+            self._floating_ips.check_new(pod)
         except (TroubleError, NotYetError):
             self._claims.withdraw(pod.key)  # It must not keep another pod from the claim.
             raise

@@ -33,6 +33,7 @@ from kuryr_pool.drivers.contracts import Context, NetworkKey
 from kuryr_pool.drivers.owners import Owners
 from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.drivers.selection import choose
+from kuryr_pool.floating.worker import FloatingIpWorker
 from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.events import Events
 from kuryr_pool.kube.informer import Informer
@@ -121,9 +122,17 @@ class Term:
         announce = self._direct_calls.announce if self._direct_calls else None
         self.peers = Peers(deps, watches.peer_sets)
         self.history = history = Recorder(deps, watches.inventories, announce)
-        self.claims = claims = Keeper(deps, self.profiles, teams, self._wake)
+        self.teams = teams
+        self.floating_ips = floating = FloatingIpWorker(deps, self.profiles, teams, history.floating_ip_seen)
+        self.claims = claims = Keeper(deps, self.profiles, teams, floating, self._wake)
         self.pods = PodHandler(
-            deps, self.profiles, claims.requests, metrics.time_to_vif.observe, self._on_ports, history.annotated
+            deps,
+            self.profiles,
+            claims.requests,
+            floating.wishes,
+            metrics.time_to_vif.observe,
+            self._on_ports,
+            history.annotated,
         )
         watches.definitions.subscribe(lambda *_: self.pods.reconsider_waiting())
         self._nodes = NodeHandler(deps, choice, self.pods.reconsider_waiting)
@@ -141,10 +150,12 @@ class Term:
         others += [OldPods(deps, choice.subnets.per_namespace), PolicyEvents(deps, self.pods.reconsider_waiting)]
         others += [NodePrefiller(deps, self.profiles), self._team_prefiller, claims, claims.mover, Releaser(deps)]
         others.append(Growth(deps, self.networks))
-        others.append(ProfileLookups(deps, choice, watches.network_profiles, teams, self._on_profiles))
+        others += [floating, ProfileLookups(deps, choice, watches.network_profiles, teams, self._on_profiles)]
         self.profile_statuses = ProfileStatuses(deps, watches.network_profiles, teams, self.profiles, self._on_sorted)
         for_audits = (self.networks.learn_subnets, self._gateways.prepare)
-        self._workers = Workers(deps, self.profiles, others, *for_audits, history.journal, claims.mover.surveyed)
+        self._workers = Workers(
+            deps, self.profiles, others, *for_audits, history.journal, claims.mover.surveyed, floating
+        )
         self.auditor, self.mender = self._workers.auditor, self._workers.mender
         self.room_reader = self._workers.room_reader
         self.name_reader = NameReader(deps, self.names)
@@ -235,6 +246,7 @@ class Term:
         self._gateways.draining_changed()
         self.networks.draining_changed()
         self.address_sets.refresh()
+        self.floating_ips.reconsider(doubting=True)
         self.pods.reconsider_waiting()
         self.claims.reconsider()
 
@@ -259,6 +271,7 @@ class Term:
         self.profile_statuses.review()
 
     def _on_profiles(self) -> None:
+        self.floating_ips.reconsider()
         self.pods.reconsider_waiting()
         self.profile_statuses.review()
 

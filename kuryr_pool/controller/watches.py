@@ -25,7 +25,7 @@ class Watches:
         settings = all_settings.kubernetes
         indexes: dict[str, Index[Any]] = {BY_NAMESPACE: lambda one: [one.namespace]}
         of_pods = indexes | {BY_CLAIM: lambda pod: filter(None, [pod.claim])}
-        of_claims = indexes | {BY_ID: lambda claim: filter(None, [claim.id, claim.status.port_id])}
+        of_claims = indexes | {BY_ID: lambda claim: filter(None, [claim.id, claim.uid, claim.status.port_id])}
         self.pods = Informer(kube, settings, paths.PODS, Pod.from_json, query=_LIVE_PODS, indexes=of_pods)
         self.nodes = Informer(kube, settings, paths.NODES, Node.from_json)
         self.namespaces = Informer(kube, settings, paths.NAMESPACES, Namespace.from_json)

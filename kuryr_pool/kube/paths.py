@@ -34,8 +34,12 @@ def named(collection: str, name: str) -> str:
     return f"{collection}/{quote(name, safe='')}"
 
 
+def pods(namespace: str) -> str:
+    return f"{named(NAMESPACES, namespace)}/pods"
+
+
 def pod(namespace: str, name: str) -> str:
-    return named(f"{named(NAMESPACES, namespace)}/pods", name)
+    return named(pods(namespace), name)
 
 
 def pod_status(namespace: str, name: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from kuryr_pool.kube import paths
+from kuryr_pool.management import floating_ips
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, Steps, counted
 from kuryr_pool.management.results import AuditReport, Discrepancy
@@ -77,7 +78,7 @@ def _compare(leader: Leader, dead_hosts: Collection[str]) -> tuple[NeutronSnapsh
     pods = {pod.key: pod for pod in map(Pod.from_json, leader.kube.items(paths.PODS)) if pod.needs_ports}
     cluster, nodes = leader.cluster(), {node.name: node for node in leader.nodes()}
     found = {*_orphans(leader, nodes, neutron, dead_hosts), *_of_pods(nodes, pods)}
-    found.update(_of_inventories(leader, nodes), _of_networks(leader))
+    found.update(_of_inventories(leader, nodes), _of_networks(leader), floating_ips.discrepancies(leader, _BY_AUDIT))
     if (trouble := cluster.trouble) and not cluster.id_confirmed:
         found.add(Discrepancy(trouble.reason, leader.cloud.mark.cluster_id, "", trouble.message, _BY_AUDIT))
     if neutron.unplaceable:

@@ -91,7 +91,9 @@ def explain_pod(leader: Leader, namespace: str, name: str) -> Steps[Explanation 
     around: list[Trouble | None] = [*troubles.of_node(cluster, node, health.get(node.name))]
     if not pod.addresses:
         around += [*troubles.of_controller(cluster), *(node.pools[key].trouble for key in keys if awaited)]
-    found = filter(None, [cluster.refusals.get(pod.key), *own, leader.other_groups(pod), *around])
+    floating = leader.floating_ip_of(pod)
+    unmet = [leader.other_groups(pod), floating.trouble if floating else None]
+    found = filter(None, [cluster.refusals.get(pod.key), *own, *unmet, *around])
     if refusal := leader.refusal(pod):
         summary = f"{REFUSED}: {refusal}."
     elif pod.addresses and own:
@@ -108,6 +110,7 @@ def explain_pod(leader: Leader, namespace: str, name: str) -> Steps[Explanation 
         link=None if pod.runs_off_its_port else _link(node, pod),
         policies=policy_views(leader, node, pod),
         unchecked=tuple(unchecked),
+        floating_ip=floating.address if floating else None,
         network_profiles=leader.profiles.network_profiles(home)
         if (home := leader.namespace_cache.get(namespace))
         else (),

@@ -78,6 +78,7 @@ def explain_own(leader: Leader, namespace: str, name: str) -> Steps[Succeeded | 
         ),
         pools=tuple(map(pool_name, keys)),  # without the counts, which are other namespaces' too
         link=whole.link,
+        floating_ip=whole.floating_ip,
         policies=tuple(PolicyView(one.name, one.isolates, _remark(one)) for one in whole.policies),
         unchecked=("Its node's daemon, or its port in Neutron",) if whole.unchecked else (),
     )
@@ -91,7 +92,10 @@ def _messages(leader: Leader, node: NodeSnapshot | None, pod: Pod, keys: list[Po
         obstacles += [node.trouble, *(node.pools[key].trouble for key in keys if key in node.pools)]
     reasons = [one.reason for one in obstacles if isinstance(one, Trouble | TroubleError)]
     usual = f"It holds up this pod; {_EVENTS}, or {_TELL}"
-    return {reason: _IN_ITS_WAY.get(reason, usual) for reason in reasons} | _OF_POD_NODE_OR_CLUSTER
+    told = {reason: _IN_ITS_WAY.get(reason, usual) for reason in reasons}
+    if (floating := leader.floating_ip_of(pod)) and floating.trouble:
+        told[floating.trouble.reason] = f"It does not have the floating IP that it asks for; {_EVENTS}"
+    return told | _OF_POD_NODE_OR_CLUSTER
 
 
 def _remark(policy: PolicyView) -> str | None:

@@ -8,6 +8,7 @@ from kuryr_pool.management.results import Explanation
 from kuryr_pool.management.snapshot import NodeSnapshot, PooledState, PortSnapshot
 from kuryr_pool.management.views import gateway_view, pool_view, port_view
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.neutron.floating_ips import FloatingIp
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.neutron.routers import INTERFACE_OWNERS
 
@@ -66,7 +67,8 @@ def _explain_unpooled(leader: Leader, subject: str, neutron_filter: dict[str, st
     except TroubleError as error:
         raise OperationError(f"No pool has {subject}, and Neutron cannot be asked: {error}") from None
     if floating:
-        return _behind(leader, subject, sorted(floating[0].port_ids))
+        answer = _behind(leader, subject, sorted(floating[0].port_ids))
+        return replace(answer, summary=f"{answer.summary}{_whose_floating_ip(leader, floating[0])}")
     if not whose:
         raise OperationError(f"No pool has {subject}, nor does any Neutron port that the controller can see")
     return Explanation(subject, f"No pool has it. In Neutron it belongs to {'; and to '.join(whose)}.")
@@ -78,6 +80,13 @@ def _behind(leader: Leader, floating_ip: str, port_ids: list[str]) -> Explanatio
     answers = [explain_port(leader, port_id, {"id": port_id}) for port_id in port_ids]
     summary = " ".join(f"It is a floating IP that leads to port {one.subject}. {one.summary}" for one in answers)
     return replace(answers[0], subject=floating_ip, summary=summary, ports=sum((one.ports for one in answers), ()))
+
+
+def _whose_floating_ip(leader: Leader, floating_ip: FloatingIp) -> str:
+    if floating_ip.holder is None:
+        return ""
+    holder = next((one.holder for one in leader.floating_ips() if one.id == floating_ip.id), floating_ip.holder)
+    return f" It {'was allocated for' if floating_ip.allocated else 'is borrowed by'} {holder}."
 
 
 def _whose(leader: Leader, port: NeutronPort) -> str:

@@ -12,12 +12,13 @@ from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.writer import Writer
 from kuryr_pool.management.daemons import Health
 from kuryr_pool.management.results import Trouble
-from kuryr_pool.management.snapshot import ClusterSnapshot, NeutronSnapshot, NodeSnapshot
+from kuryr_pool.management.snapshot import ClusterSnapshot, FloatingIpSnapshot, NeutronSnapshot, NodeSnapshot
 from kuryr_pool.management.usage.snapshot import UsageSnapshot
 from kuryr_pool.model.annotation import Vif
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import PoolKey
 from kuryr_pool.neutron.cloud import Cloud
+from kuryr_pool.neutron.floating_ips import FloatingIp
 from kuryr_pool.neutron.names import Names
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.policy.policies import NetworkPolicy
@@ -99,6 +100,20 @@ class Leader(Protocol):
 
     def differences(self, node: str, port: NeutronPort) -> tuple[str, ...] | None:
         """Name the fields in which a pooled or gateway port is not as it should be; None if no update can mend it."""
+
+    def floating_ips(self) -> list[FloatingIpSnapshot]: ...
+
+    def floating_ip_of(self, pod: Pod) -> FloatingIpSnapshot | None:
+        """Its own, or its claim's."""
+
+    def floating_ip_projects(self) -> set[str]:
+        """The projects of the NetworkProfiles that allow any."""
+
+    def is_left_over(self, floating_ip: FloatingIp) -> bool:
+        """Whether its holder is gone, or asks for none."""
+
+    def use_elsewhere(self, floating_ip: FloatingIp) -> str | None:
+        """Say what keeps one of ours from being released."""
 
     # Commands
 

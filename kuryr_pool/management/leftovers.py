@@ -11,8 +11,9 @@ from kuryr_pool.model.port import Route
 from kuryr_pool.model.proof import UnprovenError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
+from kuryr_pool.neutron.floating_ips import FloatingIp
 from kuryr_pool.neutron.ports import NeutronPort
-from kuryr_pool.neutron.proofs import LeadsNowhereElse, Unreferenced, Unused, Vacant
+from kuryr_pool.neutron.proofs import LeadsNowhereElse, LeadsOnlyTo, Unreferenced, Unused, Vacant
 from kuryr_pool.neutron.routers import INTERFACE_OWNERS
 from kuryr_pool.old_pods.leftovers import routes_through
 
@@ -35,6 +36,7 @@ class Leftovers:
     routes: Mapping[str, Collection[Route]]  # by router
     networks: Collection[MarkedNetwork]
     security_groups: Collection[str]
+    floating_ips: Collection[FloatingIp]
     free_next_hops: Collection[IpAddress] = ()  # that no port has
 
     def items(self) -> tuple[MarkedResource, ...]:
@@ -53,6 +55,11 @@ class Leftovers:
             for router, subnet in sorted(network.interfaces):
                 yield "router interface", router, f"subnet {subnet}"
             yield "network", network.id, f"{network.name}, with its subnets"
+        for one in self.floating_ips:
+            if one.allocated:
+                yield "floating IP", one.id, f"{one.address}, of {one.holder}"
+            else:
+                yield "floating IP's link", one.id, f"{one.address} is its user's own: it is detached, and stays"
         for group in self.security_groups:
             yield "security group", group, "of the gateway ports"
 
@@ -63,7 +70,7 @@ def find_leftovers(cloud: Cloud) -> Leftovers:
     trunks = {port_id: trunk for port_id, trunk in cloud.trunks.by_subport().items() if port_id in ports}
     routes = routes_through([port for port in ports.values() if port.is_gateway], cloud)
     networks = [_network(cloud, network_id, name) for network_id, name in cloud.networks.marked().items()]
-    return Leftovers(ports, trunks, routes, networks, cloud.security_groups.ours())
+    return Leftovers(ports, trunks, routes, networks, cloud.security_groups.ours(), cloud.floating_ips.ours())
 
 
 def remove(cloud: Cloud, leftovers: Leftovers, dead_hosts: Collection[str] = ()) -> Removal:
@@ -73,6 +80,10 @@ def remove(cloud: Cloud, leftovers: Leftovers, dead_hosts: Collection[str] = ())
     ports = {
         port.id: port for port in leftovers.ports.values() if not Unused(cloud.mark, [port], dead_hosts).objection()
     }
+    for one in cloud.floating_ips.by_id(*(one.id for one in leftovers.floating_ips)):
+        yield f"{'Releasing' if one.allocated else 'Detaching'} floating IP {one.address}"
+        with _noting(refusals):
+            _let_go(cloud, LeadsOnlyTo(one, ports.keys()), leftovers.ports.keys())
     # Routes first: only the gateway ports show them to be ours.
     next_hops = {address for port in ports.values() for _, address in port.fixed_ips}.union(leftovers.free_next_hops)
     for router, routes in leftovers.routes.items():
@@ -105,6 +116,16 @@ def remove(cloud: Cloud, leftovers: Leftovers, dead_hosts: Collection[str] = ())
             cloud.security_groups.delete(group, Unreferenced(group, cloud.security_groups.ours()))
     if refusals:
         raise OperationError(f"All is removed but this; clear it and purge again. {'; '.join(refusals[:5])}")
+
+
+def _let_go(cloud: Cloud, proof: LeadsOnlyTo, our_ports: Collection[str]) -> None:
+    one = proof.floating_ip
+    if one.allocated:
+        cloud.floating_ips.release(one, proof)
+    elif one.holder:
+        if one.port_id in our_ports:
+            cloud.floating_ips.detach(one, proof)
+        cloud.floating_ips.give_back(one, one.holder)
 
 
 @contextlib.contextmanager

@@ -195,6 +195,7 @@ class Explanation(Named):
     policies: tuple[PolicyView, ...] = ()  # those that select the pod
     unchecked: tuple[str, ...] = ()
     network_profiles: tuple[str, ...] = ()  # those that select its namespace now
+    floating_ip: str | None = None  # that leads to the pod
 
 
 @dataclass(frozen=True)
@@ -210,6 +211,7 @@ class OwnExplanation(Named):
     link: str | None = None
     policies: tuple[PolicyView, ...] = ()
     unchecked: tuple[str, ...] = ()
+    floating_ip: str | None = None
 
 
 @dataclass(frozen=True)

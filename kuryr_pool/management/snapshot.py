@@ -110,6 +110,25 @@ class ClusterSnapshot:
     unadopted: tuple[UnadoptedPort, ...]
 
 
+class FloatingIpState(enum.StrEnum):
+    ALLOCATED = "allocated"
+    BORROWED = "borrowed"  # its user's own
+    WAITING = "waiting"
+
+
+@dataclass(frozen=True, slots=True)
+class FloatingIpSnapshot:
+    """Of a pod or a claim that asks for one."""
+
+    holder: str
+    state: FloatingIpState
+    trouble: Trouble | None
+    project: str | None
+    id: str | None = None
+    address: str | None = None
+    port_id: str | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class NeutronSnapshot:
     """The ports with our mark, beside what the nodes had just before they were listed."""

@@ -11,7 +11,7 @@ from kuryr_pool.management.snapshot import ClusterSnapshot, NodeSnapshot, PortSn
 from kuryr_pool.neutron.ports import NeutronPort
 
 CONTROLLER, POOLS, DAEMONS, PODS, POLICIES = "controller", "pools", "daemons", "pods", "network policy"
-PROFILES = "profiles"
+PROFILES, FLOATING_IPS = "profiles", "floating IPs"
 _MOST_OF_A_REASON = 5
 _COMES_UP_WITHIN = 10.0
 
@@ -26,6 +26,9 @@ def everywhere(leader: Leader, nodes: Sequence[NodeSnapshot], health: Mapping[st
         found += [about(pool.trouble, POOLS) for pool in node.pools.values() if pool.trouble]
         for key in node.holders | (node.waiting.keys() & cluster.cut_off.keys()):
             found += [about(why, PODS, leader.pod_name(key)) for why in of_pod(cluster, node, key)]
+    # A pod that is refused a port for it is among the refusals.
+    unmet = (one for one in leader.floating_ips() if one.project)
+    found += [about(one.trouble, FLOATING_IPS, one.holder) for one in unmet if one.trouble]
     found += [about(why, POLICIES) for why in refused_policies(leader, nodes)]
     return gathered(one for one in found if one.reason != "Draining")
 

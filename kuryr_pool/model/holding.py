@@ -13,6 +13,7 @@ from kuryr_pool.model.stored import Versioned
 T = TypeVar("T")
 
 VERSION = 1
+FLOATING = "floating-ip"  # as an interface: the holding is of a floating IP that led to the port
 _MOST_UNPACKED = 16 * 2**20
 _YEAR_9000 = 221_845_392_000_000
 
@@ -44,7 +45,8 @@ class Holding(msgspec.Struct, frozen=True, array_like=True, gc=False):
     @property
     def subjects(self) -> tuple[str, ...]:
         """The words by which it is found."""
-        return *self.addresses, self.mac, self.port, f"{self.namespace}/{self.pod}", self.uid
+        of_port = () if self.interface == FLOATING else (self.mac, self.port)
+        return *self.addresses, *of_port, f"{self.namespace}/{self.pod}", self.uid
 
     def may_overlap(self, period: "Period") -> bool:
         return self.began <= period.until and (self.ended is None or period.since <= self.ended)

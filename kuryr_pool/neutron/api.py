@@ -101,18 +101,28 @@ class Api:
         """An action that takes nothing away from a resource."""
         return self._exchange("PUT", path, body, self._gate.admit_addition)
 
-    def change(self, path: str, body: Json, proof: Proof, revision: int = 0) -> Json:
+    def change(self, path: str, body: Json, proof: Proof, revision: int | None = None) -> Json:
         """Given a revision, fail with status 412 if the resource has changed since."""
         return self._exchange("PUT", path, body, lambda: self._gate.admit_change(proof), revision=revision)
 
     def remove_from(self, path: str, body: Json, proof: Proof) -> None:
         self._exchange("PUT", path, body, lambda: self._gate.admit_removal(proof))
 
-    def delete(self, path: str, proof: Proof) -> None:
+    def delete(self, path: str, proof: Proof, revision: int | None = None) -> None:
         """Safe to repeat."""
+        self._delete(path, lambda: self._gate.admit_removal(proof), revision)
+
+    def add_tag(self, path: str) -> None:
+        self._exchange("PUT", path, None, self._gate.admit_addition)
+
+    def remove_tag(self, path: str) -> None:
+        """For a tag that only we set, and that changes nothing but our own records. Safe to repeat."""
+        self._delete(path, self._gate.admit_addition)
+
+    def _delete(self, path: str, admit: Callable[[], None], revision: int | None = None) -> None:
         for _ in range(_DENIALS):
             try:
-                self._exchange("DELETE", path, None, lambda: self._gate.admit_removal(proof))
+                self._exchange("DELETE", path, None, admit, revision=revision)
             except NeutronError as error:
                 if not error.not_found:
                     raise
@@ -127,9 +137,9 @@ class Api:
         admit: Callable[[], None] = lambda: None,
         *,
         query: Query | None = None,
-        revision: int = 0,
+        revision: int | None = None,
     ) -> Json:
-        headers = {"If-Match": f"revision_number={revision}"} if revision else {}
+        headers = {} if revision is None else {"If-Match": f"revision_number={revision}"}
         queued = time.monotonic()
         with self._slots:
             admit()
@@ -139,7 +149,7 @@ class Api:
             kind, cause = (fault.get("type", ""), fault.get("message", "")) if isinstance(fault, dict) else ("", "")
             message = f"{method} {path}: Neutron answered {reply.status} {kind}: {cause}".rstrip(": ")
             raise NeutronError(message, reply.status, kind, reply.request_id)
-        if not reply.document and method != "DELETE":
+        if not reply.document and (method == "GET" or body is not None):
             raise NoAnswerError(f"{method} {path}: the answer is not Neutron's")
         return reply.document
 

@@ -25,7 +25,7 @@ class Cloud:
         self._api = api
         self.mark = mark
         self.ports = Ports(api, mark)
-        self.floating_ips = FloatingIps(api)
+        self.floating_ips = FloatingIps(api, mark)
         self.trunks = Trunks(api)
         self.subnets = Subnets(api, mark, mtu_limit)
         self.networks = Networks(api, mark, mtu_limit)

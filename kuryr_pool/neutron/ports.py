@@ -173,7 +173,9 @@ class Ports:
 
     def update(self, port_id: str, changes: Json, proof: Proof, revision: int = 0) -> NeutronPort:
         """Given a revision, fail with status 412 if the port has changed since."""
-        return NeutronPort.from_json(self._api.change(f"/ports/{port_id}", {"port": changes}, proof, revision)["port"])
+        return NeutronPort.from_json(
+            self._api.change(f"/ports/{port_id}", {"port": changes}, proof, revision or None)["port"]
+        )
 
     def tag(self, port: NeutronPort) -> None:
         self._mark.tag(self._api, "ports", port.id, port.tags)

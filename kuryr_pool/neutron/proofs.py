@@ -91,3 +91,18 @@ class Predates(Proof):
     def objection(self) -> str | None:
         known_to_be_older = 0 < self.floating_ip.updated <= self.handed_out
         return None if known_to_be_older else f"Floating IP {self.floating_ip.address} may be the pod's own"
+
+
+@dataclass(frozen=True)
+class LeadsOnlyTo(Proof):
+    """As just read, a floating IP has a holder in this cluster, and leads to no port but these, which are to go."""
+
+    floating_ip: FloatingIp
+    port_ids: Collection[str]
+
+    def objection(self) -> str | None:
+        one = self.floating_ip
+        if one.holder is None:
+            return f"Floating IP {one.address} is not this cluster's"
+        others = one.port_ids.difference(self.port_ids)
+        return f"Floating IP {one.address} is in use on port {min(others)}" if others else None

@@ -9,7 +9,9 @@ from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.mark import Mark
 
 GROUPS, SUBNETS, SUBNET_POOLS = "security-groups", "subnets", "subnetpools"
+NETWORKS = "networks"
 _FIELDS = {
+    NETWORKS: ("router:external",),
     GROUPS: ("shared", "stateful"),
     SUBNETS: ("network_id", "cidr", "subnetpool_id"),
     SUBNET_POOLS: ("shared", "prefixes", "min_prefixlen", "max_prefixlen"),
@@ -28,6 +30,7 @@ class Resource:
     subnet_pool: str | None = None  # that a subnet is from
     ranges: tuple[IpRange, ...] = ()
     prefix_lengths: range = range(0)  # that a subnet pool gives
+    external: bool = False  # a network that floating IPs come from
 
 
 class Resources:
@@ -67,6 +70,12 @@ class Resources:
         policies = self._api.list("rbac-policies", fields, {"object_id": subject})
         return any(one["action"] == "access_as_shared" and one["target_tenant"] in (project, "*") for one in policies)
 
+    def is_external_for(self, network: Resource, project: str) -> bool:
+        """A member sees no policy of another's network, but Neutron then does the checking."""
+        policies = self._api.list("rbac-policies", ("id", "action", "target_tenant"), {"object_id": network.id})
+        targets = {one["target_tenant"] for one in policies if one["action"] == "access_as_external"}
+        return not targets or network.project == project or not targets.isdisjoint((project, "*"))
+
     def _parse(self, row: Json) -> Resource:
         return Resource(
             id=row["id"],
@@ -75,6 +84,7 @@ class Resources:
             made_by_a_cluster=self._mark.is_any_clusters(row.get("description") or ""),
             shared=bool(row.get("shared")),
             stateless=row.get("stateful") is False,
+            external=bool(row.get("router:external")),
             network_id=row.get("network_id") or "",
             subnet_pool=row.get("subnetpool_id"),
             ranges=tuple(map(parse_range, row.get("prefixes") or filter(None, [row.get("cidr")]))),

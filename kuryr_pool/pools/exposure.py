@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Collection
+from typing import Protocol
 
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.floating_ips import FloatingIp
@@ -14,14 +15,24 @@ from kuryr_pool.pools.mending import each_on_its_own
 _ANSWERS = 2  # it takes so many, since a port's release, to say that nothing leads to it
 
 
+class Placements(Protocol):
+    """The floating IPs that pods and claims have asked for."""
+
+    def listed(self, floating_ips: Collection[FloatingIp]) -> None:
+        """Hear all that Neutron shows."""
+
+    def is_placed(self, floating_ip: FloatingIp, port_id: str) -> bool: ...
+
+
 class Exposure:
     """Its methods tell the books what they find, and raise TroubleError if Neutron stops answering.
 
     Only the whole list shows port forwardings, but an administrator's may be long.
     """
 
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: Dependencies, placements: Placements) -> None:
         self._deps = deps
+        self._placements = placements
         self._pages = 1  # of the whole list
         self._can_forward = False
         self._all_read: deque[float] = deque(maxlen=_ANSWERS)  # when it last was
@@ -30,6 +41,7 @@ class Exposure:
         began, floating_ips = self._deps.ledger.clock(), self._deps.cloud.floating_ips.all()
         self._pages = max(1, math.ceil(len(floating_ips) / PAGE_SIZE))
         self._can_forward = any(one.forwardings is not None for one in floating_ips)
+        self._placements.listed(floating_ips)
         self._mend(floating_ips)
         self._all_read.append(began)
 
@@ -69,6 +81,8 @@ class Exposure:
             # A pod's stamp is cut to whole seconds, and a static pod is older than its mirror.
             starts = [pod.created - 1 for pod in pods if not pod.config_hash]
             starts += [] if record.handed_out is None else [deps.wall_time(record.handed_out)]
+        if self._placements.is_placed(floating_ip, port_id):
+            return
         proof = Predates(floating_ip, max(starts, default=0.0))
         stale, subject = not proof.objection(), f"Floating IP {floating_ip.address}"
         if stale:

@@ -8,7 +8,7 @@ from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.history.journal import Journal
 from kuryr_pool.pools.audit import Auditor
 from kuryr_pool.pools.dependencies import Dependencies
-from kuryr_pool.pools.exposure import Exposure
+from kuryr_pool.pools.exposure import Exposure, Placements
 from kuryr_pool.pools.handouts import HandoutCheck
 from kuryr_pool.pools.mending import Mender
 from kuryr_pool.pools.naming import Namer
@@ -47,6 +47,7 @@ class Workers:
         prepare_gateways: Callable[[], None],
         journal: Journal,
         on_survey: Callable[[Survey], None],
+        placements: Placements,
     ) -> None:
         self._ledger = deps.ledger
         self.room_reader = RoomReader(deps, profiles.default)
@@ -54,7 +55,7 @@ class Workers:
         refiller = Refiller(deps, self.room_reader.rooms, supply, audit_soon=lambda: self.auditor.soon())
         self.refills = refiller.queue
         self.mender = mender = Mender(deps, supply)
-        exposure = Exposure(deps)
+        exposure = Exposure(deps, placements)
         self.auditor: Auditor = Auditor(
             deps, profiles, mender, exposure, refiller.room_was_made, learn_subnets, prepare_gateways, on_survey
         )

@@ -34,6 +34,8 @@ class Allowed(_Written, frozen=True):
     projects: _Allowed = ()
     security_groups: _Allowed = ()
     subnets: _Allowed = ()
+    external_networks: _Allowed = ()
+    floating_ips: _Allowed = msgspec.field(default=(), name="floatingIPs")
     addresses: _Allowed = ()
 
     @property
@@ -84,6 +86,9 @@ class Resolved(Stored):
     security_group_names: dict[str, str] = {}  # noqa: RUF012
     stateless_security_groups: tuple[str, ...] = ()
     deleted_security_groups: tuple[str, ...] = ()  # allowed ones that have gone since the spec was first served
+    # By id and by name; and the spec's word for each floating IP, by its id and by its address.
+    allowed_external_networks: dict[str, str] = {}  # noqa: RUF012
+    allowed_floating_ips: dict[str, str] = msgspec.field(default_factory=dict, name="allowedFloatingIPs")
 
     @property
     def sources(self) -> list[tuple[IpRange, str]]:

@@ -9,6 +9,7 @@ from kuryr_pool.model.addresses import IpAddress, IpRange
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.resources import GROUPS, SUBNET_POOLS, SUBNETS, Resource
+from kuryr_pool.teams.floating import external_networks, floating_ips
 from kuryr_pool.teams.profile import ProfileSpec, Resolved
 
 _NOUNS = {GROUPS: "security group", SUBNETS: "subnet", SUBNET_POOLS: "subnet pool"}
@@ -71,6 +72,10 @@ class Resolver:
             security_group_names={group.id: group.name for group in choosable if group.name},
             stateless_security_groups=tuple(sorted({group.id for group in choosable if group.stateless})),
             deleted_security_groups=tuple(sorted(set(deleted.values()))),
+            allowed_external_networks=external_networks(
+                self._cloud.resources, spec.allowed.external_networks, owners.projects[0], before
+            ),
+            allowed_floating_ips=floating_ips(self._cloud.floating_ips, spec.allowed.floating_ips, owners.projects),
         )
 
     def check_free(self, resolved: Resolved, taken: Sequence[Taken]) -> None:

@@ -52,11 +52,13 @@ class Project:
         def owned(collection):
             return self.do("GET", f"/{collection}", project_id=self.id)[collection.replace("-", "_")]
 
+        for floating_ip in owned("floatingips"):
+            self.do("DELETE", f"/floatingips/{floating_ip['id']}")
         for router in owned("routers"):
-            self.do("PUT", f"/routers/{router['id']}", {"router": {"routes": []}})
+            self.do("PUT", f"/routers/{router['id']}", {"router": {"routes": [], "external_gateway_info": None}})
             for port_id in self.ids(device_id=router["id"]):
                 self.do("PUT", f"/routers/{router['id']}/remove_router_interface", {"port_id": port_id})
-        for collection in ("floatingips", "trunks", "routers", "ports", "networks", "subnetpools", "security-groups"):
+        for collection in ("trunks", "routers", "ports", "networks", "subnetpools", "security-groups"):
             for resource in owned(collection):
                 self.do("DELETE", f"/{collection}/{resource['id']}")
         self.call("DELETE", f"/quotas/{self.id}", {}, None, {})
@@ -260,6 +262,28 @@ class NeutronContract:
         listed = project.do("GET", "/floatingips", floating_ip_address=wanted["floating_ip_address"])["floatingips"]
         assert [one["id"] for one in listed if one["floating_network_id"] == network] == [wanted["id"]]
         assert project.do("GET", "/floatingips", floating_ip_address="198.51.100.254") == {"floatingips": []}
+
+    def test_a_floating_ip_needs_a_router_and_quota_and_changes_only_at_its_revision(self, project, subnet):
+        network = project.create("network", **{"router:external": True})["id"]
+        project.create("subnet", network_id=network, cidr="198.51.100.0/28", ip_version=4, enable_dhcp=False)
+        [port], router = project.ports(project.request(subnet)), f"/routers/{project.create('router')['id']}"
+        on_port = {"floatingip": {"project_id": project.id, "floating_network_id": network, "port_id": port["id"]}}
+        assert project.refusal("POST", "/floatingips", on_port) == (404, "ExternalGatewayForFloatingIPNotFound")
+        project.do("PUT", router, {"router": {"external_gateway_info": {"network_id": network}}})
+        project.do("PUT", f"{router}/add_router_interface", {"subnet_id": subnet["id"]})
+        made = project.create("floatingip", description="mine", **on_port["floatingip"])
+        assert project.refusal("POST", "/floatingips", on_port) == (409, "FloatingIPPortAlreadyAssociated")
+        project.do("PUT", f"/quotas/{project.id}", {"quota": {"floatingip": 1}})
+        assert project.refusal("POST", "/floatingips", on_port) == (409, "OverQuota")
+
+        path, stale = f"/floatingips/{made['id']}", {"If-Match": "revision_number=0"}
+        project.do("PUT", f"{path}/tags/a:b")
+        [listed] = project.do("GET", "/floatingips", description="mine", project_id=project.id)["floatingips"]
+        assert (made["revision_number"], listed["tags"], listed["port_id"]) == (0, ["a:b"], port["id"])
+        assert project.refusal("PUT", path, {"floatingip": {"port_id": None}}, stale)[0] == 412
+        assert project.refusal("DELETE", path, None, stale)[0] == 412
+        project.do("DELETE", f"{path}/tags/a:b")
+        assert project.refusal("DELETE", f"{path}/tags/a:b") == (404, "TagNotFound")
 
     def test_a_port_takes_its_networks_port_security_unless_it_asks_for_its_own(self, project):
         network = project.create("network", port_security_enabled=False)["id"]

@@ -45,6 +45,12 @@ spec:
         subnets:
           type: array
           items: {type: string}
+        externalNetworks:
+          type: array
+          items: {type: string}
+        floatingIPs:
+          type: array
+          items: {type: string}
         addresses:
           type: array
           items: {type: string}
@@ -115,4 +121,10 @@ status:
         deletedSecurityGroups:
           type: array
           items: {type: string}
+        allowedExternalNetworks:
+          type: object
+          additionalProperties: {type: string}
+        allowedFloatingIPs:
+          type: object
+          additionalProperties: {type: string}
     namespaceSelector: {type: object, x-kubernetes-preserve-unknown-fields: true}

@@ -47,7 +47,9 @@ spec:
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:kuryr-controller'
   variables:
     - name: ours
-      expression: "['pool.kuryr.openstack.org/vifs', 'k8s.v1.cni.cncf.io/network-status']"
+      expression: >-
+        ['pool.kuryr.openstack.org/vifs', 'pool.kuryr.openstack.org/floating-ip-address',
+        'k8s.v1.cni.cncf.io/network-status']
     - name: before
       expression: oldObject.metadata.?annotations.orValue({})
     - name: after

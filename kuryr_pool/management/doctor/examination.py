@@ -38,6 +38,10 @@ def doctor(leader: Leader) -> Steps[DoctorReport]:
         found += of(troubles.PROFILES) or [
             Diagnosis(troubles.PROFILES, OK, f"{counted(count, 'NetworkProfile')}, all ready")
         ]
+    if count := sum(1 for one in leader.floating_ips() if one.project):
+        found += of(troubles.FLOATING_IPS) or [
+            Diagnosis(troubles.FLOATING_IPS, OK, f"{counted(count, 'floating IP')} asked for, none in trouble")
+        ]
     pools = sum(len(node.pools) for node in nodes)
     found += of(troubles.POOLS) or [Diagnosis(troubles.POOLS, OK, f"{counted(pools, 'pool')}, none in trouble")]
     if not leader.cluster().draining:

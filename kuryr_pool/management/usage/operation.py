@@ -1,5 +1,6 @@
 """Put the answer together."""
 
+from kuryr_pool.management import floating_ips
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, Steps
 from kuryr_pool.management.usage import counting, sizes
@@ -20,6 +21,7 @@ def usage(leader: Leader, by: str = NAMESPACE, pools_on: tuple[str, ...] = ()) -
     read, deadline = leader.refresh_room(), leader.clock() + _ROOM_WITHIN
     while not read() and leader.clock() < deadline:
         yield ""
+    floating = yield from floating_ips.usages(leader)
     snapshot = leader.usage()
     users = Users(leader, snapshot)
     services = [(key, service) for key, service in snapshot.services if not pools_on or key.node in pools_on]
@@ -36,4 +38,5 @@ def usage(leader: Leader, by: str = NAMESPACE, pools_on: tuple[str, ...] = ()) -
         advice=tuple(sizes.advice(services, users)),
         nearly_full=nearly_full(snapshot),
         left_behind=left_behind(leader, snapshot),
+        floating_ips=floating,
     )

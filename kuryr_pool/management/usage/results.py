@@ -67,6 +67,20 @@ class Advice:
 
 
 @dataclass(frozen=True)
+class FloatingIpUsage:
+    """This cluster's in one project, and that project's quota."""
+
+    project: str
+    allocated: int
+    borrowed: int
+    waiting: int
+    unknown: str | None = None  # why it has none of the rest
+    used: int | None = None
+    size: int | None = None  # None, as is `free`, where there is no limit
+    free: int | None = None
+
+
+@dataclass(frozen=True)
 class Usage(Named):
     by: str
     rows: tuple[Row, ...]
@@ -79,3 +93,4 @@ class Usage(Named):
     advice: tuple[Advice, ...]
     nearly_full: tuple[FamilyView, ...] = ()
     left_behind: tuple[LeftBehind, ...] = ()
+    floating_ips: tuple[FloatingIpUsage, ...] = ()

@@ -11,7 +11,7 @@ from kuryr_pool.neutron.errors import NoAnswerError
 from kuryr_pool.neutron.projects import Projects
 from kuryr_pool.neutron.transport import Reply
 from tests.support.fault_rules import GATEWAY_TIMEOUT, Answer, Call, Faults, ReplyLostError
-from tests.support.neutron_standin import listing, networks, ports, routers, trunks
+from tests.support.neutron_standin import floating_ips, listing, networks, ports, routers, trunks
 from tests.support.neutron_standin.keystone import KeystoneStandIn
 from tests.support.neutron_standin.store import RefusalError, Store, bad_request
 
@@ -29,7 +29,7 @@ _COLLECTIONS = {
     "security_groups": (networks.create_security_group, networks.delete_security_group),
     "security_group_rules": (networks.create_security_group_rule, None),
     "ports": (lambda store, given: ports.create_ports(store, [given])[0], ports.delete_port),
-    "floatingips": (ports.create_floatingip, None),
+    "floatingips": (floating_ips.create_floatingip, floating_ips.delete_floatingip),
     "trunks": (trunks.create_trunk, trunks.delete_trunk),
     "routers": (routers.create_router, routers.delete_router),
 }
@@ -184,6 +184,8 @@ class NeutronStandIn:
                 return 200, {kind: self._view(name, row, call.query)}
             case ["PUT"] if name == "ports":
                 return 200, {kind: self._view(name, ports.update_port(store, row, call.body[kind]), {})}
+            case ["PUT"] if name == "floatingips":
+                return 200, {kind: floating_ips.update_floatingip(store, row, call.body[kind])}
             case ["PUT"]:
                 return 200, {kind: store.change(table, row["id"], call.body[kind])}
             case ["DELETE"]:
@@ -194,6 +196,11 @@ class NeutronStandIn:
             case "PUT", "tags", tag:
                 store.change(table, row["id"], {"tags": sorted({*row["tags"], tag})})
                 return 201, None
+            case "DELETE", "tags", tag:
+                if tag not in row["tags"]:
+                    raise RefusalError(404, "TagNotFound")
+                store.change(table, row["id"], {"tags": [one for one in row["tags"] if one != tag]})
+                return 204, None
             case "POST", "port_forwardings":
                 return 201, {"port_forwarding": ports.create_port_forwarding(store, row, call.body["port_forwarding"])}
             case "DELETE", "port_forwardings", forwarding_id:

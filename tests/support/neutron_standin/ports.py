@@ -145,14 +145,6 @@ def with_trunk_details(store, port):
     return port
 
 
-def create_floatingip(store, given):
-    row = store.new_row(given, floating_network_id=None, port_id=None)
-    if row["port_id"]:
-        row["fixed_ip_address"] = store.ports[row["port_id"]]["fixed_ips"][0]["ip_address"]
-    row["port_forwardings"] = []
-    return store.floatingips.put(row | {"floating_ip_address": f"203.0.113.{len(store.floatingips.rows) + 1}"})
-
-
 def create_port_forwarding(store, floating, given):
     forwarding = {"id": store.new_id(), **given, "internal_port_id": store.ports[given["internal_port_id"]]["id"]}
     store.change(store.floatingips, floating["id"], {"port_forwardings": [*floating["port_forwardings"], forwarding]})

@@ -72,6 +72,13 @@ class Cloud(NeutronStandIn):
     def change_port(self, port_id, **fields):
         self.admin("PUT", f"/ports/{port_id}", {"port": fields})
 
+    def add_external_network(self, name="public", cidr="198.51.100.0/24", routed=True):
+        network = self.create("network", name=name, **{"router:external": True})["id"]
+        self.create("subnet", network_id=network, cidr=cidr)
+        if routed:
+            self.admin("PUT", f"/routers/{self.router}", {"router": {"external_gateway_info": {"network_id": network}}})
+        return network
+
     def forward_to(self, port_id):
         path = f"/floatingips/{self.create('floatingip')['id']}/port_forwardings"
         self.admin("POST", path, {"port_forwarding": {"internal_port_id": port_id}})

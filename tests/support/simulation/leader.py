@@ -98,7 +98,7 @@ class Leader:
     def urlopen(self, method, url, body, headers, **_):
         if "/kube-node-lease/" in url:
             self._world.renew_node_leases()
-        if method == "PATCH" and "/pods/" in url:
+        if method == "PATCH" and "/pods/" in url and isinstance(json.loads(body), list):
             self._world.judge.offered(self, json.loads(body))
         return self._while_alive(self._world.kube.urlopen, method, url, body, headers)
 

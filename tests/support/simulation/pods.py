@@ -48,6 +48,11 @@ class PodHandle:
     def events(self):
         return self._world.events(self.uid)
 
+    @property
+    def floating_ip(self):
+        """The address in its annotation."""
+        return self.document["metadata"].get("annotations", {}).get("pool.kuryr.openstack.org/floating-ip-address")
+
     def annotate(self, annotations):
         self._world.kube.admin("PATCH", self.path, {"metadata": {"annotations": annotations}})
 

@@ -1,0 +1,1 @@
+"""Floating IPs for pods and PortClaims."""
