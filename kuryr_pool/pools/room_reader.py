@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.room import QUOTA, SUBNET, Limit, Room, limits_of
@@ -10,6 +10,7 @@ from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.limits import PAGE_SIZE
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
+from kuryr_pool.pools.record import State
 from kuryr_pool.pools.rooms import Rooms
 from kuryr_pool.pools.view import BookView
 
@@ -40,7 +41,7 @@ class RoomReader:
         self.queue = deps.queue("room", self._take_turn)
 
     def plan(self, book: BookView) -> None:
-        profiles = (self._default, *(key.profile for key in book.pools))
+        profiles = (self._default, *_drawing(book))
         if book.cluster.surveyed and not all(map(self.rooms.follows, profiles)):
             self._next_turn()
 
@@ -89,7 +90,7 @@ class RoomReader:
         ledger = self._deps.ledger
         profiles = {self._default, *ledger.cluster.network_profiles.of_ports}
         for book in ledger.read_all():
-            profiles.update(key.profile for key in book.pools)
+            profiles.update(_drawing(book))
         return {limit for profile in profiles for limit in limits_of(profile)}
 
     def _due(self, limit: Limit) -> float:
@@ -115,3 +116,12 @@ class RoomReader:
                 self.rooms.was_read(limit, room, when, drawn.get(limit, 0))
             else:
                 self.rooms.was_not_read(limit, cause)
+
+
+def _drawing(book: BookView) -> Iterator[Profile]:
+    """A pool that is being drained may list a subnet that has no port left, and has been deleted."""
+    for key, pool in book.pools.items():
+        if pool.open or len(key.profile.subnets) == 1:
+            yield key.profile
+        else:
+            yield from (record.own_profile for record in book.in_state(*State, pool=key))

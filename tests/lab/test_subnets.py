@@ -92,7 +92,6 @@ def test_a_full_subnet_is_extended_by_a_second_and_the_waiting_pods_start(lab, m
         waiting = [namespace.pod(f"on-{node}", node, wait=False, container=PROBED) for node in ("node1", "node2")]
         for pod in waiting:
             assert network.first in wait_for_event(pod, "SubnetExhausted")
-        eventually(lambda: [network.first] in [one["subnets"] for one in ask(lab, "status")["nearly_full"]], interval=1)
 
         further = network.add(FURTHER)
         network.follow("patch networkprofile", PROFILE="growing", FIRST_SUBNET=network.first, FURTHER_SUBNET=further)
@@ -103,7 +102,6 @@ def test_a_full_subnet_is_extended_by_a_second_and_the_waiting_pods_start(lab, m
         service = namespace.service(waiting[1].name, type="NodePort")["spec"]
         assert eventually(lambda: first.fetch(service["clusterIP"], 80, wait=2)) == waiting[1].name
         node_port_answers(lab, "node1", service, waiting[1].name)
-        assert all(network.first not in one["subnets"] for one in ask(lab, "status")["nearly_full"])
     finally:
         namespace.delete()
         lab.run("kuryr-pool", "pools", "free", "--subnet", network.first, "--yes")

@@ -47,3 +47,16 @@ def test_what_is_left_on_a_drained_subnet_is_shown_until_nothing_is(cli, world):
         pod.delete()
     world.run(30)
     assert cli.ask("status")["left_behind"] == []
+
+
+def test_a_drained_subnet_that_was_deleted_is_not_missed_while_another_still_drains(cli, world):
+    used, unused, staying = routed_subnets(world, "10.11.0.0/24", "10.11.1.0/24", "10.11.2.0/24")
+    cli.start(pod_subnets=(used, unused, staying))
+    world.start_pod()
+    cli.start(pod_subnets=(staying,))
+    world.neutron.admin("PUT", f"/routers/{world.neutron.router}/remove_router_interface", {"subnet_id": unused})
+    world.neutron.admin("DELETE", f"/subnets/{unused}")
+    world.run(30)
+
+    rooms = {one["id"]: one["unknown"] for one in cli.ask("usage")["room"] if one["kind"] == "subnet"}
+    assert rooms == {used: None, staying: None}

@@ -167,6 +167,21 @@ def test_a_profiles_list_changes_with_no_restart_and_only_pods_that_left_it_coun
     world.settle()
 
 
+def test_a_claims_port_outlasts_the_drain_of_its_subnet(world):
+    first, second = routed_subnets(world, LARGE, "10.11.3.0/24")
+    world.start(pod_subnets=(first,))
+    fixed = {"name": "db", "annotations": {"pool.kuryr.openstack.org/fixed-address": "true"}}
+    pod = world.start_pod(**fixed)
+    port_id = pod.port_id
+
+    for listed in ((first, second), (second,)):
+        world.start(pod_subnets=listed)
+        world.run(70)
+
+    assert (pod.port_id, ports_by_subnet(world)[first]) == (port_id, 1)
+    assert reaches(world, "node2", pod)
+
+
 def test_a_port_made_beforehand_keeps_one_listed_address_of_each_family(world):
     first, second, unlisted = routed_subnets(world, SMALL, OTHER_SMALL, LARGE)
 
