@@ -8,7 +8,7 @@ import pytest
 
 from contrib.lab.kuryr_lab import paths
 
-PARTS = "metal cold nested churn policy connections throughput footprint density failover join kuryr scale limit"
+PARTS = "metal cold nested churn policy claims connections throughput footprint density failover join kuryr scale limit"
 
 
 def bench(folder, *words):

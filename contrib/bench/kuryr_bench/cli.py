@@ -21,6 +21,7 @@ from kuryr_lab.tasks import LabError, say
 
 from . import (
     churn,
+    claims,
     connections,
     demand,
     density,
@@ -39,7 +40,7 @@ from .rig import rig_for
 from .scale import run as scale
 
 _USUAL = ("churn", "metal", "cold", "throughput")  # in this order, each finds the pools as it needs them
-_ON_THE_LAB = ("nested", *_USUAL, "policy", "footprint", "density", "failover", "join", "kuryr")
+_ON_THE_LAB = ("nested", *_USUAL, "policy", "claims", "footprint", "density", "failover", "join", "kuryr")
 _PARTS = (*_ON_THE_LAB, "packets", "connections", "demand", "scale", "limit", "history", "report")
 _MEASURES = {"first-packet": starts.FIRST_PACKET, "running": starts.RUNNING}
 
@@ -78,7 +79,7 @@ def _run(arguments: argparse.Namespace, command: str) -> None:
         install.install_old_kuryr()
     needs_a_lab = set(parts) & set(_ON_THE_LAB) and not is_up()
     with (
-        stack.running(State.of(nodes=1 + ("policy" in parts), vms=int("nested" in parts)))
+        stack.running(State.of(nodes=1 + bool({"policy", "claims"} & set(parts)), vms=int("nested" in parts)))
         if needs_a_lab
         else nullcontext()
     ):
@@ -122,6 +123,8 @@ def _measure(part: str, profile: Profile, field: starts.Field) -> object:
                 return churn.measure(rig, profile.churn_seconds)
             case "policy":
                 return policies.measure(rig, profile.policy_rounds, profile.policy_changes)
+            case "claims":
+                return claims.measure(rig, profile.policy_rounds * 2)
             case "throughput":
                 return throughput.measure(rig, profile.throughput_rounds)
             case "failover":

@@ -175,20 +175,18 @@ class Rig:
     def inventory(self) -> Spec:
         return parse_inventory(self.namespace.api.get(f"{INVENTORIES}/{self.host.name}")).spec
 
-    def play(self, waves: list[int], target: str | None = None, labels: dict[str, str] | None = None) -> Any:
-        """What `runtime.play` returns on the host."""
+    def play(self, waves: list[int], target: str | None = None, **more: Any) -> Any:
+        """What `runtime.play` returns on the host. `more` goes into its Plan."""
         try:
-            return self.play_and_leave(waves, target, labels)
+            return self.play_and_leave(waves, target, **more)
         finally:
             self.clear()
 
-    def play_and_leave(
-        self, waves: list[int], target: str | None = None, labels: dict[str, str] | None = None, retries: int = 0
-    ) -> Any:
+    def play_and_leave(self, waves: list[int], target: str | None = None, **more: Any) -> Any:
         """The sandboxes end, but their pods stay."""
         self.use_kubelet(False)
         conflist = FLOOR_CONFLIST if self._on_floor else paths.CONFLIST
-        plan = Plan(self.host.name, self.namespace.name, conflist, waves, target, labels, retries)
+        plan = Plan(self.host.name, self.namespace.name, conflist, waves, target, **more)
         env = {"PYTHONPATH": f"{Path(__file__).parents[1]}:{paths.PACKAGE.parent}", "KURYR_LAB_HOME": str(paths.HOME)}
         env[paths.NAME_VARIABLE] = os.environ.get(paths.NAME_VARIABLE, "")
         done = self.host.run("python3", "-m", f"{__package__}.runtime", stdin=json.dumps(asdict(plan)), env=env)

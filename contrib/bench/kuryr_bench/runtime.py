@@ -24,6 +24,7 @@ from kuryr_lab.pods import pod_spec
 
 _RESEND, _PATIENCE = 0.02, 60.0
 _REST = 0.15
+_FIXED_ADDRESS = "pool.kuryr.openstack.org/fixed-address"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ class Plan:
     target: str | None = None  # whom they ping; by default, a pod that is started first
     labels: dict[str, str] | None = None  # of the pods that are timed
     retries: int = 0  # of an ADD that fails, each at once and after a DEL
+    # Each timed pod has this name and a fixed address, and comes so many seconds after the last has been deleted.
+    replica: str | None = None
+    gap: float = _REST
 
 
 @dataclass
@@ -46,13 +50,15 @@ class _Sandbox:
     api: Connection
     uid: str = ""
     address: str = ""
+    replica: str | None = None
 
     def start(self, target: str | None) -> tuple[float, float]:
         """Seconds from creating the pod until ADD has returned, and until the first answer."""
         pod = {
-            "metadata": {"name": self.name, "labels": self.plan.labels if target else None},
+            "metadata": {"name": self.replica or self.name, "labels": self.plan.labels if target else None},
             "spec": pod_spec(self.plan.node),
         }
+        pod["metadata"] |= {"annotations": {_FIXED_ADDRESS: "true"}} if self.replica else {}
         began = time.monotonic()
         self.uid = self.api.call("POST", f"/api/v1/namespaces/{self.plan.namespace}/pods", pod)["metadata"]["uid"]
         self.address = self._add()["ips"][0]["address"].partition("/")[0]
@@ -65,6 +71,11 @@ class _Sandbox:
         if self.uid:
             self._call("DEL")
 
+    def make_way(self) -> None:
+        self.stop()
+        self.api.call("DELETE", f"/api/v1/namespaces/{self.plan.namespace}/pods/{self.replica}?gracePeriodSeconds=0")
+        self.uid = self.address = ""
+
     def _add(self) -> Any:
         for _ in range(self.plan.retries):
             with suppress(cni.PluginError):
@@ -74,7 +85,7 @@ class _Sandbox:
 
     def _call(self, command: str) -> Any:
         variables = cni.sandbox_variables(
-            self.name, f"/run/netns/{self.name}", self.plan.namespace, self.name, self.uid
+            self.name, f"/run/netns/{self.name}", self.plan.namespace, self.replica or self.name, self.uid
         )
         return self.plugin.call(command, variables | {"PATH": os.environ.get("PATH", paths.SYSTEM_PATH)})
 
@@ -117,7 +128,11 @@ def play(plan: Plan) -> list[list[tuple[float, float]]]:
             for name in cleanup.enter_context(_namespaces(count)):
                 probe = cleanup.enter_context(echo.open_socket(f"/run/netns/{name}"))
                 sandboxes.append(_Sandbox(plan, plugin, name, probe, cleanup.enter_context(server.connect())))
-            time.sleep(_REST)
+            *earlier, last = sandboxes
+            last.replica = plan.replica if target else None
+            if succeeds := bool(earlier and earlier[-1].replica):
+                earlier[-1].make_way()
+            time.sleep(plan.gap if succeeds else _REST)
             return list(threads.map(lambda sandbox: sandbox.start(target), sandboxes[-count:]))
 
         try:
@@ -127,7 +142,7 @@ def play(plan: Plan) -> list[list[tuple[float, float]]]:
         finally:
             with ThreadPoolExecutor(10) as stoppers:
                 list(stoppers.map(_Sandbox.stop, sandboxes))
-    if len({sandbox.address for sandbox in sandboxes}) < len(sandboxes):
+    if len(set(addresses := [sandbox.address for sandbox in sandboxes if sandbox.address])) < len(addresses):
         raise RuntimeError("two pods had the same address")
     return timings
 

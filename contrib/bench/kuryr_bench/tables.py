@@ -63,6 +63,11 @@ def _policy(data: Any) -> str:
     return _table(("Until", "Milliseconds: the median, the range and the number"), rows)
 
 
+def _claims(data: Any) -> str:
+    rows = [(name, _spread(seconds)) for name, seconds in sorted(data.items())]
+    return _table(("First packet of", "Milliseconds: the median, the range and the number"), rows)
+
+
 def _throughput(data: Any) -> str:
     rows = [(name, *(f"{pick(rates):.0f}" for pick in (min, statistics.median, max))) for name, rates in data.items()]
     return _table(("Mbit/s between two", "Least", "Median", "Most"), sorted(rows))
@@ -135,6 +140,7 @@ _SECTIONS = {
     "footprint": _footprint,
     "churn": _churn,
     "policy": _policy,
+    "claims": _claims,
     "throughput": _throughput,
     "density": _density,
     "demand": _demand,

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from . import calls
+from . import calls, claims
 from .connections import OTHERS
 from .failover import CLEAN_STOP
 from .policies import ADMITTED, NONE, OFF, TEN
@@ -64,6 +64,11 @@ def verdicts(results: Mapping[str, Any]) -> Iterator[Verdict]:
         yield Verdict(name, f"{full:.0f} / {one:.0f} thousand a second", full / one, 0.9, at_least=True)
     if policy := results.get("policy"):
         yield from _policy_verdicts(policy)
+    if times := results.get("claims"):
+        pairs = [(name, claims.POOLED, 2) for name in (claims.FIRST, claims.NEXT, claims.AT_ONCE)]
+        for name, baseline, target in (*pairs, (claims.MOVED, claims.NEUTRON_ALONE, 1.5)):
+            ours, theirs = (statistics.median(times[one]) for one in (name, baseline))
+            yield _ratio(f"{FIRST_PACKET}, {name}, to {baseline}", ours, theirs, target)
     if costs := results.get("connections"):
         many, none = (statistics.median(costs[name]) for name in ("many", "none"))
         name = f"a new connection beside {OTHERS:,} others' policies, to none"

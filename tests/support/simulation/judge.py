@@ -95,7 +95,8 @@ class Judge(logging.Handler):
         entries = {port_id: entry for spec in specs for port_id, entry in spec.ports.items()}
         listed = entries.keys() | {spec.gateway.port.id for spec in specs if spec.gateway}
         in_neutron = {port["id"] for port in world.ports(gateways=True)}
-        claimed = {claim.status.port_id for claim in world.claims()} - {""}
+        claimed = {one.status.port_id for one in world.claims() if not one.terminating or one.status.port_id in listed}
+        claimed.discard("")
         listed |= claimed  # Such a port need not be on a node.
         if in_neutron != listed:
             return f"ports in no pool: {in_neutron - listed}; listed but not in Neutron: {listed - in_neutron}"

@@ -87,7 +87,11 @@ class Node:
         self._boot()
 
     def went_back_in_time(self):
+        """The kubelet tells again of the pods that it runs."""
         self._seen = None
+        for pod in self._pods():
+            if pod.needs_ports and not pod.addresses and pod.key in self.sandboxes:
+                self._report(self.sandboxes[pod.key])
 
     def lose_sandbox(self, key):
         del self.sandboxes[key]
@@ -132,9 +136,12 @@ class Node:
                     self._run(Sandbox(pod, ports, self._starting.pop(pod.key)))
 
     def _run(self, sandbox):
-        pod = sandbox.pod
-        self.sandboxes[pod.key] = sandbox
+        self.sandboxes[sandbox.pod.key] = sandbox
         self._world.judge.wired(self, sandbox)
+        self._report(sandbox)
+
+    def _report(self, sandbox):
+        pod = sandbox.pod
         addresses = [{"ip": str(address.ip)} for address in sandbox.ports[0].addresses]
         path = paths.pod(pod.namespace, pod.name) + "/status"
         self._world.kube.admin("PATCH", path, {"status": {"phase": "Running", "podIPs": addresses}})

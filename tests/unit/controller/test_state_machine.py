@@ -7,7 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from kuryr_pool.kube import paths
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
-from kuryr_pool.model.choices import GROUPS_ANNOTATION
+from kuryr_pool.model.choices import FIXED_ADDRESS, GROUPS_ANNOTATION
 from kuryr_pool.neutron.mark import Mark
 from tests.support import fault_rules
 from tests.support.fault_rules import Late, after, before, crash_after, crash_before, lose_reply, refuse, unreachable
@@ -16,6 +16,7 @@ from tests.support.simulation.pods import PodHandle
 from tests.support.simulation.slow_creates import SlowCreates
 
 NODES = st.sampled_from(["node1", "vm1", "vm2"])
+REPLICAS = ("db-0", "db-1")
 WHICH = st.integers(0, 7)
 SECONDS = st.sampled_from([0, 0.1, 1, 4, 12, 35])
 CALLS = st.sampled_from(
@@ -29,6 +30,7 @@ CALLS = st.sampled_from(
         ("neutron", "PUT .*/remove_subports"),
         ("kube", "PATCH .*/pods/.*"),
         ("kube", "PUT .*/portinventories/.*"),
+        ("kube", "(POST|PATCH) .*/portclaims.*"),
     ]
 )
 FAULTS = st.sampled_from(
@@ -92,11 +94,26 @@ class Cluster(RuleBasedStateMachine):
     def end_pod(self, which, how, dirty, seconds):
         for pod in pick(self.pods, which):
             self.pods.remove(pod)
-            if pod.running and pod.sandbox.ports[0].id not in self.world.judge.sabotaged:
+            # A claim's next pod does not wait for Neutron to be read.
+            if pod.running and pod.sandbox.ports[0].id not in self.world.judge.sabotaged and pod.name not in REPLICAS:
                 self.dirty(pod.sandbox.ports[0].id, dirty)
             pod.finish() if how == "finish" else pod.delete(lingers=0 if how == "delete" else 30)
-            if how == "recreate":
+            if how == "recreate" and pod.name not in REPLICAS:
                 self.pods.append(self.world.create_pod(pod.node, pod.namespace, pod.name))
+        self.pass_time(seconds)
+
+    @rule(name=st.sampled_from(REPLICAS), node=NODES, lingers=st.sampled_from([0, 30]), seconds=SECONDS)
+    def recreate_with_a_fixed_address(self, name, node, lingers, seconds):
+        self.pods = [pod for pod in self.pods if pod.name != name]
+        if document := self.world.kube.objects["pods"].get(("default", name)):
+            PodHandle(self.world, document).delete(lingers)
+        self.pods.append(self.world.create_pod(node, name=name, annotations={FIXED_ADDRESS: "true"}))
+        self.pass_time(seconds)
+
+    @rule(name=st.sampled_from(REPLICAS), seconds=SECONDS)
+    def delete_claim(self, name, seconds):
+        if self.world.claim(name):
+            self.world.delete_claim(name)
         self.pass_time(seconds)
 
     def dirty(self, port_id, how):
@@ -191,7 +208,7 @@ class Cluster(RuleBasedStateMachine):
     # Processes and their watches
 
     @rule(
-        resource=st.sampled_from(["pods", "portinventories", "nodes"]),
+        resource=st.sampled_from(["pods", "portinventories", "nodes", "portclaims"]),
         how=st.sampled_from(["stall", "one", "resume", "410"]),
     )
     def disturb_watch(self, resource, how):
@@ -239,6 +256,13 @@ class Cluster(RuleBasedStateMachine):
     def invariants_hold(self):
         self.world.judge.check()
 
+    def delete_pods_that_a_restore_has_cut_off(self):
+        """One that started after the snapshot may be given another port before its own is found. It is told so."""
+        self.world.run(60 if self.snapshot else 0)
+        for pod in self.pods if self.snapshot else ():
+            if "WrongAddress" in pod.events:
+                pod.delete()
+
     def teardown(self):
         if not (world := self.world):
             return
@@ -251,23 +275,28 @@ class Cluster(RuleBasedStateMachine):
             self.commit_late_requests(0)
             for feed in world.leader.feeds.values():
                 feed.paused = False
+            self.delete_pods_that_a_restore_has_cut_off()
             world.settle()
             world.assert_nothing_more_is_written()
         finally:
             world.__exit__()
 
 
-def explore(histories, steps, phases):
+def explore(histories, steps):
     options = {"derandomize": True, "database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
-    limits = {"max_examples": histories, "stateful_step_count": steps, "phases": phases}
+    limits = {
+        "max_examples": histories,
+        "stateful_step_count": steps,
+        "phases": [Phase.generate],
+    }  # Shrinking takes hours.
     run_state_machine_as_test(Cluster, settings=settings(**limits, **options, report_multiple_bugs=False))
 
 
 def test_the_invariants_hold_through_random_histories():
-    explore(histories=40, steps=30, phases=[Phase.generate])  # shrinking takes minutes
+    explore(histories=40, steps=30)
 
 
 @pytest.mark.long
 @pytest.mark.timeout(3600)
 def test_the_invariants_hold_through_many_long_histories():
-    explore(histories=2000, steps=60, phases=[Phase.generate, Phase.shrink])
+    explore(histories=2000, steps=60)
