@@ -38,7 +38,7 @@ def kubectl(namespace, *words, **options):
 
 
 def wait_until_gone(lab, port_ids):
-    eventually(lambda: lab.ports(id=list(port_ids)) == [], interval=0.5)
+    eventually(lambda: lab.ports(id=port_ids) == [], interval=0.5)
 
 
 @pytest.fixture
@@ -119,7 +119,7 @@ def test_a_stateful_set_keeps_its_addresses_and_leaves_nothing(lab, vm_group, no
         assert first.port["binding:host_id"] == first.node != node
 
     kubectl(namespace, "delete", "-f", tmp_path / "db.yaml")
-    wait_until_gone(lab, (port_id for port_id, _, _ in kept))
+    wait_until_gone(lab, [port_id for port_id, _, _ in kept])
     assert claims(namespace) == {}
 
 
