@@ -17,7 +17,7 @@ def test_a_minute_of_chaos_loses_nothing(lab):
     report = run_lab("chaos", "--minutes", "1", "--seed", "1").stdout
     counts = {name: int(count) for name, count in re.findall(r"^([a-z ]+): +(\d+)", report, re.MULTILINE)}
     assert counts["findings"] == 0
-    assert min(counts[name] for name in ("pod starts", "kills", "checks", "pings", "calls")) > 0
+    assert min(counts[name] for name in ("pod starts", "claims", "kills", "checks", "pings", "calls")) > 0
     assert all(f" {what}" in report for what in ("allowed packets", "label changes", "locked pods", "stranger pods"))
 
 

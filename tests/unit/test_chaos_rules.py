@@ -9,7 +9,7 @@ import pytest
 
 from contrib.lab.kuryr_lab import echo, paths
 from contrib.lab.kuryr_lab.chaos import faults, pings, roll_call, rules, usage
-from contrib.lab.kuryr_lab.chaos.looking import Cluster, Listed, Pod, Sandbox
+from contrib.lab.kuryr_lab.chaos.looking import Claim, Cluster, Listed, Pod, Sandbox
 from contrib.lab.kuryr_lab.hosts import CONTROL
 from contrib.lab.kuryr_lab.services import Service
 
@@ -132,3 +132,25 @@ def test_a_reply_is_matched_to_its_request_past_the_16_bit_sequence():
 def test_the_checker_shares_no_code_with_the_product():
     script = "import sys, contrib.lab.kuryr_lab.chaos.run; sys.exit('kuryr_pool' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], cwd=paths.CHECKOUT).returncode == 0
+
+
+CLAIM = Claim("web", "uid", "held", "10.0.0.1", "203.0.113.5", wants_floating_ip=True)
+FLOATING_IP = {"floating_ip_address": "203.0.113.5", "port_id": "held", "description": "mark uid"}
+
+
+@pytest.mark.parametrize(
+    ("claim", "floating_ip", "sandbox", "kinds"),
+    [
+        ({}, {}, {}, set()),
+        ({"address": "10.0.0.2"}, {}, {"address": "10.0.0.2"}, {"not kept"}),
+        ({"floating_ip": "203.0.113.6"}, {"floating_ip_address": "203.0.113.6"}, {}, {"not kept"}),
+        ({}, {}, {"pod": "stranger"}, {"not kept"}),
+        ({}, {}, {"address": "10.0.0.2"}, {"not kept"}),
+        ({}, {"port_id": "idle"}, {}, {"shared", "stuck"}),
+        ({"floating_ip": None, "wants_floating_ip": False}, {}, {}, {"lost"}),
+    ],
+)
+def test_a_claim_must_keep_what_it_has_for_its_own_pod(claim, floating_ip, sandbox, kinds):
+    cluster = replace(HEALTHY, claims=[replace(CLAIM, **claim)], floating_ips=[FLOATING_IP | floating_ip])
+    findings = [*rules.unkept([replace(SANDBOX, **sandbox)], cluster, {"uid": CLAIM}), *rules.misled(cluster, EXPECTED)]
+    assert {finding.kind for finding in findings} == kinds

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..api import Api
 from ..tasks import say
@@ -28,6 +28,7 @@ class Checker:
     kernel_checks: int = 0
     full_checks: int = 0
     _suspicions: Suspicions = field(default_factory=Suspicions)
+    _claims: dict[str, looking.Claim] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def check_kernel(self) -> None:
@@ -44,7 +45,11 @@ class Checker:
             return None
         # Only a sandbox that was there all the while can be compared with what the APIs said.
         lasting = list(set(before) & set(looking.sandboxes(self.nodes)))
-        self.report(self._suspicions.confirmed(rules.judge(lasting, cluster, self.expected), self.calm_seconds()))
+        seen = {*rules.judge(lasting, cluster, self.expected), *rules.unkept(lasting, cluster, self._claims)}
+        self.report(self._suspicions.confirmed(seen, self.calm_seconds()))
+        for claim in cluster.claims:
+            first = self._claims.get(claim.uid, claim)
+            self._claims[claim.uid] = replace(first, floating_ip=first.floating_ip or claim.floating_ip)
         self.full_checks += 1
         return cluster
 

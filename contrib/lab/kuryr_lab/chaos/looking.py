@@ -39,6 +39,7 @@ class Pod:
     phase: str
     ending: bool = False
     port: str | None = None
+    wants_floating_ip: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,25 @@ class Listed:
 
 
 @dataclass(frozen=True)
+class Claim:
+    """One that has its port. It has the name of its pods."""
+
+    name: str
+    uid: str
+    port: str
+    address: str
+    floating_ip: str | None = None
+    wants_floating_ip: bool = False
+
+
+@dataclass(frozen=True)
 class Cluster:
     pods: list[Pod]
     listed: dict[str, Listed]
     ports: dict[str, Any]  # as Neutron gives them
     taps: dict[str, str]  # link: node
+    claims: list[Claim] = field(default_factory=list)
+    floating_ips: list[Any] = field(default_factory=list)  # as Neutron gives them
 
 
 def sandboxes(nodes: Sequence[str]) -> list[Sandbox]:
@@ -73,7 +88,21 @@ def cluster(kube: Api, neutron: Api, nodes: Sequence[str]) -> Cluster:
         for entry in spec.get("ports", []) + ([spec["gateway"]] if "gateway" in spec else []):
             listed[entry["id"]] = Listed(inventory["metadata"]["name"], "release" in entry, entry["id"] in broken)
     pods = [_pod(document) for document in kube.get("/api/v1/pods")["items"]]
-    return Cluster(pods, listed, ports, {link: node for node in nodes for link in _taps_on(node)})
+    taps = {link: node for node in nodes for link in _taps_on(node)}
+    claims = [_claim(one, pods) for one in kube.get(f"/apis/{API_GROUP}/v1/portclaims")["items"] if _has_port(one)]
+    return Cluster(pods, listed, ports, taps, claims, neutron.get("/floatingips")["floatingips"])
+
+
+def _has_port(claim: Any) -> bool:
+    return "portID" in claim.get("status", {})
+
+
+def _claim(document: Any, pods: Sequence[Pod]) -> Claim:
+    metadata, status = document["metadata"], document["status"]
+    wants = any(pod.wants_floating_ip for pod in pods if pod.name == metadata["name"])
+    return Claim(
+        metadata["name"], metadata["uid"], status["portID"], status["addresses"][0], status.get("floatingIP"), wants
+    )
 
 
 def _pod(document: Any) -> Pod:
@@ -86,6 +115,7 @@ def _pod(document: Any) -> Pod:
         document["status"]["phase"],
         ending="deletionTimestamp" in metadata,
         port=vifs and json.loads(vifs)["interfaces"][0]["portID"],
+        wants_floating_ip=f"{API_GROUP}/floating-ip" in metadata.get("annotations", {}),
     )
 
 

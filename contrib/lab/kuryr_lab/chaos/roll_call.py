@@ -10,6 +10,7 @@ from .rules import Expected, Finding
 def idle_ports(cluster: Cluster, expected: Expected, nodes: Sequence[str], subnet: str) -> dict[str, tuple[str, str]]:
     """For each idle port that a pod of the run could get, that pod's namespace and node."""
     held = {pod.port for pod in cluster.pods if pod.phase in ("Pending", "Running")}
+    held |= {claim.port for claim in cluster.claims}
     namespaces = {groups: name for name, groups in expected.groups.items()}
     idle = {}
     for port_id in cluster.listed.keys() & cluster.ports.keys() - held:

@@ -1,11 +1,11 @@
 """What must never be seen, and what must not last. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .looking import Cluster, Sandbox
+from .looking import Claim, Cluster, Sandbox
 
 # Seconds without any fault for which a state may last. A picture is not taken in one instant, so
 # even what is never right may show in one; BRIEF asks for it to be seen again.
@@ -65,18 +65,19 @@ def misgiven(sandboxes: Iterable[Sandbox], cluster: Cluster, expected: Expected)
 
 
 def lost(cluster: Cluster, expected: Expected) -> Iterator[Finding]:
+    claimed = {claim.port for claim in cluster.claims}
     for port_id, port in cluster.ports.items():
         if port["description"] != expected.mark:
             if port_id not in expected.strangers:
                 yield Finding("lost", f"port {port_id} was made without the cluster's mark")
-        elif port_id not in cluster.listed:
+        elif port_id not in cluster.listed and port_id not in claimed:
             yield Finding("lost", f"port {port_id} is in Neutron and in no inventory", REPAIRABLE)
     for port_id, entry in cluster.listed.items():
         if port_id not in cluster.ports:
             yield Finding("vanished", f"port {port_id} is listed for {entry.node}, but not in Neutron", REPAIRABLE)
         elif entry.broken:
             yield Finding("lost", f"port {port_id} stays broken on {entry.node}", REPAIRABLE)
-        elif entry.recycling:
+        elif entry.recycling and port_id not in claimed:
             yield Finding("lost", f"port {port_id} does not return from recycling on {entry.node}", REPAIRABLE)
     accounted_for = {f"tap{port_id[:11]}" for port_id in cluster.listed}
     for link in cluster.taps.keys() - accounted_for:
@@ -104,12 +105,48 @@ def stuck(cluster: Cluster, expected: Expected) -> Iterator[Finding]:
             yield Finding("shared", f"port {port_id} is named by {' and '.join(sorted(pods))}", REPAIRABLE)
 
 
+def unkept(sandboxes: Collection[Sandbox], cluster: Cluster, first_seen: Mapping[str, Claim]) -> Iterator[Finding]:
+    """`first_seen` has each claim, by its UID, as it first had each of its addresses."""
+    for claim in cluster.claims:
+        first = first_seen.get(claim.uid, claim)
+        if (claim.port, claim.address) != (first.port, first.address):
+            yield Finding("not kept", f"claim {claim.name} had {first.address} on port {first.port}, and has no longer")
+        if first.floating_ip and claim.floating_ip not in (None, first.floating_ip):
+            yield Finding("not kept", f"claim {claim.name} had the floating IP {first.floating_ip}, and has another")
+        if claim.port not in cluster.ports:
+            yield Finding("vanished", f"port {claim.port} of claim {claim.name} is not in Neutron", BRIEF)
+        for sandbox in sandboxes:
+            if (sandbox.pod == claim.name) != (sandbox.address == claim.address):
+                yield Finding(
+                    "not kept", f"{sandbox.pod} has {sandbox.address}, and claim {claim.name} {claim.address}"
+                )
+
+
+def misled(cluster: Cluster, expected: Expected) -> Iterator[Finding]:
+    """Only claims have floating IPs here."""
+    ours = {one["floating_ip_address"]: one["port_id"] for one in cluster.floating_ips if _is_ours(one, expected)}
+    due = {claim.floating_ip: claim.port for claim in cluster.claims}
+    for address, port_id in ours.items():
+        if address not in due:
+            yield Finding("lost", f"floating IP {address} is no claim's", REPAIRABLE)
+        elif port_id not in (None, due[address]):
+            yield Finding("shared", f"floating IP {address} leads to port {port_id}, which is not its claim's")
+    for claim in cluster.claims:
+        if claim.wants_floating_ip and ours.get(claim.floating_ip) != claim.port:
+            yield Finding("stuck", f"no floating IP leads to claim {claim.name}", REPAIRABLE)
+
+
+def _is_ours(floating_ip: Any, expected: Expected) -> bool:
+    return bool(floating_ip["description"].startswith(expected.mark))
+
+
 def judge(sandboxes: list[Sandbox], cluster: Cluster, expected: Expected) -> set[Finding]:
     return {
         *misgiven(sandboxes, cluster, expected),
         *lost(cluster, expected),
         *trespassed(cluster, expected),
         *stuck(cluster, expected),
+        *misled(cluster, expected),
     }
 
 

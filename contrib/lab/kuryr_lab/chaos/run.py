@@ -21,6 +21,7 @@ from .churn import Churn
 from .faults import VICTIMS, Faults
 from .looking import Cluster
 from .policies import Policies
+from .replicas import Replicas, allowed_floating_ips
 
 # Small pools and short periods, so that ports are created, recycled and deleted all the time.
 _OPTIONS = {
@@ -46,6 +47,7 @@ class _Stage:
     faults: Faults
     checker: Checker
     policies: Policies
+    replicas: Replicas
 
 
 def run_chaos(state: State, minutes: float, seed: int) -> None:
@@ -64,7 +66,9 @@ def run_chaos(state: State, minutes: float, seed: int) -> None:
         calling = [partial(pings.call, path) for path in stage.paths if path.service]
         with _running(pinging, *calling, stage.policies.listen, _every(1, checker.check_kernel)):
             mayhem = (_every(1, churn.step), _every(1, stage.policies.step), lambda stop: faults.run(stop, spare_from))
-            with _running(*mayhem, _every(3, checker.check_all), _every(2, used.sample)) as failed:
+            with _running(
+                *mayhem, _every(1, stage.replicas.step), _every(3, checker.check_all), _every(2, used.sample)
+            ) as failed:
                 failed.wait(seconds)
             churn.remove_finishing()
             called = _call_the_roll(stage)
@@ -94,13 +98,16 @@ def _set_stage(state: State, seed: int, cleanup: ExitStack) -> _Stage:
     for namespace in (plain, guarded):
         cleanup.callback(namespace.empty)
 
+    external = state.ids["external_network_id"]
+    cleanup.enter_context(allowed_floating_ips(kube, plain, external))
     groups = {plain.name: frozenset([usual]), guarded.name: frozenset([other])}
     expected = read_expected(kube, neutron, state.ids["project_id"], groups)
     faults = Faults(services, seed)
     checker = Checker(kube, neutron, state.nodes, expected, faults.calm_seconds)
     policies = Policies([plain, guarded], seed, faults.calm_seconds)
     policies.start(state.nodes)
-    return _Stage(state, services, [plain, guarded], _start_pingers(plain, state.nodes), faults, checker, policies)
+    paths, replicas = _start_pingers(plain, state.nodes), Replicas(plain, state.nodes, external, seed)
+    return _Stage(state, services, [plain, guarded], paths, faults, checker, policies, replicas)
 
 
 def _second_group(neutron: Api) -> str:
@@ -180,6 +187,7 @@ def _print_report(stage: _Stage, churn: Churn, used: usage.Usage, called: int) -
     checker, history = stage.checker, stage.faults.history
     print(f"pod starts:  {churn.starts}, and {called} more on the idle ports")
     print(f"pod endings: {tally(churn.endings)}")
+    print(f"claims:      {tally(stage.replicas.counts)}")
     print(f"kills:       {tally(Counter(fault.service for fault in history if fault.killed))}")
     print(f"pauses:      {tally(Counter(fault.service for fault in history if not fault.killed))}")
     print(f"checks:      {checker.kernel_checks} of the kernel, {checker.full_checks} with Neutron and Kubernetes")
