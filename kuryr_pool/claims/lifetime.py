@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from kuryr_pool.model import API_GROUP
-from kuryr_pool.model.choices import KEEP_FOR, PORT_CLAIM
+from kuryr_pool.model.choices import FIXED_ADDRESS, KEEP_FOR, PORT_CLAIM, claim_name
 from kuryr_pool.model.claim import FINALIZER, PortClaim
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.reading import FormatError, Json
@@ -26,6 +26,14 @@ def keep_for(annotations: Mapping[str, str]) -> float | None:
     return milliseconds / 1000 if milliseconds / 1000 < _LONGEST else math.inf
 
 
+def check_choices(pod: Pod) -> None:
+    """Raises FormatError if what the pod says of its claim is wrong."""
+    choices = pod.choices
+    claim_name(pod.name, choices)
+    if keep_for(choices) is not None and FIXED_ADDRESS not in choices:
+        raise FormatError(f"{KEEP_FOR} goes with {FIXED_ADDRESS}, or on the PortClaim itself")
+
+
 def makes_its_claim(pod: Pod) -> bool:
     return PORT_CLAIM not in pod.choices
 
@@ -44,14 +52,15 @@ def metadata_for(pod: Pod) -> Json:
 def metadata_changes(claim: PortClaim, pod: Pod | None, *, starts: bool, protected: bool) -> Json:
     """`pod` has the claim, or `starts` with it. A running pod's owner may be on its way out, and is not taken over."""
     annotations, owners = dict(claim.annotations), list(claim.owners)
-    if pod and KEEP_FOR in pod.choices and (starts or KEEP_FOR not in annotations) and not claim.terminating:
-        annotations[KEEP_FOR] = pod.choices[KEEP_FOR]
     others = [one for one in owners if f"{one['kind']}/{one['name']}" != annotations.get(MADE_FOR)]
-    if pod and starts and makes_its_claim(pod) and MADE_FOR in annotations and not claim.terminating:
-        owner = pod.owner
-        annotations[MADE_FOR] = f"{owner.kind}/{owner.name}" if owner else f"Pod/{pod.name}"
-        own = [dict(zip(("apiVersion", "kind", "name", "uid"), owner, strict=True))] if owner else []
-        owners = others + own
+    if pod and makes_its_claim(pod) and MADE_FOR in annotations and not claim.terminating:
+        if KEEP_FOR in pod.choices and (starts or KEEP_FOR not in annotations):
+            annotations[KEEP_FOR] = pod.choices[KEEP_FOR]
+        if starts:
+            owner = pod.owner
+            annotations[MADE_FOR] = f"{owner.kind}/{owner.name}" if owner else f"Pod/{pod.name}"
+            own = [dict(zip(("apiVersion", "kind", "name", "uid"), owner, strict=True))] if owner else []
+            owners = others + own
     if KEEP_FOR in annotations:  # even a malformed one
         owners = others
     finalizers = [one for one in claim.finalizers if one != FINALIZER or protected]

@@ -4,8 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from kuryr_pool.claims.lifetime import keep_for
-from kuryr_pool.model.choices import claim_name
+from kuryr_pool.claims.lifetime import check_choices
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.port import PoolKey
 from kuryr_pool.model.reading import FormatError
@@ -40,8 +39,7 @@ class Requests:
         if (key := pod.claim) != self._claims.get(pod.key):
             self.withdraw(pod.key)
         try:
-            claim_name(pod.name, pod.choices)
-            keep_for(pod.choices)
+            check_choices(pod)
         except FormatError as error:
             self.withdraw(pod.key)
             raise TroubleError("InvalidClaim", f"The pod's annotations are wrong: {error}") from None

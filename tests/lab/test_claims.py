@@ -197,3 +197,21 @@ def test_a_resource_quota_limits_the_claims_that_pods_make(lab, namespace):
     first.delete()
     kubectl(namespace, "delete", "portclaim", "first")
     second.wait_until_ready()
+
+
+@pytest.mark.long
+def test_a_member_moves_a_claim_from_vm_to_vm(lab, make_namespace):
+    lab.restart_with("--vms", "2")
+    try:
+        lab.configure({**BRISK, "neutron.username": "member", "neutron.project_name": "pods"})
+        namespace, kept = make_namespace(), []
+        client = namespace.pod("client", "vm1")
+        for node in ("vm1", "vm2", "vm2", "vm1"):
+            kept.append(identity(pod := namespace.pod("db", node, annotations=FIXED)))
+            assert eventually(lambda: client.fetch(kept[0][2])) == "db"
+            pod.delete()
+        assert kept == kept[:1] * 4
+        kubectl(namespace, "delete", "portclaim", "db")
+        wait_until_gone(lab, [kept[0][0]])
+    finally:
+        lab.restart_with("--vms", "1")

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import contextmanager
 from functools import cached_property
 
-from contrib.lab.kuryr_lab import catalogue, cloud, control_plane, paths, shell
+from contrib.lab.kuryr_lab import catalogue, cloud, control_plane, paths, releases, shell
 from contrib.lab.kuryr_lab.hosts import CONTROL, host_named
 from contrib.lab.kuryr_lab.state import State
 from kuryr_pool.kube.paths import PORT_CLAIMS
@@ -173,7 +173,8 @@ class Lab:
             specs = [inventory.spec for inventory in self.inventories().values()]
             listed = {port for spec in specs for port in spec.ports}
             listed |= {spec.gateway.port.id for spec in specs if spec.gateway}
-            listed |= {claim.status.port_id for claim in map(parse_claim, self.kube.get(PORT_CLAIMS)["items"])}
+            claims = () if releases.in_use().get("controller") else self.kube.get(PORT_CLAIMS)["items"]
+            listed |= {parse_claim(claim).status.port_id for claim in claims}
             in_neutron = {port["id"] for port in self.ports(fields=["id", "description"])}
             assert in_neutron - listed == set(), "ports in Neutron that no inventory lists"
             return True

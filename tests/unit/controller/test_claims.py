@@ -417,6 +417,7 @@ def test_a_claim_is_served_once_the_operator_allows_it_and_its_address_never_cha
         ({PORT_CLAIM: "kube-system/one"}, "InvalidClaim", "kube-system/one"),
         ({PORT_CLAIM: "absent"}, "ClaimNotFound", "absent"),
         ({**FIXED, KEEP_FOR: "3 weeks"}, "InvalidClaim", "3 weeks"),
+        ({PORT_CLAIM: "one", KEEP_FOR: "1s"}, "InvalidClaim", "on the PortClaim itself"),
     ],
 )
 def test_a_wrong_annotation_is_an_event_and_takes_no_port(cluster, annotations, reason, named):
@@ -509,9 +510,10 @@ def test_a_new_sets_pod_gets_a_new_claim_when_the_old_one_is_being_deleted(clust
     assert cluster.claim("db-0").uid != old
 
 
-def test_only_a_claim_that_we_made_gets_an_owner(cluster):
+def test_a_pod_decides_how_long_a_claim_lasts_only_if_we_made_that(cluster):
     cluster.add_claim("db-0")
-    started(cluster)
+    started(cluster, annotations={KEEP_FOR: "1s"})
+    assert KEEP_FOR not in cluster.claim("db-0").annotations
     drawn = cluster.start_pod(name="web-x7k2p", annotations=FIXED, more={"generateName": "web-"})
     cluster.start_pod(name="bare", annotations=FIXED)
     owners = {claim.name: [one["kind"] for one in claim.owners] for claim in cluster.claims()}
