@@ -1,12 +1,14 @@
-"""When a claim that is kept for a time runs out."""
+"""What a claim's StatefulSet means for its life: whether that owns it, and when one that is kept runs out."""
 
 import math
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from kuryr_pool.claims.lifetime import keep_for, stateful_set_of
+from kuryr_pool.claims.lifetime import MADE_FOR, keep_for, stateful_set_of
 from kuryr_pool.kube import paths
+from kuryr_pool.model.choices import KEEP_FOR
 from kuryr_pool.model.claim import PortClaim
+from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.reading import FormatError
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.pools.dependencies import Dependencies
@@ -19,6 +21,22 @@ class Expiry:
     unneeded_since: str = ""
     left: float = math.inf  # seconds
     look_again: float = math.inf
+
+
+def is_owned_through(deps: Dependencies, claim: PortClaim, pod: Pod, starts: bool) -> bool:
+    """Whether the pod's owner is to own the claim. Kubernetes would delete it for one that has gone, or is going."""
+    owner = pod.owner
+    if (
+        owner is None
+        or owner.kind != "StatefulSet"
+        or KEEP_FOR in claim.annotations
+        or MADE_FOR not in claim.annotations
+    ):
+        return starts
+    if any(one["uid"] == owner.uid for one in claim.owners):
+        return True
+    stored = deps.kube.find(paths.stateful_set(claim.namespace, owner.name))
+    return bool(stored and stored["metadata"]["uid"] == owner.uid and "deletionTimestamp" not in stored["metadata"])
 
 
 def expiry_of(deps: Dependencies, claim: PortClaim) -> Expiry:

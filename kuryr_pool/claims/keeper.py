@@ -3,13 +3,13 @@
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from kuryr_pool.claims.addresses import check_spec
-from kuryr_pool.claims.expiry import Expiry, expiry_of
-from kuryr_pool.claims.lifetime import makes_its_claim, metadata_changes, metadata_for
+from kuryr_pool.claims.expiry import Expiry, expiry_of, is_owned_through
+from kuryr_pool.claims.lifetime import check_choices, makes_its_claim, metadata_changes, metadata_for
 from kuryr_pool.claims.mover import Mover
 from kuryr_pool.claims.requests import Answer, Request, Requests
 from kuryr_pool.claims.status import WAITS_FOR_NODE, describe, state_of
@@ -28,6 +28,7 @@ from kuryr_pool.teams.directory import Directory
 LOG = logging.getLogger(__name__)
 
 _PATIENCE = 2.0  # A shorter wait is part of any start: nobody is told of it, and no write stands in its way.
+_OVERDUE = 30.0  # A longer one is an Event, whatever its cause.
 _REMIND_AFTER = 600.0  # the API server keeps an Event for an hour
 
 
@@ -56,7 +57,7 @@ class Keeper:
         self.queue = deps.queue("claim", self._reconcile, workers=4, first_pause=0.05)
         self._store = ClaimStore(deps)
         self.requests = Requests(deps.ledger.clock, lambda key: self.queue.add(key, urgent=True), wake_pod)
-        self.mover = Mover(deps, self._store, profiles, self.queue.add)
+        self.mover = Mover(deps, self._store, profiles, teams, self.queue.add)
         self._planned: dict[str, set[tuple[object, ...]]] = {}  # by node: what mattered of its claims' ports
         deps.claims.subscribe(self._on_claim)
         deps.pods.subscribe(self._on_pod)
@@ -92,27 +93,40 @@ class Keeper:
             self.queue.add(claim.key)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if new and new.vifs and new.claim and (old is None or old.chosen != new.chosen):
-            self.queue.add(new.claim)
+        if new and new.chosen and (old is None or _bearing(old) != _bearing(new)):
+            try:
+                check_choices(new)
+            except TroubleError as trouble:
+                self._deps.events.warn(new, trouble)
+            if new.claim and (old or new.vifs):  # A new pod comes with its request.
+                self.queue.add(new.claim)
         if old and old.claim and (new is None or new.claim != old.claim):
             self.queue.add(old.claim)
 
     def _reconcile(self, key: str) -> None:
-        requests = [one for one in self.requests.of(key) if self._deps.pods.get(one.pod.key)]
+        before, requests = self._store.get(key), self._requests(key)
         try:
-            if claim := self._store.get(key) or self._make(key, requests):
+            if claim := before or self._make(key, requests):
                 self._keep(claim, requests)
         except KubeError as error:
             # A write that has lost a race is simply made again.
-            if error.status and not (error.outdated and self._store.get(key)):
+            if not (error.outdated and self._store.get(key) != before):
                 trouble = TroubleError("ClaimRefused", f"The API server will not store PortClaim {key}: {error}")
                 for request in requests:
-                    self.requests.answer(request, trouble)
+                    self._hold_back(request, trouble if error.status else NotYetError(str(error)))
+                for pod, record in self._running(key) if error.status else ():
+                    if not (record and record.claim):
+                        self._deps.events.warn(pod, trouble)
             raise
+
+    def _requests(self, key: str) -> list[Request]:
+        """With each pod as it is now. One that is being deleted will never start, and so takes no turn."""
+        found = ((one, self._deps.pods.get(one.pod.key)) for one in self.requests.of(key))
+        return [replace(one, pod=pod) for one, pod in found if pod and pod.claim == key and not pod.terminating]
 
     def _make(self, key: str, requests: list[Request]) -> PortClaim | None:
         """Answer the pods if there is to be none."""
-        running = [pod for pod, record in self._running(key) if record and not record.claim]
+        running = [pod for pod, record in self._running(key) if record and not (record.claim or pod.terminating)]
         pod = next(filter(makes_its_claim, (*(one.pod for one in requests), *running)), None)
         if pod is None or self._deps.ledger.cluster.draining:
             missing = TroubleError("ClaimNotFound", f"There is no PortClaim {key}")
@@ -133,8 +147,11 @@ class Keeper:
         user, request = standing.user, standing.request
         protected = user is not None or not (claim.terminating or deps.ledger.cluster.draining)
         pod = request.pod if request else user
-        changes = metadata_changes(claim, pod, starts=bool(request and not request.pod.addresses), protected=protected)
-        claim = self._store.change_metadata(claim, changes)
+        starts = bool(request and not request.pod.addresses)
+        owns = pod is not None and is_owned_through(deps, claim, pod, starts)
+        claim = self._store.change_metadata(
+            claim, metadata_changes(claim, pod, starts=starts, owns=owns, protected=protected)
+        )
         if claim.terminating and not user:
             for one in requests:
                 self._hold_back(one, TroubleError("ClaimTerminating", f"PortClaim {claim.name} is being deleted"))
@@ -149,7 +166,7 @@ class Keeper:
             claim = self._write_status(claim, standing, answer, Expiry())  # No pod has a port before its claim does.
         for one in requests:
             self._hold_back(one, answer if one is standing.request else _in_use(claim, standing))
-        if standing.request and not isinstance(answer, str) and self._is_patient(standing.request):
+        if standing.request and not isinstance(answer, str) and self._is_within(standing.request, _PATIENCE):
             return
         self._write_status(claim, standing, answer, self._expiry(claim, standing))
 
@@ -196,11 +213,8 @@ class Keeper:
         return found
 
     def _fault(self, claim: PortClaim) -> TroubleError | NotYetError | None:
-        if not (namespace := self._deps.namespaces.get(claim.namespace)):
-            self.queue.add(claim.key, _PATIENCE)
-            return NotYetError(f"namespace {claim.namespace} is not known")
         try:
-            check_spec(claim, namespace, self._teams)
+            check_spec(claim, self._deps.namespaces.get(claim.namespace), self._teams)
         except (TroubleError, NotYetError) as error:
             return error
         return None
@@ -220,6 +234,11 @@ class Keeper:
     def _advance(self, standing: _Standing, fault: TroubleError | NotYetError | None) -> Answer:
         """Have the port brought to where it is wanted. Return what stands in the way, or what its next pod is told."""
         claim, record, request = standing.claim, standing.record, standing.request
+        if request and request.pod.addresses and request.pod.vifs and record and request.pod.port_ids[0] != record.id:
+            # With the new port in its annotation, nothing would show that its sandbox is still on the old one.
+            return TroubleError(
+                "PortLost", f"It runs on a port that PortClaim {claim.name} has no more: delete the pod"
+            )
         if standing.user and record:
             self.mover.want(claim, None, needed=False)
             return record.id
@@ -242,7 +261,8 @@ class Keeper:
             ready = request and wish and view.is_ready_for(record, request.pod.key, wish)
             free, gone, rights = view.is_free(record), view.machine.gone, view.has_rights(record)
         self.mover.want(claim, request.pool if request else None, needed=free and bool(request or gone) and not ready)
-        if ready:
+        if ready and request:
+            self._check_families(claim, record, request)
             return record.id
         if record.state in IDLE:
             with self._deps.ledger.edit(node) as book:
@@ -260,13 +280,28 @@ class Keeper:
             f"and the Node gets the taint {OUT_OF_SERVICE}",
         )
 
-    def _hold_back(self, request: Request, answer: Answer) -> None:
-        """Answer a pod, but spare it an Event for a wait that usually ends at once."""
-        usual = isinstance(answer, TroubleError) and answer.reason in (WAITS_FOR_NODE, "ClaimTerminating")
-        self.requests.answer(request, NotYetError(str(answer)) if usual and self._is_patient(request) else answer)
+    def _check_families(self, claim: PortClaim, record: Record, request: Request) -> None:
+        due = request.pool.profile
+        if due.covers(record.own_profile) and len(due.subnets) > 1:
+            missing = self._deps.cloud.subnets.versions(due.subnets) - {one.ip.version for one in record.port.addresses}
+            for version in missing:
+                message = (
+                    f"PortClaim {claim.name} is older than the IPv{version} subnet: delete it, to get both families"
+                )
+                self._deps.events.warn(request.pod, TroubleError("ClaimLacksFamily", message))
 
-    def _is_patient(self, request: Request) -> bool:
-        left = request.since + _PATIENCE - self._deps.ledger.clock()
+    def _hold_back(self, request: Request, answer: Answer) -> None:
+        """Answer a pod. It is spared an Event for a wait that usually ends at once, but for none that lasts."""
+        usual = isinstance(answer, TroubleError) and answer.reason in (WAITS_FOR_NODE, "ClaimTerminating")
+        if usual and self._is_within(request, _PATIENCE):
+            answer = NotYetError(str(answer))
+        elif isinstance(answer, NotYetError) and not self._is_within(request, _OVERDUE):
+            answer = TroubleError("ClaimDelayed", f"It has waited for its claim for over {_OVERDUE:.0f} s: {answer}")
+        self.requests.answer(request, answer)
+
+    def _is_within(self, request: Request, seconds: float) -> bool:
+        """If so, the claim is looked at again when they have passed."""
+        left = request.since + seconds - self._deps.ledger.clock()
         if left > 0:
             self.queue.add(str(request.pod.claim), left)
         return left > 0
@@ -306,6 +341,11 @@ class Keeper:
             unneeded_since=expiry.unneeded_since,
         )
         return self._store.set_status(claim, status)
+
+
+def _bearing(pod: Pod) -> object:
+    """What of a pod concerns its claim."""
+    return pod.chosen, pod.owner, pod.terminating
 
 
 def _in_use(claim: PortClaim, standing: _Standing) -> TroubleError:

@@ -9,6 +9,7 @@ from kuryr_pool.model.claim import FINALIZER, PortClaim
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.reading import FormatError, Json
 from kuryr_pool.model.times import duration_in
+from kuryr_pool.model.trouble import TroubleError
 
 MADE_FOR = f"{API_GROUP}/made-for"  # KIND/NAME, on a claim that we made
 _FOREVER = "forever"
@@ -27,11 +28,14 @@ def keep_for(annotations: Mapping[str, str]) -> float | None:
 
 
 def check_choices(pod: Pod) -> None:
-    """Raises FormatError if what the pod says of its claim is wrong."""
+    """Raises TroubleError if what the pod says of its claim is wrong."""
     choices = pod.choices
-    claim_name(pod.name, choices)
-    if keep_for(choices) is not None and FIXED_ADDRESS not in choices:
-        raise FormatError(f"{KEEP_FOR} goes with {FIXED_ADDRESS}, or on the PortClaim itself")
+    try:
+        claim_name(pod.name, choices)
+        if keep_for(choices) is not None and FIXED_ADDRESS not in choices:
+            raise FormatError(f"{KEEP_FOR} goes with {FIXED_ADDRESS}, or on the PortClaim itself")
+    except FormatError as error:
+        raise TroubleError("InvalidClaim", f"The pod's annotations are wrong: {error}") from None
 
 
 def makes_its_claim(pod: Pod) -> bool:
@@ -46,17 +50,17 @@ def stateful_set_of(claim: PortClaim) -> str | None:
 def metadata_for(pod: Pod) -> Json:
     """That of the claim which is made for it."""
     blank = PortClaim(pod.namespace, pod.name, "", annotations={MADE_FOR: ""})
-    return metadata_changes(blank, pod, starts=True, protected=True)
+    return metadata_changes(blank, pod, starts=True, owns=True, protected=True)
 
 
-def metadata_changes(claim: PortClaim, pod: Pod | None, *, starts: bool, protected: bool) -> Json:
-    """`pod` has the claim, or `starts` with it. A running pod's owner may be on its way out, and is not taken over."""
+def metadata_changes(claim: PortClaim, pod: Pod | None, *, starts: bool, owns: bool, protected: bool) -> Json:
+    """`pod` has the claim, or `starts` with it. If its owner `owns` the claim, that is to be said."""
     annotations, owners = dict(claim.annotations), list(claim.owners)
     others = [one for one in owners if f"{one['kind']}/{one['name']}" != annotations.get(MADE_FOR)]
     if pod and makes_its_claim(pod) and MADE_FOR in annotations and not claim.terminating:
         if KEEP_FOR in pod.choices and (starts or KEEP_FOR not in annotations):
             annotations[KEEP_FOR] = pod.choices[KEEP_FOR]
-        if starts:
+        if owns:
             owner = pod.owner
             annotations[MADE_FOR] = f"{owner.kind}/{owner.name}" if owner else f"Pod/{pod.name}"
             own = [dict(zip(("apiVersion", "kind", "name", "uid"), owner, strict=True))] if owner else []

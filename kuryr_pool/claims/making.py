@@ -33,7 +33,8 @@ def make_port(deps: Dependencies, claim: PortClaim, profile: Profile) -> Neutron
     network_id = subnets[0].network_id
     fields = {"name": claim.port_name, "device_owner": POD_OWNER} | cloud.subnets.port_fields(network_id)
     fields |= {"mac_address": claim.status.mac} if claim.status.mac else {}
-    untried, subject = fixed_ips(claim, subnets), f"{listed(addresses_of(claim))} for PortClaim {claim.name}"
+    automatic = cloud.subnets.automatic(network_id) if any(one.cidr.version == 6 for one in subnets) else ()
+    untried, subject = fixed_ips(claim, subnets, automatic), f"{listed(addresses_of(claim))} for PortClaim {claim.name}"
     while True:
         try:
             (port,) = cloud.ports.create(profile, network_id, 1, fields | {"fixed_ips": list(untried.pop(0))})
@@ -42,6 +43,8 @@ def make_port(deps: Dependencies, claim: PortClaim, profile: Profile) -> Neutron
             if error.address_taken:
                 _clear_pools(deps, claim, network_id)
                 raise TroubleError("AddressTaken", f"Another port has {subject}, which waits for it") from None
+            if error.outage:
+                raise
             if not (error.subnet_is_unusable and untried):
                 raise TroubleError(error.reason, f"No port can be made with {subject}: {error}") from None
     if claim.status.port_id:

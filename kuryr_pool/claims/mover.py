@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from kuryr_pool.claims.addresses import addresses_of
+from kuryr_pool.claims.addresses import addresses_of, check_spec
 from kuryr_pool.claims.making import find_port, make_port
 from kuryr_pool.claims.placing import Left, Placer
 from kuryr_pool.claims.store import ClaimStore
@@ -15,16 +15,27 @@ from kuryr_pool.model.addresses import listed
 from kuryr_pool.model.claim import ClaimId, PortClaim, claim_in
 from kuryr_pool.model.port import Address, PoolKey, Profile
 from kuryr_pool.model.trouble import NotYetError, TroubleError
+from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.shortfall import room_in_inventory
 from kuryr_pool.pools.survey import Survey, locate
 from kuryr_pool.pools.view import BookView
 from kuryr_pool.runtime.queue import WorkQueue
+from kuryr_pool.teams.directory import Directory
 
 LOG = logging.getLogger(__name__)
 
 _BACKOFF = (0.5, 30.0)
+_LONGEST_PAUSE = 600.0  # for a claim that no pod waits for
+
+
+class _LastingError(TroubleError):
+    """The longer it has lasted, the later it is tried again."""
+
+    def __init__(self, trouble: TroubleError, lasted: float) -> None:
+        super().__init__(trouble.reason, str(trouble))
+        self.retry_after = min(lasted, _LONGEST_PAUSE)
 
 
 @dataclass
@@ -40,16 +51,20 @@ class _Move:
     is_located: bool = False  # those two are true
     regrouped: float | None = None  # when its groups changed
     trouble: TroubleError | None = None
+    failing_since: float | None = None
 
 
 class Mover:
     """The keeper says where a port is wanted. A port leaves a node only by `Book.leaves`."""
 
-    def __init__(self, deps: Dependencies, store: ClaimStore, profiles: Profiles, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self, deps: Dependencies, store: ClaimStore, profiles: Profiles, teams: Directory, tell: Callable[[str], None]
+    ) -> None:
         """`tell` hears that there is news of a claim."""
         self._deps = deps
         self._store = store
         self._profiles = profiles
+        self._teams = teams
         self._tell = tell
         self._moves: dict[ClaimId, _Move] = {}
         self._leaving: dict[str, set[ClaimId]] = {}  # by the node whose inventory is yet to be stored without them
@@ -69,9 +84,9 @@ class Mover:
             if is_news and (needed or move.ordered):
                 move.trouble, move.ordered = None, True
                 self.queue.retry_now(claim.id)
-            elif needed:
+            if needed:
                 move.ordered = True
-                self.queue.add(claim.id)
+                self.queue.add(claim.id, urgent=target is not None)
 
     def port_of(self, claim: PortClaim) -> NeutronPort | None:
         """Its port, if that has been looked for."""
@@ -85,16 +100,17 @@ class Mover:
 
     def plan(self, book: BookView) -> None:
         for claim in self._leaving.pop(book.node, ()):
-            self.queue.add(claim)
+            self.queue.add(claim, urgent=True)
 
     def surveyed(self, survey: Survey) -> None:
-        """Look at each claim's port that is in no book, if it is missing or has changed."""
+        """Look at each claim's port that is in no book, if it is missing, or has been put somewhere."""
         named = {claim_in(port.name): port for port in survey.ports.values()}
         for claim in self._deps.claims.values():
             last, port_id = self.port_of(claim), claim.status.port_id
             port = survey.ports.get(port_id) if port_id else named.get(claim.id)
             unchanged = port and last and (port.id, port.revision) == (last.id, last.revision)
-            if (port or port_id) and not (unchanged or self._deps.ledger.find(claim.id)):
+            on_no_node = port and port_id and not (port.host or port.is_subport or port.id in survey.placements)
+            if (port or port_id) and not (unchanged or on_no_node or self._deps.ledger.find(claim.id)):
                 self._moves.setdefault(claim.id, _Move(claim.key)).ordered = True
                 self.queue.add(claim.id)
 
@@ -105,11 +121,14 @@ class Mover:
             return
         before = move.port, move.trouble
         try:
-            move.trouble = self._step(claim, move)
+            move.trouble, move.failing_since = self._step(claim, move), None
         except TroubleError as trouble:
-            move.trouble = trouble
+            now = self._deps.ledger.clock()
+            move.trouble, move.failing_since = trouble, move.failing_since or now
             self._tell(claim.key)
-            raise
+            if move.target or (isinstance(trouble, NeutronError) and trouble.outage):
+                raise
+            raise _LastingError(trouble, now - move.failing_since) from None
         if repr((move.port, move.trouble)) != repr(before):
             self._tell(claim.key)
 
@@ -125,6 +144,8 @@ class Mover:
         if port is None:
             if not addresses_of(claim):
                 return None
+            if not claim.status.addresses:  # Its spec or its profile may have changed since the keeper looked.
+                check_spec(claim, deps.namespaces.get(claim.namespace), self._teams)
             port = make_port(deps, claim, target.profile if target else self._default_profile(claim))
             move.origin, move.trunk_id, move.is_located = None, None, True
         move.port = port

@@ -15,7 +15,7 @@ from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.desired import Desired
 from kuryr_pool.pools.shortfall import BINDING_FAILED
 
-_HOST = "binding:host_id"
+_HOST, _ENABLED = "binding:host_id", "admin_state_up"
 _ATTEMPTS = 3  # Its revision moves when the old node unplugs it.
 
 
@@ -53,9 +53,9 @@ class Placer:
         self._update(groups or self.port.profile.security_groups, {})
 
     def put_on(self, pool: PoolKey) -> Port:
-        deps, driver = self._deps, self._deps.vifs[pool.driver]
+        deps, driver, groups = self._deps, self._deps.vifs[pool.driver], pool.profile.security_groups
         trunk = deps.trunk_of(pool.node, pool.driver)
-        self._update(pool.profile.security_groups, driver.create_fields(pool.node))
+        self._update(groups, driver.create_fields(pool.node))
         plug = driver.attach(pool.node, trunk, [self.port]).get(self.port.id)
         if plug is None:
             raise TroubleError(
@@ -63,13 +63,15 @@ class Placer:
                 f"Neutron could not bind port {self.port.id} to {pool.node}: check that an Open vSwitch agent or OVN "
                 "chassis is alive under that host name",
             )
+        if not self.port.enabled:
+            self.port = deps.cloud.ports.update(self.port.id, {_ENABLED: True}, self._proof)
         # What Neutron says of it may still be the old node's word.
         return replace(deps.cloud.subnets.describe(self.port, plug), active=False)
 
     def _update(self, groups: tuple[str, ...], placing: Json) -> None:
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                if changes := self._changes(groups, placing):
+                if changes := self._repairs(groups) | self._binding(placing):
                     self.port = self._deps.cloud.ports.update(self.port.id, changes, self._proof, self.port.revision)
             except NeutronError as error:
                 if error.status != HTTPStatus.PRECONDITION_FAILED or not attempts_left:
@@ -78,16 +80,19 @@ class Placer:
             else:
                 return
 
-    def _changes(self, groups: tuple[str, ...], placing: Json) -> Json:
-        """From host to host in one update: with none, OVN would let any node that has it plugged take it."""
-        port, claim, cloud = self.port, self._claim, self._deps.cloud
+    def _binding(self, placing: Json) -> Json:
+        """OVN lets any node that has a port plugged take it while it names no host. So it is then disabled."""
+        if placing:
+            return {**placing, "device_owner": POD_OWNER, _ENABLED: True}  # A trunk leaves it with no owner.
+        return {_HOST: "", _ENABLED: False} if self.port.host else {}
+
+    def _repairs(self, groups: tuple[str, ...]) -> Json:
+        port, claim = self.port, self._claim
         key = PoolKey("", "", replace(port.profile, security_groups=groups))
         changes = Desired(key, claim.port_name, POD_OWNER, in_a_pod=True).repairs(port)
-        wanted = {"name": claim.port_name, "description": cloud.mark.description, _HOST: "", **placing}
-        present = {"name": port.name, "description": port.description, _HOST: port.host}
-        changes |= {field: value for field, value in wanted.items() if present.get(field) != value}
-        if placing and (changes or port.vif_type != "ovs"):
-            changes |= {**placing, "device_owner": POD_OWNER}  # A trunk leaves it with none.
+        changes.pop(_ENABLED, None)
+        if (port.name, port.description) != (claim.port_name, mark := self._deps.cloud.mark.description):
+            changes |= {"name": claim.port_name, "description": mark}
         if claim.status.addresses and {ip for _, ip in port.fixed_ips} != set(addresses_of(claim)):
             changes["fixed_ips"] = [{"ip_address": str(address)} for address in addresses_of(claim)]
         return changes

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from kuryr_pool.claims.lifetime import check_choices
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.port import PoolKey
-from kuryr_pool.model.reading import FormatError
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.runtime.queue import Clock
 
@@ -40,9 +39,9 @@ class Requests:
             self.withdraw(pod.key)
         try:
             check_choices(pod)
-        except FormatError as error:
+        except TroubleError:
             self.withdraw(pod.key)
-            raise TroubleError("InvalidClaim", f"The pod's annotations are wrong: {error}") from None
+            raise
         if key is None:
             return None
         with self._lock:

@@ -229,7 +229,7 @@ class PodHandler:
         if ports is None:
             if not missed_before:
                 LOG.info("Pool %s has no available ports for pod %s", wish.pools[0], pod)
-        elif pod.claim and not wish.claimed:
+        elif wish.for_claim:
             self._claims.took_a_port(pod)
         elif self._annotate(pod, interfaces, ports):
             self._observe_latency(deps.ledger.clock() - began)
@@ -246,7 +246,8 @@ class PodHandler:
             self._claims.withdraw(pod.key)  # It must not keep another pod from the claim.
             raise
         pools = tuple(PoolKey(node, driver, one.profile, direct=place > 0) for place, one in enumerate(interfaces))
-        return interfaces, Wish(pools, pod.addresses, self._claims.port_for(pod, pools[0]))
+        claimed = self._claims.port_for(pod, pools[0])
+        return interfaces, Wish(pools, pod.addresses, claimed, for_claim=bool(pod.claim and not claimed))
 
     def _due_to(self, node: str, pod: Pod) -> tuple[str, list[Interface]]:
         deps = self._deps

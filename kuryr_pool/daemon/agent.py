@@ -35,7 +35,7 @@ from kuryr_pool.daemon.setup.gateway import GatewaySetup
 from kuryr_pool.daemon.setup.installer import Installer, socket_path
 from kuryr_pool.daemon.setup.packet_filter import PacketFilter
 from kuryr_pool.daemon.setup.worker import SetupWorker
-from kuryr_pool.daemon.state.pods import DeletedPod, name_of
+from kuryr_pool.daemon.state.pods import name_of
 from kuryr_pool.daemon.state.port import PortState
 from kuryr_pool.daemon.state.records import Records
 from kuryr_pool.daemon.state.shared import LULL, NODE, SharedState
@@ -190,7 +190,7 @@ class Agent:
             self.enforcer.pod_changed(old, new)
             state.wake(name_of(pod) for pod in (old, new) if pod)
             contested = any(state.is_contested(port_id) for pod in (old, new) if pod for port_id in pod.port_ids)
-        if isinstance(new, DeletedPod) and not isinstance(old, DeletedPod):  # Its sockets are about to go.
+        if new and new.terminating and not (old and old.terminating):  # Its sockets are about to go.
             self._chores.add("connections")
         if contested:
             self._on_change()

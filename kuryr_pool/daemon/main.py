@@ -16,13 +16,13 @@ from kuryr_pool.daemon.cluster.policies import PolicyWatches
 from kuryr_pool.daemon.cluster.reporter import Reporter
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.daemon.report import report_application
-from kuryr_pool.daemon.state.pods import parse_pod
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.connection import connect
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.kube.restores import RestoreCheck
 from kuryr_pool.model.address_set import AddressSet, parse_address_set
+from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.inventory import Inventory, Status
 from kuryr_pool.model.inventory_format import parse_inventory
 from kuryr_pool.runtime import process, threads
@@ -45,7 +45,7 @@ class Daemon:
             {"fieldSelector": f"spec.nodeName={node_name}"},
             {"fieldSelector": f"metadata.name={node_name}"},
         )
-        self._pods = Informer(client, settings.kubernetes, paths.PODS, parse_pod, query=on_node)
+        self._pods = Informer(client, settings.kubernetes, paths.PODS, Pod.from_json, query=on_node)
         policies = PolicyWatches(client, settings, self._pods) if settings.network_policy.enabled else None
         self._agent = Agent(
             settings, source, self._pods_known, self._address_sets_known, policies, self._reporter.review

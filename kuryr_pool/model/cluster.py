@@ -59,6 +59,7 @@ class Pod:
     node: str | None = None
     host_network: bool = False
     finished: bool = False
+    terminating: bool = False  # its sandbox may run on, but it will have no new one
     config_hash: str | None = None  # of a static pod: the runtime gives it as the pod's UID
     addresses: tuple[IpAddress, ...] = ()
     annotated: bool = False  # has annotations of any kind, which decides the form of a patch
@@ -154,6 +155,7 @@ class Pod:
             host_network=spec.get("hostNetwork", False),
             ready=not spec.get("hostNetwork") or is_ready(status),
             finished=status.get("phase") in ("Succeeded", "Failed"),
+            terminating="deletionTimestamp" in metadata,
             config_hash=annotations.get(_MIRROR_ANNOTATION) or None,
             addresses=addresses,
             annotated=bool(annotations),

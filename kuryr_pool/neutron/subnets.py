@@ -77,6 +77,10 @@ class Subnets:
         """Makes no call. A subnet that has yet to be read is a family of its own, so that no port seems to fit."""
         return by_family({one: known.cidr.version if (known := self._known.get(one)) else one for one in ids})
 
+    def versions(self, ids: Sequence[str]) -> set[int]:
+        """Of those that have been read. Makes no call."""
+        return {known.cidr.version for one in ids if (known := self._known.get(one))}
+
     def fits(self, own: Profile, due: Profile) -> bool:
         """Whether a port with the profile `own` has just what is due. Makes no call."""
         return own == due or (due.covers(own) and has_one_of_each(own.subnets, self.families(due.subnets)))

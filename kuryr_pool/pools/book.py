@@ -232,7 +232,8 @@ class Book(BookView):
         main, pooled = records[0], records[1:] if wish.claimed else records
         as_claimed = not wish.claimed or (main.id == wish.claimed and main.is_as_due(wish.pools[0]))
         as_pooled = all(map(Record.is_of, pooled, wish.from_pools))
-        return main.port.addresses[0].ip in wish.addresses or (as_claimed and as_pooled)
+        just_claimed = wish.for_claim and main.claim is not None
+        return main.port.addresses[0].ip in wish.addresses or just_claimed or (as_claimed and as_pooled)
 
     def _serve(self, pod: str) -> bool:
         wish = self._waiting[pod]

@@ -27,6 +27,7 @@ class Wish:
     pools: tuple[PoolKey, ...]  # one for each interface
     addresses: tuple[IpAddress, ...] = ()  # that the pod has already
     claimed: str | None = None  # the port that its claim keeps for its main interface
+    for_claim: bool = False  # its claim has none yet, and is to get the one that it takes
 
     @property
     def from_pools(self) -> tuple[PoolKey, ...]:
@@ -221,13 +222,9 @@ class BookView:
 
     def is_ready_for(self, record: Record, pod: str, wish: Wish) -> bool:
         """Whether the pod may have a claim's port now."""
-        if record.surplus or not set(record.holders) <= {pod}:
+        if record.surplus or not set(record.holders) <= {pod} or wish.pools[0].node != self.node:
             return False
-        if record.port.addresses[0].ip in wish.addresses and pod in (
-            record.last_holder,
-            *record.holders,
-            record.wired_to,
-        ):
+        if record.port.addresses[0].ip in wish.addresses and self.status.held.get(record.id, pod) == pod:
             return True  # It runs on it already.
         vacant = record.state is not State.RECYCLABLE or record.last_holder == pod or self.is_free(record)
         return vacant and record.is_as_due(wish.pools[0]) and not self.complaint(pod, [record.id])

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from dataclasses import asdict, replace
+from dataclasses import replace
 from ipaddress import ip_address, ip_network
 
 import pytest
@@ -10,7 +10,6 @@ import pytest
 from contrib.lab.kuryr_lab.cni import PluginError
 from kuryr_pool.daemon.guard.routed import pod_link
 from kuryr_pool.daemon.names import VERSIONS
-from kuryr_pool.daemon.state.pods import DeletedPod
 from kuryr_pool.model.port import Route
 from tests.node.machine import run, until
 from tests.node.rig import SUBNET, SUBNET6, ip, new_port, with_ports
@@ -245,7 +244,7 @@ def test_a_waiting_add_fails_as_soon_as_its_pod_ends(rig, end):
     if end == "deleted":
         rig.forget(pod)
     else:
-        rig.show(DeletedPod(**asdict(pod)) if end == "terminating" else replace(pod, finished=True))
+        rig.show(replace(pod, terminating=True) if end == "terminating" else replace(pod, finished=True))
 
     with pytest.raises(PluginError, match=r"3: pod .* is deleted or finished"):
         add.result()

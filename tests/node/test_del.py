@@ -164,6 +164,19 @@ def test_the_sweep_spares_a_live_pod_whose_namespace_it_cannot_see(rig, keep_ali
     assert (set(running_inside.links()), ended_inside.links()) == ({"eth0"}, {})
 
 
+def test_a_node_that_comes_back_cuts_a_deleted_pod_from_a_port_that_has_left(rig):
+    deleted, running = rig.run_pod(), rig.run_pod()
+    rig.stop()
+    rig.forget(deleted.pod)
+    rig.unlist(deleted.port)
+    rig.unlist(running.port)
+
+    rig.start()
+
+    until(lambda: deleted.namespace.links() == {})
+    assert set(running.namespace.links()) == {"eth0"}
+
+
 def test_a_running_pod_whose_record_is_lost_keeps_its_port(rig):
     peer, pod, idle = rig.run_pod(), rig.run_pod(), new_port()
     rig.stop()

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from kuryr_pool.daemon.cluster.direct import LeaderLine
 from kuryr_pool.daemon.names import PodName
-from kuryr_pool.daemon.state.pods import parse_pod
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient, KubeError
 from kuryr_pool.model.cluster import Pod
@@ -22,7 +21,7 @@ class ApiPods:
 
     def fetch(self, namespace: str, name: str) -> Pod | None:
         try:
-            pod = parse_pod(self._client.request("GET", paths.pod(namespace, name), timeout=_LOOKUP_TIMEOUT))
+            pod = Pod.from_json(self._client.request("GET", paths.pod(namespace, name), timeout=_LOOKUP_TIMEOUT))
         except KubeError as error:
             if error.not_found:
                 return None

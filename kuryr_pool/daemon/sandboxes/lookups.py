@@ -9,7 +9,7 @@ from typing import Protocol
 from kuryr_pool.daemon.errors import CniError, Code
 from kuryr_pool.daemon.names import PodName
 from kuryr_pool.daemon.state.attachment import Attachment
-from kuryr_pool.daemon.state.pods import DeletedPod, may_be_static, name_of
+from kuryr_pool.daemon.state.pods import may_be_static, name_of
 from kuryr_pool.daemon.state.shared import SharedState, Waiter
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.cluster import Pod
@@ -60,7 +60,7 @@ class Lookups:
                 return
         with contextlib.suppress(KubeError):
             pod = yield from self._fetch(name, waiter.wake)
-            if pod and name_of(pod) == name and pod.needs_ports and not isinstance(pod, DeletedPod):
+            if pod and name_of(pod) == name and pod.needs_ports and not pod.terminating:
                 with self._state.lock:
                     pods.revive(name)
                 self._offer(waiter, pod)

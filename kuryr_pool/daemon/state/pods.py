@@ -5,20 +5,9 @@ import re
 from kuryr_pool.daemon.names import PodName
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.port import Port
-from kuryr_pool.model.reading import Json
 
 _REMEMBERED_ENDS = 1024
 _MANIFEST_HASH = re.compile(r"[0-9a-f]{32}")
-
-
-class DeletedPod(Pod):
-    """A pod in its grace period: its sandbox may run on, but it will have no new one."""
-
-    __slots__ = ()
-
-
-def parse_pod(document: Json) -> Pod:
-    return (DeletedPod if "deletionTimestamp" in document["metadata"] else Pod).from_json(document)
 
 
 def name_of(pod: Pod) -> PodName:
@@ -42,7 +31,7 @@ class Pods:
         if new is not None and new.needs_ports:
             self._live[name_of(new)] = new
         self._index(old, new)
-        ends = new is None or not new.needs_ports or isinstance(new, DeletedPod)
+        ends = new is None or not new.needs_ports or new.terminating
         if new is not None and not ends:  # A restored etcd brings pods back, under their old UIDs.
             self._ended.pop(name_of(new), None)
         if ends and (last := new or old) and not last.config_hash:  # a static pod outlives its mirror

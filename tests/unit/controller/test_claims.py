@@ -3,9 +3,10 @@
 import pytest
 
 from kuryr_pool.kube import paths
+from kuryr_pool.model.annotation import VIFS_ANNOTATION
 from kuryr_pool.model.choices import FIXED_ADDRESS, GROUPS_ANNOTATION, KEEP_FOR, PORT_CLAIM
 from kuryr_pool.model.cluster import OUT_OF_SERVICE
-from tests.support.fault_rules import FOREVER, Late, crash_after, crash_before, lose_reply, refuse
+from tests.support.fault_rules import FOREVER, Late, before, crash_after, crash_before, lose_reply, refuse
 
 FIXED = {FIXED_ADDRESS: "true"}
 
@@ -13,6 +14,11 @@ FIXED = {FIXED_ADDRESS: "true"}
 def of_set(uid="set-1", name="db"):
     owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name, "uid": uid, "controller": True}
     return {"generateName": f"{name}-", "ownerReferences": [owner]}
+
+
+def add_set(world):
+    path = paths.stateful_set("default", "db").removesuffix("/db")
+    return world.kube.admin("POST", path, {"metadata": {"name": "db"}})["metadata"]["uid"]
 
 
 def replica(world, node="node1", annotations=None, namespace="default", uid="set-1"):
@@ -137,6 +143,15 @@ def test_a_new_leader_finds_the_port_between_two_pods(cluster, lost):
     cluster.settle()
 
 
+def test_a_running_pod_whose_annotation_is_removed_while_nobody_leads_gets_its_claims_port_again(cluster):
+    pod = started(cluster)
+    kept = identity(pod)
+    cluster.kill()
+    pod.annotate({VIFS_ANNOTATION: None})
+    cluster.start()
+    assert identity(pod) == kept
+
+
 def test_a_claim_keeps_a_floating_ip_that_someone_gave_its_port(cluster):
     pod = started(cluster)
     port_id = pod.port_id
@@ -175,6 +190,19 @@ def test_a_port_that_someone_deletes_is_made_again_with_its_addresses_and_mac(cl
     cluster.wait_until(lambda: cluster.claim("db-0").status.port_id != port_id)
     assert [*identity(started(cluster, "vm1"))[1:]] == kept
     assert port_id in cluster.events(cluster.claim("db-0").uid)["ClaimPortReplaced"]
+
+
+def test_a_pod_whose_port_is_made_again_under_it_stays_a_trouble_until_it_is_recreated(cluster):
+    pod = started(cluster)
+    port_id, *kept = identity(pod)
+    cluster.run(5)
+    cluster.delete_port(port_id)
+    cluster.run(200)
+    cluster.start()
+    cluster.run(30)
+    assert [trouble.reason for trouble in cluster.leader.term.pods.cut_off.values()] == ["PortLost"]
+    pod.delete()
+    assert [*identity(started(cluster))[1:]] == kept
 
 
 def test_a_subport_that_someone_takes_off_its_trunk_is_never_deleted(cluster):
@@ -319,6 +347,32 @@ def test_a_port_rests_in_its_new_groups_before_a_pod_that_asks_for_them_runs(tea
     assert "ClaimRegrouped" in pod.events
 
 
+@pytest.mark.parametrize("node", ["node2", "vm1"])
+def test_a_port_with_no_host_is_disabled_since_a_dead_node_may_have_it_plugged(team, node):
+    pod = started(team, namespace="shop")
+    port_id = pod.port_id
+    power_off(team, "node1")
+    pod.delete()
+    taint(team, "node1")
+    pod = replica(team, node, {GROUPS_ANNOTATION: team.group}, "shop")
+    team.run(3)
+    port = team.neutron.store.ports[port_id]
+    assert (port["binding:host_id"], port["admin_state_up"]) == ("", False)
+    team.wait_for(pod)
+    assert pod.port["admin_state_up"]
+
+
+def test_a_pod_is_told_that_its_claim_is_older_than_the_second_family(cluster):
+    started(cluster).delete()
+    cloud = cluster.neutron
+    network = cloud.store.subnets[cloud.subnet]["network_id"]
+    six = cloud.create("subnet", network_id=network, cidr="fd00:5::/64", ip_version=6, project_id=cloud.project)
+    cluster.start(pod_subnet=None, pod_subnets=(cloud.subnet, six["id"]))
+    cluster.start_pod()
+    cluster.judge.sabotaged.add(cluster.claim("db-0").status.port_id)
+    assert "IPv6" in started(cluster, "node2").events["ClaimLacksFamily"]
+
+
 def test_a_port_on_a_network_that_is_no_longer_due_is_refused_and_kept(team):
     pod = started(team, namespace="shop")
     kept = identity(pod)
@@ -444,6 +498,71 @@ def test_a_spent_quota_of_claims_is_an_event_and_is_tried_again(cluster):
     cluster.wait_for(pod, seconds=20)
 
 
+@pytest.mark.parametrize("change", ["its spec", "its profile"])
+def test_a_claim_that_waits_for_an_address_gets_none_that_has_become_forbidden(team, change):
+    for name in ("one", "two"):
+        team.add_claim(name, "shop", addresses=["10.10.7.7"])
+        team.run(3)
+    if change == "its spec":
+        edit_claim(team, "two", "shop", spec={"addresses": ["10.10.200.1"]})
+    else:
+        team.put_profile("red")
+    team.delete_claim("one", "shop")
+    team.run(200)
+    assert team.port_ids() == set()
+
+
+def test_claims_that_no_pod_waits_for_cost_few_calls(team):
+    for number in range(20):
+        team.add_claim(f"c{number}", "shop", addresses=[f"10.10.7.{number // 2 + 1}"])
+    team.run(1200)
+    team.neutron_calls()
+    team.run(600)
+    assert len(team.neutron_calls("POST /ports")) <= 20
+    team.start()
+    team.run(3)
+    assert len(team.neutron_calls("GET /trunks")) < 10
+
+
+@pytest.mark.parametrize(
+    ("annotations", "reason"), [({FIXED_ADDRESS: "ture"}, "InvalidClaim"), (FIXED, "ClaimRefused")]
+)
+def test_a_running_pod_is_told_when_its_address_is_not_kept(cluster, annotations, reason):
+    pod = cluster.start_pod(name="db-0")
+    cluster.kube.faults.on("POST .*/portclaims", refuse(403), FOREVER)
+    pod.annotate(annotations)
+    cluster.run(5)
+    assert list(pod.events) == [reason]
+
+
+@pytest.mark.parametrize(
+    ("call", "status", "reason"),
+    [("PUT .*/portinventories/node1", 403, "ClaimDelayed"), ("PATCH .*/portclaims/db-0.*", 422, "ClaimRefused")],
+)
+def test_a_pod_that_waits_for_a_refused_write_is_told(cluster, call, status, reason):
+    started(cluster).delete()
+    cluster.run(5)
+    cluster.kube.faults.on(call, refuse(status), FOREVER)
+    pod = replica(cluster, "node2", uid=add_set(cluster))
+    cluster.run(60)
+    assert reason in pod.events
+    cluster.kube.faults.lift_all()
+    cluster.wait_for(pod)
+
+
+def test_news_of_a_first_pod_while_its_claim_is_written_takes_no_second_port(cluster):
+    def meanwhile():
+        pod.label(news="yes")
+        cluster.run(0.01)
+
+    cluster.start_pod()
+    cluster.run(5)
+    cluster.kube.faults.on("PATCH .*/portclaims/db-0/status", before(meanwhile))
+    cluster.wait_for(pod := replica(cluster))
+    with cluster.leader.term.ledger.read("node1") as book:
+        assert [record.id for record in book.records.values() if record.last_holder] == []
+
+
 # The end of a claim
 
 
@@ -490,15 +609,41 @@ def test_a_claim_belongs_to_its_stateful_set_and_passes_to_a_namesake(cluster):
     kept = identity(pod)
     assert [(one["kind"], one["uid"]) for one in cluster.claim("db-0").owners] == [("StatefulSet", "set-1")]
     pod.delete()
-    assert identity(started(cluster, uid="set-2")) == kept
-    assert [one["uid"] for one in cluster.claim("db-0").owners] == ["set-2"]
+    assert identity(started(cluster, uid=(uid := add_set(cluster)))) == kept
+    assert [one["uid"] for one in cluster.claim("db-0").owners] == [uid]
 
 
-def test_a_claim_that_its_set_has_orphaned_is_not_tied_to_it_again(cluster):
-    started(cluster)
+@pytest.mark.parametrize("waits", [True, False])
+def test_an_orphaned_claim_passes_to_the_set_that_adopts_its_pod(cluster, waits):
+    pod = started(cluster)
+    if waits:
+        pod.delete(lingers=30)
+        pod = replica(cluster, "node2")
     edit_claim(cluster, "db-0", metadata={"ownerReferences": None})
     cluster.run(5)
     assert cluster.claim("db-0").owners == ()
+    owners = of_set(uid := add_set(cluster))["ownerReferences"]
+    cluster.kube.admin("PATCH", pod.path, {"metadata": {"ownerReferences": owners}})
+    cluster.run(1)
+    assert [one["uid"] for one in cluster.claim("db-0").owners] == [uid]
+
+
+def test_a_pod_that_is_being_deleted_makes_no_claim_and_takes_no_turn(cluster):
+    first = started(cluster)
+    second = user_of(cluster, "db-0", "node2")
+    cluster.add_node("node3").daemon_up = False
+    portless = cluster.create_pod("node3", name="db-1", annotations=FIXED)
+    cluster.run(5)
+    power_off(cluster, "node2")
+    for pod in (second, portless):
+        cluster.kube.admin("PATCH", pod.path, {"metadata": {"finalizers": ["example.org/for-a-dead-kubelet"]}})
+        pod.delete()
+    cluster.delete_claim("db-1")
+    third = user_of(cluster, "db-0")
+    cluster.run(5)
+    first.delete()
+    cluster.wait_for(third, seconds=10)
+    assert cluster.claim("db-1") is None
 
 
 def test_a_new_sets_pod_gets_a_new_claim_when_the_old_one_is_being_deleted(cluster):
@@ -521,7 +666,7 @@ def test_a_pod_decides_how_long_a_claim_lasts_only_if_we_made_that(cluster):
 
 
 def test_a_claim_is_kept_for_a_time_once_its_set_has_gone_and_not_before(cluster):
-    cluster.kube.admin("POST", paths.stateful_set("default", "db").removesuffix("/db"), {"metadata": {"name": "db"}})
+    add_set(cluster)
     started(cluster, annotations={KEEP_FOR: "10m"}).delete()
     cluster.run(1200)
     assert cluster.claim("db-0").owners == ()

@@ -256,11 +256,11 @@ class Cluster(RuleBasedStateMachine):
     def invariants_hold(self):
         self.world.judge.check()
 
-    def delete_pods_that_a_restore_has_cut_off(self):
-        """One that started after the snapshot may be given another port before its own is found. It is told so."""
-        self.world.run(60 if self.snapshot else 0)
-        for pod in self.pods if self.snapshot else ():
-            if "WrongAddress" in pod.events:
+    def delete_the_pods_that_are_told_to_go(self):
+        """One that started after a snapshot may be given another port before its own is found."""
+        self.world.run(60)
+        for pod in self.pods:
+            if (self.snapshot and "WrongAddress" in pod.events) or (pod.name in REPLICAS and "PortLost" in pod.events):
                 pod.delete()
 
     def teardown(self):
@@ -275,7 +275,7 @@ class Cluster(RuleBasedStateMachine):
             self.commit_late_requests(0)
             for feed in world.leader.feeds.values():
                 feed.paused = False
-            self.delete_pods_that_a_restore_has_cut_off()
+            self.delete_the_pods_that_are_told_to_go()
             world.settle()
             world.assert_nothing_more_is_written()
         finally:
