@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from contrib.lab.kuryr_lab import image
+from contrib.lab.kuryr_lab import addresses, image
 from contrib.lab.kuryr_lab.api import ApiError
 from contrib.lab.kuryr_lab.paths import CHECKOUT
 from kuryr_pool.kube import paths as api
@@ -13,13 +13,12 @@ from kuryr_pool.model.choices import FIXED_ADDRESS, PORT_CLAIM
 from kuryr_pool.model.claim import parse_claim
 from kuryr_pool.model.cluster import OUT_OF_SERVICE
 from tests.support.install_guide import follow_page
-from tests.support.plain_port import beside_the_vms
+from tests.support.plain_port import HostPeer, beside_the_vms
 from tests.support.pools import BRISK, make_group, wait_for_event
 from tests.support.waiting import eventually
 from tests.support.workloads import Pod
 
 STATEFUL_SET, OWN_CLAIM, QUOTA = re.findall(r"```yaml\n(.*?)```", (CHECKOUT / "docs/claims.md").read_text(), re.DOTALL)
-ANSWERS_NEW = "echo new >/tmp/index.html && exec httpd -f -p 8080 -h /tmp"
 FIXED = {FIXED_ADDRESS: "true"}
 
 
@@ -56,30 +55,35 @@ def nodes_put_back(lab):
         lab.run("kubectl", "uncordon", node)
 
 
+@pytest.fixture
+def team(lab, make_namespace):
+    """A namespace that may choose the page's address, and have floating IPs."""
+    lab.configure(BRISK)
+    allowed = {"addresses": ["10.10.15.240/28"], "externalNetworks": [lab.info["external_network_id"]]}
+    spec = {"namespaceSelector": {"matchLabels": {"team": "ledger"}}, "allowed": allowed}
+    document = {"apiVersion": API_VERSION, "kind": "NetworkProfile", "metadata": {"name": "ledger"}, "spec": spec}
+    lab.kube.post(api.NETWORK_PROFILES, document)
+    yield make_namespace(labels={"team": "ledger"})
+    lab.kube.delete(api.named(api.NETWORK_PROFILES, "ledger"))
+
+
 @pytest.mark.third_lab
-def test_a_stateful_set_keeps_its_addresses_and_leaves_nothing(lab, vm_group, nodes_put_back, namespace, tmp_path):
+def test_a_stateful_set_keeps_its_addresses_and_leaves_nothing(lab, vm_group, nodes_put_back, team, tmp_path):
     def step(pattern):
-        return follow_page(lab, "claims", pattern, tmp_path, NAMESPACE=namespace.name, VM_GROUP=vm_group).stdout
+        return follow_page(lab, "claims", pattern, tmp_path, NAMESPACE=team.name, VM_GROUP=vm_group).stdout
 
-    def has_all_it_had():
-        kubectl(namespace, "rollout", "status", "statefulset/db", "--timeout=240s")
+    def assert_all_is_kept():
+        kubectl(team, "rollout", "status", "statefulset/db", "--timeout=240s")
         assert [identity(pod.wait_until_ready()) for pod in replicas] == kept
-        return eventually(lambda: first.can_ping(vm.ip))
+        eventually(lambda: first.can_ping(vm.ip))
+        eventually(lambda: outside.fetch(floating_ip, wait=2) == "db-0")
 
-    def recreate_first_elsewhere():
-        lab.run("kubectl", "uncordon", *lab.info["nodes"])
-        lab.run("kubectl", "cordon", node := first.node)
-        return node, first.read()["metadata"]["uid"]
-
-    def has_come_again(pod, old_uid):
-        return [
-            one
-            for one in namespace.read_pods()
-            if one["metadata"]["name"] == pod.name and one["metadata"]["uid"] != old_uid
-        ]
+    def wait_for_pods(count, but_on=None):
+        eventually(lambda: sum(one["spec"].get("nodeName", but_on) != but_on for one in team.read_pods()) == count)
 
     (tmp_path / "db.yaml").write_text(STATEFUL_SET.replace("IMAGE", image.NAME))
-    first, *others = replicas = [Pod(lab, namespace.name, f"db-{number}") for number in range(3)]
+    first, second, _ = replicas = [Pod(lab, team.name, f"db-{number}") for number in range(3)]
+    outside = HostPeer(lab.control, addresses.CONTROL_EXTERNAL)
     with beside_the_vms(lab, group=vm_group) as vm:
         step("kubectl apply")
         step("rollout status")
@@ -87,40 +91,39 @@ def test_a_stateful_set_keeps_its_addresses_and_leaves_nothing(lab, vm_group, no
         rows = [line.split()[:5] for line in step("get portclaims").splitlines()[1:]]
         assert rows == [[pod.name, pod.ip, pod.name, pod.node, "InUse"] for pod in replicas]
         step("rule create")
-        assert has_all_it_had()
-        assert not others[0].can_ping(vm.ip, wait=1)
+        step("patch portclaim")
+        floating_ip = eventually(lambda: claims(team)["db-0"].floating_ip)
+        assert_all_is_kept()
+        assert not second.can_ping(vm.ip, wait=1)
 
-        kubectl(namespace, "rollout", "restart", "statefulset/db")
-        assert has_all_it_had()
+        kubectl(team, "rollout", "restart", "statefulset/db")
+        assert_all_is_kept()
 
-        node, uid = recreate_first_elsewhere()
-        lab.run("kubectl", "drain", node, "--pod-selector=app=db", "--timeout=120s")
-        eventually(
-            lambda: len([one for one in namespace.read_pods() if one["spec"].get("nodeName", node) != node]) == 3
-        )
-        assert has_all_it_had()
+        lab.run("kubectl", "drain", node := first.node, "--pod-selector=app=db", "--timeout=120s")
+        wait_for_pods(3, but_on=node)
+        assert_all_is_kept()
 
-        kubectl(namespace, "scale", "statefulset/db", "--replicas=1")
-        eventually(lambda: [one.state for one in claims(namespace).values()] == ["InUse", "Unused", "Unused"])
+        kubectl(team, "scale", "statefulset/db", "--replicas=1")
+        eventually(lambda: [one.state for one in claims(team).values()] == ["InUse", "Unused", "Unused"])
         lab.run("kubectl", "uncordon", node)
-        kubectl(namespace, "scale", "statefulset/db", "--replicas=3")
-        eventually(lambda: len(namespace.read_pods()) == 3)
-        assert has_all_it_had()
+        kubectl(team, "scale", "statefulset/db", "--replicas=3")
+        wait_for_pods(3)
+        assert_all_is_kept()
 
-        node, uid = recreate_first_elsewhere()
+        lab.run("kubectl", "cordon", node := first.node)
         lab.pause("neutron")
-        namespace.delete_pod(first.name)
+        team.delete_pod(first.name)
         eventually(lambda: kept[0][0] not in lab.inventories()[node].spec.ports)
         lab.kill("controller")
         lab.resume("neutron")
         lab.start("controller")
-        assert has_come_again(first, uid)
-        assert has_all_it_had()
+        assert_all_is_kept()
         assert first.port["binding:host_id"] == first.node != node
 
-    kubectl(namespace, "delete", "-f", tmp_path / "db.yaml")
+    kubectl(team, "delete", "-f", tmp_path / "db.yaml")
     wait_until_gone(lab, [port_id for port_id, _, _ in kept])
-    assert claims(namespace) == {}
+    eventually(lambda: lab.neutron.get("/floatingips", floating_ip_address=floating_ip)["floatingips"] == [])
+    assert claims(team) == {}
 
 
 @pytest.mark.third_lab
@@ -128,6 +131,7 @@ def test_a_dead_nodes_claim_moves_on_an_operators_word_and_one_sandbox_answers(l
     lab.configure(BRISK)
     old, neighbour = namespace.pod("db", "node2", annotations=FIXED), namespace.pod("client", "node1")
     kept, sandbox = identity(old), old.netns
+    old.run("sh", "-c", "echo old >/tmp/index.html")
 
     def old_sandbox_has_its_link():
         return (
@@ -138,13 +142,13 @@ def test_a_dead_nodes_claim_moves_on_an_operators_word_and_one_sandbox_answers(l
     lab.stop("kubelet@node2")
     lab.stop("daemon@node2")
     old.delete(force=True)
-    new = namespace.pod("db", "node1", annotations=FIXED, container={"command": ["sh", "-c", ANSWERS_NEW]}, wait=False)
+    new = namespace.pod("db", "node1", annotations=FIXED, wait=False)
     assert OUT_OF_SERVICE in wait_for_event(new, "ClaimWaitsForNode")
-    assert (new.vifs, neighbour.fetch(kept[2])) == ((), "db")
+    assert (new.vifs, neighbour.fetch(kept[2])) == ((), "old")
 
     follow_page(lab, "claims", "kubectl taint", NODE="node2")
     assert identity(new.wait_until_ready()) == kept
-    assert eventually(lambda: neighbour.fetch(kept[2])) == "new"
+    assert eventually(lambda: neighbour.fetch(kept[2])) == "db"
     assert old_sandbox_has_its_link()
 
     lab.start("daemon@node2")
@@ -152,36 +156,25 @@ def test_a_dead_nodes_claim_moves_on_an_operators_word_and_one_sandbox_answers(l
     lab.start("kubelet@node2")
     lab.run("kubectl", "taint", "node", "node2", f"{OUT_OF_SERVICE}-")
     on_old_node = namespace.pod("returned", "node2")
-    assert [eventually(lambda pod=pod: pod.fetch(kept[2])) for pod in (on_old_node, neighbour)] == ["new", "new"]
-
-
-@pytest.fixture
-def chooser(lab, make_namespace):
-    """A namespace that may choose the page's address."""
-    lab.configure(BRISK)
-    spec = {"namespaceSelector": {"matchLabels": {"team": "ledger"}}, "allowed": {"addresses": ["10.10.15.240/28"]}}
-    document = {"apiVersion": API_VERSION, "kind": "NetworkProfile", "metadata": {"name": "ledger"}, "spec": spec}
-    lab.kube.post(api.NETWORK_PROFILES, document)
-    yield make_namespace(labels={"team": "ledger"})
-    lab.kube.delete(api.named(api.NETWORK_PROFILES, "ledger"))
+    assert [eventually(lambda pod=pod: pod.fetch(kept[2])) for pod in (on_old_node, neighbour)] == ["db", "db"]
 
 
 @pytest.mark.vm
-def test_a_chosen_address_goes_from_metal_into_a_vm_and_back(lab, chooser):
-    kubectl(chooser, "apply", "-f", "-", stdin=OWN_CLAIM)
-    port_id = eventually(lambda: claims(chooser)["ledger"].port_id)
+def test_a_chosen_address_goes_from_metal_into_a_vm_and_back(lab, team):
+    kubectl(team, "apply", "-f", "-", stdin=OWN_CLAIM)
+    port_id = eventually(lambda: claims(team)["ledger"].port_id)
     with pytest.raises(ApiError, match="cannot change"):
-        lab.kube.patch(api.port_claims(chooser.name) + "/ledger", {"spec": {"addresses": ["10.10.15.241"]}})
-    client, last = chooser.pod("client", "node2"), None
+        lab.kube.patch(api.port_claims(team.name) + "/ledger", {"spec": {"addresses": ["10.10.15.241"]}})
+    client, last = team.pod("client", "node2"), None
     for name, node in (("first", "node1"), ("second", "vm1"), ("third", "node2")):
-        pod = chooser.pod(name, node, annotations={PORT_CLAIM: "ledger"}, wait=False)
+        pod = team.pod(name, node, annotations={PORT_CLAIM: "ledger"}, wait=False)
         if last:
             assert last.name in wait_for_event(pod, "ClaimInUse")
             last.delete()
         last = pod.wait_until_ready()
         assert (pod.vifs[0].port_id, eventually(lambda: client.fetch("10.10.15.240"))) == (port_id, name)
-    kubectl(chooser, "delete", "portclaim", "ledger", "--wait=false")
-    eventually(lambda: claims(chooser)["ledger"].state == "Terminating")
+    kubectl(team, "delete", "portclaim", "ledger", "--wait=false")
+    eventually(lambda: claims(team)["ledger"].state == "Terminating")
     last.delete()
     wait_until_gone(lab, [port_id])
 
