@@ -117,7 +117,7 @@ class Mover:
     def _reconcile(self, claim_id: ClaimId) -> None:
         move = self._moves.get(claim_id)
         claim = self._store.get(move.key) if move else None
-        if not (move and claim and claim.id == claim_id) or claim.terminating or self._deps.ledger.cluster.draining:
+        if not (move and claim and claim.id == claim_id) or self._deps.ledger.cluster.draining:
             return
         before = move.port, move.trouble
         try:
@@ -142,7 +142,7 @@ class Mover:
             return None
         port = find_port(deps, claim, port_id)
         if port is None:
-            if not addresses_of(claim):
+            if claim.terminating or not addresses_of(claim):
                 return None
             if not claim.status.addresses:  # Its spec or its profile may have changed since the keeper looked.
                 check_spec(claim, deps.namespaces.get(claim.namespace), self._teams)

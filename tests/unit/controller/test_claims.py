@@ -571,7 +571,11 @@ def test_deleting_a_claim_waits_for_its_pod_and_leaves_no_port(cluster, node):
     pod = started(cluster, node)
     port_id = pod.port_id
     cluster.delete_claim("db-0")
+    cluster.kill()
+    cluster.kube.admin("DELETE", paths.named(paths.INVENTORIES, node))
+    cluster.start()
     cluster.run(300)
+    assert port_id in cluster.nodes[node].inventory.spec.ports
     assert (cluster.claim("db-0").status.state, pod.port_id) == ("Terminating", port_id)
     pod.delete()
     cluster.run(10)
