@@ -68,7 +68,8 @@ def lost(cluster: Cluster, expected: Expected) -> Iterator[Finding]:
     claimed = {claim.port for claim in cluster.claims}
     for port_id, port in cluster.ports.items():
         if port["description"] != expected.mark:
-            if port_id not in expected.strangers:
+            # Neutron makes one for each floating IP.
+            if port_id not in expected.strangers and port["device_owner"] != "network:floatingip":
                 yield Finding("lost", f"port {port_id} was made without the cluster's mark")
         elif port_id not in cluster.listed and port_id not in claimed:
             yield Finding("lost", f"port {port_id} is in Neutron and in no inventory", REPAIRABLE)
