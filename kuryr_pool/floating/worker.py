@@ -25,6 +25,7 @@ _REMIND_AFTER = 600.0  # the API server keeps an Event for an hour
 _EXHAUSTED = "ExternalNetworkExhausted", "The external network has no free address"
 _REFUSALS = {
     OVER_QUOTA: ("FloatingIPQuotaExceeded", "The project's quota of floating IPs is spent"),
+    "NetworkNotFound": ("ExternalNetworkNotFound", "The external network is gone"),
     NO_ADDRESS: _EXHAUSTED,
     "ExternalIpAddressExhausted": _EXHAUSTED,
     "ExternalGatewayForFloatingIPNotFound": (

@@ -18,6 +18,9 @@ def external_networks(
     written = {}
     for word, candidates in resources.find(NETWORKS, {word.strip() for word in words}).items():
         external = [one for one in candidates if one.external]
+        if not external and before and (gone := before.allowed_external_networks.get(word.lower())):
+            written[word.lower()] = gone  # That holds up only the pods that ask for it.
+            continue
         if not external:
             message = f"No external network {word!r:.80} exists that the login may see"
             raise TroubleError("ExternalNetworkNotFound", message)

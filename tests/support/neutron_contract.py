@@ -263,7 +263,8 @@ class NeutronContract:
         assert [one["id"] for one in listed if one["floating_network_id"] == network] == [wanted["id"]]
         assert project.do("GET", "/floatingips", floating_ip_address="198.51.100.254") == {"floatingips": []}
 
-    def test_a_floating_ip_needs_a_router_and_quota_and_changes_only_at_its_revision(self, project, subnet):
+    def test_a_floating_ip_needs_a_router_and_quota_and_changes_only_at_its_revision(self, project):
+        subnet = project.subnet(cidr="10.209.0.0/28")
         network = project.create("network", **{"router:external": True})["id"]
         project.create("subnet", network_id=network, cidr="198.51.100.0/28", ip_version=4, enable_dhcp=False)
         [port], router = project.ports(project.request(subnet)), f"/routers/{project.create('router')['id']}"
@@ -273,8 +274,10 @@ class NeutronContract:
         project.do("PUT", f"{router}/add_router_interface", {"subnet_id": subnet["id"]})
         made = project.create("floatingip", description="mine", **on_port["floatingip"])
         assert project.refusal("POST", "/floatingips", on_port) == (409, "FloatingIPPortAlreadyAssociated")
-        project.do("PUT", f"/quotas/{project.id}", {"quota": {"floatingip": 1}})
+        used = len(project.do("GET", "/floatingips", project_id=project.id)["floatingips"])
+        project.do("PUT", f"/quotas/{project.id}", {"quota": {"floatingip": used}})
         assert project.refusal("POST", "/floatingips", on_port) == (409, "OverQuota")
+        project.do("PUT", f"/quotas/{project.id}", {"quota": {"floatingip": -1}})
 
         path, stale = f"/floatingips/{made['id']}", {"If-Match": "revision_number=0"}
         project.do("PUT", f"{path}/tags/a:b")

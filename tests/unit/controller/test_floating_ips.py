@@ -309,3 +309,24 @@ def test_a_profile_that_allows_what_cannot_be_is_refused(world, outside, allowed
     pod = world.create_pod("node1", "shop")
     world.run(5)
     assert list(pod.events) == [reason]
+
+
+def test_an_allowed_network_that_is_deleted_holds_up_only_those_that_ask_for_it(world, outside):
+    far = world.neutron.add_external_network("far", "192.0.2.0/24", routed=False)
+    outside.allow(externalNetworks=["far", "public"])
+    world.run(1)
+    world.neutron.admin("DELETE", f"/networks/{far}")
+    world.run(1300)
+    pod = outside.pod("far")
+    outside.served("public")
+    world.run(5)
+    assert "'far'" in pod.events["ExternalNetworkNotFound"]
+
+
+def test_a_static_pod_has_one_like_any_other(world, outside):
+    annotations = {FLOATING_IP: "public", "kubernetes.io/config.mirror": "hash"}
+    pod = world.start_pod("node1", "shop", annotations=annotations)
+    world.start()
+    assert [pod.floating_ip] == outside.leading_to(pod.port_id)
+    pod.delete()
+    world.wait_until(lambda: not outside.allocated(), seconds=5)
