@@ -32,6 +32,14 @@ groups:
         annotations:
           summary: "Pods waiting on an empty pool: {{ $value }}."
 
+      # A claim that has failed is its tenant's to mend, and one that is unused is at rest.
+      - alert: KuryrClaimWaiting
+        expr: sum(max by (state) (kuryr_claims{state=~"Waiting|Moving"})) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claims whose next pod waits for their port: {{ $value }}."
+
       - alert: KuryrSlowPorts
         expr: histogram_quantile(0.9, sum by (le) (rate(kuryr_pod_creation_latency_bucket[10m]))) > 5
         for: 15m

@@ -272,3 +272,22 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: "Ports of this cluster in no pool and no pod: 4."
+
+  - name: a claim may wait some minutes for its port, and be unused or wrong for good
+    interval: 1m
+    input_series:
+      - series: kuryr_claims{state="Waiting"}
+        values: 1x7 0x11 2x20
+      - series: kuryr_claims{state="Unused"}
+        values: 3x40
+      - series: kuryr_claims{state="Failed"}
+        values: 1x40
+    alert_rule_test:
+      - {eval_time: 7m, alertname: KuryrClaimWaiting}
+      - {eval_time: 18m, alertname: KuryrClaimWaiting}
+      - eval_time: 32m
+        alertname: KuryrClaimWaiting
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Claims whose next pod waits for their port: 2."

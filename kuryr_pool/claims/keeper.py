@@ -17,7 +17,7 @@ from kuryr_pool.claims.store import ClaimStore
 from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.floating.worker import FloatingIpWorker
 from kuryr_pool.kube.client import KubeError
-from kuryr_pool.model.claim import ClaimState, PortClaim
+from kuryr_pool.model.claim import ClaimId, ClaimState, PortClaim
 from kuryr_pool.model.cluster import OUT_OF_SERVICE, Pod
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.pools.dependencies import BY_CLAIM, BY_ID, Dependencies
@@ -50,6 +50,7 @@ class Keeper:
         teams: Directory,
         floating_ips: FloatingIpWorker,
         wake_pod: Callable[[Pod], None],
+        observe_move: Callable[[float], None],
     ) -> None:
         self._deps = deps
         self._teams = teams
@@ -57,7 +58,8 @@ class Keeper:
         self.queue = deps.queue("claim", self._reconcile, workers=4, first_pause=0.05)
         self._store = ClaimStore(deps)
         self.requests = Requests(deps.ledger.clock, lambda key: self.queue.add(key, urgent=True), wake_pod)
-        self.mover = Mover(deps, self._store, profiles, teams, self.queue.add)
+        self.mover = Mover(deps, self._store, profiles, teams, self.queue.add, observe_move)
+        self.troubles: dict[ClaimId, TroubleError] = {}  # that their statuses tell of
         self._planned: dict[str, set[tuple[object, ...]]] = {}  # by node: what mattered of its claims' ports
         deps.claims.subscribe(self._on_claim)
         deps.pods.subscribe(self._on_pod)
@@ -87,6 +89,7 @@ class Keeper:
     def _on_claim(self, old: PortClaim | None, new: PortClaim | None) -> None:
         if old and (new is None or new.uid != old.uid):
             self.mover.forget(old.id)
+            self.troubles.pop(old.id, None)
         elif old and new and old.spec != new.spec and self.mover.trouble_of(new):
             self.mover.queue.retry_now(new.id)
         if claim := new or old:
@@ -329,6 +332,10 @@ class Keeper:
         user = standing.user or (next_pod if isinstance(answer, str) else None)
         trouble = self._fault(claim) if user else answer
         state = state_of(claim, bool(status.port_id), in_use=user is not None, wanted=bool(next_pod), answer=answer)
+        if isinstance(trouble, TroubleError):
+            self.troubles[claim.id] = trouble
+        else:
+            self.troubles.pop(claim.id, None)
         if isinstance(trouble, TroubleError) and state is not ClaimState.WAITING:
             self._deps.events.warn(claim, trouble)
             self.queue.add(claim.key, _REMIND_AFTER)

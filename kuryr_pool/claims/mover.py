@@ -45,6 +45,7 @@ class _Move:
     key: str
     target: PoolKey | None = None  # None: on no node
     ordered: bool = False
+    began: float = 0.0  # when it was ordered to its target
     port: NeutronPort | None = None  # as last read
     origin: str | None = None  # the node that has let go of it
     trunk_id: str | None = None  # that it is on
@@ -58,14 +59,21 @@ class Mover:
     """The keeper says where a port is wanted. A port leaves a node only by `Book.leaves`."""
 
     def __init__(
-        self, deps: Dependencies, store: ClaimStore, profiles: Profiles, teams: Directory, tell: Callable[[str], None]
+        self,
+        deps: Dependencies,
+        store: ClaimStore,
+        profiles: Profiles,
+        teams: Directory,
+        tell: Callable[[str], None],
+        observe: Callable[[float], None],
     ) -> None:
-        """`tell` hears that there is news of a claim."""
+        """`tell` hears that there is news of a claim, and `observe` how long a move took."""
         self._deps = deps
         self._store = store
         self._profiles = profiles
         self._teams = teams
         self._tell = tell
+        self._observe = observe
         self._moves: dict[ClaimId, _Move] = {}
         self._leaving: dict[str, set[ClaimId]] = {}  # by the node whose inventory is yet to be stored without them
         self.queue: WorkQueue[ClaimId] = WorkQueue(
@@ -81,6 +89,8 @@ class Mover:
         """Unless it is `needed`, this only redirects a move that has begun."""
         if move := self._moves.setdefault(claim.id, _Move(claim.key)) if needed else self._moves.get(claim.id):
             is_news, move.target = target != move.target, target
+            if is_news or not move.ordered:
+                move.began = self._deps.ledger.clock()
             if is_news and (needed or move.ordered):
                 move.trouble, move.ordered = None, True
                 self.queue.retry_now(claim.id)
@@ -219,6 +229,7 @@ class Mover:
         with deps.ledger.edit(target.node) as book:
             book.arrived(placed, target, claim.id, placer.port.name)
         move.port, move.origin, move.regrouped, move.ordered = placer.port, None, None, False
+        self._observe(deps.ledger.clock() - move.began)
         LOG.info("Port %s of claim %s is on node %s", port.id, claim, target.node)
         return None
 

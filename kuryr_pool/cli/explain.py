@@ -12,13 +12,15 @@ from kuryr_pool.cli.output import Names, facts, not_checked, show
 from kuryr_pool.cli.parsing import add_command, add_namespace
 from kuryr_pool.cli.pools import describe_pool
 from kuryr_pool.cli.session import Session
-from kuryr_pool.management.results import DIRECT, Explanation, OwnExplanation
+from kuryr_pool.management.results import DIRECT, ClaimView, Explanation, OwnExplanation
 
 
 def add_parser(subparsers: Any) -> None:
     meaning = "a pod's port and what it waits for, or who has an address"
     parser = add_command(subparsers, "explain", meaning, _run, "explain web -n shop", "explain 10.10.0.5 --at 90m")
-    subject = parser.add_argument("subject", metavar="SUBJECT", help="[NAMESPACE/]POD, or a port's address, MAC or id")
+    subject = parser.add_argument(
+        "subject", metavar="SUBJECT", help="[NAMESPACE/]POD, claim:[NAMESPACE/]NAME, or a port's address, MAC or id"
+    )
     candidates.offer(candidates.pods, subject)
     add_namespace(parser)
     history.add_at(parser)
@@ -37,9 +39,18 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
     return OK
 
 
+def _of_claim(claim: ClaimView | str) -> str:
+    if isinstance(claim, str):
+        return f"It asks for PortClaim {claim}."
+    line = f"; in line for it: {', '.join(claim.waiting)}" if claim.waiting else ""
+    return f"PortClaim {claim.name} is {claim.state}{line}."
+
+
 def _render(answer: Explanation | OwnExplanation) -> Iterator[str]:
     names = Names(answer)
     yield f"{answer.subject}: {names.within(answer.summary)}"
+    if answer.claim:
+        yield _of_claim(answer.claim)
     if answer.link:
         yield f"Its link is {answer.link}{'; recreate it to have it routed' if answer.link == DIRECT else ''}."
     if answer.floating_ip:
@@ -61,6 +72,7 @@ def _render(answer: Explanation | OwnExplanation) -> Iterator[str]:
             MAC=port.mac,
             VLAN=port.vlan,
             State=port.state + since,
+            Claim=port.claim,
             Pod=port.pod,
             Previous=port.previous_pod,
         )

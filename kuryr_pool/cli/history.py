@@ -22,7 +22,7 @@ def add_parser(subparsers: Any) -> None:
     meaning = "the pods that have had an address, or the addresses that a pod has had"
     parser = add_command(subparsers, "history", meaning, _run, "history 10.10.3.157 --since 2h", "history web -n shop")
     subject = parser.add_argument(
-        "subject", metavar="SUBJECT", help="[NAMESPACE/]POD or its UID, or a port's address, MAC or id"
+        "subject", metavar="SUBJECT", help="[NAMESPACE/]POD or its UID, claim:NAME, or a port's address, MAC or id"
     )
     candidates.offer(candidates.pods, subject)
     add_namespace(parser)
@@ -51,11 +51,14 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
 
 
 def _render(answer: Holdings) -> Iterator[str]:
+    headings = (*_HEADINGS, "CLAIM") if any(one.claim for one in answer.holdings) else _HEADINGS
     rows = [
-        (_began(one), _ended(one), _pod(one), one.interface, one.addresses, one.node, one.uid, one.port)
+        (_began(one), _ended(one), _pod(one), one.interface, one.addresses, one.node, one.uid, one.port, one.claim)[
+            : len(headings)
+        ]
         for one in answer.holdings
     ]
-    yield from table(_HEADINGS, rows) if rows else [f"The history has nothing of {answer.subject}."]
+    yield from table(headings, rows) if rows else [f"The history has nothing of {answer.subject}."]
     if answer.more:
         yield f"These are the last {len(rows)}; for earlier ones, use --until or --limit."
     yield from _gaps(answer.gaps)
@@ -77,6 +80,7 @@ def _render_at(answer: HeldAt) -> Iterator[str]:
             Address=", ".join(one.addresses) + (f" on {one.interface}" if one.interface else ""),
             MAC=one.mac,
             Port=one.port,
+            Claim=one.claim,
             Network=one.network,
         )
 

@@ -109,7 +109,10 @@ def _listed(result: Pools, wide: bool) -> list[str]:
         )
         for pool in pools
     ]
-    return table(headings + WIDE_HEADINGS if wide else headings, rows) if pools else [NO_POOLS]
+    lines = table(headings + WIDE_HEADINGS if wide else headings, rows) if pools else [NO_POOLS]
+    if isinstance(result.claimed, int):
+        lines.append(f"Claims keep {counted(result.claimed, 'port')} in no pool: see ports list --state claimed")
+    return lines
 
 
 def wide_cells(pool: PoolView) -> tuple[object, ...]:
@@ -161,6 +164,7 @@ def _created(result: Created) -> list[str]:
 def _freed(result: Freed, dry_run: bool) -> list[str]:
     what = f"{counted(result.freed, 'idle port')} from {counted(len(result.pools), 'pool')}"
     kept = f" Pods hold {result.held}, which stay." if result.held else ""
+    kept += f" Claims keep {result.claimed}, which stay." if result.claimed else ""
     if not dry_run:
         return [f"Deleted {what}.{kept}"]
     where = f" on {some_of(sorted({pool.node for pool in result.pools}))}" if result.pools else ""

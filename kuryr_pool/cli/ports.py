@@ -22,7 +22,7 @@ def add_parser(subparsers: Any) -> None:
     verbs = add_verbs(subparsers, "ports", "find ports, whichever pools they are in", "ports list")
     examples = "ports list -n shop -o wide", "ports list node1 --state available,recyclable"
     parser = add_command(verbs, "list", "one line for each port that passes every filter", _run, *examples)
-    add_namespace(parser, "the ports that this namespace's pods hold; default: all ports")
+    add_namespace(parser, "the ports that this namespace's pods and claims have; default: all ports")
     pod = parser.add_argument("--pod", metavar="[NAMESPACE/]POD", type=word, help="the ports that it holds")
     candidates.offer(candidates.pods, pod)
     several: dict[str, Any] = {"action": "extend", "default": []}
@@ -58,12 +58,17 @@ def _run(arguments: argparse.Namespace, session: Session) -> int:
 
 
 def _render(result: Ports, wide: bool) -> list[str]:
-    names = Names(result)
+    names, claims = Names(result), any(one.claim for one in result.ports)
     rows = [
-        (one.id, one.node, one.addresses, one.state, _since(one), one.pod or None, *(_more(one, names) if wide else ()))
+        (
+            *(one.id, one.node or None, one.addresses, one.state, _since(one), one.pod or None),
+            *([one.claim or None] if claims else ()),
+            *(_more(one, names) if wide else ()),
+        )
         for one in result.ports
     ]
-    return table(_HEADINGS + _WIDE_HEADINGS if wide else _HEADINGS, rows) if rows else ["No port matches."]
+    headings = (*_HEADINGS, *(["CLAIM"] if claims else ()), *(_WIDE_HEADINGS if wide else ()))
+    return table(headings, rows) if rows else ["No port matches."]
 
 
 def _more(port: ListedPort, names: Names) -> tuple[object, ...]:

@@ -132,6 +132,7 @@ def _show(arguments: argparse.Namespace, plan: PurgePlan) -> bool:
         rows = [(one.kind, one.id, one.detail) for one in plan.resources]
         rows += [("node", node, "our links, rules and files on it") for node in plan.nodes]
         rows += [("pod", str(pod), f"holds a port on {pod.node}") for pod in plan.pods]
+        rows += [("claim", one.name, f"loses {', '.join(one.addresses)}") for one in plan.claims]
         say(*(table(("KIND", "ID", "DETAIL"), rows) if rows else ()), _total(plan))
     elif arguments.dry_run:
         _report(arguments, replace(plan, purged=False))
@@ -139,7 +140,8 @@ def _show(arguments: argparse.Namespace, plan: PurgePlan) -> bool:
 
 
 def _total(plan: PurgePlan) -> str:
-    counts = Counter(one.kind for one in plan.resources) + Counter(node=len(plan.nodes), pod=len(plan.pods))
+    counts = Counter(one.kind for one in plan.resources)
+    counts += Counter(node=len(plan.nodes), pod=len(plan.pods), claim=len(plan.claims))
     return f"Cluster {plan.cluster_id}: {', '.join(counted(n, kind) for kind, n in counts.items()) or 'nothing'}."
 
 

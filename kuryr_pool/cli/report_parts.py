@@ -114,7 +114,7 @@ def _of_nodes(session: Session, archive: Archive, nodes: Sequence[str]) -> None:
 def _of_kubernetes(session: Session, archive: Archive) -> None:
     with archive.trying("Kubernetes' version"):
         archive.add(["kubernetes", "version.json"], session.kube.request("GET", "/version"))
-    for path in (paths.INVENTORIES, paths.ADDRESS_SETS, paths.NODES, paths.NETWORK_POLICIES):
+    for path in (paths.INVENTORIES, paths.ADDRESS_SETS, paths.PORT_CLAIMS, paths.NODES, paths.NETWORK_POLICIES):
         with archive.trying(name := path.rpartition("/")[2]):
             archive.add(["kubernetes", f"{name}.json"], list(map(_without_secrets, session.kube.items(path))))
     with archive.trying("Events"):

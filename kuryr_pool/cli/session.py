@@ -13,6 +13,7 @@ from kuryr_pool.cli.output import Progress, complain
 from kuryr_pool.cli.transports import Replies, over_kubernetes, over_socket
 from kuryr_pool.management.results import ClusterStatus, OwnExplanation
 from kuryr_pool.model.addresses import addresses_among
+from kuryr_pool.model.claim import CLAIM_PREFIX
 from kuryr_pool.model.reading import NEUTRON_ID, Json
 
 if TYPE_CHECKING:
@@ -100,6 +101,8 @@ class Session:
         word = word.strip()
         if namespace is not None and not namespace.strip():
             raise UsageError("--namespace is empty")
+        if word.lower().startswith(CLAIM_PREFIX) and "/" not in word:
+            return f"{CLAIM_PREFIX}{(namespace or self.namespace).strip()}/{word[len(CLAIM_PREFIX) :].strip()}"
         if not word or "/" in word or ":" in word or addresses_among([word]) or NEUTRON_ID.fullmatch(word.lower()):
             return word
         return f"{(namespace or self.namespace).strip()}/{word}"

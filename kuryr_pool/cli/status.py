@@ -77,7 +77,9 @@ def render(status: ClusterStatus, wide: bool = False) -> list[str]:
     title = f"Cluster {status.cluster_id}: {counted(len(status.nodes), 'node')}, {counted(len(pools), 'pool')}"
     notes = [*(f"! {names.within(note)}" for note in _notes(status))]
     notes += [*subnet_notes(status.nearly_full, status.left_behind, names), *map(not_checked, status.unchecked)]
-    return [title, *(table(headings, rows) if pools else [NO_POOLS]), *notes]
+    states = ", ".join(f"{count} {state}" for state, count in status.claims.items())
+    claims = [f"Claims, whose ports are in no pool: {states}"] if states else []
+    return [title, *(table(headings, rows) if pools else [NO_POOLS]), *claims, *notes]
 
 
 def _notes(status: ClusterStatus) -> Iterator[str]:

@@ -53,12 +53,14 @@ def render(usage: Usage, wide: bool) -> list[str]:
 
 
 def _ports(usage: Usage, names: Names, wide: bool) -> list[str]:
+    columns = ("held", "idle", "resting", *(["claimed"] if usage.total.claimed else ()), "gateways", "total")
+
     def cells(counts: Counts) -> tuple[int, ...]:
-        return counts.held, counts.idle, counts.resting, counts.gateways, counts.total
+        return tuple(getattr(counts, column) for column in columns)
 
     by_id = usage.by in (PROJECT, SUBNET)
     rows = [(_called(row.name, names, wide) if by_id else row.name, *cells(row)) for row in usage.rows]
-    headings = (usage.by.upper(), "HELD", "IDLE", "RESTING", "GATEWAYS", "TOTAL")
+    headings = (usage.by.upper(), *map(str.upper, columns))
     return table(headings, [*rows, ("Total", *cells(usage.total))])
 
 

@@ -19,7 +19,7 @@ from kuryr_pool.model.holding import FLOATING, Holding, Note, parse_note
 from kuryr_pool.model.holding_view import HoldingView
 from kuryr_pool.model.inventory import Inventory
 from kuryr_pool.model.reading import FormatError
-from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.pools.dependencies import BY_ID, Dependencies
 from kuryr_pool.pools.record import Record
 from kuryr_pool.pools.view import BookView
 
@@ -78,7 +78,7 @@ class Recorder:
     def annotated(self, pod: Pod) -> None:
         if self._announce:
             self._announce(pod)
-        self._follow(str(pod.node), pod.key, pod)
+        self._follow(str(pod.node), pod.key, pod, just_given=not pod.addresses)
 
     def ports_changed(self, key: str) -> None:
         pod = self._deps.pods.get(key)
@@ -90,7 +90,7 @@ class Recorder:
         if old and not new and old.node and old.vifs and old.key not in self._node_of:
             self._follow(old.node, old.key, old)
 
-    def _follow(self, node: str, key: str, pod: Pod | None, not_before: int = 0) -> None:
+    def _follow(self, node: str, key: str, pod: Pod | None, not_before: int = 0, just_given: bool = False) -> None:
         """A pod holds the ports that are booked to it, from when its annotation names them too.
 
         The annotation alone would not do, since whoever may edit the pod can write one.
@@ -104,7 +104,7 @@ class Recorder:
             ended = [one for one in held if one.port not in records or (pod and pod.uid != one.uid)]
             kept = {one.port for one in held if one not in ended and one.interface != FLOATING}
             taken = [
-                self._holding(node, pod, records[port_id], interface, not_before)
+                self._holding(node, pod, records[port_id], interface, not_before, just_given)
                 for port_id, interface in _interfaces(pod)
                 if pod and port_id in records and port_id not in kept and not _runs_elsewhere(pod, records.values())
             ]
@@ -146,11 +146,14 @@ class Recorder:
         if ended and self.journal.has_a_batch:
             self.queue.add(_PAGES, _OUT_OF_THE_WAY)
 
-    def _holding(self, node: str, pod: Pod, record: Record, interface: str, not_before: int) -> Holding:
+    def _holding(
+        self, node: str, pod: Pod, record: Record, interface: str, not_before: int, just_given: bool
+    ) -> Holding:
         port, created = record.port, max(0, int(pod.created * 1000))
         booked = int(self._deps.wall_time(record.since) * 1000)
-        # Unless this leader took the port from the pool for it, the pod may have had it before.
+        # Unless this leader took the port from the pool or the claim for it, the pod may have had it before.
         seen = record.handed_out is not None and record.handed_out >= record.since
+        seen |= just_given and record.claim is not None
         if pod.config_hash:  # Its mirror may be younger than the booking.
             booked = max(booked, min(created, self.journal.now()))
         return Holding(
@@ -165,11 +168,19 @@ class Recorder:
             interface=interface,
             began=booked if seen else min(booked, max(created, not_before)),
             began_by=None if seen else booked,
+            claim=self._claim_of(record) or (pod.claim.partition("/")[2] if record.claim and pod.claim else None),
         )
+
+    def _claim_of(self, record: Record) -> str | None:
+        """None too while the watch has yet to show a new one."""
+        return next((claim.name for claim in self._deps.claims.by(BY_ID, record.claim)), None)
 
     # The worker
 
     def plan(self, book: BookView) -> None:
+        for record in (one for one in book.claimed if one.holders):
+            if (name := self._claim_of(record)) and self.journal.claimed(book.node, record.holders[0], record.id, name):
+                self.queue.add(_NOTES, _OUT_OF_THE_WAY)
         if book.machine.gone and self.journal.has_unfiled(book.node):
             self._leaving.add(book.node)
             self.queue.add(_PAGES, _OUT_OF_THE_WAY)

@@ -19,6 +19,7 @@ from kuryr_pool.management.daemons import Health, with_kubelets_word
 from kuryr_pool.management.leader import Cache
 from kuryr_pool.management.results import Trouble, UnadoptedPort
 from kuryr_pool.management.snapshot import (
+    ClaimSnapshot,
     ClusterSnapshot,
     FloatingIpSnapshot,
     NeutronSnapshot,
@@ -30,13 +31,14 @@ from kuryr_pool.management.snapshot import (
 from kuryr_pool.management.usage.snapshot import UsageSnapshot
 from kuryr_pool.model.addresses import addresses_among
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
+from kuryr_pool.model.claim import ClaimId
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import PoolKey
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.floating_ips import FloatingIp
 from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.policy.policies import NetworkPolicy
-from kuryr_pool.pools.dependencies import BY_NAMESPACE, CLUSTER
+from kuryr_pool.pools.dependencies import BY_ID, BY_NAMESPACE, CLUSTER
 from kuryr_pool.pools.desired import desired_for, has_other_addresses
 from kuryr_pool.pools.orphans import GRACE
 from kuryr_pool.pools.pool import Pool
@@ -98,7 +100,8 @@ class TermLeader:
         return iter([_node(book) for book in self._ledger.read_all()])
 
     def usage(self) -> UsageSnapshot:
-        return take_usage(self._ledger, self._term.room_reader.rooms, self.profiles.default, self._term.began)
+        pooled = take_usage(self._ledger, self._term.room_reader.rooms, self.profiles.default, self._term.began)
+        return dataclasses.replace(pooled, claimed=self._term.claim_reader.ports())
 
     def refresh_room(self) -> Callable[[], bool]:
         return self._term.room_reader.refresh()
@@ -110,6 +113,14 @@ class TermLeader:
         keys = {key for key, departed in list(self._term.pods.departed.items()) if departed == pod_name}
         books = self._ledger.read_all() if keys else ()
         return [(book.node, one.port.id) for book in books for one in book.records.values() if one.last_holder in keys]
+
+    def claims(self) -> list[ClaimSnapshot]:
+        return self._term.claim_reader.all()
+
+    def claim(self, key: str | ClaimId) -> ClaimSnapshot | None:
+        cache = self._term.deps.claims
+        found = cache.get(key) if isinstance(key, str) else next(iter(cache.by(BY_ID, key)), None)
+        return self._term.claim_reader.snapshot(found) if found else None
 
     def pod_name(self, key: str) -> str:
         return str(self.pod_cache.get(key) or self._term.pods.departed.get(key, key))
@@ -273,7 +284,7 @@ def _node(book: BookView) -> NodeSnapshot:
         ports={record.id: _port(book, record) for record in book.in_state(*State)},
         retired=frozenset(book.retired),
         holders=frozenset(book.bookings),
-        waiting={pod: wish.pools for pod, wish in book.waiting.items()},
+        waiting={pod: wish.from_pools for pod, wish in book.waiting.items()},
         starting=book.starting,
         complaints={pod: _said(why) for pod, ids in book.bookings.items() if (why := book.complaint(pod, ids))},
         trouble=_trouble(book.trouble),
@@ -320,4 +331,5 @@ def _port(book: BookView, record: Record) -> PortSnapshot:
         rests_for=record.rests_until - book.now,
         confirmed_free=book.is_free(record),
         has_rights=book.has_rights(record),
+        claim=record.claim,
     )

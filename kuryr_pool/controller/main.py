@@ -124,7 +124,7 @@ class Controller:
                 term = self.term = Term(
                     self._settings, cluster_id, self._kube, self._neutron, tenure.check, self._metrics
                 )
-                self._metrics.leading = (term.ledger, term.auditor, term.room_reader.rooms, term.floating_ips)
+                self._metrics.leading = term.measured
                 servers = [RequestServer(TermLeader(term), resource) for resource in RESOURCES]
                 # The books compare versions, so a restored etcd takes a new term.
                 restores = RestoreCheck(term.informers, functools.partial(self._election.resign, tenure))

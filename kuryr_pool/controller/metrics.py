@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from kuryr_pool.config.shared import PrometheusExporter
+from kuryr_pool.controller.claims import ClaimReader
 from kuryr_pool.controller.floating_ips import floating_ip_metrics
 from kuryr_pool.controller.pool_metrics import STATES, of_each_pool
 from kuryr_pool.controller.room_metrics import of_each_limit
@@ -27,8 +28,9 @@ class Metrics(Collector):
         self._most_pools = most_pools
         self.registry = CollectorRegistry()
         self.tally: Counter[str] = Counter()
-        self.leading: tuple[Ledger, Auditor, Rooms, FloatingIpWorker] | None = None
+        self.leading: tuple[Ledger, Auditor, Rooms, FloatingIpWorker, ClaimReader] | None = None
         self.time_to_vif = self._histogram("kuryr_pod_creation_latency", "Seconds from seeing a pod to its VIFs")
+        self.claim_moves = self._histogram("kuryr_claim_move_seconds", "Moves of claims' ports to a node")
         self._neutron_calls = self._histogram(
             "kuryr_neutron_request_duration_seconds", "Neutron calls", "operation", "result"
         )
@@ -53,6 +55,7 @@ class Metrics(Collector):
             yield from _of_the_cloud(leading[1])
             yield from of_each_limit(leading[2], self._most_pools)
             yield from floating_ip_metrics(leading[3])
+            yield from leading[4].metrics()
 
     def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
         return Histogram(name, meaning, labels, registry=self.registry, buckets=_SECONDS)
@@ -62,7 +65,8 @@ def _of_the_pools(ledger: Ledger) -> Iterator[Metric]:
     states: Counter[str] = Counter(dict.fromkeys(STATES, 0))
     pools = waiting = silent = 0
     for book in ledger.read_all():
-        states.update("deleting" if record.surplus else record.state.value for record in book.in_state(*State))
+        pooled = (record for record in book.in_state(*State) if not record.claim)
+        states.update("deleting" if record.surplus else record.state.value for record in pooled)
         states["creating"] += sum(pool.creating for pool in book.pools.values())
         states["deleting"] += len(book.retired)
         pools += len(book.pools)

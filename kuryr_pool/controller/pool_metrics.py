@@ -21,7 +21,7 @@ def of_each_pool(ledger: Ledger, most: int) -> Iterator[Metric]:
     for book in ledger.read_all():
         for key, pool in book.pools.items():
             counts[key].update({State.CREATING.value: pool.creating, _WAITING: book.wanted(key)})
-        for record in book.in_state(*State):
+        for record in (one for one in book.in_state(*State) if not one.claim):
             counts[record.pool]["deleting" if record.surplus else record.state.value] += 1
     shown = heapq.nlargest(most, counts, key=lambda key: (counts[key][_WAITING], counts[key].total()))
     series = [([key.node, key.label], counts.pop(key)) for key in shown]

@@ -10,6 +10,7 @@ from kuryr_pool.claims.keeper import Keeper
 from kuryr_pool.claims.releasing import Releaser
 from kuryr_pool.config.settings import Settings
 from kuryr_pool.controller.address_sets import AddressSets
+from kuryr_pool.controller.claims import ClaimReader
 from kuryr_pool.controller.direct import DirectCallServer
 from kuryr_pool.controller.gateways import GatewayTemplates
 from kuryr_pool.controller.group_changes import GroupChanges
@@ -54,6 +55,7 @@ from kuryr_pool.pools.cluster_state import ClusterState
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
 from kuryr_pool.pools.ledger import Ledger
 from kuryr_pool.pools.succession import pass_on
+from kuryr_pool.pools.survey import Survey
 from kuryr_pool.pools.workers import Worker, Workers
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 from kuryr_pool.runtime.tasks import Tasks
@@ -124,7 +126,8 @@ class Term:
         self.history = history = Recorder(deps, watches.inventories, announce)
         self.teams = teams
         self.floating_ips = floating = FloatingIpWorker(deps, self.profiles, teams, history.floating_ip_seen)
-        self.claims = claims = Keeper(deps, self.profiles, teams, floating, self._wake)
+        self.claims = claims = Keeper(deps, self.profiles, teams, floating, self._wake, metrics.claim_moves.observe)
+        self.claim_reader = ClaimReader(deps, claims)
         self.pods = PodHandler(
             deps,
             self.profiles,
@@ -153,11 +156,10 @@ class Term:
         others += [floating, ProfileLookups(deps, choice, watches.network_profiles, teams, self._on_profiles)]
         self.profile_statuses = ProfileStatuses(deps, watches.network_profiles, teams, self.profiles, self._on_sorted)
         for_audits = (self.networks.learn_subnets, self._gateways.prepare)
-        self._workers = Workers(
-            deps, self.profiles, others, *for_audits, history.journal, claims.mover.surveyed, floating
-        )
+        self._workers = Workers(deps, self.profiles, others, *for_audits, history.journal, self._on_survey, floating)
         self.auditor, self.mender = self._workers.auditor, self._workers.mender
         self.room_reader = self._workers.room_reader
+        self.measured = ledger, self.auditor, self.room_reader.rooms, floating, self.claim_reader
         self.name_reader = NameReader(deps, self.names)
         self.errands = Tasks("errand", _ERRANDS_AT_ONCE, clock)
         self.daemons = Daemons(settings)
@@ -176,11 +178,12 @@ class Term:
         return self.serving and not all(part.alive for part in self._parts)
 
     def failures(self) -> Iterator[tuple[str, Exception]]:
-        """Name each watch and worker that keeps failing, with the cause. Pools, pods and claims tell their own."""
+        """Name each watch and worker that keeps failing, with the cause. Pools and pods tell their own troubles."""
         told_otherwise = (self._workers.refills, self.name_reader.queue, self.claims.queue, self.claims.mover.queue)
         for informer in self.informers:
             if error := informer.failing.cause():
                 yield "the watches", error
+        yield from self.claim_reader.failures()
         for queue in self.queues:
             if queue not in told_otherwise:
                 failures = queue.failures().items()
@@ -260,6 +263,10 @@ class Term:
 
     def _wake(self, pod: Pod) -> None:
         self.pods.queue.add((str(pod.node), pod.key), urgent=True)
+
+    def _on_survey(self, survey: Survey) -> None:
+        self.claims.mover.surveyed(survey)
+        self.claim_reader.surveyed(survey)
 
     def _on_ports(self, pod: str) -> None:
         self.peers.ports_changed(pod)

@@ -45,16 +45,20 @@ def _stocks(book: BookView) -> list[tuple[PoolKey, Stock]]:
 
     def of(record: Record) -> Stock:
         listed = record.pool.profile.subnets
-        place = (record.pool, listed if len(listed) == 1 and not record.claim else record.port.subnets)
+        place = (record.pool, listed if len(listed) == 1 else record.port.subnets)
         return stocks.get(place) or stocks.setdefault(place, Stock(place[1]))
 
-    for record in book.in_state(State.HELD):
+    for record in _pooled(book, State.HELD):
         of(record).holders.append(record.holders[0])
-    for record in book.in_state(*IDLE):
+    for record in _pooled(book, *IDLE):
         of(record).idle += 1
-    for record in book.in_state(State.RECYCLABLE):
+    for record in _pooled(book, State.RECYCLABLE):
         of(record).resting += 1
     return [(key, stock) for (key, _), stock in stocks.items()]
+
+
+def _pooled(book: BookView, *states: State) -> list[Record]:
+    return [record for record in book.in_state(*states) if not record.claim]
 
 
 def _service(track: Track, held: int, settings: VifPool) -> Service:

@@ -141,6 +141,16 @@ class Journal:
                 node.held[pod] = (*node.held.get(pod, ()), holding)
                 self._changed(name, holding.began_by or holding.began)
 
+    def claimed(self, name: str, pod: str, port_id: str, claim: str) -> bool:
+        """A running pod's port has become a claim's. Return whether that is news."""
+        with self._lock:
+            held = self.held_by(name, pod)
+            named = tuple(replace(one, claim=claim) if one.port == port_id else one for one in held)
+            if named != held:
+                self._nodes[name].held[pod] = named
+                self._changed(name, self.now())
+            return named != held
+
     def released(self, name: str, pod: str, holdings: Iterable[Holding], others_wait: bool) -> list[Holding]:
         """Return them as they have ended."""
         with self._lock:

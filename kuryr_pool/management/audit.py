@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from kuryr_pool.kube import paths
 from kuryr_pool.management import floating_ips
+from kuryr_pool.management.audit_claims import ClaimAudit
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, Steps, counted
 from kuryr_pool.management.results import AuditReport, Discrepancy
@@ -77,6 +78,7 @@ def _compare(leader: Leader, dead_hosts: Collection[str]) -> tuple[NeutronSnapsh
     neutron = leader.survey_neutron()
     pods = {pod.key: pod for pod in map(Pod.from_json, leader.kube.items(paths.PODS)) if pod.needs_ports}
     cluster, nodes = leader.cluster(), {node.name: node for node in leader.nodes()}
+    claims = ClaimAudit(leader, nodes, neutron, _BY_AUDIT)
     found = {*_orphans(leader, nodes, neutron, dead_hosts), *_of_pods(nodes, pods)}
     found.update(_of_inventories(leader, nodes), _of_networks(leader), floating_ips.discrepancies(leader, _BY_AUDIT))
     if (trouble := cluster.trouble) and not cluster.id_confirmed:
@@ -87,7 +89,7 @@ def _compare(leader: Leader, dead_hosts: Collection[str]) -> tuple[NeutronSnapsh
         found.add(Discrepancy("MissingRight", "get_port:binding:host_id", "", detail, fix))
     for node in nodes.values():
         found.update(_of_ports(leader, node, neutron), _of_node(leader, node, pods))
-    return neutron, found
+    return neutron, claims.revise(found)
 
 
 def _orphans(
@@ -133,7 +135,8 @@ def _flaw(
         return "MissingPort", "Neutron has no such port with this cluster's mark", _BY_AUDIT
     if port_id in neutron.misplaced:
         return "MisplacedPort", "it is not bound to the node, or not on its trunk", _BY_AUDIT
-    if pooled and pooled.state is PooledState.RECYCLABLE:
+    # A claim's port stays released between two pods, and is never recycled.
+    if pooled and pooled.state is PooledState.RECYCLABLE and not (pooled.claim and pooled.confirmed_free):
         if pooled.confirmed_free or -pooled.rests_for <= _NODE_ANSWERS_WITHIN:
             return None
         fix = "start kuryr-daemon there, end the sandbox that holds the port, or delete the Node if it is gone"
@@ -141,7 +144,7 @@ def _flaw(
     fields, fault = leader.differences(node, neutron.ports[port_id]), pooled.fault if pooled else None
     if fault or fields is None:
         return "BrokenPort", fault or "its addresses were changed", _NEW_POD if pooled and pooled.holders else _BY_AUDIT
-    due = "its pool" if pooled else "what a gateway port needs"
+    due = "what a gateway port needs" if not pooled else "what is due to it" if pooled.claim else "its pool"
     return ("ChangedPort", f"it differs from {due} in {', '.join(fields)}", _BY_AUDIT) if fields else None
 
 

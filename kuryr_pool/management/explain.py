@@ -6,7 +6,9 @@ import re
 
 from kuryr_pool.kube import paths
 from kuryr_pool.management import troubles
+from kuryr_pool.management.claims import claim_view
 from kuryr_pool.management.errands import from_cloud
+from kuryr_pool.management.explain_claim import explain_claim, troubles_of, wait_of
 from kuryr_pool.management.explain_port import explain_port, of_pooled
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.policies import policy_views
@@ -14,9 +16,11 @@ from kuryr_pool.management.protocol import OperationError, Steps
 from kuryr_pool.management.results import DIRECT, ROUTED, Explanation, Trouble
 from kuryr_pool.management.snapshot import NodeSnapshot, PooledState, PortSnapshot
 from kuryr_pool.management.views import pool_view, port_view
+from kuryr_pool.model.claim import CLAIM_PREFIX
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.port import VlanPlug
 from kuryr_pool.model.reading import FormatError, mac_address, neutron_id
+from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.old_pods.links import has_direct_link
 
@@ -31,13 +35,20 @@ REFUSED = "It cannot be given a port yet"
 
 
 def explain(leader: Leader, subject: str = "") -> Steps[Explanation]:
-    """`subject` is [NAMESPACE/]POD, or a port's IP address, MAC or id."""
+    """`subject` is [NAMESPACE/]POD, claim:NAMESPACE/NAME, or a port's IP address, MAC or id."""
+    if subject.startswith(CLAIM_PREFIX):
+        key = "/".join(subject.removeprefix(CLAIM_PREFIX).split("/")[:2])  # Its port's name will do.
+        if not (claim := leader.claim(key)):
+            raise OperationError(f"There is no PortClaim {key:.320}")
+        return explain_claim(leader, claim, f"{CLAIM_PREFIX}{key}")
     if wanted := _port_filter(subject):
         return explain_port(leader, *wanted)
     match = _POD.fullmatch(subject)
     namespace, name = (match[1] or "default", match[2]) if match else ("", "")
     if match and (answer := (yield from explain_pod(leader, namespace, name))):
         return answer
+    if claim := leader.claim(f"{namespace}/{name}"):
+        return explain_claim(leader, claim, claim.claim.key, "There is no such pod, but a PortClaim has that name.")
     if _START_OF_AN_ID.fullmatch(word := subject.rpartition("/")[2]):
         found = sorted(one for node in leader.nodes() for one in node.port_ids if one.startswith(word))
         if len(found) == 1:
@@ -80,7 +91,7 @@ def explain_pod(leader: Leader, namespace: str, name: str) -> Steps[Explanation 
         return Explanation(subject, f"Another plugin has wired it: no kuryr-daemon runs on {pod.node}.", pod.node)
     ports = [node.ports[one] for one in pod.port_ids if one in node.ports]
     awaited = node.waiting.get(pod.key)
-    keys = [key for key in dict.fromkeys(awaited or [one.pool for one in ports]) if key in node.pools]
+    keys = [key for key in dict.fromkeys(awaited or [one.pool for one in ports if not one.claim]) if key in node.pools]
     cluster, health = leader.cluster(), leader.daemon_health([node.name] if node.answered else [])
     own, unchecked = troubles.of_pod(cluster, node, pod.key), troubles.unchecked_daemons(health)
     if pod.addresses and ports and not own:
@@ -94,7 +105,10 @@ def explain_pod(leader: Leader, namespace: str, name: str) -> Steps[Explanation 
     floating = leader.floating_ip_of(pod)
     unmet = [leader.other_groups(pod), floating.trouble if floating else None]
     found = filter(None, [cluster.refusals.get(pod.key), *own, *unmet, *around])
-    if refusal := leader.refusal(pod):
+    claim, refusal = leader.claim(pod.claim) if pod.claim else None, leader.refusal(pod)
+    if claim and pod.key in claim.waiting and not (awaited or pod.vifs or isinstance(refusal, TroubleError)):
+        summary = wait_of(leader, pod, claim)
+    elif refusal:
         summary = f"{REFUSED}: {refusal}."
     elif pod.addresses and own:
         summary = "It runs, but its network does not work as it should."
@@ -104,7 +118,8 @@ def explain_pod(leader: Leader, namespace: str, name: str) -> Steps[Explanation 
         subject,
         summary,
         pod.node,
-        troubles=tuple(dict.fromkeys(Trouble(one.reason, one.message) for one in found)),
+        troubles=tuple(dict.fromkeys(Trouble(one.reason, one.message) for one in (*found, *troubles_of(pod, claim)))),
+        claim=claim_view(leader, claim) if claim else None,
         ports=tuple(port_view(leader, one) for one in ports),
         pools=tuple(pool_view(leader, node, key) for key in keys),
         link=None if pod.runs_off_its_port else _link(node, pod),

@@ -19,6 +19,7 @@ from kuryr_pool.model.trouble import TroubleError
 _TELL = "tell the cluster's operators"
 _NEW_POD = "delete the pod to give it a working one"
 _EVENTS = "kubectl describe pod has the details"
+_CLAIM = "kubectl describe has the details, of the pod or its portclaim"
 
 # These are never another team's doing.
 _OF_POD_NODE_OR_CLUSTER = {
@@ -27,6 +28,10 @@ _OF_POD_NODE_OR_CLUSTER = {
     "PortNotReady": f"A port for it does not work; if that lasts, delete the pod, then {_TELL}",
     "PortChanged": "Its port was changed in Neutron; the change will be undone",
     "SecurityGroupsChanged": "It asks for other security groups than it began with; recreate the pod",
+    "ClaimNotUsed": "It does not run on its claim's port; delete the pod",
+    "ClaimNotFound": "There is no PortClaim of the name that it gives; make it, or correct the name",
+    "InvalidClaim": f"Its claim, or an annotation that asks for one, is wrong; {_CLAIM}",
+    "AddressNotAllowed": f"Its namespace may not choose its claim's address; {_CLAIM}",
     "WrongAddress": "It does not run on its port's address; delete the pod",
     **dict.fromkeys(
         ("NodeNotAnswering", "DaemonNotReady", "SwitchDown", "NodeSetUpFailed"),
@@ -49,6 +54,14 @@ _IN_ITS_WAY = {
     "InvalidSecurityGroups": f"Its security groups, or its namespace's, are wrong; {_EVENTS}",
     "MisspeltAnnotation": f"The key of one of its annotations is misspelt; {_EVENTS}",
     "SecurityGroupNotAllowed": f"Its namespace may not use a security group that it asks for; {_EVENTS}",
+    "ClaimInUse": f"Another pod has its claim, and must end first; {_EVENTS}",
+    "ClaimWaitsForNode": f"The last node of its claim's port has yet to let go of that; if that lasts, {_TELL}",
+    "ClaimRegrouped": "Its claim's port rests until its new security groups hold",
+    "ClaimTerminating": f"Its claim is being deleted; {_CLAIM}",
+    "ClaimRefused": f"Its claim cannot be stored, as when a ResourceQuota is spent; {_EVENTS}",
+    "ClaimNotDue": "Its claim's port is not in its namespace's project and network; delete the claim",
+    "AddressNotInSubnet": f"Its claim's address is in none of its namespace's subnets; {_CLAIM}",
+    "AddressTaken": f"Another port has its claim's address; {_CLAIM}",
     "Draining": "kuryr-pool is being removed from this cluster, and gives out no ports",
 }
 
@@ -62,9 +75,10 @@ def explain_own(leader: Leader, namespace: str, name: str) -> Steps[Succeeded | 
     pod = Pod.from_json(document)
     node = leader.node(pod.node) if pod.node else None
     # By the books, since whoever may edit a pod may have written its annotation.
-    held = {one.port.id: one.pool for one in node.ports.values() if pod.key in one.holders} if node else {}
+    held = {one.port.id: one for one in node.ports.values() if pod.key in one.holders} if node else {}
     ports = [one for one in whole.ports if one.id in held]
-    keys = dict.fromkeys([*(held[one.id] for one in ports), *(node.waiting.get(pod.key, ()) if node else ())])
+    pooled = [held[one.id].pool for one in ports if not held[one.id].claim]
+    keys = dict.fromkeys([*pooled, *(node.waiting.get(pod.key, ()) if node else ())])
     messages = _messages(leader, node, pod, list(keys))
     reasons = dict.fromkeys(one.reason for one in whole.troubles if one.reason in messages)
     answer = OwnExplanation(
@@ -77,6 +91,7 @@ def explain_own(leader: Leader, namespace: str, name: str) -> Steps[Succeeded | 
             for one in ports
         ),
         pools=tuple(map(pool_name, keys)),  # without the counts, which are other namespaces' too
+        claim=pod.claim,
         link=whole.link,
         floating_ip=whole.floating_ip,
         policies=tuple(PolicyView(one.name, one.isolates, _remark(one)) for one in whole.policies),

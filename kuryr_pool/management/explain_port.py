@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+from kuryr_pool.management.explain_claim import explain_kept
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError
 from kuryr_pool.management.results import Explanation
 from kuryr_pool.management.snapshot import NodeSnapshot, PooledState, PortSnapshot
 from kuryr_pool.management.views import gateway_view, pool_view, port_view
+from kuryr_pool.model.claim import claim_in
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.floating_ips import FloatingIp
 from kuryr_pool.neutron.ports import NeutronPort
@@ -22,6 +24,9 @@ def explain_port(leader: Leader, subject: str, neutron_filter: dict[str, str]) -
         elif node and node.gateway and node.gateway.id == port_id:
             summary = f"It is the gateway port of {node.name}, that node's way to the pods on other nodes."
             answers.append(Explanation(subject, summary, node.name, ports=(gateway_view(node.gateway),)))
+    for found in leader.claims():
+        if found.unbooked and subject in (found.port_id, found.claim.status.mac, *found.claim.status.addresses):
+            answers.append(explain_kept(leader, found, subject))
     if not answers:
         return _explain_unpooled(leader, subject, neutron_filter)
     if len(answers) == 1:
@@ -35,8 +40,11 @@ def explain_port(leader: Leader, subject: str, neutron_filter: dict[str, str]) -
 
 
 def of_pooled(leader: Leader, node: NodeSnapshot, pooled: PortSnapshot, subject: str, summary: str = "") -> Explanation:
+    if pooled.claim and not pooled.surplus and (found := leader.claim(pooled.claim)):
+        kept = explain_kept(leader, found, subject)
+        return replace(kept, summary=f"{summary} {kept.summary}".strip())
     port = port_view(leader, pooled)
-    pools = (pool_view(leader, node, pooled.pool),) if pooled.pool in node.pools else ()
+    pools = (pool_view(leader, node, pooled.pool),) if pooled.pool in node.pools and not pooled.claim else ()
     summary = summary or (f"Pod {port.pod} holds it." if pooled.holders else _fate(pooled))
     return Explanation(subject, summary, node.name, ports=(port,), pools=pools)
 
@@ -44,7 +52,7 @@ def of_pooled(leader: Leader, node: NodeSnapshot, pooled: PortSnapshot, subject:
 def _fate(idle: PortSnapshot) -> str:
     if idle.state is not PooledState.RECYCLABLE:
         return "It is in its pool, and no pod holds it."
-    node, then = idle.pool.node, "deleted" if idle.doomed else "recycled"
+    node, then = idle.pool.node, "deleted" if idle.doomed or idle.claim else "recycled"
     if idle.rests_for > 0 and not idle.doomed:
         return f"No pod holds it. It rests for {idle.rests_for:.0f} s more, and is then recycled."
     if idle.has_rights:
@@ -90,6 +98,8 @@ def _whose_floating_ip(leader: Leader, floating_ip: FloatingIp) -> str:
 
 
 def _whose(leader: Leader, port: NeutronPort) -> str:
+    if leader.cloud.ports.is_ours(port) and claim_in(port.name):
+        return f"port {port.id}, which was made for {port.name.rpartition('/')[0]}: see kuryr-pool audit"
     if leader.cloud.ports.is_ours(port):
         return f"port {port.id}, which is ours but in no pool: see kuryr-pool audit"
     if port.owner in INTERFACE_OWNERS:

@@ -10,6 +10,7 @@ from kuryr_pool.management.history_results import MAX_LIMIT, USUAL_LIMIT, GapVie
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, Steps, some_of
 from kuryr_pool.model.addresses import address_text
+from kuryr_pool.model.claim import CLAIM_PREFIX
 from kuryr_pool.model.holding import Holding, Period
 from kuryr_pool.model.holding_view import HoldingView
 from kuryr_pool.model.reading import FormatError, mac_address, typed
@@ -51,7 +52,7 @@ def held_at(leader: Leader, subject: str = "", at: str = "") -> Steps[HeldAt]:
         summary = " ".join(filter(None, (_sure(word, sure, when), _possible(possible, when))))
     elif found.gaps:
         summary = f"The history does not cover {when}, as {found.gaps[0].cause}."
-    elif "/" in word:
+    elif "/" in word and not word.startswith(CLAIM_PREFIX):
         summary = f"It had no port at {when}."
     else:
         summary = f"No pod had it at {when}."
@@ -105,8 +106,9 @@ def _word(subject: str) -> str:
         return mac_address(subject)
     if _ID.fullmatch(subject):
         return subject
-    if match := _POD.fullmatch(subject):
-        return f"{match[1] or 'default'}/{match[2]}"
+    prefix = CLAIM_PREFIX if subject.startswith(CLAIM_PREFIX) else ""
+    if match := _POD.fullmatch(subject.removeprefix(prefix)):
+        return f"{prefix}{match[1] or 'default'}/{match[2]}"
     raise OperationError(f"{subject!r:.80} is not NAMESPACE/POD, an IP address, a MAC address or a port's whole id")
 
 

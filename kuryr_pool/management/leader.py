@@ -12,9 +12,16 @@ from kuryr_pool.kube.client import KubeClient
 from kuryr_pool.kube.writer import Writer
 from kuryr_pool.management.daemons import Health
 from kuryr_pool.management.results import Trouble
-from kuryr_pool.management.snapshot import ClusterSnapshot, FloatingIpSnapshot, NeutronSnapshot, NodeSnapshot
+from kuryr_pool.management.snapshot import (
+    ClaimSnapshot,
+    ClusterSnapshot,
+    FloatingIpSnapshot,
+    NeutronSnapshot,
+    NodeSnapshot,
+)
 from kuryr_pool.management.usage.snapshot import UsageSnapshot
 from kuryr_pool.model.annotation import Vif
+from kuryr_pool.model.claim import ClaimId
 from kuryr_pool.model.cluster import Namespace, Node, Pod
 from kuryr_pool.model.port import PoolKey
 from kuryr_pool.neutron.cloud import Cloud
@@ -71,6 +78,11 @@ class Leader(Protocol):
 
     def find_ports_left_by(self, pod_name: str) -> list[tuple[str, str]]:
         """The same, for the ports whose last holder was this NAMESPACE/POD, which is gone."""
+
+    def claims(self) -> list[ClaimSnapshot]: ...
+
+    def claim(self, key: str | ClaimId) -> ClaimSnapshot | None:
+        """By NAMESPACE/NAME, or by its id."""
 
     def pod_name(self, key: str) -> str: ...
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from kuryr_pool.management.protocol import OperationError, counted
 from kuryr_pool.management.results import MarkedResource
 from kuryr_pool.model.addresses import IpAddress, listed
+from kuryr_pool.model.claim import claim_in
 from kuryr_pool.model.port import Route
 from kuryr_pool.model.proof import UnprovenError
 from kuryr_pool.neutron.cloud import Cloud
@@ -47,7 +48,8 @@ class Leftovers:
         for port in self.ports.values():
             kind = "gateway port" if port.is_gateway else "subport" if port.id in trunk_of else "port"
             place = f"trunk {trunk_of[port.id]}" if port.id in trunk_of else port.host or "no node"
-            yield kind, port.id, f"{listed(address for _, address in port.fixed_ips)} on {place}"
+            kept = f", kept for {port.name.rpartition('/')[0]}" if claim_in(port.name) else ""
+            yield kind, port.id, f"{listed(address for _, address in port.fixed_ips)} on {place}{kept}"
         for router, routes in self.routes.items():
             for route in routes:
                 yield "route", router, f"{route.destination} via {route.next_hop}"

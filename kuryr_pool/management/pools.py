@@ -3,6 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
+from msgspec import UNSET, UnsetType
+
+from kuryr_pool.management.claims import claimed_ports
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError, Steps, counted, pause_after, some_of
 from kuryr_pool.management.results import (
@@ -21,7 +24,9 @@ from kuryr_pool.model.port import PoolKey, Profile
 
 
 def list_pools(leader: Leader, **which: Any) -> Pools:
-    return Pools(tuple(pool_view(leader, node, key) for node, key in select(leader, **which).pools(leader)))
+    selection = select(leader, **which)
+    pools = tuple(pool_view(leader, node, key) for node, key in selection.pools(leader))
+    return Pools(pools, _claimed(leader, selection))
 
 
 def show(leader: Leader, **which: Any) -> Pools:
@@ -70,11 +75,11 @@ def free(leader: Leader, dry_run: bool = False, **which: Any) -> Steps[Freed]:
     selection = select(leader, **which)
     check_may_delete(leader)
     selected = selection.pools(leader)
-    keys = [key for _, key in selected]
+    keys, claimed = [key for _, key in selected], _claimed(leader, selection)
     if dry_run:
         states = [one.state for node, key in selected for one in node.ports_of(key)]
         in_use = states.count(PooledState.HELD)
-        return Freed(len(states) - in_use, in_use, tuple(map(pool_name, keys)))
+        return Freed(len(states) - in_use, in_use, tuple(map(pool_name, keys)), claimed)
     for key in keys:
         leader.close_pool(key)
     chosen: dict[PoolKey, set[str]] = {key: set() for key in keys}
@@ -88,11 +93,15 @@ def free(leader: Leader, dry_run: bool = False, **which: Any) -> Steps[Freed]:
             if not (node and _is_being_freed(node, key, chosen[key])):
                 unfinished.remove(key)
         if not unfinished:
-            return Freed(sum(deleted.values()), sum(held.values()), tuple(map(pool_name, keys)))
+            return Freed(sum(deleted.values()), sum(held.values()), tuple(map(pool_name, keys)), claimed)
         check_may_delete(leader)
         done = f"Deleted {sum(deleted.values())} of {counted(sum(map(len, chosen.values())), 'port')}"
         busy = some_of(sorted({key.node for key in unfinished}))
         yield from pause_after(len(unfinished), f"{done}; waiting for Neutron and the daemon on {busy}")
+
+
+def _claimed(leader: Leader, selection: PoolFilter) -> int | UnsetType:
+    return sum(1 for _ in claimed_ports(leader, selection)) or UNSET
 
 
 def _is_being_freed(node: NodeSnapshot, key: PoolKey, chosen: set[str]) -> bool:

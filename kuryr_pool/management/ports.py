@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from kuryr_pool.management.claims import claimed_ports
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import OperationError
 from kuryr_pool.management.results import PORT_STATES, ListedPort, Ports
@@ -15,7 +16,7 @@ from kuryr_pool.management.views import gateway_view, pool_name, port_view
 def list_ports(
     leader: Leader, states: tuple[str, ...] = (), pod: str = "", addresses: tuple[str, ...] = (), **which: Any
 ) -> Ports:
-    """`pod` is NAMESPACE/POD, and each of `addresses` is an address or a range. A namespace means its pods' ports."""
+    """`pod` is NAMESPACE/POD, and each of `addresses` is an address or a range. A namespace means its own ports."""
     if unknown := set(states) - set(PORT_STATES):
         raise OperationError(f"There is no state {min(unknown)!r:.60}; the states are {', '.join(PORT_STATES)}")
     try:
@@ -23,7 +24,8 @@ def list_ports(
     except ValueError as error:
         raise OperationError(str(error)) from None
     selection = select(leader, **which)
-    found = [*_pooled(leader, selection, pod), *(() if pod else _gateways(leader, selection))]
+    found = [*_pooled(leader, selection, pod), *claimed_ports(leader, selection, pod)]
+    found += () if pod else _gateways(leader, selection)
     chosen = (
         one
         for one in found

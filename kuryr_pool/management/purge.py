@@ -13,16 +13,19 @@ from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.leftovers import Leftovers, find_leftovers, remove
 from kuryr_pool.management.pools import check_may_delete
 from kuryr_pool.management.protocol import OperationError, Steps, counted, pause_after, some_of
-from kuryr_pool.management.results import HoldingPod, PurgeBegun, PurgeCancelled, PurgeFinished, PurgePlan
+from kuryr_pool.management.results import HoldingPod, LostClaim, PurgeBegun, PurgeCancelled, PurgeFinished, PurgePlan
 from kuryr_pool.management.snapshot import NodeSnapshot
 from kuryr_pool.model.address_set import NAMES, is_newer
+from kuryr_pool.model.claim import FINALIZER
 from kuryr_pool.old_pods.leftovers import dead_routes
 
 
 def plan(leader: Leader) -> PurgePlan:
-    resources, nodes = _leftovers(leader).items(), list(leader.nodes())
+    leftovers, nodes = _leftovers(leader), list(leader.nodes())
     with_daemon = tuple(sorted(node.name for node in nodes if _has_daemon(node)))
-    return PurgePlan(leader.cloud.mark.cluster_id, resources, with_daemon, _holders(leader, nodes))
+    claims = (one.claim for one in leader.claims() if one.port_id in leftovers.ports)
+    lost = tuple(LostClaim(claim.key, claim.status.addresses) for claim in claims)
+    return PurgePlan(leader.cloud.mark.cluster_id, leftovers.items(), with_daemon, _holders(leader, nodes), lost)
 
 
 def begin(leader: Leader, cluster_id: str = "", evict: bool = False) -> Steps[PurgeBegun]:
@@ -60,6 +63,8 @@ def cancel(leader: Leader) -> Steps[PurgeCancelled]:
     was_draining = leader.cluster().draining
     if was_draining:
         yield from _set_draining(leader, False)
+        if leader.claims():
+            leader.take_in_marked_ports()  # which has their ports made again, before pods take the addresses
     return PurgeCancelled(was_draining)
 
 
@@ -101,6 +106,9 @@ def _has_daemon(node: NodeSnapshot) -> bool:
 def _obstacle(leader: Leader, nodes: list[NodeSnapshot]) -> str | None:
     if holders := [str(pod) for pod in _holders(leader, nodes)]:
         return f"Waiting for {counted(len(holders), 'pod')} to end: {some_of(holders)}"
+    # Nothing would remove one after the uninstall, and its namespace could then never be deleted.
+    if guarded := [one.claim.key for one in leader.claims() if FINALIZER in one.claim.finalizers]:
+        return f"Taking the finalizer off {counted(len(guarded), 'claim')}: {some_of(guarded)}"
     ports, busy, unclean = 0, [], []
     for node in nodes:
         left = len(node.ports) + len(node.retired) + bool(node.gateway)

@@ -40,8 +40,8 @@ class Named:
 # Pools
 
 ROUTED, DIRECT = "routed", "direct"  # the links
-DELETING, GATEWAY = "deleting", "gateway"
-PORT_STATES = ("held", "available", "recyclable", "creating", DELETING, GATEWAY)
+DELETING, GATEWAY, CLAIMED = "deleting", "gateway", "claimed"
+PORT_STATES = ("held", "available", "recyclable", "creating", DELETING, CLAIMED, GATEWAY)
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class PortView:
     pod: str | UnsetType | None = UNSET
     previous_pod: str | UnsetType | None = UNSET
     fault: str | UnsetType | None = UNSET
+    claim: str | UnsetType = UNSET  # NAMESPACE/NAME, if it is kept for one
 
 
 @dataclass(frozen=True)
@@ -87,12 +88,13 @@ class PoolView(PoolName):
 @dataclass(frozen=True)
 class Pools(Named):
     pools: tuple[PoolView, ...]
+    claimed: int | UnsetType = UNSET  # the ports that pass the same filters and are in no pool, if there are any
 
 
 @dataclass(frozen=True, kw_only=True)
 class ListedPort(PortView):
-    node: str
-    pool: PoolName | None  # None for a gateway port
+    node: str  # empty for a claim's port that is on none
+    pool: PoolName | None  # None for a gateway port, and for a claim's
 
 
 @dataclass(frozen=True)
@@ -116,6 +118,7 @@ class Freed:
     freed: int
     held: int
     pools: tuple[PoolName, ...]
+    claimed: int | UnsetType = UNSET  # as in Pools
 
 
 @dataclass(frozen=True)
@@ -158,6 +161,7 @@ class ClusterStatus(Named):
     pools: tuple[PoolView, ...]
     troubles: tuple[Standing, ...] = ()  # all of them
     unchecked: tuple[str, ...] = ()
+    claims: dict[str, int] = field(default_factory=dict)  # by state
     gateways: bool = True
     network_policy: bool = False
     nearly_full: tuple[FamilyView, ...] = ()
@@ -184,6 +188,15 @@ class PolicyView:
 
 
 @dataclass(frozen=True)
+class ClaimView:
+    name: str  # NAMESPACE/NAME
+    state: str
+    pod: str | None
+    node: str | None
+    waiting: tuple[str, ...]  # pods, in their line
+
+
+@dataclass(frozen=True)
 class Explanation(Named):
     subject: str
     summary: str
@@ -191,6 +204,7 @@ class Explanation(Named):
     troubles: tuple[Trouble, ...] = ()
     ports: tuple[PortView, ...] = ()
     pools: tuple[PoolView, ...] = ()
+    claim: ClaimView | None = None
     link: str | None = None  # of a running pod's main interface
     policies: tuple[PolicyView, ...] = ()  # those that select the pod
     unchecked: tuple[str, ...] = ()
@@ -208,6 +222,7 @@ class OwnExplanation(Named):
     troubles: tuple[Trouble, ...] = ()
     ports: tuple[PortView, ...] = ()
     pools: tuple[PoolName, ...] = ()
+    claim: str | None = None  # NAMESPACE/NAME, as the pod asks for it
     link: str | None = None
     policies: tuple[PolicyView, ...] = ()
     unchecked: tuple[str, ...] = ()
@@ -321,11 +336,18 @@ class HoldingPod:
 
 
 @dataclass(frozen=True)
+class LostClaim:
+    name: str  # NAMESPACE/NAME
+    addresses: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class PurgePlan:
     cluster_id: str
     resources: tuple[MarkedResource, ...]
     nodes: tuple[str, ...] = ()
     pods: tuple[HoldingPod, ...] = ()
+    claims: tuple[LostClaim, ...] = ()  # whose ports are among the resources
     # The command adds these.
     purged: bool | UnsetType = UNSET
     left: tuple[str, ...] | UnsetType = UNSET

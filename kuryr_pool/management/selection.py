@@ -34,6 +34,12 @@ class PoolFilter:
             profile.subnets if set(self.subnets) <= set(profile.subnets) else self.subnets,
         )
 
+    def fits(self, profile: Profile | None) -> bool:
+        """One that is not known fits only if nothing is asked of it."""
+        return (
+            self.narrow(profile) == profile if profile else not (self.project or self.security_groups or self.subnets)
+        )
+
     def snapshots(self, leader: Leader) -> list[NodeSnapshot]:
         return list(filter(None, map(leader.node, self.nodes)) if self.nodes else leader.nodes())
 
@@ -47,7 +53,7 @@ class PoolFilter:
         return sorted(found, key=lambda pair: pair[1])
 
     def _matches(self, key: PoolKey) -> bool:
-        return self.direct in (None, key.direct) and self.narrow(key.profile) == key.profile
+        return self.direct in (None, key.direct) and self.fits(key.profile)
 
 
 def select(
@@ -76,7 +82,8 @@ def is_in(leader: Leader, pod_key: str, namespace: Namespace) -> bool:
 
 def _used_by(leader: Leader, node: NodeSnapshot, namespace: Namespace) -> set[PoolKey]:
     """The pools whose ports its pods hold or wait for, whatever is due to them by now."""
-    held = {one.pool for one in node.ports.values() if any(is_in(leader, key, namespace) for key in one.holders)}
+    pooled = (one for one in node.ports.values() if not one.claim)
+    held = {one.pool for one in pooled if any(is_in(leader, key, namespace) for key in one.holders)}
     return held.union(*(pools for key, pools in node.waiting.items() if is_in(leader, key, namespace)))
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kuryr_pool.management.results import Trouble, UnadoptedPort
-from kuryr_pool.model.port import PoolKey, Port
+from kuryr_pool.model.claim import ClaimId, PortClaim
+from kuryr_pool.model.port import PoolKey, Port, Profile
 from kuryr_pool.neutron.ports import NeutronPort
 
 
@@ -29,10 +30,27 @@ class PortSnapshot:
     rests_for: float  # while recyclable; negative once its rest is over
     confirmed_free: bool  # by its node
     has_rights: bool  # a NetworkPolicy may still admit its address
+    claim: ClaimId | None  # for which it is kept: then it is in no pool, and only like those of `pool`
 
     @property
     def doomed(self) -> bool:
-        return self.surplus or self.fault is not None
+        return self.surplus or (self.fault is not None and not self.claim)
+
+    @property
+    def awaits_node(self) -> bool:
+        return self.state is PooledState.RECYCLABLE and not self.confirmed_free
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimSnapshot:
+    claim: PortClaim
+    state: str
+    trouble: Trouble | None
+    waiting: tuple[str, ...]  # pods' keys, in their line
+    port_id: str  # empty while it has none
+    node: str | None  # whose book has the port
+    unbooked: bool  # it has a port, on no node
+    profile: Profile | None  # of such a port, once Neutron has shown it
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +75,7 @@ class NodeSnapshot:
     trunk_id: str | None
     gateway: Port | None
     pools: Mapping[PoolKey, PoolSnapshot]
-    ports: Mapping[str, PortSnapshot]  # of its pools, by id
+    ports: Mapping[str, PortSnapshot]  # of its pools and of claims, by id
     retired: frozenset[str]  # ports that are yet to be deleted
     holders: frozenset[str]  # the keys of the pods that ports are booked to
     waiting: Mapping[str, tuple[PoolKey, ...]]  # by the pod's key
@@ -80,7 +98,8 @@ class NodeSnapshot:
 
     def ports_of(self, pool: PoolKey, *states: PooledState) -> list[PortSnapshot]:
         """With no state given, in any."""
-        return [one for one in self.ports.values() if one.pool == pool and (not states or one.state in states)]
+        pooled = (one for one in self.ports.values() if one.pool == pool and not one.claim)
+        return [one for one in pooled if not states or one.state in states]
 
     @property
     def port_ids(self) -> list[str]:

@@ -1,5 +1,7 @@
 """The whole cluster at a glance."""
 
+from collections import Counter
+
 from kuryr_pool.management import troubles
 from kuryr_pool.management.daemons import Health
 from kuryr_pool.management.leader import Leader
@@ -23,6 +25,7 @@ def status(leader: Leader) -> ClusterStatus:
         pools=tuple(pool_view(leader, node, key) for node in nodes for key in sorted(node.pools)),
         troubles=tuple(troubles.everywhere(leader, nodes, health)),
         unchecked=tuple(troubles.unchecked_daemons(health)),
+        claims=dict(sorted(Counter(one.state for one in leader.claims()).items())),
         gateways=leader.settings.services.enabled,
         network_policy=leader.settings.network_policy.enabled,
         nearly_full=nearly_full(usage),

@@ -8,10 +8,14 @@ from kuryr_pool.management.policies import refused_policies
 from kuryr_pool.management.protocol import counted, some_of
 from kuryr_pool.management.results import Standing, Trouble
 from kuryr_pool.management.snapshot import ClusterSnapshot, NodeSnapshot, PortSnapshot
+from kuryr_pool.model.claim import CLAIM_PREFIX
 from kuryr_pool.neutron.ports import NeutronPort
 
 CONTROLLER, POOLS, DAEMONS, PODS, POLICIES = "controller", "pools", "daemons", "pods", "network policy"
 PROFILES, FLOATING_IPS = "profiles", "floating IPs"
+CLAIMS = "claims"
+# The reasons that are one claim's affair. Where a node is behind one, that has a trouble of its own.
+OF_ONE_CLAIM = ("Claim", "InvalidClaim", "AddressNot", "AddressTaken", "NeutronRefused")
 _MOST_OF_A_REASON = 5
 _COMES_UP_WITHIN = 10.0
 
@@ -19,7 +23,7 @@ _COMES_UP_WITHIN = 10.0
 def everywhere(leader: Leader, nodes: Sequence[NodeSnapshot], health: Mapping[str, Health]) -> list[Standing]:
     cluster = leader.cluster()
     found = list(of_controller(cluster))
-    found += [about(why, POOLS, leader.pod_name(key)) for key, why in cluster.refusals.items() if why]
+    found += _of_refusals_and_claims(leader, cluster)
     found += [about(why, PROFILES, name) for name, why in cluster.network_profiles.items() if why]
     for node in nodes:
         found += of_node(cluster, node, health.get(node.name))
@@ -31,6 +35,15 @@ def everywhere(leader: Leader, nodes: Sequence[NodeSnapshot], health: Mapping[st
     found += [about(one.trouble, FLOATING_IPS, one.holder) for one in unmet if one.trouble]
     found += [about(why, POLICIES) for why in refused_policies(leader, nodes)]
     return gathered(one for one in found if one.reason != "Draining")
+
+
+def _of_refusals_and_claims(leader: Leader, cluster: ClusterSnapshot) -> Iterator[Standing]:
+    for key, why in cluster.refusals.items():
+        if why:
+            pod = leader.pod_cache.get(key)
+            of_claim = why.reason == "InvalidClaim" or (pod and pod.claim and why.reason.startswith(OF_ONE_CLAIM))
+            yield about(why, CLAIMS if of_claim else POOLS, leader.pod_name(key))
+    yield from (about(one.trouble, CLAIMS, f"{CLAIM_PREFIX}{one.claim}") for one in leader.claims() if one.trouble)
 
 
 def of_controller(cluster: ClusterSnapshot) -> Iterator[Standing]:

@@ -3,8 +3,10 @@
 from collections import Counter
 from dataclasses import replace
 
+from msgspec import UNSET
+
 from kuryr_pool.management.leader import Leader
-from kuryr_pool.management.results import DELETING, DIRECT, GATEWAY, ROUTED, PoolName, PoolView, PortView
+from kuryr_pool.management.results import CLAIMED, DELETING, DIRECT, GATEWAY, ROUTED, PoolName, PoolView, PortView
 from kuryr_pool.management.snapshot import NodeSnapshot, PooledState, PortSnapshot
 from kuryr_pool.model.port import PoolKey, Port, VlanPlug
 
@@ -44,6 +46,7 @@ def port_view(leader: Leader, pooled: PortSnapshot) -> PortView:
         pod=", ".join(sorted(map(leader.pod_name, pooled.holders))) or None,
         previous_pod=leader.pod_name(pooled.last_holder) if pooled.last_holder else None,
         fault=pooled.fault,
+        claim=found.claim.key if pooled.claim and (found := leader.claim(pooled.claim)) else UNSET,
     )
 
 
@@ -53,4 +56,6 @@ def _view(port: Port, state: str) -> PortView:
 
 
 def _state(pooled: PortSnapshot) -> str:
-    return DELETING if pooled.doomed and not pooled.holders else pooled.state.value
+    if pooled.doomed and not pooled.holders:
+        return DELETING
+    return CLAIMED if pooled.claim else pooled.state.value

@@ -16,7 +16,8 @@ from kuryr_pool.model.spelling import respelt
 from kuryr_pool.model.stored import Stored, load
 
 FINALIZER = f"{API_GROUP}/in-use"
-_PORT_NAME = re.compile(r"claim:([^/]+)/[^/]*/([^/]+)")
+CLAIM_PREFIX = "claim:"  # before NAMESPACE/NAME, where that could be taken for a pod
+_PORT_NAME = re.compile(rf"{CLAIM_PREFIX}([^/]+)/[^/]*/([^/]+)")
 _LONGEST_PORT_NAME = 255
 
 
@@ -86,7 +87,7 @@ class PortClaim:
     @property
     def port_name(self) -> str:
         """By which its port can be found in Neutron alone. No pod's name has a colon."""
-        start, end = f"claim:{self.namespace}/", f"/{self.uid}"
+        start, end = f"{CLAIM_PREFIX}{self.namespace}/", f"/{self.uid}"
         return start + self.name[: _LONGEST_PORT_NAME - len(start) - len(end)] + end
 
     def __str__(self) -> str:

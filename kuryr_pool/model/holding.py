@@ -7,6 +7,7 @@ from typing import Annotated, TypeVar
 
 import msgspec
 
+from kuryr_pool.model.claim import CLAIM_PREFIX
 from kuryr_pool.model.reading import FormatError, NewerFormatError
 from kuryr_pool.model.stored import Versioned
 
@@ -37,6 +38,7 @@ class Holding(msgspec.Struct, frozen=True, array_like=True, gc=False):
     # Where no leader saw it begin or end, those two are the outer bounds, and these are the inner ones.
     began_by: Time | None = None
     ended_after: Time | None = None
+    claim: str | None = None  # the name of the PortClaim that kept the port
 
     @property
     def identity(self) -> tuple[str, str, int]:
@@ -46,7 +48,8 @@ class Holding(msgspec.Struct, frozen=True, array_like=True, gc=False):
     def subjects(self) -> tuple[str, ...]:
         """The words by which it is found."""
         of_port = () if self.interface == FLOATING else (self.mac, self.port)
-        return *self.addresses, *of_port, f"{self.namespace}/{self.pod}", self.uid
+        claims = [f"{CLAIM_PREFIX}{self.namespace}/{self.claim}"] if self.claim else []
+        return *claims, *self.addresses, *of_port, f"{self.namespace}/{self.pod}", self.uid
 
     def may_overlap(self, period: "Period") -> bool:
         return self.began <= period.until and (self.ended is None or period.since <= self.ended)

@@ -22,6 +22,7 @@ class HoldingView:
     # Where no leader saw it begin or end, those two are the outer bounds, and these are the inner ones.
     began_by: str | None = None
     ended_after: str | None = None
+    claim: str | None = None
 
     @classmethod
     def of(cls, holding: Holding) -> "HoldingView":
@@ -39,6 +40,7 @@ class HoldingView:
             ended=_text(holding.ended),
             began_by=_text(holding.began_by),
             ended_after=_text(holding.ended_after),
+            claim=holding.claim,
         )
 
 

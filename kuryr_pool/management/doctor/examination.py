@@ -1,6 +1,7 @@
 """The checks as the leader makes them: with its credentials, and with what it knows of the pools."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from kuryr_pool.management import troubles
 from kuryr_pool.management.doctor import address_sets, admitted, needs, placement, policies, stored
@@ -10,7 +11,7 @@ from kuryr_pool.management.doctor.failures import failure, guarded
 from kuryr_pool.management.errands import from_cloud
 from kuryr_pool.management.leader import Leader
 from kuryr_pool.management.protocol import Steps, counted, some_of
-from kuryr_pool.management.results import ERROR, NOTE, OK, WARNING, Diagnosis, DoctorReport
+from kuryr_pool.management.results import ERROR, NOTE, OK, WARNING, Diagnosis, DoctorReport, Standing
 from kuryr_pool.management.snapshot import NodeSnapshot
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.old_pods.links import check_links
@@ -42,6 +43,7 @@ def doctor(leader: Leader) -> Steps[DoctorReport]:
         found += of(troubles.FLOATING_IPS) or [
             Diagnosis(troubles.FLOATING_IPS, OK, f"{counted(count, 'floating IP')} asked for, none in trouble")
         ]
+    found += _claims(leader, [one for one in standing if one.scope == troubles.CLAIMS])
     pools = sum(len(node.pools) for node in nodes)
     found += of(troubles.POOLS) or [Diagnosis(troubles.POOLS, OK, f"{counted(pools, 'pool')}, none in trouble")]
     if not leader.cluster().draining:
@@ -64,6 +66,15 @@ def _controller(leader: Leader, failures: list[Diagnosis]) -> Iterator[Diagnosis
     if leader.settings.vif_pool.halt_deletes:
         fix = "once the cloud is well, turn off [vif_pool] halt_deletes and send SIGHUP"
         yield Diagnosis(check, WARNING, "halt_deletes is on, so surplus ports pile up", fix)
+
+
+def _claims(leader: Leader, standing: list[Standing]) -> Iterator[Diagnosis]:
+    """What a tenant can bring about is no error of the cluster's."""
+    for one in standing:
+        finding = failure(troubles.CLAIMS, one)
+        yield replace(finding, level=WARNING) if one.reason.startswith(troubles.OF_ONE_CLAIM) else finding
+    if not standing and (count := len(leader.claims())):
+        yield Diagnosis(troubles.CLAIMS, OK, f"{counted(count, 'PortClaim')}, none in trouble")
 
 
 def _cloud(

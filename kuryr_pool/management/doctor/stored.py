@@ -20,7 +20,8 @@ _UPGRADE = "run the release that wrote it"
 
 def check_listed(kube: KubeClient) -> Iterator[Diagnosis]:
     """Raises KubeError."""
-    return _summed_up(kube, kube.items(paths.INVENTORIES), map(Pod.from_json, kube.items(paths.PODS)))
+    kube.request("GET", paths.PORT_CLAIMS, query={"limit": "1"})  # No controller serves without their CRD.
+    yield from _summed_up(kube, kube.items(paths.INVENTORIES), map(Pod.from_json, kube.items(paths.PODS)))
 
 
 def check_known(leader: Leader, nodes: Sequence[NodeSnapshot]) -> Iterator[Diagnosis]:

@@ -3,12 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
-from kuryr_pool.management.usage.results import NAMESPACE, NODE, NODES, PROFILE, PROJECT, Counts, Row
+from kuryr_pool.management.usage.results import (
+    NAMESPACE,
+    NO_PROFILE,
+    NOBODY,
+    NODE,
+    NODES,
+    PROFILE,
+    PROJECT,
+    Counts,
+    Row,
+)
 from kuryr_pool.management.usage.snapshot import UsageSnapshot
 from kuryr_pool.management.usage.users import Users
 from kuryr_pool.model.port import PoolKey
 
-_KINDS = _HELD, _IDLE, _RESTING, _GATEWAYS = "held", "idle", "resting", "gateways"
+_KINDS = _HELD, _IDLE, _RESTING, _CLAIMED, _GATEWAYS = "held", "idle", "resting", "claimed", "gateways"
 
 Tally = dict[str, Counter[str]]  # by the row's name
 
@@ -17,8 +27,12 @@ def rows(snapshot: UsageSnapshot, users: Users, by: str) -> tuple[Row, ...]:
     """The largest first."""
     if by == NAMESPACE:
         tally = _by_user(snapshot, users.namespace_of_pod, users.namespace_of_pool)
+        for one in snapshot.claimed:
+            tally[one.namespace][_CLAIMED] += 1
     elif by == PROFILE:
         tally = _by_user(snapshot, users.profile_of_pod, users.profile_of_pool)
+        for one in snapshot.claimed:
+            tally[snapshot.profile_of_namespace.get(one.namespace, NO_PROFILE)][_CLAIMED] += 1
     else:
         tally = by_place(snapshot, by)
     found = (Row(name=name, **vars(_counts(count))) for name, count in tally.items() if count.total())
@@ -26,7 +40,7 @@ def rows(snapshot: UsageSnapshot, users: Users, by: str) -> tuple[Row, ...]:
 
 
 def total(snapshot: UsageSnapshot) -> Counts:
-    count = Counter({_GATEWAYS: len(snapshot.gateways)})
+    count = Counter({_GATEWAYS: len(snapshot.gateways), _CLAIMED: len(snapshot.claimed)})
     for _, stock in snapshot.stocks:
         count[_HELD] += len(stock.holders)
         count[_IDLE] += stock.idle
@@ -54,6 +68,10 @@ def by_place(snapshot: UsageSnapshot, by: str) -> Tally:
     for node, profile in snapshot.gateways.items():
         for place in places(node, profile.project, profile.subnets):
             tally[place][_GATEWAYS] += 1
+    for one in snapshot.claimed:
+        project, subnets = (one.profile.project, one.profile.subnets) if one.profile else (NOBODY, (NOBODY,))
+        for place in places(one.node or NOBODY, project, subnets):
+            tally[place][_CLAIMED] += 1
     for key, stock in snapshot.stocks:
         for place in places(key.node, key.profile.project, stock.subnets):
             count = tally[place]

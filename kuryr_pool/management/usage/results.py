@@ -1,6 +1,6 @@
 """What `usage` returns. A command may ask a controller of the last release, so a new field needs a default."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kuryr_pool.management.results import FamilyView, LeftBehind, Named, PoolName
 
@@ -14,6 +14,7 @@ class Counts:
     held: int
     idle: int
     resting: int
+    claimed: int = field(default=0, kw_only=True)  # with or without a pod
     gateways: int
     total: int
 

@@ -15,6 +15,7 @@ _HOUR = 3600
 def room_views(snapshot: UsageSnapshot, now: float) -> tuple[RoomView, ...]:
     """The fullest first, then what is not known."""
     of_profiles: Counter[Profile] = Counter(snapshot.gateways.values())
+    of_profiles.update(one.profile for one in snapshot.claimed if one.profile)
     for key, stock in snapshot.stocks:
         own = key.profile if stock.subnets == key.profile.subnets else replace(key.profile, subnets=stock.subnets)
         of_profiles[own] += len(stock.holders) + stock.idle + stock.resting

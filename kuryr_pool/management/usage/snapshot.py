@@ -30,10 +30,19 @@ class Service:
     maximum: int
 
 
+@dataclass(frozen=True, slots=True)
+class ClaimedPort:
+    namespace: str
+    node: str | None
+    profile: Profile | None  # with just the subnets that it is on; None until Neutron has shown one on no node
+    held: bool
+
+
 @dataclass(frozen=True)
 class UsageSnapshot:
     stocks: Sequence[tuple[PoolKey, Stock]]
     services: Sequence[tuple[PoolKey, Service]]
+    claimed: Sequence[ClaimedPort] = field(default=(), kw_only=True)  # in no stock
     gateways: Mapping[str, Profile]  # by node, with just the subnets that it is on
     outlooks: Mapping[Limit, Outlook]
     profile_of_namespace: Mapping[str, str]  # the NetworkProfiles' names

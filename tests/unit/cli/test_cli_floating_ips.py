@@ -38,7 +38,7 @@ def test_a_pod_that_waits_for_one_shows_in_explain_status_doctor_usage_and_the_m
     assert [usage[name] for name in ("allocated", "borrowed", "waiting", "used", "size", "free")] == [1, 1, 1, 2, 2, 0]
     assert "FLOATING IPS OF" in cli.run("usage").out
     term, metrics = world.leader.term, world.leader.metrics
-    metrics.leading = term.ledger, term.auditor, term.room_reader.rooms, term.floating_ips
+    metrics.leading = term.measured
     for state in ("allocated", "borrowed", "waiting"):
         assert metrics.registry.get_sample_value("kuryr_floating_ips", {"state": state}) == 1
 

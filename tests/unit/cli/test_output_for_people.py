@@ -58,7 +58,7 @@ def test_pools_past_the_bound_are_summed_up_and_one_that_pods_wait_for_is_not(wo
     def held(most_pools):
         metrics = Metrics(most_pools)
         term = world.leader.term
-        metrics.leading = term.ledger, term.auditor, term.room_reader.rooms, term.floating_ips
+        metrics.leading = term.measured
         [family] = [one for one in metrics.registry.collect() if one.name == "kuryr_node_pool_ports"]
         return {one.labels["node"]: one.value for one in family.samples if one.labels["state"] == "held"}
 
