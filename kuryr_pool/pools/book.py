@@ -43,6 +43,7 @@ class Book(BookView):
         self._tally = tally
         self._woken: set[str] = set()
         self._pressing = False
+        self._left: set[str] = set()  # claims' ports, until the stored inventory lists them no more
 
     def settle(self) -> tuple[set[str], bool]:
         """Make available what has arrived, and serve the pods that wait.
@@ -448,6 +449,7 @@ class Book(BookView):
         if not any(record.claim and not record.surplus and self.is_free(record) for record in self._known([port_id])):
             return False
         self.lost(port_id)
+        self._left.add(port_id)
         self._pressing = True
         return True
 
@@ -587,7 +589,8 @@ class Book(BookView):
                 self._records.change(record.id, wired_to=None)
                 self._pressing |= before.status.free.get(record.id) != record.release
         # A claim's port that has left moves on once that is stored.
-        self._pressing |= before.stored is not None and not self._lost.keys().isdisjoint(before.stored.spec.ports)
+        self._pressing |= bool(self._left)
+        self._left.intersection_update(inventory.spec.ports)
         for record in self._known(held):
             self._records.change(record.id, wired_to=held[record.id])
             self.suspected(record.id)
