@@ -10,6 +10,8 @@ from kuryr_pool.model.port import PoolKey
 from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.runtime.queue import Clock
 
+WAITS_FOR_NODE = "ClaimWaitsForNode"
+
 # The id of the claim's port; None if the pod is to take one from its pool, for the claim; or why it must wait.
 Answer = str | TroubleError | NotYetError | None
 

@@ -1,17 +1,18 @@
 """What a claim's status says."""
 
-from kuryr_pool.claims.requests import Answer
-from kuryr_pool.model.claim import ClaimState, ClaimStatus, PortClaim
+from kuryr_pool.claims.requests import WAITS_FOR_NODE, Answer
+from kuryr_pool.claims.standing import Standing
+from kuryr_pool.model.claim import ClaimState, ClaimStatus
 from kuryr_pool.model.trouble import TroubleError
-from kuryr_pool.neutron.ports import NeutronPort
-from kuryr_pool.pools.record import Record
 
-WAITS_FOR_NODE = "ClaimWaitsForNode"
+_LONGEST_MESSAGE = 1024
 
 
-def describe(claim: PortClaim, record: Record | None, seen: NeutronPort | None) -> ClaimStatus:
-    """Its port, by the book or else by Neutron. What is not known now stays, and its first addresses stay for good."""
-    old = claim.status
+def status_of(
+    standing: Standing, answer: Answer, cause: Exception | None, floating_ip: str, unneeded_since: str
+) -> ClaimStatus:
+    """Its port is as the book has it, or else as Neutron had. Its first addresses stay for good."""
+    record, seen, old = standing.record, standing.seen, standing.claim.status
     port_id, mac, addresses, groups = old.port_id, old.mac, old.addresses, old.security_groups
     if record:
         port_id, mac, groups = record.id, record.port.mac, record.pool.profile.security_groups
@@ -19,17 +20,29 @@ def describe(claim: PortClaim, record: Record | None, seen: NeutronPort | None) 
     elif seen:
         port_id, mac = seen.id, seen.mac
         addresses = addresses or tuple(str(ip) for _, ip in sorted(seen.fixed_ips, key=lambda one: one[1].version))
-    node = record.pool.node if record else ""
-    return ClaimStatus(claim.uid, port_id=port_id, mac=mac, addresses=addresses, security_groups=groups, node=node)
+    user = standing.user or (standing.request.pod if standing.request and isinstance(answer, str) else None)
+    return ClaimStatus(
+        claim_uid=standing.claim.uid,
+        state=_state(standing, answer, in_use=user is not None).value,
+        message=str(cause or "")[:_LONGEST_MESSAGE],
+        port_id=port_id,
+        mac=mac,
+        addresses=addresses,
+        security_groups=groups,
+        floating_ip=floating_ip,
+        pod=user.name if user else "",
+        node=record.pool.node if record else "",
+        unneeded_since=unneeded_since,
+    )
 
 
-def state_of(claim: PortClaim, has_port: bool, *, in_use: bool, wanted: bool, answer: Answer) -> ClaimState:
-    if claim.terminating:
+def _state(standing: Standing, answer: Answer, in_use: bool) -> ClaimState:
+    if standing.claim.terminating:
         return ClaimState.TERMINATING
     if in_use:
         return ClaimState.IN_USE
     if isinstance(answer, TroubleError):
         return ClaimState.WAITING if answer.reason in (WAITS_FOR_NODE, "ClaimRegrouped") else ClaimState.FAILED
-    if not has_port:
+    if not standing.has_port:
         return ClaimState.PENDING
-    return ClaimState.MOVING if wanted else ClaimState.UNUSED
+    return ClaimState.MOVING if standing.request else ClaimState.UNUSED
