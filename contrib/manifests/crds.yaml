@@ -431,6 +431,9 @@ spec:
                     deletedSecurityGroups:
                       type: array
                       items: {type: string}
+                    deletedSubnets:
+                      type: array
+                      items: {type: string}
                     allowedExternalNetworks:
                       type: object
                       additionalProperties: {type: string}

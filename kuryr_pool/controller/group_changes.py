@@ -1,10 +1,12 @@
 """Tell of a pod that asks for other security groups than its ports are in. A port is never regrouped."""
 
+from collections.abc import Iterable
+
 from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.model.choices import GROUPS_ANNOTATION
 from kuryr_pool.model.cluster import Pod
 from kuryr_pool.model.trouble import NotYetError, TroubleError
-from kuryr_pool.pools.dependencies import Dependencies
+from kuryr_pool.pools.dependencies import BY_NAMESPACE, Dependencies
 from kuryr_pool.pools.record import State
 
 _ASK_AGAIN = 5.0
@@ -25,6 +27,12 @@ class GroupChanges:
                 for record in book.in_state(State.HELD, pool=key):
                     self.queue.add(record.holders[0])
 
+    def reconsider(self, namespaces: Iterable[str]) -> None:
+        """What their pods may choose has changed."""
+        for pod in (pod for name in namespaces for pod in self._deps.pods.by(BY_NAMESPACE, name)):
+            if pod.vifs and self._profiles.has_own_groups(pod):
+                self.queue.add(pod.key)
+
     def trouble(self, pod: Pod) -> TroubleError | None:
         """Raises NotYetError. A pod that never chose is not told of its namespace's changes."""
         deps, namespace = self._deps, self._deps.namespaces.get(pod.namespace)
@@ -40,7 +48,7 @@ class GroupChanges:
         has = record.pool.profile.security_groups
         stays = f"A pod keeps the groups that it began with ({', '.join(has)})"
         try:
-            due = self._profiles.pod_profile(pod, namespace).security_groups
+            due = self._profiles.pod_profile(pod, namespace, lenient=True).security_groups
         except TroubleError as refusal:
             return TroubleError("SecurityGroupsChanged", f"{stays}. Before you recreate it, mend this: {refusal}")
         if due == has:

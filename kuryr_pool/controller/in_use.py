@@ -29,6 +29,7 @@ class InUseTracker:
         self._teams = teams
         self._lock = threading.Lock()
         self._configured: tuple[IpRange, ...] | None = None
+        self._gained: set[IpRange] = set()  # by kuryr.conf's subnet pools, since those were first read
         self._nodes: dict[str, _OfNode] = {}
         self._rested = -math.inf
         self.queue = deps.queue("in-use", self._sum_up)
@@ -42,7 +43,9 @@ class InUseTracker:
 
     def learn(self, configured: tuple[IpRange, ...] | None = None) -> None:
         """Make the ledger's `in_use` true now, given the ranges that kuryr.conf names. Raises TroubleError."""
-        self._configured = configured or self._configured or pod_ranges(self._deps.settings, self._deps.cloud)
+        self._configured = self._configured or configured or pod_ranges(self._deps.settings, self._deps.cloud)
+        if configured:  # The gateways' template keeps the first reading.
+            self._gained = set(configured).difference(self._configured)
         for book in self._deps.ledger.read_all():
             self._note(book)
         self._sum_up(CLUSTER)
@@ -78,6 +81,6 @@ class InUseTracker:
             # A team's are known before its first pod, and its subnet pool stands for all its namespaces.
             of_teams = {cidr for ids in self._teams.last_resolved().values() for cidr, _ in ids.sources}
             others = (cidr for cidr in used | of_teams if not any(map(cidr.overlaps, configured)))
-            if (in_use := InUse(outermost(others), frozenset(groups))) != ledger.cluster.in_use:
+            if (in_use := InUse(outermost((*others, *self._gained)), frozenset(groups))) != ledger.cluster.in_use:
                 self._rested = ledger.clock() + min(_PAUSE_A_NODE * len(ledger.nodes()), _LONGEST_PAUSE)
                 ledger.update(in_use=in_use)

@@ -34,8 +34,9 @@ class ProfileStatuses:
         stored: Informer[NetworkProfile],
         directory: Directory,
         profiles: Profiles,
-        on_sorted: Callable[[], None],
+        on_sorted: Callable[[set[str]], None],
     ) -> None:
+        """`on_sorted` gets the namespaces whose pods have other groups to choose from than before."""
         self._deps = deps
         self._directory = directory
         self._profiles = profiles
@@ -43,6 +44,7 @@ class ProfileStatuses:
         self._selected: Mapping[str, Sequence[str]] = {}  # namespaces, by profile
         self._conflicts: Mapping[str, TroubleError] = {}  # one of each profile that has any
         self._due: Mapping[str, Profile] = {}  # by namespace
+        self._widest: Mapping[str, Profile] = {}  # the same, with all the groups that its pods may choose
         self._told: Mapping[str, object] = {}  # what each status was last planned for
         self._rested = -math.inf
         self.queue = deps.queue("profile-status", self._reconcile, workers=2)
@@ -101,8 +103,15 @@ class ProfileStatuses:
                 due[namespace.name] = found
                 if choice := self._profiles.widest_profile(namespace, found):
                     widest[namespace.name] = choice
-        self._selected, self._conflicts, self._due = selected, conflicts, due
-        sizes = {one.name: one.spec.pool for one in self._directory.profiles() if one.spec}
+        before, now = {**self._due, **self._widest}, due | widest
+        changed = {name for name in before.keys() | now.keys() if before.get(name) != now.get(name)}
+        self._selected, self._conflicts, self._due, self._widest = selected, conflicts, due, widest
+        last = self._deps.ledger.cluster.network_profiles.sizes  # They outlast a spec that cannot be read.
+        sizes = {
+            one.name: one.spec.pool if one.spec else last[one.name]
+            for one in self._directory.profiles()
+            if one.spec or one.name in last
+        }
         in_use = {one.name: due[one.name] for one in namespaces if one.runs_pods and one.name in due}
         default_min = self._deps.ledger.cluster.settings.ports_pool_min
         self._deps.ledger.profiles_sorted(NetworkProfiles.of(of_namespace, in_use, widest, sizes, default_min))
@@ -117,7 +126,7 @@ class ProfileStatuses:
         for name in (name for name in told if told[name] != self._told.get(name)):
             self.queue.add(name)
         self._told = told
-        self._on_sorted()
+        self._on_sorted(changed)
 
     def _due_to(self, namespace: Namespace) -> Profile | None:
         with contextlib.suppress(TroubleError, NotYetError):

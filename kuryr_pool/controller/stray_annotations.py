@@ -35,6 +35,9 @@ class StrayAnnotations:
             self.queue.add(new.name, _GRACE)
 
     def _on_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if new and new.host_network and GROUPS_ANNOTATION in new.choices.keys() - (old.choices if old else ()):
+            message = f"{GROUPS_ANNOTATION} has no effect: a pod on the host's network has no port of its own"
+            self._deps.events.warn(new, TroubleError("AnnotationIgnored", message))
         if not (new and new.stray_annotations) or (old and old.stray_annotations == new.stray_annotations):
             return
         is_new = not (new.vifs or new.addresses or new.host_network)

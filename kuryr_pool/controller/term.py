@@ -282,7 +282,7 @@ class Term:
         self.pods.reconsider_waiting()
         self.profile_statuses.review()
 
-    def _on_sorted(self) -> None:
+    def _on_sorted(self, with_other_choices: set[str]) -> None:
         """The namespaces have their profiles. What follows waits for that, as many may change at once."""
         self._pass_pools_on()
         self.networks.consider_all()
@@ -291,6 +291,7 @@ class Term:
         self._prefiller.consider_all()
         self._team_prefiller.consider()
         self.claims.reconsider(only_chosen=True)
+        self.group_changes.reconsider(with_other_choices)
 
     def _pass_pools_on(self) -> None:
         if self.ledger.cluster.surveyed:  # Until then, the audit does.

@@ -35,9 +35,9 @@ class ClusterState:
     dead_hosts: frozenset[str] = frozenset()  # on an operator's word, while their request runs
 
     def settings_for(self, key: PoolKey) -> VifPool:
-        """kuryr.conf's, with the sizes of the pool's NetworkProfile. A rare pool drains whatever they say."""
-        (sizes, rare), settings = self.network_profiles.sizing_of(key), self.settings
-        if rare:
+        """kuryr.conf's, with the sizes of the pool's NetworkProfile. One that pods chose drains whatever they say."""
+        (sizes, _, chosen), settings = self.network_profiles.sizing_of(key), self.settings
+        if chosen:
             window = settings.ports_pool_idle_timeout or _RARE_IDLE_TIMEOUT
             settings = replace(settings, ports_pool_idle_timeout=window, ports_pool_demand_window=window)
         if sizes is None:

@@ -51,9 +51,9 @@ class NetworkProfiles:
         names = self.combinations.users(key.profile, key.direct)
         return max(names, key=lambda name: _rank(name, self.sizes, self.default_min), default="") or None
 
-    def sizing_of(self, key: PoolKey) -> tuple[PoolSpec | None, bool]:
-        """All that a pool takes from here: its profile's sizes, and whether it is rare."""
-        return self.sizes.get(self.name_of(key) or ""), self.is_rare(key)
+    def sizing_of(self, key: PoolKey) -> tuple[PoolSpec | None, bool, bool]:
+        """All that a pool takes from here: its profile's sizes, whether it is rare, and whether pods may choose it."""
+        return self.sizes.get(self.name_of(key) or ""), self.is_rare(key), self.was_chosen(key)
 
     def is_rare(self, key: PoolKey) -> bool:
         """Whether no namespace has these ports for its pods, so that at most some pods choose them."""

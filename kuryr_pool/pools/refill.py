@@ -158,7 +158,9 @@ class Refiller:
             except NeutronError as error:
                 if error.subnet_is_unusable:
                     self._supply.refused(asked.subnets)
-                    if untried := untried[1:]:
+                    if not error.shortage:  # It is gone, which must not hide how the others fare.
+                        choices = [one for one in choices if one != untried[0]]
+                    if untried := untried[1:] or ([] if error.shortage else choices):
                         continue
                 if error.shortage and count > 1:
                     self._scarcity.refused_a_batch(key.profile, error)

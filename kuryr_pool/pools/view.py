@@ -280,6 +280,9 @@ class BookView:
             return Sizes(minimum=0, batch=1, maximum=pool.granted) if pool.granted else NO_POOL
         settings, (peak, _) = self.cluster.settings_for(pool.key), self.peak(pool.key)
         if self.cluster.network_profiles.is_rare(pool.key):
+            if not self.cluster.network_profiles.was_chosen(pool.key):
+                # Its profile or its subnets have just changed. It stays as it is until it is sorted, or closed.
+                return Sizes(minimum=len(self.in_state(*IDLE, pool=pool.key)), batch=1, maximum=0)
             # Combinations times nodes is too many for a batch each, so it keeps only what its own pods have needed.
             batch = max(1, min(peak, settings.ports_pool_batch))
             return Sizes(min(peak, settings.ports_pool_min), batch, settings.ports_pool_max)

@@ -120,19 +120,19 @@ def _unless_down(subject: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _blaming(option: str) -> Iterator[None]:
+def _blaming(option: str, fix: str = _FIX) -> Iterator[None]:
     try:
         yield
     except NeutronError:
         raise
     except TroubleError as error:
-        raise ConfigError(f"{option}: {error}; {_FIX}") from None
+        raise ConfigError(f"{option}: {error}; {fix}") from None
 
 
 def _check_cloud(settings: Settings, cloud: Cloud) -> None:
     defaults, per_namespace = settings.neutron_defaults, settings.namespace_subnet
     option = f"[neutron_defaults] {'pod_subnets' if defaults.pod_subnets else 'pod_subnet'}"
-    with _blaming(option):
+    with _blaming(option, f"{_FIX}, or take it off the list" if len(defaults.subnets) > 1 else _FIX):
         subnets = cloud.subnets.get(defaults.subnets)
     if apart := [one.id for one in subnets if one.network_id != subnets[0].network_id]:
         raise ConfigError(f"{option} has {subnets[0].id} and {apart[0]}: list only subnets of the same network")

@@ -37,6 +37,9 @@ class Outcome:
     @property
     def lack(self) -> TroubleError | None:
         """It holds up only the pods that ask for what is gone."""
+        if self.resolved and (words := self.resolved.deleted_subnets):
+            message = f"The subnet {words[0]!r:.80} was deleted: take it out of subnets. Pods start on the others"
+            return TroubleError("SubnetNotFound", message)
         if not (self.resolved and (deleted := self.resolved.deleted_security_groups)):
             return None
         word = next(word for word, group in self.resolved.allowed_security_groups.items() if group in deleted)

@@ -86,6 +86,7 @@ class Resolved(Stored):
     security_group_names: dict[str, str] = {}  # noqa: RUF012
     stateless_security_groups: tuple[str, ...] = ()
     deleted_security_groups: tuple[str, ...] = ()  # allowed ones that have gone since the spec was first served
+    deleted_subnets: tuple[str, ...] = ()  # the spec's words for those of its own that have
     # By id and by name; and the spec's word for each floating IP, by its id and by its address.
     allowed_external_networks: dict[str, str] = {}  # noqa: RUF012
     allowed_floating_ips: dict[str, str] = msgspec.field(default_factory=dict, name="allowedFloatingIPs")
@@ -123,8 +124,12 @@ class ProfileStatus(msgspec.Struct, rename="camel", frozen=True):
 
     @property
     def was_refused(self) -> bool:
-        """A conflict is no fault of what it names, and an allowed group that was deleted holds up only its own pods."""
-        served = (CONFLICT, "SecurityGroupNotFound" if self.resolved and self.resolved.deleted_security_groups else "")
+        """A conflict is no fault of what it names, and it is served without a group or a subnet that it can spare."""
+        served = {CONFLICT}
+        if self.resolved and self.resolved.deleted_security_groups:
+            served.add("SecurityGroupNotFound")
+        if self.resolved and self.resolved.deleted_subnets:
+            served.add("SubnetNotFound")
         return any((one.type, one.status) == (READY, "False") and one.reason not in served for one in self.conditions)
 
 

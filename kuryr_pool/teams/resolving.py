@@ -48,11 +48,12 @@ class Resolver:
             tuple(dict.fromkeys([project or self._defaults.project, *projects.values(), self._defaults.project])),
             {*before.ids, before.subnet_pool} if before and before.project == project else set(),
         )
-        groups, deleted = self._groups(spec, owners, before if before and before.of == wish else None)
+        served = before if before and before.of == wish else None
+        groups, deleted = self._groups(spec, owners, served)
         choosable = [*groups.values(), *self._default_groups(spec)]
-        subnets = self._find(SUBNETS, (*spec.subnets, *spec.allowed.subnets), owners)
+        subnets = self._subnets(spec, owners, served)
         pool = next(iter(self._find(SUBNET_POOLS, filter(None, [spec.subnet_pool]), owners).values()), None)
-        own = list({subnets[word].id: subnets[word] for word in spec.subnets}.values())
+        own = list({subnets[word].id: subnets[word] for word in spec.subnets if word in subnets}.values())
         self._check_one_link(own)
         self._check_apart_from_nodes([*subnets.values(), *filter(None, [pool])], nodes)
         sources = [pool] if pool else own
@@ -72,6 +73,7 @@ class Resolver:
             security_group_names={group.id: group.name for group in choosable if group.name},
             stateless_security_groups=tuple(sorted({group.id for group in choosable if group.stateless})),
             deleted_security_groups=tuple(sorted(set(deleted.values()))),
+            deleted_subnets=tuple(word for word in spec.subnets if word not in subnets),
             allowed_external_networks=external_networks(
                 self._cloud.resources, spec.allowed.external_networks, owners.projects[0], before
             ),
@@ -132,6 +134,28 @@ class Resolver:
             else:
                 groups[word] = self._choose(GROUPS, bare, found[bare], owners)
         return groups, deleted
+
+    def _subnets(self, spec: ProfileSpec, owners: _Owners, served: Resolved | None) -> dict[str, Resource]:
+        """By word. One of its own that has been deleted is left out, if its family has another."""
+        written = {word: word.strip() for word in (*spec.subnets, *spec.allowed.subnets)}
+        found = self._cloud.resources.find(SUBNETS, set(written.values()))
+        left = [one for word in spec.subnets for one in found[written[word]]]
+        missing = [word for word in spec.subnets if not found[written[word]] and word not in spec.allowed.subnets]
+        if not (missing and served and self._can_do_with(left, served)):
+            missing = []
+        return {
+            word: self._choose(SUBNETS, bare, found[bare], owners)
+            for word, bare in written.items()
+            if word not in missing
+        }
+
+    def _can_do_with(self, left: Sequence[Resource], served: Resolved) -> bool:
+        """The others are asked for by id: a new name, or one wrong answer, must not drain a subnet."""
+        kept = {one.id for one in left}
+        families = {cidr.version for cidr, subnet in served.sources if subnet in kept}
+        if any(cidr.version not in families for cidr, _ in served.sources):
+            return False
+        return not self._cloud.subnets.refresh(set(served.subnets) - kept)
 
     def _default_groups(self, spec: ProfileSpec) -> list[Resource]:
         """Where the profile leaves the team in them, a pod may name them beside an allowed one."""

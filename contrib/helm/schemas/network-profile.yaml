@@ -121,6 +121,9 @@ status:
         deletedSecurityGroups:
           type: array
           items: {type: string}
+        deletedSubnets:
+          type: array
+          items: {type: string}
         allowedExternalNetworks:
           type: object
           additionalProperties: {type: string}

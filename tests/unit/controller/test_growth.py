@@ -5,6 +5,7 @@ import pytest
 from kuryr_pool.kube import paths
 from tests.support.fault_rules import Answer, Late, crash_after, crash_before, lose_reply, refuse
 from tests.support.subnets import subnets_of
+from tests.unit.controller.test_changes import reaches
 from tests.unit.controller.test_namespace_networks import made_for
 
 ROOM = 13  # in a /28
@@ -113,3 +114,30 @@ def test_a_further_subnet_that_was_taken_off_the_router_is_put_back(world, start
     world.neutron.admin("PUT", f"/routers/{world.neutron.router}/remove_router_interface", {"subnet_id": subnet})
     world.run(310)
     assert made_for(world, "shop") == (1, 2, 2)
+
+
+@pytest.mark.parametrize("prefix", ["10.128.0.32/27", "10.129.0.0/24"])
+def test_nodes_reach_a_subnet_from_a_prefix_that_the_pool_got_later(world, start, prefix):
+    start("10.128.0.0/27")
+    world.start_pods(ROOM, "node1", "shop")
+    world.neutron.store.subnetpools[world.settings.namespace_subnet.pod_subnet_pool]["prefixes"].append(prefix)
+    pod = world.start_pod("node1", "shop")
+    for _ in range(2):
+        world.run(world.settings.vif_pool.audit_interval)
+        assert reaches(world, "node2", pod)
+
+
+def test_a_quiet_nodes_pool_keeps_its_ports_when_a_teams_network_grows(world, monkeypatch):
+    monkeypatch.setattr("kuryr_pool.controller.profile_status._GATHER", 3.0)  # a large cluster sorts this late
+    world.start()
+    world.put_profile("red", subnetPool=world.neutron.subnet_pool, prefixLength=28, pool={"min": 2, "batch": 2})
+    world.add_namespace("shop", team="red")
+    world.start_pod("node2", "shop")
+    world.run(900)
+    before = world.port_ids("node2")
+    for _ in range(ROOM - len(before)):  # None waits for an address, or idle ports would make room for it.
+        world.start_pod("node1", "shop")
+        world.run(1)
+    world.run(30)
+    subnets = set().union(*map(subnets_of, world.ports()))
+    assert (len(subnets), world.port_ids("node2")) == (2, before)

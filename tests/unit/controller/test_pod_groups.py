@@ -321,3 +321,43 @@ def test_a_driver_may_go_by_the_pod(world, monkeypatch):
     offered.clear()
     world.wait_until(lambda: not idle_in(world, groups.web), seconds=2 * world.settings.vif_pool.audit_interval)
     assert (list(plain.events), pod.events) == (["SecurityGroupsChanged"], {})
+
+
+@pytest.mark.parametrize("withdrawal", ["of the group", "of the profile"])
+def test_a_running_pod_is_told_when_its_group_is_withdrawn(world, red, withdrawal):
+    world.start()
+    pod, plain = world.start_pod(**asking("web")), world.start_pod(namespace="red")
+    world.put_profile("red", **red.spec, pool={"min": "many"})
+    world.start()
+    world.run(10)
+    assert pod.events == {}  # A fault in the profile changes nobody's groups.
+
+    if withdrawal == "of the group":
+        world.put_profile("red", **red.spec | {"allowed": {"securityGroups": ["db"]}})
+    else:
+        world.delete_profile("red")
+    world.run(5)
+    assert ("'web'" in pod.events["SecurityGroupsChanged"], plain.events) == (True, {})
+
+
+@pytest.mark.parametrize("fate", ["deleted", "spoilt"])
+def test_a_profile_that_is_gone_or_unreadable_has_no_ports_made_for_it(world, red, fate):
+    world.put_profile("red", **red.spec, pool={"min": 0, "batch": 1})
+    world.start(ports_pool_demand_window=0)
+    world.start_pods(4, namespace="red")
+    world.start_pods(4, **asking("web"))
+    world.run(5)
+    world.neutron_calls()
+    if fate == "deleted":
+        world.delete_profile("red")
+    else:
+        world.put_profile("red", **red.spec, pool={"min": "many"})
+    world.run(20)
+    assert world.neutron_calls("POST .*/ports") == []
+
+
+def test_a_pod_on_the_hosts_network_is_told_that_it_has_no_groups_of_its_own(world, red):
+    world.start()
+    pod = world.create_pod(**asking("web"), hostNetwork=True)
+    world.run(1)
+    assert GROUPS_ANNOTATION in pod.events["AnnotationIgnored"]

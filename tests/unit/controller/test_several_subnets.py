@@ -8,7 +8,7 @@ from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.startup.checks import check_cloud
-from tests.support.fault_rules import crash_after, lose_reply
+from tests.support.fault_rules import FOREVER, crash_after, lose_reply, refuse
 from tests.support.subnets import ports_by_subnet, routed_subnets, subnets_of
 from tests.unit.controller.test_changes import judge, reaches, refusal
 
@@ -112,8 +112,7 @@ def test_a_listed_subnet_that_was_deleted_holds_up_no_pod(world):
     kept, gone = routed_subnets(world, SMALL, OTHER_SMALL)[::-1]
     world.start(pod_subnets=(kept,))
     world.start(pod_subnets=(kept, gone))
-    world.neutron.admin("PUT", f"/routers/{world.neutron.router}/remove_router_interface", {"subnet_id": gone})
-    world.neutron.admin("DELETE", f"/subnets/{gone}")
+    delete_subnet(world, gone)
     assert subnets_of(world.start_pod().port) == {kept}
 
 
@@ -138,8 +137,7 @@ def test_a_subnet_is_drained_under_its_pods_and_can_then_be_deleted(world, node)
         pod.delete()
     world.settle()
     assert kept <= {port["id"] for port in world.ports(gateways=True)}
-    world.neutron.admin("PUT", f"/routers/{world.neutron.router}/remove_router_interface", {"subnet_id": old})
-    world.neutron.admin("DELETE", f"/subnets/{old}")
+    delete_subnet(world, old)
     assert SMALL not in {str(cidr) for spec in world.specs() for cidr in spec.gateway.pod_ranges}
     world.assert_nothing_more_is_written()
 
@@ -216,3 +214,70 @@ def test_a_list_that_no_port_could_follow_stops_the_start(world):
         world.configure(pod_subnets=listed)
         with pytest.raises(ConfigError, match=words):
             check_cloud(world.settings, Cloud(Api(world.neutron), Mark("")))
+
+
+def delete_subnet(world, subnet):
+    world.neutron.admin("PUT", f"/routers/{world.neutron.router}/remove_router_interface", {"subnet_id": subnet})
+    world.neutron.admin("DELETE", f"/subnets/{subnet}")
+
+
+def test_beside_a_deleted_subnet_the_last_addresses_are_used_and_their_lack_is_told(world):
+    kept, gone = routed_subnets(world, SMALL, OTHER_SMALL)
+    world.start(pod_subnets=(kept, gone))
+    delete_subnet(world, gone)
+    pods = [world.create_pod() for _ in range(14)]
+    world.run(30)
+    assert sum(pod.running for pod in pods) == 13 - 2  # two gateways
+    assert {reason for pod in pods for reason in pod.events} == {"SubnetExhausted"}
+
+
+def test_a_team_is_served_while_each_family_has_a_subnet_left(world):
+    world.start(pod_subnets=tuple(routed_subnets(world, "10.12.0.0/24", "fd12::/64")))
+    gone, kept, ipv6 = routed_subnets(world, SMALL, LARGE, "fd11::/64")
+    world.put_profile("red", subnets=[gone, kept, ipv6])
+    world.add_namespace("red", team="red")
+    world.run(5)
+    delete_subnet(world, gone)
+    for _ in range(2):
+        world.start()
+        world.run(90)
+        assert f"{gone!r} was deleted" in ready(world)["message"]
+    world.start_pod("node1", "red")
+    world.run(5)
+    world.neutron.faults.on(".*", refuse(503), FOREVER)
+    world.start()
+    pod = world.start_pod("node1", "red")
+    assert (subnets_of(pod.port), pod.events) == ({kept, ipv6}, {})
+
+
+def test_a_team_does_not_lose_a_family_with_its_last_subnet(world):
+    world.start(pod_subnets=tuple(routed_subnets(world, "10.12.0.0/24", "fd12::/64")))
+    listed = routed_subnets(world, SMALL, LARGE, "fd11::/64")
+    world.put_profile("red", subnets=listed)
+    world.add_namespace("red", team="red")
+    world.run(5)
+    delete_subnet(world, listed[-1])
+    world.start()
+    world.wait_until(lambda: ready(world)["status"] == "False")
+    pod = world.create_pod("node1", "red")
+    world.run(5)
+    assert (pod.running, list(pod.events)) == (False, ["SubnetNotFound"])
+
+
+def test_a_subnet_with_a_new_name_is_not_drained(world):
+    first, second = routed_subnets(world, LARGE, "10.11.3.0/24")
+    world.neutron.store.subnets[first]["name"] = "red-1"
+    world.start()
+    world.put_profile("red", subnets=["red-1", second])
+    world.add_namespace("red", team="red")
+    world.start_pod("node1", "red")
+    world.run(5)
+    before = world.port_ids()
+    world.neutron.store.subnets[first]["name"] = "other"
+    world.start()
+    world.run(150)
+    assert (ready(world)["reason"], world.port_ids()) == ("SubnetNotFound", before)
+
+
+def ready(world):
+    return world.kube.admin("GET", paths.named(paths.NETWORK_PROFILES, "red"))["status"]["conditions"][0]
