@@ -217,7 +217,8 @@ class Keeper:
         self, standing: Standing, answer: Answer, cause: Exception | None, unneeded_since: str = ""
     ) -> PortClaim:
         claim = standing.claim
-        status = status_of(standing, answer, cause, self._floating_ips.address_kept_for(claim), unneeded_since)
+        message = str(cause or self._floating_ips.trouble_of(claim))
+        status = status_of(standing, answer, message, self._floating_ips.address_kept_for(claim), unneeded_since)
         if isinstance(cause, TroubleError):
             self.troubles[claim.id] = cause
             if status.state != ClaimState.WAITING:

@@ -8,9 +8,7 @@ from kuryr_pool.model.trouble import TroubleError
 _LONGEST_MESSAGE = 1024
 
 
-def status_of(
-    standing: Standing, answer: Answer, cause: Exception | None, floating_ip: str, unneeded_since: str
-) -> ClaimStatus:
+def status_of(standing: Standing, answer: Answer, message: str, floating_ip: str, unneeded_since: str) -> ClaimStatus:
     """Its port is as the book has it, or else as Neutron had. Its first addresses stay for good."""
     record, seen, old = standing.record, standing.seen, standing.claim.status
     port_id, mac, addresses, groups = old.port_id, old.mac, old.addresses, old.security_groups
@@ -24,7 +22,7 @@ def status_of(
     return ClaimStatus(
         claim_uid=standing.claim.uid,
         state=_state(standing, answer, in_use=user is not None).value,
-        message=str(cause or "")[:_LONGEST_MESSAGE],
+        message=message[:_LONGEST_MESSAGE],
         port_id=port_id,
         mac=mac,
         addresses=addresses,

@@ -9,7 +9,7 @@ from kuryr_pool.claims.requests import Requests
 from kuryr_pool.controller.annotating import AnnotationRefusedError, Annotator
 from kuryr_pool.controller.policy_events import require_filtering
 from kuryr_pool.drivers.profiles import Profiles
-from kuryr_pool.floating.wishes import Wishes
+from kuryr_pool.floating.wishes import Wishes, written_on
 from kuryr_pool.kube.bandwidth import bandwidth_faults
 from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, dump_vifs
@@ -76,7 +76,7 @@ class PodHandler:
 
     def _on_claim(self, old: PortClaim | None, new: PortClaim | None) -> None:
         """Its pods may have been refused for the floating IP that it asked for."""
-        if old and old.spec.floating_ip not in (None, new.spec.floating_ip if new else None):
+        if old and written_on(old) not in (None, written_on(new) if new else None):
             self.reconsider_waiting()
 
     def reconsider_waiting(self) -> None:

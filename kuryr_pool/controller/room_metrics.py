@@ -41,6 +41,16 @@ def of_each_limit(rooms: Rooms, most: int) -> Iterator[Metric]:
         subnet_free.add_metric([subnet], _figure(room.free))
         subnet_size.add_metric([subnet], _figure(room.size))
     yield from (quota_free, quota_size, subnet_free, subnet_size, *_of_each_family(rooms, most), unreported)
+    yield from _of_floating_ips(rooms, most)
+
+
+def _of_floating_ips(rooms: Rooms, most: int) -> Iterator[Metric]:
+    free = GaugeMetricFamily("kuryr_floating_ip_quota_free", "Free quota; -1 is unlimited", labels=["project"])
+    size = GaugeMetricFamily("kuryr_floating_ip_quota_size", "The quota; -1 is unlimited", labels=["project"])
+    for project, room in _tightest(rooms.floating_ip_quotas().items(), most):
+        free.add_metric([project], _figure(room.free))
+        size.add_metric([project], _figure(room.size))
+    yield from (free, size)
 
 
 def _of_each_family(rooms: Rooms, most: int) -> Iterator[Metric]:

@@ -27,8 +27,12 @@ class Place:
 def uid_of(subject: Subject) -> str:
     """A static pod's floating IP outlasts its mirrors, as its port does."""
     if isinstance(subject, Pod) and subject.config_hash:
-        return str(uuid.uuid5(uuid.NAMESPACE_URL, subject.key))
+        return _static_uid(subject.key)
     return subject.uid
+
+
+def _static_uid(key: str) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, key))
 
 
 def holder_of(subject: Subject) -> Holder:
@@ -61,6 +65,16 @@ class Holders:
         pods = map(Pod.from_json, self._deps.kube.items(collection, {"fieldSelector": fields}))
         return any(uid_of(pod) == holder.uid and pod.needs_ports for pod in pods)
 
+    def awaits_mirror(self, uid: str, port_id: str | None) -> bool:
+        """Whether a static pod that has no mirror may still be running on that port."""
+        if not (port_id and (node := self._deps.ledger.node_of(port_id))):
+            return False
+        with self._deps.ledger.read(node) as book:
+            record = book.records.get(port_id)
+            if record is None or book.is_free(record):
+                return False
+        return uid in map(_static_uid, record.holders or filter(None, [record.last_holder]))
+
     def main_port(self, pod: Pod) -> Record | None:
         """By the books and our signature, since whoever may edit a pod may have written its annotation."""
         if not (pod.node and pod.vifs):
@@ -89,6 +103,8 @@ class Holders:
             record = self.main_port(subject)
             return Place(record.pool.profile.project, record.id) if record and not record.claim else None
         if record := self._record(subject.status.port_id):
+            if record.claim != subject.id:  # Where two leaders overlapped, it may be another namespace's.
+                raise NotYetError(f"port {record.id} is not kept for PortClaim {subject}")
             return Place(record.pool.profile.project, record.id)
         if (namespace := self._deps.namespaces.get(subject.namespace)) is None:
             raise NotYetError(f"namespace {subject.namespace} is not known")

@@ -1,14 +1,16 @@
 """The calls that make one holder's floating IPs in Neutron what they should be."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kuryr_pool.floating.holders import Holders, Place
+from kuryr_pool.floating.refusals import IN_USE
 from kuryr_pool.floating.register import Register
 from kuryr_pool.floating.wishes import Existing, FromNetwork, Wish
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.model.reading import NEUTRON_ID
 from kuryr_pool.model.trouble import NotYetError, TroubleError
+from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.floating_ips import FloatingIp, FloatingIps, Holder
 
 LOG = logging.getLogger(__name__)
@@ -39,8 +41,15 @@ class Placer:
         self._unanswered: dict[str, Holder] = {}  # for whom a create may have landed
 
     def is_in_place(self, uid: str, wish: Wish, place: Place) -> bool:
-        held = self._register.of(uid)
+        held = [one for one in self._register.of(uid) if not self._is_out_of_reach(uid, one)]
         return len(held) == 1 and _fits(held[0], wish, place) and place.port_id in (None, held[0].port_id)
+
+    def borrowed_in_vain(self, uid: str, port_id: str) -> list[FloatingIp]:
+        return [one for one in self._register.of(uid) if not one.allocated and one.port_id != port_id]
+
+    def give_back_unused(self, uid: str, port_id: str) -> None:
+        for one in self.borrowed_in_vain(uid, port_id):
+            self._let_go(uid, one)
 
     def read(self, uid: str) -> None:
         asked = [one.id for one in self._register.of(uid)]
@@ -56,11 +65,13 @@ class Placer:
             for one in self._cloud.allocated_for(holder):  # The last leader's create may have landed late.
                 self._register.put(uid, one)
         fitting = [one for one in self._register.of(uid) if _fits(one, wish, place)]
-        kept = min(fitting, key=lambda one: (one.port_id is None, one.updated), default=None)
+        kept = min(
+            fitting, key=lambda one: (self._is_out_of_reach(uid, one), one.port_id is None, one.updated), default=None
+        )
         if kept is None and isinstance(wish, Existing):
             kept = self._borrow(holder, wish, place)  # first, so that a holder who cannot have it keeps the old one
         for one in self._register.of(uid):
-            if kept is None or one.id != kept.id:
+            if (kept is None or one.id != kept.id) and not self._is_out_of_reach(uid, one):
                 self._let_go(uid, one)
         if kept is None:
             self._allocate(holder, wish, place)
@@ -72,21 +83,32 @@ class Placer:
             self._let_go(uid, one)
 
     def pass_on(self, uid: str, heir: Holder) -> None:
-        """A borrowed one is given back, for the heir to borrow."""
+        """Each stays on its port, and is at no moment free for others."""
         for one in self._register.of(uid):
+            proof = ServesNobodyElse(self._holders, uid, one)
             if one.allocated:
-                proof = ServesNobodyElse(self._holders, uid, one)
                 self._register.put(heir.uid, self._cloud.pass_on(one, heir, proof))
-                self._register.remove(uid, one)
             else:
-                self._let_go(uid, one)
+                self._cloud.borrow(one, heir)
+                self._cloud.give_back(one, Holder(uid))
+                self._register.put(heir.uid, replace(one, holder=Holder(heir.uid)))
+            self._register.remove(uid, one)
+
+    def _is_out_of_reach(self, uid: str, floating_ip: FloatingIp) -> bool:
+        """Someone uses it elsewhere, so it cannot be released yet. That keeps its holder from no other."""
+        return floating_ip.allocated and _use_elsewhere(self._holders, uid, floating_ip) is not None
 
     def _allocate(self, holder: Holder, wish: Wish, place: Place) -> None:
         assert isinstance(wish, FromNetwork)
         if place.port_id:
             self._holders.keep_from_the_next_pod(holder.uid, place.port_id)
         self._unanswered[holder.uid] = holder
-        allocated = self._cloud.allocate(holder, wish.id, place.project, place.port_id)
+        try:
+            allocated = self._cloud.allocate(holder, wish.id, place.project, place.port_id)
+        except NeutronError as error:
+            if not error.unclear:
+                del self._unanswered[holder.uid]
+            raise
         self._register.put(holder.uid, allocated)
         del self._unanswered[holder.uid]
         LOG.info("Allocated floating IP %s for %s", allocated.address, holder)
@@ -102,9 +124,9 @@ class Placer:
             raise TroubleError("InvalidFloatingIP", "Several external networks have that address: allow it by its id")
         (wanted,) = own
         if use := _other_holder(wanted, holder.uid) or _use_elsewhere(self._holders, holder.uid, wanted):
-            raise TroubleError("FloatingIPInUse", use)
+            raise TroubleError(IN_USE, use)
         if not self._register.reserve(holder.uid, wanted):
-            raise TroubleError("FloatingIPInUse", f"Floating IP {wanted.address} is another pod's or claim's")
+            raise TroubleError(IN_USE, f"Floating IP {wanted.address} is another pod's or claim's")
         self._cloud.borrow(wanted, holder)
         self.read(holder.uid)
         if borrowed := [one for one in self._register.of(holder.uid) if one.id == wanted.id]:
@@ -114,7 +136,7 @@ class Placer:
     def _attach(self, holder: Holder, floating_ip: FloatingIp, port_id: str) -> None:
         proof = ServesNobodyElse(self._holders, holder.uid, floating_ip)
         if objection := proof.objection():
-            raise TroubleError("FloatingIPInUse", objection)
+            raise TroubleError(IN_USE, objection)
         self._holders.keep_from_the_next_pod(holder.uid, port_id)
         self._register.put(holder.uid, self._cloud.attach(floating_ip, port_id, proof))
         LOG.info("Attached floating IP %s to port %s of %s", floating_ip.address, port_id, holder)
@@ -126,7 +148,7 @@ class Placer:
                 self._cloud.detach(floating_ip, proof)
             self._cloud.give_back(floating_ip, holder)
         elif objection := proof.objection():
-            raise TroubleError("FloatingIPInUse", f"{objection}, so it is not released")
+            raise TroubleError(IN_USE, f"{objection}, so it is not released")
         elif self._holders.find(uid) is None and self._holders.is_stored(holder):
             raise NotYetError(f"the watch has yet to show {holder}")  # A released address never comes back.
         else:
@@ -156,7 +178,7 @@ def _other_holder(floating_ip: FloatingIp, uid: str) -> str | None:
 
 
 def _use_elsewhere(holders: Holders, uid: str, floating_ip: FloatingIp) -> str | None:
-    if floating_ip.forwardings:
+    if floating_ip.forwarded:
         return f"Floating IP {floating_ip.address} has port forwardings"
     if floating_ip.port_id and not holders.serves_nobody_but(uid, floating_ip.port_id):
         return f"Floating IP {floating_ip.address} is in use on port {floating_ip.port_id}"

@@ -72,4 +72,4 @@ class Register:
 
 
 def _gist(held: dict[str, FloatingIp]) -> set[object]:
-    return {(one.id, one.port_id, one.forwardings or ()) for one in held.values()}
+    return {(one.id, one.port_id, one.forwarded) for one in held.values()}

@@ -54,10 +54,14 @@ class Wishes:
 
     def check_new(self, pod: Pod) -> None:
         """A pod that asks for what it cannot have gets no port. One that runs already is not cut off."""
-        if pod.chosen and not pod.addresses:
-            self.of(pod)
-            if pod.claim and (claim := self._deps.claims.get(pod.claim)) and claim.spec.floating_ip is not None:
+        if not pod.chosen or pod.addresses:
+            return
+        own, claim = self.of(pod), self._deps.claims.get(pod.claim) if pod.claim else None
+        if claim and (own is None or claim.spec.floating_ip is not None):
+            try:
                 self.of(claim)
+            except TroubleError as error:
+                raise TroubleError(error.reason, f"PortClaim {claim.name}: {error}") from None
 
     def contradiction(self, pod: Pod, claim: PortClaim) -> TroubleError | None:
         written, due = written_on(pod), claim.spec.floating_ip

@@ -1,40 +1,30 @@
 """Give each pod and claim the floating IP that it asks for, take it away afterwards, and say which it has."""
 
+import contextlib
 from collections.abc import Callable, Collection
 from http import HTTPStatus
 
 from kuryr_pool.drivers.profiles import Profiles
 from kuryr_pool.floating.holders import Holders, Subject, holder_of, uid_of
 from kuryr_pool.floating.placing import Placer
+from kuryr_pool.floating.refusals import IN_USE, NETWORK_FULL, QUOTA_SPENT, UnmetError, in_plain_words
 from kuryr_pool.floating.register import Register
+from kuryr_pool.floating.retries import Retries
 from kuryr_pool.floating.stating import annotate_pod, hand_wish_to_claim
-from kuryr_pool.floating.wishes import Wishes, written_on
+from kuryr_pool.floating.wishes import Existing, Wishes, written_on
+from kuryr_pool.kube.client import KubeError
 from kuryr_pool.model.choices import FLOATING_IP, FLOATING_IP_ADDRESS
 from kuryr_pool.model.claim import PortClaim
 from kuryr_pool.model.cluster import Pod
-from kuryr_pool.model.trouble import TroubleError
-from kuryr_pool.neutron.errors import NO_ADDRESS, OVER_QUOTA, NeutronError
+from kuryr_pool.model.trouble import NotYetError, TroubleError
+from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.neutron.floating_ips import FloatingIp
 from kuryr_pool.pools.dependencies import BY_CLAIM, Dependencies
 from kuryr_pool.pools.view import BookView
 from kuryr_pool.teams.directory import Directory
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 30.0  # after a refusal
-_GAP = 0.5  # between the retries of all that are refused, so that many do not load Neutron
 _REMIND_AFTER = 600.0  # the API server keeps an Event for an hour
-_EXHAUSTED = "ExternalNetworkExhausted", "The external network has no free address"
-_REFUSALS = {
-    OVER_QUOTA: ("FloatingIPQuotaExceeded", "The project's quota of floating IPs is spent"),
-    "NetworkNotFound": ("ExternalNetworkNotFound", "The external network is gone"),
-    NO_ADDRESS: _EXHAUSTED,
-    "ExternalIpAddressExhausted": _EXHAUSTED,
-    "ExternalGatewayForFloatingIPNotFound": (
-        "FloatingIPNotRouted",
-        "No router joins the port's subnet to the external network",
-    ),
-    "FloatingIPPortAlreadyAssociated": ("FloatingIPConflict", "Someone has given the port another of that network"),
-    "PortHasPortForwarding": ("FloatingIPConflict", "Someone has given the port a port forwarding"),
-}
+_AWAIT_MIRROR = 2.0
 
 
 class FloatingIpWorker:
@@ -56,16 +46,16 @@ class FloatingIpWorker:
         self.register = Register()
         self._placer = Placer(deps.cloud.floating_ips, self.holders, self.register)
         self.wanting: set[str] = set()
-        self.troubles: dict[str, TroubleError] = {}
-        self._pauses: dict[str, float] = {}  # of those that Neutron's state holds up
+        self.troubles: dict[str, UnmetError] = {}
         self._before_survey: set[str] = set()
         self.queue = deps.queue("floating-ip", self._reconcile, workers=deps.share_of_calls(0.25), first_pause=0.5)
+        self._retries = Retries(deps.ledger.clock, self.queue.add)
         deps.pods.subscribe(self._pod_changed)
         deps.claims.subscribe(self._claim_changed)
         deps.namespaces.subscribe(self._namespace_changed)
 
     def subscribe_to_claims(self, on_claim: Callable[[PortClaim], None]) -> None:
-        """It hears that the `address_kept_for` a claim may have changed."""
+        """It hears that the `address_kept_for` a claim, or its trouble, may have changed."""
         self._on_claim.append(on_claim)
 
     def address_kept_for(self, claim: PortClaim) -> str:
@@ -74,6 +64,10 @@ class FloatingIpWorker:
             return claim.status.floating_ip
         held = (one for one in self.register.of(claim.uid) if one.is_for(claim.uid))
         return next((one.address for one in held if one.port_ids <= {claim.status.port_id}), "")
+
+    def trouble_of(self, claim: PortClaim) -> str:
+        """For its status."""
+        return trouble.summary if (trouble := self.troubles.get(claim.uid)) else ""
 
     def floating_ip_of(self, subject: Subject) -> FloatingIp | None:
         """The one that leads to its port, or is kept for a claim that has none."""
@@ -92,7 +86,7 @@ class FloatingIpWorker:
     def listed(self, floating_ips: Collection[FloatingIp]) -> None:
         """Others read the whole list anyway. It shows what was left behind, and what someone has changed."""
         for uid in self.register.listed(floating_ips):
-            self.queue.add(uid)
+            self._retries.hurry(uid)
 
     def is_placed(self, floating_ip: FloatingIp, port_id: str) -> bool:
         """Whether it is on that port for the port's pod or claim."""
@@ -106,7 +100,7 @@ class FloatingIpWorker:
             self.queue.add(uid)
 
     def _namespace_changed(self, *_: object) -> None:
-        for uid in self.troubles.keys() - self._pauses.keys():
+        for uid in list(self.troubles):
             self.queue.add(uid)
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
@@ -125,7 +119,8 @@ class FloatingIpWorker:
         for claim in filter(None, (old, new)):
             subjects: list[Subject] = [claim, *self._deps.pods.by(BY_CLAIM, claim.key)]
             if claim.status.floating_ip or any(written_on(one) is not None for one in subjects):
-                self.queue.add(claim.uid)
+                for one in subjects:  # A claim that is gone cannot tell its pods.
+                    self.queue.add(uid_of(one))
 
     # The work
 
@@ -134,30 +129,53 @@ class FloatingIpWorker:
             self._before_survey.add(uid)
             if not self._deps.ledger.cluster.surveyed:
                 return
-        subject, before = self.holders.find(uid), self.register.of(uid)
+        subject = self.holders.find(uid)
+        if subject is None and any(self.holders.awaits_mirror(uid, one.port_id) for one in self.register.of(uid)):
+            self.queue.add(uid, _AWAIT_MIRROR)
+            return
+        try:
+            self._serve_and_state(uid, subject)
+        except KubeError as error:
+            if error.status and not error.outdated:
+                self._warn(subject, error.as_trouble())
+            raise
+
+    def _serve_and_state(self, uid: str, subject: Subject | None) -> None:
+        before = self.register.of(uid)
         if isinstance(subject, PortClaim) and (pod := self.holders.pod_on(subject)):
             subject = hand_wish_to_claim(self._deps.writer, pod, subject)
         try:
             self._try_to_serve(uid, subject)
         finally:
-            if {one.id for one in before} - {one.id for one in self.register.of(uid)}:
-                self._wake_the_refused(but=uid)
+            held = {one.id for one in self.register.of(uid)}
+            for one in (one for one in before if one.id not in held):
+                self._retries.freed([one.project, one.network_id] if one.allocated else [one.id, one.address])
             self._state(subject, before)
 
     def _try_to_serve(self, uid: str, subject: Subject | None) -> None:
+        asked = subject and (written_on(subject), self._asks_for_itself(subject), self.holders.port_id_of(subject))
+        if self._retries.put_off(uid, asked):
+            return
         try:
             self._serve(uid, subject)
         except TroubleError as error:
             if isinstance(error, NeutronError) and error.status == HTTPStatus.PRECONDITION_FAILED:
-                self.queue.add(uid, _GAP)  # Its revision moves with its status too.
-                return
-            self._complain(uid, subject, _in_plain_words(error, subject))
+                raise NotYetError(str(error)) from error  # Its revision moves with its status too.
+            self._complain(uid, subject, trouble := in_plain_words(error, written_on(subject) if subject else None))
             if isinstance(error, NeutronError) and error.unclear:
                 raise
-            pause = self._pauses[uid] = min(max(2 * self._pauses.get(uid, 0), _FIRST_PAUSE), _LONGEST_PAUSE)
-            self.queue.add(uid, max(pause, _GAP * len(self._pauses)))
+            self._retries.refused(uid, asked, self._awaited(subject, trouble.reason) if subject else None)
         else:
-            self._pauses.pop(uid, None)
+            self._retries.forget(uid)
+
+    def _awaited(self, subject: Subject, reason: str) -> str | None:
+        with contextlib.suppress(TroubleError, NotYetError):
+            wish, place = self.wishes.of(subject), self.holders.place_of(subject)
+            if isinstance(wish, Existing):
+                return wish.word if reason == IN_USE else None
+            if wish and place:
+                return {QUOTA_SPENT: place.project, NETWORK_FULL: wish.id}.get(reason)
+        return None
 
     def _serve(self, uid: str, subject: Subject | None) -> None:
         fresh = self.register.is_doubted(uid)
@@ -178,8 +196,11 @@ class FloatingIpWorker:
         try:
             wish = self.wishes.of(asking) if asking else None
         except TroubleError as refusal:
-            self._complain(uid, subject, refusal)  # It keeps what it has.
+            self._complain(uid, subject, UnmetError(refusal.reason, str(refusal)))
             self.queue.add(uid, _REMIND_AFTER)
+            # It keeps what it has, but does not keep from others what has been taken from it.
+            if asking and (port_id := self.holders.port_id_of(asking)) and self._placer.borrowed_in_vain(uid, port_id):
+                self._change(uid, fresh, lambda: self._placer.give_back_unused(uid, port_id))
             return
         if asking is None or wish is None:
             if self.register.of(uid):
@@ -207,16 +228,14 @@ class FloatingIpWorker:
             self.register.doubt(uid)
             raise
 
-    def _complain(self, uid: str, subject: Subject | None, trouble: TroubleError) -> None:
+    def _complain(self, uid: str, subject: Subject | None, trouble: UnmetError) -> None:
         self.troubles[uid] = trouble
+        self._warn(subject, trouble)
+
+    def _warn(self, subject: Subject | None, trouble: TroubleError) -> None:
         pod = self.holders.pod_on(subject) if isinstance(subject, PortClaim) else None
         for one in filter(None, (subject, pod)):
             self._deps.events.warn(one, trouble)
-
-    def _wake_the_refused(self, but: str) -> None:
-        """One of them may be waiting for that address, or for its share of the quota."""
-        for turn, uid in enumerate(one for one in list(self._pauses) if one != but):
-            self.queue.add(uid, turn * _GAP)
 
     def _state(self, subject: Subject | None, before: list[FloatingIp]) -> None:
         deps = self._deps
@@ -235,12 +254,3 @@ class FloatingIpWorker:
 
 def _gist(claim: PortClaim) -> object:
     return claim.uid, claim.spec, claim.fault, claim.annotations, claim.status.port_id
-
-
-def _in_plain_words(error: TroubleError, subject: Subject | None) -> TroubleError:
-    reason, message = error.reason, str(error)
-    if isinstance(error, NeutronError) and error.kind in _REFUSALS:
-        reason, cause = _REFUSALS[error.kind]
-        message = f"{cause}; it is tried again. {error}"
-    written = written_on(subject) if subject else None
-    return TroubleError(reason, message if written is None else f"No floating IP for {written!r:.80} yet: {message}")

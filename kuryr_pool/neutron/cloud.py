@@ -38,14 +38,13 @@ class Cloud:
 
     def free_ports(self, project: str) -> int | None:
         """Return what is left of a project's port quota, or None if it has no limit."""
-        return self.port_room(project).free
-
-    def port_room(self, project: str) -> Room:
-        return self.quotas(project, "port")["port"]
+        return self.quotas(project, "port")["port"].free
 
     def quotas(self, project: str, *resources: str) -> dict[str, Room]:
         """What Neutron has reserved for creates under way counts as used."""
         found = self._api.call("GET", f"/quotas/{quote(project, safe='')}/details")["quota"]
+        if "floatingip" not in found:  # a cloud without routers
+            found["floatingip"] = {"limit": 0, "used": 0, "reserved": 0}
         sizes = {one: found[one]["limit"] if found[one]["limit"] >= 0 else None for one in resources}
         return {one: Room(sizes[one], found[one]["used"] + found[one]["reserved"]) for one in resources}
 

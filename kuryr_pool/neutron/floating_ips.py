@@ -40,6 +40,7 @@ class FloatingIp:
     project: str
     port_id: str | None
     forwardings: tuple[tuple[str, str], ...] | None  # each one's id and its port's; None if the cloud has no such thing
+    forwarded: bool  # Before Zed, Neutron shows port forwardings without those ids.
     revision: int
     updated: float  # seconds since the epoch, by Neutron's clock
     holder: Holder | None  # in this cluster
@@ -152,6 +153,7 @@ class FloatingIps:
             project=document["project_id"],
             port_id=document["port_id"],
             forwardings=forwardings if "port_forwardings" in document else None,
+            forwarded=bool(listed),
             revision=document["revision_number"],
             updated=updated_at(document),
             holder=allocated_for or next(borrowers, None),

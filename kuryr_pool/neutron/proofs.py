@@ -104,5 +104,7 @@ class LeadsOnlyTo(Proof):
         one = self.floating_ip
         if one.holder is None:
             return f"Floating IP {one.address} is not this cluster's"
+        if one.forwarded and not one.forwardings:
+            return f"Floating IP {one.address} has port forwardings"
         others = one.port_ids.difference(self.port_ids)
         return f"Floating IP {one.address} is in use on port {min(others)}" if others else None

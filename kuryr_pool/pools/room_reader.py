@@ -72,7 +72,7 @@ class RoomReader:
         subnets = [limit.id for limit in due if limit.kind == SUBNET][:_SUBNETS_A_TURN]
         for project in projects:
             if clock() < began + _LEAST_GAP:  # A Neutron that hangs gets no more.
-                self._read(QUOTA, [project], lambda ids: {ids[0]: cloud.port_room(ids[0])})
+                self._read(QUOTA, [project], self._quota)
         if subnets:
             self._read(SUBNET, subnets, lambda ids: cloud.subnets.rooms(ids, self._default.project))
         if due:
@@ -99,6 +99,13 @@ class RoomReader:
         if tried < self._stale_before:
             return -math.inf
         return tried + (min(period, _RETRY_AFTER) if limit in self._failed else period)
+
+    def _quota(self, projects: Sequence[str]) -> dict[str, Room]:
+        """The same answer tells of floating IPs."""
+        (project,) = projects
+        found = self._deps.cloud.quotas(project, "port", "floatingip")
+        self.rooms.floating_ips_were_read(project, found["floatingip"])
+        return {project: found["port"]}
 
     def _read(self, kind: str, ids: Sequence[str], ask: Callable[[Sequence[str]], Mapping[str, Room]]) -> None:
         when, drawn, limits = self._deps.ledger.clock(), self.rooms.drawn(), [Limit(kind, one) for one in ids]

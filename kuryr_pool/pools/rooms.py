@@ -24,6 +24,7 @@ class Rooms:
         self._read: dict[Limit, Outlook] = {}
         self._drawn: Counter[Limit] = Counter()  # since its reading began
         self._samples: dict[Limit, deque[tuple[float, int]]] = {}
+        self._of_floating_ips: dict[str, Room] = {}  # by project
 
     def follows(self, profile: Profile) -> bool:
         return all(limit in self._read for limit in limits_of(profile))
@@ -31,6 +32,14 @@ class Rooms:
     def all(self) -> dict[Limit, Outlook]:
         with self._lock:
             return {limit: self._outlook(limit) for limit in self._read}
+
+    def floating_ip_quotas(self) -> dict[str, Room]:
+        with self._lock:
+            return self._of_floating_ips.copy()
+
+    def floating_ips_were_read(self, project: str, room: Room) -> None:
+        with self._lock:
+            self._of_floating_ips[project] = room
 
     def free(self, profile: Profile) -> int | None:
         """Return how many more ports of the profile fit, by the limits that are known."""
@@ -57,6 +66,8 @@ class Rooms:
             self._read = {limit: self._read.get(limit) or Outlook() for limit in limits}
             self._drawn = Counter({limit: count for limit, count in self._drawn.items() if limit in self._read})
             self._samples = {limit: samples for limit, samples in self._samples.items() if limit in self._read}
+            quotas = self._of_floating_ips.items()
+            self._of_floating_ips = {project: room for project, room in quotas if Limit(QUOTA, project) in self._read}
 
     def drew(self, profile: Profile, count: int) -> None:
         """We have made so many ports, whose own profile this is. Below zero, deleted."""
@@ -81,6 +92,7 @@ class Rooms:
     def was_not_read(self, limit: Limit, cause: str) -> None:
         with self._lock:
             self._read[limit] = Outlook(unknown=cause)
+            self._of_floating_ips.pop(limit.id, None)
 
     def _known(self, kind: str, ids: Collection[str]) -> dict[str, Room]:
         with self._lock:

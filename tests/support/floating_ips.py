@@ -32,6 +32,10 @@ class Outside:
         self._world.wait_until(lambda: pod.running and pod.floating_ip, seconds=60)
         return pod
 
+    def spend_quota(self):
+        store, project = self._world.neutron.store, self._world.neutron.project
+        store.quotas[project]["floatingip"] = store.floatingips.count("project_id", project)
+
     def now(self, floating_ip):
         return self._world.neutron.store.floatingips[floating_ip["id"]]
 

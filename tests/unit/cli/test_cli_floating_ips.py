@@ -14,11 +14,6 @@ def outside(world, cli):
     return outside
 
 
-def spend_quota(world):
-    store, project = world.neutron.store, world.neutron.project
-    store.quotas[project]["floatingip"] = store.floatingips.count("project_id", project)
-
-
 def test_explain_goes_from_a_pod_to_its_floating_ip_and_back(cli, outside):
     pod = outside.served(outside.address, name="web")
     assert f"The floating IP {outside.address} leads to it." in cli.run("explain", "shop/web").out
@@ -28,7 +23,7 @@ def test_explain_goes_from_a_pod_to_its_floating_ip_and_back(cli, outside):
 def test_a_pod_that_waits_for_one_shows_in_explain_status_doctor_usage_and_the_metrics(world, cli, outside):
     outside.served("public"), outside.served(outside.address)
     assert findings(cli, "floating IPs")[0][0] == "ok"
-    spend_quota(world)
+    outside.spend_quota()
     outside.pod("public", name="late")
     world.run(5)
     for command in (["explain", "shop/late"], ["status"], ["doctor"]):

@@ -330,3 +330,96 @@ def test_a_static_pod_has_one_like_any_other(world, outside):
     assert [pod.floating_ip] == outside.leading_to(pod.port_id)
     pod.delete()
     world.wait_until(lambda: not outside.allocated(), seconds=5)
+
+
+@pytest.mark.parametrize("wish", ["public", "own"])
+def test_a_static_pod_keeps_its_address_while_its_mirror_is_remade(world, outside, wish):
+    annotations = {FLOATING_IP: outside.address if wish == "own" else wish, "kubernetes.io/config.mirror": "hash"}
+    mirror = world.start_pod("node1", "shop", "static", annotations)
+    world.wait_until(lambda: mirror.floating_ip)
+    address, port_id = mirror.floating_ip, mirror.port_id
+    world.neutron_calls()
+    mirror.delete(lingers=FOREVER)
+    world.run(20)
+    again = world.create_pod("node1", "shop", "static", annotations)
+    world.run(5)
+    assert (again.port_id, again.floating_ip, world.neutron_calls(WRITES)) == (port_id, address, [])
+
+
+def test_one_that_is_no_longer_allowed_is_free_for_others_once_it_is_detached(world, outside):
+    pod = outside.served(outside.address)
+    outside.allow()
+    world.run(1)
+    outside.point(outside.own, None)
+    world.wait_until(outside.is_as_its_user_left_it, seconds=THOROUGH_AUDIT)
+    assert (pod.floating_ip, list(pod.events)) == (None, ["FloatingIPNotAllowed"])
+
+
+def test_a_pod_whose_address_someone_has_moved_can_ask_for_another(world, outside):
+    pod, server = outside.served("public"), world.neutron.add_port()["id"]
+    [ours] = outside.allocated()
+    outside.point(ours, server)
+    pod.annotate({FLOATING_IP: outside.address})
+    world.run(5)
+    assert (pod.floating_ip, outside.now(ours)["port_id"], pod.events) == (outside.address, server, {})
+    outside.point(ours, None)
+    world.wait_until(lambda: not outside.allocated(), seconds=THOROUGH_AUDIT)
+
+
+@pytest.mark.parametrize("whose", ["ours", "the user's"])
+def test_port_forwardings_count_though_an_old_neutron_does_not_say_where_they_lead(world, outside, whose):
+    pod = outside.served("public")
+    wanted = outside.allocated()[0] if whose == "ours" else outside.own
+    store, forwarding = world.neutron.store, {"internal_ip_address": "10.0.0.9", "external_port": 80}
+    store.change(store.floatingips, wanted["id"], {"port_id": None, "port_forwardings": [forwarding]})
+    world.neutron_calls()
+    pod.annotate({FLOATING_IP: None if whose == "ours" else outside.address})
+    world.run(1)
+    assert world.neutron_calls(WRITES) == []
+    assert "has port forwardings" in pod.events["FloatingIPInUse"]
+
+
+def test_edits_that_change_no_wish_do_not_hurry_a_refused_pod(world, outside):
+    outside.spend_quota()
+    pod = outside.pod("public")
+    world.run(100)
+    world.neutron_calls()
+    for number in range(30):
+        pod.annotate({FLOATING_IP_ADDRESS: str(number)})
+        world.run(1)
+    calls = [call.method for call in world.neutron_calls(".* /floatingips") if call.body or "description" in call.query]
+    assert (calls, pod.floating_ip) == (["GET", "GET", "POST"], None)
+
+
+def test_what_is_freed_wakes_only_one_pod_that_waits_for_it(world, outside):
+    allocating, borrowing = outside.served("public"), outside.served(outside.address)
+    outside.spend_quota()
+    over_quota, heir = [outside.pod("public") for _ in range(8)], outside.pod(outside.address)
+    world.run(40)
+    world.neutron_calls()
+    borrowing.delete()
+    world.run(0.4)
+    assert (heir.floating_ip, world.neutron_calls("POST /floatingips")) == (outside.address, [])
+    allocating.delete()
+    world.run(4)
+    assert sum(bool(pod.floating_ip) for pod in over_quota) == len(world.neutron_calls("POST /floatingips")) == 1
+
+
+def test_a_revision_that_never_fits_is_tried_ever_more_slowly(world, outside):
+    rule = world.neutron.faults.on("PUT /floatingips/[^/]*", refuse(412, "RevisionNumberConstraintFailed"), FOREVER)
+    pod = outside.pod(outside.address)
+    world.run(60)
+    assert rule.hits < 12
+    rule.lift()
+    world.wait_until(lambda: pod.floating_ip, seconds=16)
+
+
+def test_an_address_that_cannot_be_written_to_its_pod_is_an_event(world, outside):
+    rule = world.kube.faults.on(
+        "PATCH .*/pods/.*", refuse(403), FOREVER, when=lambda call: FLOATING_IP_ADDRESS in str(call.body)
+    )
+    pod = outside.pod("public")
+    world.run(5)
+    assert list(pod.events) == ["KubernetesRefused"]
+    rule.lift()
+    world.wait_until(lambda: pod.floating_ip, seconds=16)

@@ -2,7 +2,7 @@ import pytest
 
 from kuryr_pool.kube import paths
 from kuryr_pool.model.choices import FIXED_ADDRESS, FLOATING_IP, PORT_CLAIM
-from tests.support.fault_rules import crash_after, lose_reply
+from tests.support.fault_rules import FOREVER, crash_after, lose_reply, refuse
 from tests.support.floating_ips import Outside
 
 WRITES = "(POST|PUT|DELETE) /floatingips.*"
@@ -128,3 +128,72 @@ def test_a_running_pod_that_makes_its_address_fixed_keeps_its_floating_ip(world,
     pod.delete()
     world.run(30)
     assert (shown(world), world.neutron_calls("(POST|DELETE) /floatingips.*")) == (address, [])
+
+
+@pytest.mark.parametrize("fault", [lambda work: work(), lose_reply, crash_after])
+@pytest.mark.parametrize("call", ["PUT", "DELETE"])
+def test_a_borrowed_one_passes_to_its_pods_claim_without_a_moment_for_others(world, outside, call, fault):
+    pod = outside.served(outside.address, name="db")
+    rival = outside.pod(outside.address, "node2")
+    world.run(5)
+    world.neutron_calls()
+    world.neutron.faults.on(f"{call} /floatingips/.*/tags/.*", fault)
+    pod.annotate({FIXED_ADDRESS: "true"})
+    world.run(5)
+    if not world.leader:
+        world.start()
+    world.run(5)
+    assert (pod.floating_ip, shown(world), rival.floating_ip) == (outside.address, outside.address, None)
+    assert world.neutron_calls("PUT /floatingips/[^/]*") == []
+
+
+def test_a_withdrawn_right_does_not_pass_to_a_new_pod_by_the_claims_annotation(world, outside):
+    world.add_claim("db", "shop")
+    start(world, {PORT_CLAIM: "db", FLOATING_IP: "public"}).delete()
+    outside.allow()
+    world.run(1)
+    pod = world.create_pod("node1", "shop", annotations={PORT_CLAIM: "db"})
+    world.run(5)
+    assert not pod.running
+    assert "PortClaim db" in pod.events["FloatingIPNotAllowed"]
+    edit_claim(world, metadata={"annotations": {FLOATING_IP: None}})
+    world.wait_for(pod, seconds=5)
+    assert outside.leading_to(pod.port_id) == []
+
+
+def test_a_pod_whose_claim_is_deleted_by_force_no_longer_shows_the_released_address(world, outside):
+    world.add_claim("db", "shop", floatingIP="public")
+    pod = start(world, {PORT_CLAIM: "db"})
+    world.delete_claim("db", "shop")
+    edit_claim(world, metadata={"finalizers": None})
+    assert (outside.allocated(), pod.floating_ip) == ([], None)
+
+
+def test_a_claims_is_not_attached_to_a_port_that_another_namespaces_pod_has(world, outside):
+    """Its status may name such a port where two leaders overlapped."""
+    stranger = world.start_pod()
+    world.add_claim("db", "shop", floatingIP="public")
+    world.run(1)
+    path = paths.named(paths.port_claims("shop"), "db")
+    world.kube.admin("PATCH", f"{path}/status", {"status": {"portID": stranger.port_id}})
+    world.run(1)
+    assert outside.leading_to(stranger.port_id) == []
+
+
+def test_a_claims_status_says_why_it_has_none_and_is_not_written_at_each_try(world, outside):
+    outside.spend_quota()
+    world.add_claim("db", "shop", floatingIP="public")
+    world.run(1)
+    claim = world.claim("db", "shop")
+    assert "'public' yet: The project's quota of floating IPs is spent" in claim.status.message
+    world.run(60)
+    assert world.claim("db", "shop").version == claim.version
+    world.neutron.store.quotas[world.neutron.project]["floatingip"] += 1
+    world.wait_until(lambda: shown(world), seconds=31)
+    assert world.claim("db", "shop").status.message == ""
+
+
+def test_a_wish_that_cannot_be_written_to_the_claim_is_an_event(world, outside):
+    world.add_claim("db", "shop")
+    world.kube.faults.on("PATCH .*/portclaims/db", refuse(403), FOREVER, lambda call: FLOATING_IP in str(call.body))
+    assert list(start(world, {PORT_CLAIM: "db", FLOATING_IP: "public"}).events) == ["KubernetesRefused"]

@@ -7,6 +7,7 @@ import pytest
 
 from kuryr_pool.controller.room_metrics import of_each_limit
 from tests.support.fault_rules import refuse
+from tests.support.floating_ips import Outside
 from tests.support.teams import add_team
 
 
@@ -155,3 +156,14 @@ def test_a_refused_batch_shows_that_a_limit_is_near_where_it_cannot_be_read(worl
     world.start()
     most, _ = run_job(world, 40)
     assert most < 18
+
+
+def test_the_quota_of_floating_ips_has_metrics(world):
+    outside, project = Outside(world), world.neutron.project
+    world.neutron.store.quotas[project]["floatingip"] = 5
+    world.start(audit_interval=10)
+    [unused] = add_teams(world, 1)
+    outside.served("public")
+    world.run(60)
+    assert series(world, "kuryr_floating_ip_quota_free") == {project: 3, unused: -1}
+    assert series(world, "kuryr_floating_ip_quota_size") == {project: 5, unused: -1}
