@@ -83,7 +83,7 @@ def test_a_stateful_set_keeps_its_addresses_and_leaves_nothing(lab, vm_group, no
 
     (tmp_path / "db.yaml").write_text(STATEFUL_SET.replace("IMAGE", image.NAME))
     first, second, _ = replicas = [Pod(lab, team.name, f"db-{number}") for number in range(3)]
-    outside = HostPeer(lab.control, addresses.CONTROL_EXTERNAL)
+    outside, the_set = HostPeer(lab.control, addresses.CONTROL_EXTERNAL), api.stateful_set(team.name, "db")
     with beside_the_vms(lab, group=vm_group) as vm:
         step("kubectl apply")
         step("rollout status")
@@ -103,10 +103,10 @@ def test_a_stateful_set_keeps_its_addresses_and_leaves_nothing(lab, vm_group, no
         wait_for_pods(3, but_on=node)
         assert_all_is_kept()
 
-        kubectl(team, "scale", "statefulset/db", "--replicas=1")
-        eventually(lambda: [one.state for one in claims(team).values()] == ["InUse", "Unused", "Unused"])
+        lab.kube.patch(the_set, {"spec": {"replicas": 1, "ordinals": {"start": 1}}})
+        eventually(lambda: [one.state for one in claims(team).values()] == ["Unused", "InUse", "Unused"])
         lab.run("kubectl", "uncordon", node)
-        kubectl(team, "scale", "statefulset/db", "--replicas=3")
+        lab.kube.patch(the_set, {"spec": {"replicas": 3, "ordinals": {"start": 0}}})
         wait_for_pods(3)
         assert_all_is_kept()
 

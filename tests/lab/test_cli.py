@@ -192,6 +192,7 @@ def test_sighup_applies_new_sizes_and_halts_deletes(brisk, lab, namespace, hang_
 
 def test_the_command_finds_whichever_replica_leads(brisk, lab):
     lab.start("standby")
+    wait_until_settled(lab)  # A refill that the stop cut off would add ports later.
     lab.stop("controller")
     lab.start("controller")
     eventually(lambda: "kuryr_controller_leader 1.0" in lab.http("control", 9656, "/metrics"))
