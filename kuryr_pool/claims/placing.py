@@ -49,8 +49,13 @@ class Placer:
         self._read()
 
     def set_aside(self, groups: tuple[str, ...] = ()) -> None:
-        """Leave it on no node, in these groups or in those that it has."""
+        """Leave it on no node, in these groups or in those that it has.
+
+        It is disabled, since Neutron may leave it ACTIVE, and nothing else would show that it is not in use.
+        """
         self._update(groups or self.port.profile.security_groups, {})
+        if self.port.active and self.port.enabled:
+            self._enable(False)
 
     def put_on(self, pool: PoolKey) -> Port:
         deps, driver, groups = self._deps, self._deps.vifs[pool.driver], pool.profile.security_groups
@@ -64,7 +69,7 @@ class Placer:
                 "chassis is alive under that host name",
             )
         if not self.port.enabled:
-            self.port = deps.cloud.ports.update(self.port.id, {_ENABLED: True}, self._proof)
+            self._enable(True)
         # What Neutron says of it may still be the old node's word.
         return replace(deps.cloud.subnets.describe(self.port, plug), active=False)
 
@@ -79,6 +84,9 @@ class Placer:
                 self._read()
             else:
                 return
+
+    def _enable(self, enabled: bool) -> None:
+        self.port = self._deps.cloud.ports.update(self.port.id, {_ENABLED: enabled}, self._proof)
 
     def _binding(self, placing: Json) -> Json:
         """OVN lets any node that has a port plugged take it while it names no host. So it is then disabled."""

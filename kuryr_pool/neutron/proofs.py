@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from kuryr_pool.model.addresses import IpAddress
+from kuryr_pool.model.claim import claim_in
 from kuryr_pool.model.port import Route
 from kuryr_pool.model.proof import Proof
 from kuryr_pool.neutron.floating_ips import FloatingIp
@@ -15,7 +16,8 @@ _MOST_NAMED = 5
 
 def is_in_use(port: NeutronPort, dead_hosts: Collection[str] = ()) -> bool:
     """Neutron leaves the ports of a host that died ACTIVE, so only an operator can say that it is dead."""
-    return (port.active and port.host.lower() not in dead_hosts) or port.parent_of is not None
+    set_aside = not (port.enabled or port.host) and claim_in(port.name) is not None
+    return (port.active and not set_aside and port.host.lower() not in dead_hosts) or port.parent_of is not None
 
 
 def describe(ports: Collection[NeutronPort]) -> str:

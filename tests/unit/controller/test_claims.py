@@ -275,6 +275,15 @@ def test_an_unused_port_leaves_the_trunk_of_a_deleted_node(cluster):
     assert identity(started(cluster, "vm2")) == kept
 
 
+def test_a_port_that_stays_active_off_its_trunk_still_goes_with_its_claim(cluster):
+    cluster.neutron.store.marks_subports = False
+    started(cluster, "vm1").delete()
+    cluster.delete_node("vm1")
+    cluster.run(5)
+    cluster.delete_claim("db-0")
+    cluster.wait_until(lambda: not cluster.port_ids())
+
+
 MOVE_CALLS = [
     ("node1", "node2", "neutron", "PUT /ports/.*"),
     ("vm1", "vm2", "neutron", "PUT .*/remove_subports"),
