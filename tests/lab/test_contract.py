@@ -9,6 +9,8 @@ from tests.support.fault_rules import Answer
 from tests.support.kube_contract import KubeContract
 from tests.support.neutron_contract import NeutronContract, Project
 
+pytestmark = pytest.mark.third_lab
+
 
 class TestNeutron(NeutronContract):
     @pytest.fixture(scope="class")

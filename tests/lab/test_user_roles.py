@@ -158,7 +158,7 @@ def test_whoever_may_read_a_pod_can_explain_it_and_nothing_else(lab, namespace, 
     assert (answer["node"], [port["addresses"] for port in answer["ports"]]) == ("node1", [list(web.ips)])
     assert ("held" not in answer["pools"][0], other.name not in str(answer)) == (True, True)
     told = tenant.run("explain", waiting.name).stdout
-    assert "It cannot be given a port yet.\n! InvalidSecurityGroups: Its namespace's security groups are wrong" in told
+    assert "It cannot be given a port yet.\n! InvalidSecurityGroups: Its security groups, or its namespace's" in told
 
     for words, cause in (
         (["explain", theirs.name, "-n", other.name], f"You may not get the pod {other.name}/theirs"),

@@ -59,22 +59,23 @@ def _plain_port(rig: Rig) -> Iterator[str]:
 
 
 def _move(rig: Rig, port_id: str, host: Host) -> float:
-    """From the other node, where it is unplugged. The new node has it plugged beforehand."""
+    """From the other node, where it is unplugged. Plugged any sooner, it would stay DOWN: Neutron drops early news."""
 
     def wait_until(status: str) -> None:
-        wait_for(f"a port to be {status}", lambda: rig.neutron.get(path)["port"]["status"] == status, pause=0.02)
+        wait_for(f"a port to be {status}", lambda: rig.neutron.get(path)["port"]["status"] == status, 30, pause=0.02)
 
     path = f"/ports/{port_id}"
     rig.neutron.put(path, {"port": {"binding:host_id": "node1" if host.name == "node2" else "node2"}})
-    plug = f"add-port br-int {_LINK} -- set interface {_LINK} type=internal external_ids:iface-id={port_id}"
-    time.sleep(_SETTLE)
-    host.run("ovs-vsctl", *plug.split())
+    plug = f"add-port br-int {_LINK} -- set interface {_LINK} external_ids:iface-id={port_id}"
+    host.ip(f"link add {_LINK} up type veth peer name {_LINK}2")
     try:
         time.sleep(_SETTLE)
         wait_until("DOWN")
         began = time.monotonic()
         rig.neutron.put(path, {"port": {"binding:host_id": host.name}})
+        host.run("ovs-vsctl", *plug.split())
         wait_until("ACTIVE")
         return round(time.monotonic() - began, 4)
     finally:
-        host.run("ovs-vsctl", "del-port", _LINK)
+        host.run("ovs-vsctl", "--if-exists", "del-port", _LINK)
+        host.ip(f"link delete {_LINK}")

@@ -124,7 +124,7 @@ def _measure(part: str, profile: Profile, field: starts.Field) -> object:
             case "policy":
                 return policies.measure(rig, profile.policy_rounds, profile.policy_changes)
             case "claims":
-                return claims.measure(rig, profile.policy_rounds * 2)
+                return claims.measure(rig, profile.policy_rounds)
             case "throughput":
                 return throughput.measure(rig, profile.throughput_rounds)
             case "failover":

@@ -11,6 +11,7 @@ from kuryr_pool.model.inventory_format import dump_status
 from kuryr_pool.runtime.failing import Failing
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 
+_PROMPT = 0.01
 _BATCH = 0.2
 
 
@@ -34,6 +35,7 @@ class Reporter:
         self._node_name = node_name
         self._current = current
         self._exists = False
+        self._claim_waits = False  # for its port to be confirmed free, and so perhaps does its next pod
         self.failing = Failing(clock=clock)
         self._stored: Status | None = None
         self.queue = WorkQueue(
@@ -41,10 +43,12 @@ class Reporter:
         )
 
     def review(self) -> None:
-        self.queue.add("status", _BATCH)
+        self.queue.add("status", _PROMPT if self._claim_waits else _BATCH)
 
     def saw(self, inventory: Inventory | None) -> None:
         self._exists, self._stored = inventory is not None, inventory.status if inventory else None
+        free, entries = self._stored.free if self._stored else {}, inventory.spec.ports.items() if inventory else ()
+        self._claim_waits = any(one.claim and one.release not in (None, free.get(port_id)) for port_id, one in entries)
         self.review()
 
     def _reconcile(self, _: str) -> None:

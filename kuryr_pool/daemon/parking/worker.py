@@ -42,7 +42,7 @@ class ParkingWorker:
     def review(self, port_ids: Iterable[str], delay: float = 0.0) -> None:
         """Call with the state's lock held."""
         for port_id in port_ids:
-            awaited = self._state.is_awaited(port_id)
+            awaited = self._is_pressing(port_id)
             self.queue.add(port_id, 0.0 if awaited else delay, urgent=awaited)
 
     def hasten(self, port_ids: Iterable[str]) -> None:
@@ -93,6 +93,12 @@ class ParkingWorker:
             with self._state.lock:
                 self._state.ports.saw_readiness(local.id, since, overdue)
 
+    def _is_pressing(self, port_id: str) -> bool:
+        """A claim's next pod gets no other port, and gets this one only once it is reset."""
+        spec = self._state.ports.spec
+        entry = spec.ports.get(port_id) if spec else None
+        return self._state.is_awaited(port_id) or bool(entry and entry.claim)
+
     def _known(self) -> list[tuple[LocalPort, Port]]:
         with self._state.lock:
             return [(local, local.port) for local in self._state.ports.by_id.values() if local.port]
@@ -107,7 +113,7 @@ class ParkingWorker:
             spec = state.ports.spec
             if spec is None or port_id in spec.unreadable_ports:
                 return
-            if state.in_burst and not state.is_awaited(port_id):
+            if state.in_burst and not self._is_pressing(port_id):
                 self.queue.add(port_id, LULL)
                 return
             local = state.ports.begin_work(port_id)
