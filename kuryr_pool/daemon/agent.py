@@ -36,7 +36,7 @@ from kuryr_pool.daemon.setup.installer import Installer, socket_path
 from kuryr_pool.daemon.setup.packet_filter import PacketFilter
 from kuryr_pool.daemon.setup.worker import SetupWorker
 from kuryr_pool.daemon.state.pods import name_of
-from kuryr_pool.daemon.state.port import PortState
+from kuryr_pool.daemon.state.port import LocalPort, PortState
 from kuryr_pool.daemon.state.records import Records
 from kuryr_pool.daemon.state.shared import LULL, NODE, SharedState
 from kuryr_pool.daemon.state.status import PortStatus
@@ -49,6 +49,7 @@ from kuryr_pool.runtime.queue import WorkQueue
 from kuryr_pool.runtime.server import Site, deferred, listen_unix
 from kuryr_pool.runtime.tasks import Tasks
 
+_MOVE_TAKES = 2.0  # Were its port unplugged meanwhile, Neutron would have two updates that hold each other up.
 _PERIODS = {"sweep": 2.0, "connections": 2.0, "repair": 3.0, "audit": 120.0}
 _WATCH_PERIODS = {"flush": 0.5, "audit mode": 2.0, "switch": 3.0}
 _SWITCH_RETRY = 0.3
@@ -204,7 +205,9 @@ class Agent:
         with state.lock:
             state.pods.require_signature(spec.signing_key)
             changed = state.ports.apply(spec)
-            self._parking.review(changed)
+            moving = {one for one in changed if before and _moves_on(state.ports.by_id[one], before)}
+            self._parking.review(one for one in changed if one not in moving)
+            self._parking.review(moving, _MOVE_TAKES)
             state.wake(changed)
             if before is None or _node_part(before) != _node_part(spec):
                 state.wake([NODE])
@@ -280,6 +283,12 @@ class Agent:
     def _count_parked(self) -> int:
         with self._state.lock:
             return sum(local.state is PortState.PARKED for local in self._state.ports.by_id.values())
+
+
+def _moves_on(local: LocalPort, before: Spec) -> bool:
+    """Whether it is a claim's port, sound and unused, that has just left the inventory."""
+    claimed = local.id in before.ports and before.ports[local.id].claim is not None
+    return claimed and not local.listed and local.is_free and not local.health.fault
 
 
 def _node_part(spec: Spec) -> object:
