@@ -16,6 +16,7 @@ from kuryr_pool.management.results import UNCHECKED
 
 _IMAGE = "busybox:1.37"
 _CHECK_WIDTH = 20
+_STARTS_WITHIN, _MOST_SECONDS = 40, 200  # a whole trial must fit in its pods' lifetime
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,21 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("nodes", nargs="*", type=str.lower, metavar="NODE", help="default: up to 5, of every kind")
     parser.add_argument("--node", dest="more_nodes", metavar="NODE", help="the same as NODE", **several)
     parser.add_argument("--image", default=_IMAGE, type=str.strip, help=f"one with busybox; default: {_IMAGE}")
+    slow = f"how long a pod may take to start; default: {_STARTS_WITHIN}"
+    parser.add_argument("--start-within", type=_patience, default=_STARTS_WITHIN, metavar="SECONDS", help=slow)
     add_namespace(parser, "try this namespace's network; default: a new one's")
+
+
+def _patience(word: str) -> int:
+    if not (word.strip().isdecimal() and len(word) < 9 and 0 < int(word) <= _MOST_SECONDS):
+        raise argparse.ArgumentTypeError(f"{word!r:.40} is not a number of seconds from 1 to {_MOST_SECONDS}")
+    return int(word)
 
 
 def _run(arguments: argparse.Namespace, session: Session) -> int:
     from kuryr_pool.cli.connectivity.trial import Trial
 
-    trial = Trial(session, arguments.image, arguments.nodes + arguments.more_nodes)
+    trial = Trial(session, arguments.image, arguments.nodes + arguments.more_nodes, arguments.start_within)
     width, outcomes = max(len("FROM"), *(len(node.name) for node in trial.nodes)), []
 
     def show_row(check: str, source: str, target: str, result: str, cause: str | None = None) -> None:

@@ -31,7 +31,7 @@ from kuryr_pool.model.cluster import Node, Pod, is_ready
 from kuryr_pool.model.reading import Json
 
 _USUAL_NODES, _MOST_NODES = 5, 100
-_STARTS_WITHIN, _PROBED_WITHIN, _CALLS_TAKE = 40.0, 10.0, 20.0
+_FOR_PROBES, _FOR_CLIENTS = 0.25, 1.5  # times what a pod may take to start
 _CLUSTER_DNS = "svc/kube-system/kube-dns:53/udp"
 
 
@@ -57,7 +57,8 @@ class _Check:
 class Trial:
     """Its methods raise KubeError or CommandError."""
 
-    def __init__(self, session: Session, image: str, nodes: Sequence[str]) -> None:
+    def __init__(self, session: Session, image: str, nodes: Sequence[str], starts_within: float) -> None:
+        self._patience = starts_within
         self._kube = session.kube
         self._causes = Causes(session)
         self._status = self._causes.ask("status", ClusterStatus)
@@ -88,7 +89,7 @@ class Trial:
             )
             client = self._workloads.client(site.number, site.node.name, [one.call for one in planned])
             self._place.create(self._place.pods, client)
-        for number, (client,) in self._awaiting(checks, (CLIENT,), _has_ended, _STARTS_WITHIN + _CALLS_TAKE):
+        for number, (client,) in self._awaiting(checks, (CLIENT,), _has_ended, self._patience * _FOR_CLIENTS):
             yield from self._judge(next(site for site in sites if site.number == number), checks[number], client)
 
     def _choose(self, names: Sequence[str]) -> list[Node]:
@@ -125,7 +126,7 @@ class Trial:
             time.sleep(POLL if waiting else 0)
 
     def _start(self, sites: list[_Site]) -> Iterator[Outcome]:
-        for number, pods in self._awaiting(range(len(self.nodes)), (SERVER, GUARDED), _has_begun, _STARTS_WITHIN):
+        for number, pods in self._awaiting(range(len(self.nodes)), (SERVER, GUARDED), _has_begun, self._patience):
             node, (server, guarded) = self.nodes[number], map(Pod.from_json, pods)
             if stuck := next((one for one in pods if not _runs_on_its_port(one)), None):
                 yield Outcome(outcome.START, node.name, node.name, FAILS, self._why_stuck(stuck))
@@ -133,7 +134,8 @@ class Trial:
                 yield Outcome(outcome.START, node.name, node.name, PASSES)
                 sites.append(_Site(number, node, server, guarded, self._services[number]))
         # A policy must let probes through too.
-        for number, pods in self._awaiting((one.number for one in sites), (SERVER, GUARDED), _is_ready, _PROBED_WITHIN):
+        patience = self._patience * _FOR_PROBES
+        for number, pods in self._awaiting((one.number for one in sites), (SERVER, GUARDED), _is_ready, patience):
             name = self.nodes[number].name
             cause = None if all(map(_is_ready, pods)) else self._causes.of_call(outcome.PROBE, name, name, None, ())
             yield Outcome(outcome.PROBE, name, name, FAILS if cause else PASSES, cause)
