@@ -28,7 +28,7 @@ SOURCES = ("LICENSE", "README.rst", "pyproject.toml", "setup.cfg")
 PACKAGES = ("cni", "kuryr_pool")
 PREFIX = Path("/opt/kuryr-pool")
 PYTHON = Path(sys.executable).resolve()
-PROGRAMS = ["ip", "nft", "iptables-legacy", "ip6tables-legacy"]
+PROGRAMS = ["chroot", "ip", "nft", "iptables-legacy", "ip6tables-legacy"]
 USER_ID = 10001
 
 Files = dict[Path, Path]  # from a path in the image to the file on this machine
@@ -127,7 +127,7 @@ def build(output: Path, tags: list[str], scratch: Path) -> None:
         "rootfs": {"type": "layers", "diff_ids": [digest]},
         "config": {
             "User": f"{USER_ID}:{USER_ID}",
-            "Env": [f"PATH={PREFIX}/bin:/usr/sbin", f"PYTHONPATH={PREFIX}"],
+            "Env": [f"PATH={PREFIX}/bin:/usr/sbin:/usr/bin", f"PYTHONPATH={PREFIX}"],
         },
     }
     manifest = [{"Config": "config.json", "RepoTags": tags, "Layers": [layer.name]}]

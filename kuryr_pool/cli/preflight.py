@@ -16,6 +16,7 @@ from kuryr_pool.management.doctor import needs
 from kuryr_pool.management.doctor.cloud import CloudChecks, without_cloud
 from kuryr_pool.management.doctor.cluster import check_without_leader
 from kuryr_pool.management.doctor.failures import failure
+from kuryr_pool.management.doctor.nodes import check_nodes
 from kuryr_pool.management.results import ERROR, NOTE, OK, UNCHECKED, WARNING, Diagnosis, DoctorReport
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import NESTED
@@ -53,6 +54,8 @@ def _findings(
         yield Diagnosis("controller", ERROR, str(unreachable), f"to check a cloud before installing, {_WHAT_TO_GIVE}")
     elif unreachable:
         yield Diagnosis("controller", NOTE, f"The checks are made from here. {unreachable}")
+    if described and nodes:
+        yield from check_nodes(session.kube)
     if described:
         try:
             yield from _cloud_findings(arguments, session, nodes)

@@ -41,7 +41,7 @@ class CniDaemon:
         "The lowest of four bits of the packet mark and of the connection mark. 24 takes 0x0f000000.",
     )
     host_root: str = option(
-        TEXT, "/", "Where a daemon in a container looks for the node's python3, for the Python shim."
+        TEXT, "/", "Where a daemon in a container finds the node's files: its network managers, and its python3."
     )
     docker_mode: bool = option(FLAG, False, "Look for network namespaces under netns_proc_dir, not /proc.")
     netns_proc_dir: str = option(TEXT, "", "Where the node's /proc is, with docker_mode.")

@@ -20,6 +20,7 @@ from kuryr_pool.daemon.kernel.changes import Changes
 from kuryr_pool.daemon.links.kinds import LinkKinds
 from kuryr_pool.daemon.links.numbering import Numbering
 from kuryr_pool.daemon.links.port_links import PortLinks
+from kuryr_pool.daemon.links.settings import SettingsKeeper
 from kuryr_pool.daemon.parking.other_vlans import OtherVlans
 from kuryr_pool.daemon.parking.worker import ParkingWorker
 from kuryr_pool.daemon.sandboxes.attaching import Attacher
@@ -33,6 +34,7 @@ from kuryr_pool.daemon.setup import direct_pods
 from kuryr_pool.daemon.setup.forwarding import Forwarding
 from kuryr_pool.daemon.setup.gateway import GatewaySetup
 from kuryr_pool.daemon.setup.installer import Installer, socket_path
+from kuryr_pool.daemon.setup.network_managers import NetworkManagers
 from kuryr_pool.daemon.setup.packet_filter import PacketFilter
 from kuryr_pool.daemon.setup.worker import SetupWorker
 from kuryr_pool.daemon.state.pods import name_of
@@ -87,7 +89,8 @@ class Agent:
         self._parking = ParkingWorker(state, records, kinds, packet_filter.admit, pods_known, on_change)
         self._other_vlans = OtherVlans(state, kinds.subports)
         self._connections = ConnectionWatch()
-        self._forwarding = Forwarding(packet_filter)
+        self._managers, self._link_settings = NetworkManagers(Path(own.host_root)), SettingsKeeper()
+        self._forwarding = Forwarding(packet_filter, self._managers)
         gateway = GatewaySetup(self._switch, kinds, direct_pods.WayBack(numbering))
         installer = Installer(own) if own.install_cni else None
         self._setup = SetupWorker(state, records, kinds, self._forwarding, gateway, installer, on_change)
@@ -115,6 +118,7 @@ class Agent:
         return Site(listener, deferred(Api(verbs, self.calls, metrics).begin, MAX_BODY))
 
     def start(self) -> None:
+        self._managers.ensure()  # before any link is made
         self._changes = Changes()
         self._records.prepare()
         self._state.ports.restore(self._records.histories(), self._records.used())
@@ -266,6 +270,9 @@ class Agent:
             self._port_links.suspect()
             self._repairer.suspect()
         elif chore == "repair":
+            with self._state.lock:
+                plugged = [local.port for local in self._state.ports.by_id.values() if local.port and local.lower]
+            self._link_settings.keep(plugged)
             if changed := self._changes.happened():
                 self._repairer.suspect()
             self._port_links.repair(kernel_changed=changed)

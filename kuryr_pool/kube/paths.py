@@ -59,6 +59,10 @@ def service(namespace: str, name: str) -> str:
     return named(f"{named(NAMESPACES, namespace)}/services", name)
 
 
+def config_map(namespace: str, name: str) -> str:
+    return named(f"{named(NAMESPACES, namespace)}/configmaps", name)
+
+
 def endpoint_slices(namespace: str) -> str:
     return named("/apis/discovery.k8s.io/v1/namespaces", namespace) + "/endpointslices"
 

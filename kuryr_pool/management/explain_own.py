@@ -38,7 +38,8 @@ _OF_POD_NODE_OR_CLUSTER = {
         f"Its node cannot serve pods as it should; {_TELL}",
     ),
     **dict.fromkeys(
-        ("OtherFirewall", "OtherCniPlugin", "CniPluginMissing"), f"Its node is not set up as it should be; {_TELL}"
+        ("OtherFirewall", "OtherNetworkManager", "ProxyModeUnsupported", "OtherCniPlugin", "CniPluginMissing"),
+        f"Its node is not set up as it should be; {_TELL}",
     ),
     **dict.fromkeys(("NeutronUnavailable", "NeutronLoginFailed"), f"The controller cannot use the cloud; {_TELL}"),
 }

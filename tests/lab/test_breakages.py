@@ -10,6 +10,7 @@ from contrib.lab.kuryr_lab import paths
 from kuryr_pool.kube import paths as api
 from tests.support.commands import ask, doctors_findings, failed_checks
 from tests.support.pools import BRISK, wait_for_event
+from tests.support.routing_rules import DELETE_OUR_RULES
 from tests.support.waiting import eventually, throughout
 from tests.support.workloads import Namespace, Pod, events
 
@@ -80,7 +81,7 @@ HEALING = {
     "the gateway's link is deleted": lambda c: c.on("node1", "ovs-vsctl del-port kuryr-gw"),
     "a pod's tap is deleted": lambda c: c.on("node2", f"ip link delete tap{c.server.vifs[0].port_id[:11]}"),
     "a pod's routes are flushed": lambda c: c.on("node1", f"ip -n {Path(c.client.netns).name} route flush all"),
-    "our routing rules are flushed": lambda c: c.on("node1", "ip rule flush protocol 107"),
+    "our routing rules are flushed": lambda c: c.on("node1", DELETE_OUR_RULES),
     "our filter is deleted": lambda c: c.on("node2", "nft delete table ip kuryr_pool"),
     "an inventory is deleted": lambda c: c.lab.kube.delete(f"{api.INVENTORIES}/node2"),
     "an address set is deleted": lambda c: c.lab.kube.delete(f"{api.ADDRESS_SETS}/cloud"),

@@ -1,6 +1,7 @@
 """The kuryr-pool command, against the real controller, Neutron and API server."""
 
 import json
+import re
 import sys
 import uuid
 
@@ -252,7 +253,8 @@ def test_purge_asks_evicts_leaves_nothing_and_can_be_cancelled(with_everything, 
     for node in map(lab.host, lab.workers):
         assert "kuryr" not in node.run("ls", "/etc/cni/net.d", "/opt/cni/bin").stdout
         assert "kuryr" not in node.run("ip", "-o", "link").stdout
-        assert "proto 107" not in node.run("sh", "-c", "ip rule; ip -6 rule; ip route show table all").stdout
+        assert "proto 107" not in node.run("ip", "route", "show", "table", "all").stdout
+        assert not re.search("goto|kpod|nop", node.run("sh", "-c", "ip rule; ip -6 rule").stdout)
         assert "kuryr" not in node.run("nft", "list", "ruleset").stdout
     lab.stop("controller")
     lab.start("controller")

@@ -7,6 +7,7 @@ import pytest
 from contrib.lab.kuryr_lab import paths
 from kuryr_pool.daemon.guard.routed import port_link
 from tests.support.pools import wait_for_event
+from tests.support.routing_rules import DELETE_OUR_RULES
 from tests.support.waiting import eventually, throughout
 from tests.support.workloads import HTTP_PORT
 
@@ -58,7 +59,7 @@ def test_pods_and_services_come_back_after_the_switch_restarts_and_after_a_reboo
     lab.kill("daemon@node1")
     for record in node.run("ls", "/run/kuryr/attachments").stdout.split():
         node.run("ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", record.partition(":")[0])
-    node.run("sh", "-ec", "umount /run/kuryr/netns/* || true; rm -r /run/kuryr/*; ip rule flush protocol 107")
+    node.run("sh", "-ec", f"umount /run/kuryr/netns/* || true; rm -r /run/kuryr/*; {DELETE_OUR_RULES}")
     node.run("sh", "-ec", "ls /sys/class/net | grep -E '^(kprt|kuryr-gw)' | xargs -n1 ip link delete")
     node.run("nft", "delete", "table", "ip", "kuryr_pool")
     lab.start("daemon@node1")
@@ -116,7 +117,7 @@ def test_a_pod_in_a_vm_gets_back_what_is_removed_and_passes_a_forward_chain_that
     assert eventually(lambda: pod.can_ping(peer.ip))
 
     try:
-        damage = f"ip link delete {link}; ip rule flush protocol 107; nft delete table ip kuryr_pool"
+        damage = f"ip link delete {link}; {DELETE_OUR_RULES}; nft delete table ip kuryr_pool"
         vm.run("sh", "-ec", f"{damage}; iptables -P FORWARD DROP")
 
         assert eventually(lambda: peer.seen_by(pod.ip)) == peer.ip

@@ -12,6 +12,7 @@ from kuryr_pool.model.port import BridgePlug
 from tests.node.machine import Namespace, until
 from tests.node.rig import SUBNET, SUBNET6, ip, new_port
 from tests.node.test_add import OTHER_SUBNET
+from tests.support.routing_rules import DELETE_OUR_RULES
 from tests.support.waiting import throughout
 
 HYBRID = BridgePlug("br-int", hybrid=True, netdev=True)
@@ -135,7 +136,7 @@ def test_after_a_reboot_dead_bridge_ports_of_ours_go_and_pods_get_their_ports_ba
         sandbox.namespace.delete()
     for port in (peer.port, pod.port, dropped):
         host.ip(f"link delete {tap(port)}")
-    host.run("ip", "rule", "flush", "protocol", "107")
+    host.run("sh", "-c", DELETE_OUR_RULES)
     host.run("nft", "flush ruleset")
     rig.unlist(dropped)
     rig.start()

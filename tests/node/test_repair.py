@@ -10,6 +10,7 @@ from tests.node.machine import run, until
 from tests.node.rig import SUBNET, SUBNET6, ip, new_port
 from tests.node.test_add import OTHER_SUBNET
 from tests.node.traffic import NODE, OTHER_NODE, addresses, our_rules
+from tests.support.routing_rules import DELETE_OUR_RULES
 from tests.support.waiting import throughout
 
 ON_NODE = {
@@ -19,7 +20,7 @@ ON_NODE = {
     "a link's addresses and routes": ["ip link set {port} down", "ip link set {port} up", "ip address flush {port}"],
     "all routing": [
         *(f"ip -{family} route flush table all protocol 107" for family in "46"),
-        *(f"ip -{family} rule flush protocol 107" for family in "46"),
+        DELETE_OUR_RULES,
         "ip neighbour flush proxy",
         "nft flush ruleset",
         "sysctl net.ipv4.ip_forward=0 net.ipv6.conf.all.forwarding=0",
@@ -47,7 +48,7 @@ def test_a_running_pod_gets_back(rig, host, neighbour, lost):
 
     before = state()
     for command in ON_NODE.get(lost, ()):
-        host.run(*command.format(extra=extra.id[:11], **names).split())
+        host.run("sh", "-c", command.format(extra=extra.id[:11], **names))
     for command in IN_POD.get(lost, ()):
         pod.namespace.run(*command.split())
 

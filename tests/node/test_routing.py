@@ -30,6 +30,7 @@ from tests.node.traffic import (
     source_seen,
     translate,
 )
+from tests.support.routing_rules import DELETE_OUR_RULES
 
 
 @pytest.fixture
@@ -216,7 +217,7 @@ def test_a_second_sandbox_gets_no_port_that_has_one_even_with_the_records_delete
 
     assert second.namespace.links() == {}
     assert pod.namespace.reaches(ip(peer.port))
-    host.ip("rule flush protocol 107")
+    host.run("sh", "-c", DELETE_OUR_RULES)
     until(lambda: pod.namespace.reaches(ip(peer.port), wait=1))
 
 
@@ -326,4 +327,4 @@ def test_a_node_whose_kernel_refuses_a_part_stays_unready_and_names_it(ovs, stop
 
     stopped_rig.start()
 
-    until(lambda: "the kernel lacks veth links (CONFIG_VETH)" in stopped_rig.node.obstacle())
+    until(lambda: "the kernel lacks veth links (CONFIG_VETH, the module veth)" in stopped_rig.node.obstacle())

@@ -71,4 +71,5 @@ def is_cut_off(client, server, address):
 def our_rules(host):
     savers = (["nft", "list", "ruleset"], ["iptables-legacy-save"], ["ip6tables-legacy-save"])
     lines = [line for saver in savers for line in host.run(*saver).stdout.splitlines() if "kuryr" in line]
-    return lines + [rule for family in "46" for rule in host.ip(f"-{family} rule") if rule.get("protocol") == "107"]
+    added = (rule for family in "46" for rule in host.ip(f"-{family} rule") if 0 < rule["priority"] < 32766)
+    return lines + [rule for rule in added if rule.get("protocol") == "kernel"]

@@ -43,6 +43,7 @@ spec:
             # The parked ports' namespaces are mounted here, and must outlive the container.
             - {name: run, mountPath: /run/kuryr, mountPropagation: Bidirectional}
             - {name: netns, mountPath: /run/netns, mountPropagation: HostToContainer}
+            {{- /* Not recursively: the daemon writes its files for the network managers to /host/run, a mount of its own. */}}
             - {name: host, mountPath: /host, mountPropagation: HostToContainer, readOnly: true}
             - {name: xtables-lock, mountPath: /run/xtables.lock}
             - {name: cni-bin, mountPath: {{ quote $config.cni_daemon.cni_bin_dir }}}

@@ -35,7 +35,10 @@ _GRACE = 30
 # The changelog's step for going back.
 _REMOVE_ROUTED_LINKS = """
 ls /sys/class/net | grep ^kprt | xargs -rn1 ip link delete
-for family in -4 -6; do ip $family rule flush protocol 107; ip $family route flush table all protocol 107; done
+for family in -4 -6; do
+  while ip $family rule delete suppress_ifgroup 107 2>/dev/null; do :; done
+  ip $family route flush table all protocol 107
+done
 """
 
 

@@ -1,4 +1,4 @@
-"""The daemon's records, and the plugin's files in the container runtime's folders."""
+"""The daemon's records, the plugin's files in the container runtime's folders, and our files for network managers."""
 
 import errno
 import json
@@ -14,6 +14,7 @@ LOG = logging.getLogger(__name__)
 SHIM = "kuryr-cni"
 RECORD_VERSION = 1
 _IN_EVERY_SHIM = b"Passes a CNI call to kuryr-daemon "  # Kuryr's plugin has the same file name
+_DROP_IN_HEAD = b"# Written by kuryr-daemon.\n"
 
 
 def is_from_another_release(record: bytes) -> bool:
@@ -74,6 +75,20 @@ def uninstall(shim: Path, conflist: Path) -> None:
     shim.unlink(missing_ok=True)
     if foreign_list:
         raise UnprovenError(f"{conflist} does not name {SHIM}, so it stays")
+
+
+def install_drop_in(path: Path, content: str) -> bool:
+    """Return whether the file has changed."""
+    present, wanted = _content(path), _DROP_IN_HEAD + content.encode()
+    if present and not present.startswith(_DROP_IN_HEAD):
+        raise UnprovenError(f"{path} is there already and is not ours: move it away")
+    _replace(path, wanted, 0o644)
+    return present != wanted
+
+
+def remove_drop_in(path: Path) -> None:
+    if _content(path).startswith(_DROP_IN_HEAD):
+        path.unlink()
 
 
 def _is_for_another_plugin(conflist: Path) -> bool:

@@ -68,6 +68,6 @@ def remove_routes(netlink: Netlink, routes: Iterable[tuple[int, KernelRoute]]) -
 
 
 def remove_rules(netlink: Netlink, unwanted: Iterable[Rule]) -> None:
-    """Likewise."""
+    """Likewise, by our mark."""
     for rule in unwanted:
         netlink.change(rules.remove(rule), tolerate=(errno.ENOENT,))

@@ -37,7 +37,7 @@ Address = IPv4Interface | IPv6Interface
 Network = IPv4Network | IPv6Network
 
 FAMILY = {4: socket.AF_INET, 6: socket.AF_INET6}
-OUR_PROTOCOL = 107  # marks a route or a rule as ours; no routing daemon has registered it
+OUR_PROTOCOL = 107  # marks a route as ours; no routing daemon has registered it
 EVERYWHERE = {4: ip_network("0.0.0.0/0"), 6: ip_network("::/0")}
 MAIN_TABLE = 254
 _LOCAL_TABLE, _UNICAST, _LOCAL = 255, 1, 2

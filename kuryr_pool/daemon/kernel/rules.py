@@ -1,12 +1,17 @@
-"""Routing rules, which choose a packet's table."""
+"""Routing rules, which choose a packet's table.
 
+Whenever systemd-networkd configures a link, it deletes every rule that it does not know, but for those of the protocol
+`kernel`. So ours have that protocol, and are marked by `suppress_ifgroup`, with a group that none of our links is in.
+"""
+
+import struct
 from dataclasses import dataclass
 
 from pyroute2.netlink import NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL
 from pyroute2.netlink.rtnl import RTM_DELRULE, RTM_GETRULE, RTM_NEWRULE
 from pyroute2.netlink.rtnl.fibmsg import FR_ACT_GOTO, FR_ACT_NOP, FR_ACT_TO_TBL, fibmsg
 
-from kuryr_pool.daemon.kernel.addressing import FAMILY, OUR_PROTOCOL
+from kuryr_pool.daemon.kernel.addressing import FAMILY
 from kuryr_pool.daemon.kernel.netlink import Netlink, attribute, decode, encode
 from kuryr_pool.model.addresses import IpAddress
 
@@ -25,7 +30,8 @@ class Rule:
     source: IpAddress | None = None  # only ever written
 
 
-_OURS = attribute(21, bytes([OUR_PROTOCOL]))  # FRA_PROTOCOL
+_KERNEL, _OUR_GROUP = 2, 107
+_OURS = attribute(13, struct.pack("=I", _OUR_GROUP))  # FRA_SUPPRESS_IFGROUP
 _ATTRIBUTES = {
     "link": "FRA_IIFNAME",
     "mark": "FRA_FWMARK",
@@ -37,7 +43,7 @@ _ATTRIBUTES = {
 
 def _request(kind: int, flags: int, rule: Rule) -> bytes:
     attributes = [(name, value) for field, name in _ATTRIBUTES.items() if (value := getattr(rule, field))]
-    attributes += [("FRA_PRIORITY", rule.priority), ("FRA_PROTOCOL", OUR_PROTOCOL)]
+    attributes += [("FRA_PRIORITY", rule.priority), ("FRA_PROTOCOL", _KERNEL), ("FRA_SUPPRESS_IFGROUP", _OUR_GROUP)]
     action = FR_ACT_TO_TBL if rule.table else FR_ACT_GOTO if rule.goto else FR_ACT_NOP
     attributes += [("FRA_SRC", str(rule.source))] if rule.source else []
     length = rule.source.max_prefixlen if rule.source else 0
@@ -49,7 +55,7 @@ def add(rule: Rule) -> bytes:
 
 
 def remove(rule: Rule) -> bytes:
-    """The kernel deletes a rule only if it has our protocol number, which the request names."""
+    """The kernel deletes a rule only if it has our mark, which the request names."""
     return _request(RTM_DELRULE, 0, rule)
 
 

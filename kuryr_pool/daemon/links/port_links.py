@@ -14,6 +14,7 @@ from kuryr_pool.daemon.kernel.addressing import KernelRoute
 from kuryr_pool.daemon.kernel.links import Link
 from kuryr_pool.daemon.kernel.netlink import Netlink
 from kuryr_pool.daemon.kernel.rules import Rule
+from kuryr_pool.daemon.links import settings
 from kuryr_pool.daemon.links.numbering import Numbering
 from kuryr_pool.daemon.links.plan import port_routes
 from kuryr_pool.model.port import Port
@@ -21,10 +22,7 @@ from kuryr_pool.model.reading import ids_in
 
 LOG = logging.getLogger(__name__)
 
-# Our filter checks the sources. A node that checks them too looks the way back up under the packet's mark.
-FORWARDING = {"forwarding": 1, "rp_filter": 0, "accept_local": 1, "src_valid_mark": 1}
 _DONE_ALREADY = (errno.EEXIST, errno.ESRCH)
-_IPV6_SETTINGS = {"accept_dad": 0, "accept_ra": 0, "disable_ipv6": 0, "proxy_ndp": 1}
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,10 +84,8 @@ class PortLinks:
     def set_up(self, netlink: Netlink, port: Port, link: Link) -> None:
         """Make a link with the port's MAC address and one of our indexes carry the port's addresses."""
         versions = {address.ip.version for address in port.addresses}
-        for name, value in _IPV6_SETTINGS.items() if 6 in versions else [("disable_ipv6", 1)]:
-            netns.set_sysctl(f"ipv6/conf/{link.name}/{name}", value)
-        for version in versions:
-            netns.set_sysctl(f"ipv{version}/neigh/{link.name}/proxy_delay", 0)
+        for name, value in settings.for_neighbours(port).items():
+            netns.set_sysctl(name, value)
         if link.alias != (alias := f"{OUR_ALIAS}:{port.id}"):
             requests = links.set_alias(link.index, alias) + links.generate_no_ipv6_address(link.index)
             netlink.change(requests, tolerate=(errno.EAFNOSUPPORT,))
@@ -99,7 +95,7 @@ class PortLinks:
                 self._may_have_stale |= routing is not None or link.up
                 routing = self._routing(port, link.index)
             if not link.up or known is None:  # Never at a repair: the kernel tells all who listen, changed or not.
-                netlink.change(links.set_ipv4(link.index, **FORWARDING, arp_ignore=1))
+                netlink.change(links.set_ipv4(link.index, **settings.PORT_LINK))
             self._ports[port.id] = port, routing
             for version in versions - self._common.keys():
                 common = b"".join(map(rules.add, self._numbering.common_rules(version)))

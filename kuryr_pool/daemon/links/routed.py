@@ -14,7 +14,7 @@ from kuryr_pool.daemon.links import direct
 from kuryr_pool.daemon.links.kind import PodSide
 from kuryr_pool.daemon.links.layout import Layout
 from kuryr_pool.daemon.links.plan import LinkPlan, PodInterface, PodLink, pod_layout
-from kuryr_pool.daemon.links.port_links import FORWARDING
+from kuryr_pool.daemon.links.settings import FORWARDING
 
 
 class RoutedLinks(PodSide):

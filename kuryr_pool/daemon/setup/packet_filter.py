@@ -8,7 +8,7 @@ from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.guard import forwarding
 from kuryr_pool.daemon.kernel import netns, nft_netlink, nftables
 from kuryr_pool.daemon.links.numbering import Numbering
-from kuryr_pool.daemon.setup import direct_pods, filter_rules
+from kuryr_pool.daemon.setup import direct_pods, filter_rules, ipvs, kernel_needs
 from kuryr_pool.daemon.setup.filter_rules import Elements, Owner
 from kuryr_pool.daemon.setup.flush_guard import FlushGuard
 from kuryr_pool.daemon.state.shared import SharedState
@@ -24,6 +24,7 @@ class _Wanted:
     nodes: tuple[IpRange, ...]
     cloud: frozenset[IpRange]
     gateway: Gateway | None
+    ipvs: bool
 
 
 class PacketFilter:
@@ -48,6 +49,7 @@ class PacketFilter:
         self._elements: dict[int, Elements] = {}
         self._generation: int | None = None  # the last at which the tables are known to have been right
         self._listing: str | None = None  # how they read then
+        self.stops_ipvs = False
 
     def admit(self, port: Port) -> None:
         """Return once a pod on the port would pass."""
@@ -84,7 +86,7 @@ class PacketFilter:
     def remove(self) -> None:
         with self._lock:
             self._guard.remove()
-            self._bodies = {}
+            self._bodies, self.stops_ipvs = {}, False
             self._wanted = self._generation = self._listing = None
             forwarding.replace_tables(dict.fromkeys(_versions()))
 
@@ -102,7 +104,7 @@ class PacketFilter:
         cloud = {address.subnet.cidr for port in ports if port.id not in extra for address in port.addresses}
         cloud.update(sets.get(CLOUD, ()), spec.gateway.pod_ranges if spec.gateway else ())
         nodes = sets[NODES] if NODES in sets else direct_pods.node_ranges(spec)
-        return _Wanted(frozenset(owners.values()), nodes, frozenset(cloud), spec.gateway)
+        return _Wanted(frozenset(owners.values()), nodes, frozenset(cloud), spec.gateway, ipvs.is_in_use())
 
     def _is_intact(self) -> bool:
         generation = nftables.generation()
@@ -118,9 +120,7 @@ class PacketFilter:
         # After a flush, the guard lets packets pass again as soon as this table is back.
         with_policies = self._restore_policies()
         numbering, before = self._numbering, nftables.generation()
-        bodies = {
-            one: filter_rules.table(one, numbering, *direct_pods.rules(one, wanted.gateway)) for one in _versions()
-        }
+        bodies = {one: _body(one, numbering, wanted) for one in _versions()}
         elements = {
             one: filter_rules.elements(one, numbering, wanted.owners, wanted.nodes, wanted.cloud) for one in bodies
         }
@@ -132,13 +132,24 @@ class PacketFilter:
         )
         listing, self._wanted, self._generation, self._listing = self._listing, None, None, None
         if afresh:
-            forwarding.replace_tables(bodies, filling + with_policies)
+            try:
+                forwarding.replace_tables(bodies, filling + with_policies)
+            except NodeError:
+                kernel_needs.require_for_filter()
+                raise
         elif filling:
             nftables.nft(filling)
         listing = self._list() if filling else listing
         self._wanted, self._bodies, self._elements = wanted, bodies, elements
+        self.stops_ipvs = wanted.ipvs
         if nftables.generation() == before + bool(filling):  # or another's change might be taken for ours
             self._generation, self._listing = before + bool(filling), listing
+
+
+def _body(version: int, numbering: Numbering, wanted: _Wanted) -> str:
+    forwarded, chains = direct_pods.rules(version, wanted.gateway)
+    chains += ipvs.chain(version, numbering.by_node) if wanted.ipvs else ""
+    return filter_rules.table(version, numbering, forwarded, chains)
 
 
 def _owner(port: Port) -> Owner:

@@ -77,9 +77,7 @@ class SetupWorker:
         found = [self._hindrance] if self._hindrance else []
         if error := self._failing.cause():
             found.append(TroubleError("NodeSetUpFailed", f"kuryr-daemon cannot set its node up: {error}"))
-        if refusals := self._forwarding.refusals:
-            found.append(TroubleError("OtherFirewall", "; ".join(refusals[:5])))
-        return found
+        return [*found, *self._forwarding.conflicts()]
 
     def _reconcile(self, key: str) -> None:
         spec = self._state.ports.spec

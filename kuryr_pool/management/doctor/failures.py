@@ -7,6 +7,7 @@ from kuryr_pool.management.results import ERROR, WARNING, Diagnosis, Trouble
 from kuryr_pool.model.trouble import TroubleError
 
 _SEE_DAEMON = "start kuryr-daemon there, or see its log (kubectl -n kube-system logs -l app=kuryr-cni --prefix)"
+LEAVE_IPVS = "set kube-proxy's mode to nftables or iptables, restart it, and then run: ip link delete kube-ipvs0"
 _HARMLESS = ("LeftAloneOnNode",)  # to running pods
 # For the troubles whose messages are Neutron's own, and so name no way out.
 _FIXES = {
@@ -23,6 +24,7 @@ _FIXES = {
     "NodeNotAnswering": _SEE_DAEMON,
     "DaemonNotReady": _SEE_DAEMON,
     "SwitchDown": "start Open vSwitch there; running pods then regain their network by themselves",
+    "ProxyModeUnsupported": LEAVE_IPVS,
 }
 
 

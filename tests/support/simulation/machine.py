@@ -135,12 +135,12 @@ class Kernel:
 class Forwarding:
     """Stands for Forwarding and for PortLinks, with which nothing is ever wrong."""
 
-    trouble, refusals = None, ()
+    trouble = None
 
     def _succeed(self, *_):
         return ()
 
-    admit = clashes = ensure = remove = _succeed
+    admit = clashes = conflicts = ensure = remove = _succeed
 
 
 class Gateway:
