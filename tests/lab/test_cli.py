@@ -238,6 +238,7 @@ def with_everything(lab):
     lab.run("kuryr-pool", "purge", "--cancel")
 
 
+@pytest.mark.any_node
 def test_purge_asks_evicts_leaves_nothing_and_can_be_cancelled(with_everything, lab, namespace):
     pods = [namespace.pod(node, node) for node in ("node1", lab.vm_or_node)]
 

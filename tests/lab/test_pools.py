@@ -138,6 +138,7 @@ def test_a_hundred_jobs_leak_no_port_and_give_the_switch_no_work(lab, namespace)
     lab.check_invariants()
 
 
+@pytest.mark.any_node
 def test_a_warm_pool_serves_pods_with_neutron_stopped_even_after_a_restart(lab, namespace):
     lab.configure(BRISK)
     client = namespace.pod("client", "node1")

@@ -155,6 +155,7 @@ def test_a_service_range_that_is_added_and_an_address_on_the_node_work_for_a_run
         assert not client.can_ping(addresses.CONTROL, wait=1)
 
 
+@pytest.mark.any_node
 def test_pods_and_services_of_ipv6_alone(lab, namespace):
     small = {"vif_pool.ports_pool_min": 0, "vif_pool.ports_pool_batch": 2}
     lab.configure({**BRISK, **small, "neutron_defaults.pod_subnet": lab.info["subnet6_id"]})

@@ -7,10 +7,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 
-from . import install, machine, paths, stack
-from .state import State, is_up
+from . import install, machine, paths, results
+from .parts import FIRST_LANE, IN_LANES, OTHER_LANES, PARTS
+from .state import is_up
 from .tasks import LabError, say
 
 _LINTERS = (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"])
@@ -18,66 +19,80 @@ _LAB = [sys.executable, str(paths.PACKAGE.parent / "lab")]
 _SOURCES = ("kuryr_pool", "contrib", "tests/support")
 
 
-def _on_the_lab(marks: str) -> list[str]:
-    return ["pytest", "tests/lab", "-m", f"not long and {marks}"]
-
-
-# A lab's tests keep about one core busy, so there are two lanes of about the same length. An emulated VM takes a core
-# for itself, and so has a lab that no other test shares.
-_FIRST_LANE = _on_the_lab("not (vm or second_lab or third_lab)")
-_SECOND_LANE = (
-    [*_LAB, "up"],
-    _on_the_lab("not vm and second_lab"),
-    [*_LAB, "down"],
-    [*_LAB, "up", "--vms=1"],
-    _on_the_lab("vm"),
-    [*_LAB, "down"],
-    ["pytest", "tests/unit"],
-)
-_THIRD_LANE = (  # these mostly wait
-    ["pytest", "--ignore=tests/lab", "--ignore=tests/unit"],
-    [*_LAB, "up"],
-    _on_the_lab("not vm and third_lab"),
-    [*_LAB, "down"],
-)
-
-
-def run_checks(pytest_arguments: Sequence[str]) -> None:
+def run_checks(pytest_arguments: Sequence[str], parts: Sequence[str], everything: bool) -> None:
     machine.require_support()
     install.install_stack(for_tests=True)
-    for linter in _LINTERS:
-        _check(linter)
     # Hundreds of programs import these, and the caller's environment may keep each from saving its work.
     _check(["python", "-m", "compileall", "-q", *_SOURCES])
-    if pytest_arguments:
-        _check_on_a_lab(["pytest", *pytest_arguments], vms=1)
+    if parts:
+        with _judged(parts) as failed:
+            failed += _failed_among(parts, pytest_arguments)
         return
-    with _lane("second", _SECOND_LANE), _lane("third", _THIRD_LANE):
-        _check_on_a_lab(_FIRST_LANE, vms=0)
-
-
-def _check_on_a_lab(command: list[str], vms: int) -> None:
-    # A lab that was already up is someone's, and stays up.
-    with nullcontext() if is_up() else stack.running(State.of(nodes=2, vms=vms)):
-        _check(command)
+    for linter in _LINTERS:
+        _check(linter)
+    if pytest_arguments:
+        with nullcontext() if is_up() else _lab(["--vms=1"]):
+            _check(["pytest", *pytest_arguments])
+        return
+    # These count what runs on the machine, or keep it busy, so they run one at a time.
+    afterwards = [part for part in PARTS if everything and part not in IN_LANES]
+    with _judged([*IN_LANES, *afterwards]) as failed:
+        with ExitStack() as lanes:
+            for name, lane in OTHER_LANES.items():
+                lanes.enter_context(_lane(name, lane, failed))
+            failed += _failed_among(FIRST_LANE)
+        failed += _failed_among(afterwards)
 
 
 @contextmanager
-def _lane(name: str, commands: Sequence[list[str]]) -> Iterator[None]:
-    """Run these meanwhile, past any failure, and print their output afterwards."""
-    env = _environment() | {paths.NAME_VARIABLE: name}
-    script = "".join(f"{shlex.join(command)} || failed=1\n" for command in commands) + "exit $failed"
-    with tempfile.TemporaryFile("w+", errors="replace") as output:
-        lane = subprocess.Popen(
-            ["sh", "-c", script], cwd=paths.CHECKOUT, env=env, stdout=output, stderr=output, process_group=0
-        )
+def _judged(parts: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the list of what fails, and end with these parts' results."""
+    for part in parts:
+        results.report_of(part).unlink(missing_ok=True)
+    failed: list[str] = []
+    yield failed
+    say(f"The results, from {paths.RESULTS}:\n{results.table(parts)}")
+    if failed:
+        raise LabError(f"failed: {', '.join(failed)}")
+
+
+def _failed_among(names: Sequence[str], pytest_arguments: Sequence[str] = ()) -> list[str]:
+    """Run these parts, past any failure."""
+    failed = []
+    for name in names:
+        part = PARTS[name]
+        report = f"--junit-xml={results.report_of(name)}"
+        # A lab that is already up is someone's, and stays up.
+        needs_none = part.lab is None or (not part.lab and is_up())
         try:
-            try:
-                yield
-            except LabError:
-                lane.wait()
-                raise
-            lane.wait()
+            with nullcontext() if needs_none else _lab(part.lab or ()):
+                _check(["pytest", *part.paths, "-m", part.marks, report, *pytest_arguments])
+        except LabError as error:
+            say(str(error))
+            failed.append(name)
+    return failed
+
+
+@contextmanager
+def _lab(options: Sequence[str]) -> Iterator[None]:
+    _check([*_LAB, "up", *options])
+    try:
+        yield
+    finally:
+        _check([*_LAB, "down"])
+
+
+@contextmanager
+def _lane(name: str, parts: Sequence[str], failed: list[str]) -> Iterator[None]:
+    """Run these meanwhile, on a lab of their own, and print their output afterwards."""
+    env = _environment() | {paths.NAME_VARIABLE: name}
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        command = [*_LAB, "test", "--part", *parts]
+        lane = subprocess.Popen(command, cwd=paths.CHECKOUT, env=env, stdout=output, stderr=output, process_group=0)
+        try:
+            yield
+            if lane.wait():
+                failed.append(f"the {name} lane")
         finally:
             if lane.poll() is None:
                 os.killpg(lane.pid, signal.SIGTERM)
@@ -85,8 +100,6 @@ def _lane(name: str, commands: Sequence[list[str]]) -> Iterator[None]:
                 subprocess.run([*_LAB, "down"], env=env)
             output.seek(0)
             say(f"The {name} lane has ended:\n{output.read()}")
-    if lane.returncode:
-        raise LabError(f"the {name} lane failed")
 
 
 def _check(command: list[str]) -> None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from . import addresses, machine, shell
 from .hosts import INSIDE_MARK
+from .parts import PARTS
 from .state import State
 from .tasks import LabError
 
@@ -46,7 +47,13 @@ def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="lab", description=__doc__)
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
     verbs.add_parser("demo", help="start the lab, show the product at work, and stop")
-    verbs.add_parser("test", help="run the linters and all tests", usage="lab test [-- PYTEST_ARGUMENT...]")
+    usage = "lab test [--all | --part PART...] [-- PYTEST_ARGUMENT...]"
+    test = verbs.add_parser("test", help="run the linters and the tests", usage=usage)
+    chosen = test.add_mutually_exclusive_group()
+    chosen.add_argument("--all", action="store_true", help="the long tests and every back end too; takes hours")
+    chosen.add_argument(
+        "--part", action="extend", nargs="+", choices=PARTS, default=[], metavar="PART", help="only these: %(choices)s"
+    )
     verbs.add_parser("install", help="install the stack's programs without starting them")
 
     up = verbs.add_parser("up", help="install what is missing, start the lab, and return when it is ready")
@@ -84,6 +91,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
     arguments.words = words[split + 1 :]
     if arguments.verb == "exec" and not arguments.words:
         execute.error("give a command after --")
+    if arguments.verb == "test" and arguments.all and arguments.words:
+        test.error("--all takes no arguments for pytest; give them to a --part")
     return arguments
 
 

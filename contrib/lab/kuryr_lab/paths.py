@@ -18,6 +18,7 @@ EMULATOR = SOFTWARE / "emulator"
 GUEST_KERNEL = SOFTWARE / "guest-kernel"
 OLD_KURYR = SOFTWARE / "old-kuryr"
 RELEASES = SOFTWARE / "releases"
+RESULTS = HOME / "results"
 
 # Made afresh by every `lab up`. Labs with different names can run side by side.
 NAME_VARIABLE = "KURYR_LAB_NAME"

@@ -16,7 +16,7 @@ def perform(arguments: argparse.Namespace) -> None:
         case "demo":
             demo.run_demo()
         case "test":
-            checks.run_checks(arguments.words)
+            checks.run_checks(arguments.words, arguments.part, arguments.all)
         case "install":
             machine.require_support()
             install.install_stack(for_tests=True)

@@ -1,0 +1,35 @@
+"""The parts into which `lab test` divides the tests."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Part:
+    # What pytest is given to choose its tests.
+    paths: tuple[str, ...]
+    marks: str
+    # The options of `lab up`; None if it needs no lab.
+    lab: tuple[str, ...] | None = None
+
+
+_LAB, _UNIT, _BENCH = "tests/lab", "tests/unit", "tests/lab/test_bench.py"
+_WITH_VM = ("--vms=1",)
+
+PARTS = {
+    "first-lab": Part((_LAB,), "not (long or vm or second_lab or third_lab)", lab=()),
+    "second-lab": Part((_LAB,), "second_lab and not (long or vm)", lab=()),
+    "third-lab": Part((_LAB,), "third_lab and not (long or vm)", lab=()),
+    "vm": Part((_LAB,), "vm and not long", _WITH_VM),
+    "unit": Part((_UNIT,), "not long"),
+    "node": Part(("tests", f"--ignore={_LAB}", f"--ignore={_UNIT}"), "not long"),
+    "long-unit": Part(("tests", f"--ignore={_LAB}"), "long"),
+    "long-lab": Part((_LAB, f"--ignore={_BENCH}"), "long and not vm", _WITH_VM),
+    "long-vm": Part((_LAB, f"--ignore={_BENCH}"), "long and vm or any_node", _WITH_VM),
+    "bench": Part((_BENCH,), "long", _WITH_VM),
+}
+
+# What plain `lab test` runs, side by side. A lab's tests keep about one core busy, and the third lane's mostly wait.
+# An emulated VM takes a core for itself, and so has a lab that no other test shares.
+FIRST_LANE = ("first-lab",)
+OTHER_LANES = {"second": ("second-lab", "vm", "unit"), "third": ("node", "third-lab")}
+IN_LANES = (*FIRST_LANE, *(name for lane in OTHER_LANES.values() for name in lane))
