@@ -81,6 +81,16 @@ groups:
         annotations:
           summary: At the pace of the last six hours, project {{ $labels.project }} uses up its port quota within a day.
 
+      # These quotas are small, and often 0 on purpose, so only the tenth counts.
+      - alert: KuryrFloatingIpQuotaLow
+        expr: >-
+          min by (project) (kuryr_floating_ip_quota_free >= 0) < max by (project) (kuryr_floating_ip_quota_size) / 10
+          and on () sum(kuryr_floating_ips) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Floating IPs left in the quota of project {{ $labels.project }}: {{ $value }}."
+
       - alert: KuryrSubnetNearlyFull
         expr: min by (subnets) (kuryr_addresses_free) < clamp_min(max by (subnets) (kuryr_addresses_size) / 10, 10)
         for: 10m

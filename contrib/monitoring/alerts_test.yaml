@@ -158,6 +158,27 @@ tests:
             exp_annotations:
               summary: "Ports left in the quota of project large: 90."
 
+  - name: a spent quota of floating IPs is reported once a pod asks for one, and one of 0 or without limit never
+    interval: 1m
+    input_series:
+      - {series: 'kuryr_floating_ips{state="waiting"}', values: 0x14 1x15}
+      - {series: 'kuryr_floating_ip_quota_free{project="spent"}', values: 0x30}
+      - {series: 'kuryr_floating_ip_quota_size{project="spent"}', values: 5x30}
+      - {series: 'kuryr_floating_ip_quota_free{project="small"}', values: 1x30}
+      - {series: 'kuryr_floating_ip_quota_size{project="small"}', values: 5x30}
+      - {series: 'kuryr_floating_ip_quota_free{project="none"}', values: 0x30}
+      - {series: 'kuryr_floating_ip_quota_size{project="none"}', values: 0x30}
+      - {series: 'kuryr_floating_ip_quota_free{project="unlimited"}', values: -1x30}
+      - {series: 'kuryr_floating_ip_quota_size{project="unlimited"}', values: -1x30}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: KuryrFloatingIpQuotaLow}
+      - eval_time: 26m
+        alertname: KuryrFloatingIpQuotaLow
+        exp_alerts:
+          - exp_labels: {severity: warning, project: spent}
+            exp_annotations:
+              summary: "Floating IPs left in the quota of project spent: 0."
+
   - name: a quota that falls steadily is reported before it is low
     interval: 1m
     input_series:
