@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from tests.support.pools import BRISK, gauge, held_ports, make_group, pooled_ports, wait_until_settled
+from tests.support.pools import USUAL_SIZES, gauge, held_ports, make_group, pooled_ports, wait_until_settled
 from tests.support.waiting import eventually
 from tests.support.workloads import Pod, exists, pod_spec
 
 NODES = ("node1", "node2")
-UNCAPPED = {**BRISK, "vif_pool.ports_pool_max": 0}
+UNCAPPED = {**USUAL_SIZES, "vif_pool.ports_pool_max": 0}
 
 
 def assert_each_has_its_neutron_port(lab, pods):
@@ -40,7 +40,7 @@ def run_jobs(lab, namespace, count, node=None):
 
 @pytest.mark.parametrize("most", [24, pytest.param(50, marks=pytest.mark.long)])
 def test_a_deployment_scales_over_pooled_ports_which_come_back(lab, namespace, most):
-    lab.configure(BRISK)
+    lab.configure(USUAL_SIZES)
     web = namespace.deployment("web")
     for replicas in (1, 5, 3, 10, most):
         pods = web.scale(replicas)
@@ -76,7 +76,7 @@ def test_a_security_group_blocks_traffic_and_is_undone_with_the_name_on_recyclin
 
 
 def test_a_force_deleted_statefulset_pod_comes_back_with_a_working_port(lab, namespace):
-    lab.configure(BRISK)
+    lab.configure(USUAL_SIZES)
     client, labels = namespace.pod("client", "node2"), {"app": "db"}
     spec = {
         "selector": {"matchLabels": labels},
@@ -95,7 +95,7 @@ def test_a_force_deleted_statefulset_pod_comes_back_with_a_working_port(lab, nam
 
 
 def test_a_static_pod_keeps_its_port_when_its_mirror_is_deleted(lab, namespace):
-    lab.configure(BRISK)
+    lab.configure(USUAL_SIZES)
     node, file = lab.host("node1"), f"{lab.info['static_pods']}/fixed.json"
     manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "fixed", "namespace": namespace.name}}
     node.run("tee", file, stdin=json.dumps({**manifest, "spec": pod_spec()}))
@@ -140,7 +140,7 @@ def test_a_hundred_jobs_leak_no_port_and_give_the_switch_no_work(lab, namespace)
 
 @pytest.mark.any_node
 def test_a_warm_pool_serves_pods_with_neutron_stopped_even_after_a_restart(lab, namespace):
-    lab.configure(BRISK)
+    lab.configure(USUAL_SIZES)
     client = namespace.pod("client", "node1")
     namespace.pod("opener", lab.vm_or_node)
     wait_until_settled(lab)
@@ -156,7 +156,7 @@ def test_a_warm_pool_serves_pods_with_neutron_stopped_even_after_a_restart(lab, 
 
 @pytest.mark.parametrize("victim", ["controller", "daemon"])
 def test_a_kill_during_a_scale_up_shares_and_loses_no_port(lab, namespace, victim):
-    lab.configure(BRISK)
+    lab.configure(USUAL_SIZES)
     web = namespace.deployment("web")
     web.scale(24, wait=False)
     eventually(lambda: len(held_ports(lab)) >= 6, interval=0.02)

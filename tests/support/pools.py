@@ -3,8 +3,10 @@
 from kuryr_pool.model.cluster import Pod
 from tests.support.waiting import eventually
 
+USUAL_SIZES = {"vif_pool.ports_pool_update_frequency": 2, "vif_pool.ports_pool_max": 12}
 # What most tests run with, so that the product is seldom restarted and its pools stay warm.
-BRISK = {"vif_pool.ports_pool_update_frequency": 2, "vif_pool.ports_pool_max": 12}
+# A new pool starts small, since each port costs Neutron a second of the processor.
+BRISK = {**USUAL_SIZES, "vif_pool.ports_pool_min": 2, "vif_pool.ports_pool_batch": 3}
 
 
 def held_ports(lab):
