@@ -106,8 +106,8 @@ class Keeper:
             if not (error.outdated and self._store.get(key) != before):
                 trouble = TroubleError("ClaimRefused", f"The API server will not store PortClaim {key}: {error}")
                 for request in requests:
-                    self._answer(request, trouble if error.status else NotYetError(str(error)))
-                for pod, record in served(self._deps, key) if error.status else ():
+                    self._answer(request, trouble if error.refused else NotYetError(str(error)))
+                for pod, record in served(self._deps, key) if error.refused else ():
                     if not (record and record.claim):
                         self._deps.events.warn(pod, trouble)
             raise

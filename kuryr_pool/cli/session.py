@@ -67,11 +67,11 @@ class Session:
 
         options = self.settings.kubernetes
         if self.own_kubeconfig:
-            return connect(options, "kuryr-pool", self.own_kubeconfig.access())
+            return connect(options, "kuryr-pool", self.own_kubeconfig.access(), self.timeout)
         if not (options.kubeconfig or options.api_root or "KUBERNETES_SERVICE_HOST" in os.environ):
             raise UnreachableError("there is no kubeconfig: set --kubeconfig or $KUBECONFIG")
         try:
-            return connect(options, "kuryr-pool")
+            return connect(options, "kuryr-pool", patience=self.timeout)
         except ConfigError as error:
             raise UnusableOptionsError(str(error)) from None
 
@@ -144,7 +144,8 @@ class Session:
 
         defaults = self.settings.neutron_defaults
         login = Neutron(name or "", clouds_file or "") if name or clouds_file else self.settings.neutron
-        return Cloud(Api(SdkTransport(login)), Mark(cluster_id, defaults.resource_tags), defaults.network_device_mtu)
+        api = Api(SdkTransport(login), patience=self.timeout)
+        return Cloud(api, Mark(cluster_id, defaults.resource_tags), defaults.network_device_mtu)
 
     def call(
         self, operation: str, returns: type[T], arguments: Json | None = None, *, patience: float = _FAIL_OVER

@@ -57,6 +57,8 @@ def over_kubernetes(kube: "KubeClient", request: Json, patience: float) -> Repli
             except KubeError as error:
                 if error.not_found:
                     raise CommandError(f"Someone deleted the request {path}, which cancels it") from None
+                if error.throttled:  # The client has waited for as long as --timeout allows.
+                    raise
                 yield {"progress": "Waiting for the Kubernetes API"}
                 continue
             if status.phase == SUCCEEDED:

@@ -94,7 +94,7 @@ class AddressSets:
             self._store(key)
         except KubeError as error:
             # One refusal is not believed.
-            if key in self._refused and error.status:
+            if key in self._refused and error.refused:
                 message = f"The AddressSet {key} cannot be written; check the chart's CRDs and RBAC: {error}"
                 self._deps.events.warn_cluster(TroubleError("KubernetesRefused", message))
             self._refused.add(key)

@@ -66,7 +66,7 @@ class Controller:
         impatient = SdkTransport(dataclasses.replace(self._settings.neutron, timeout=_CHECK_TIMEOUT))
         try:
             # Once the probes are answered, a slow cloud may take its time.
-            cloud = Cloud(Api(self._neutron if self._server else impatient), Mark(""))
+            cloud = Cloud(Api(self._neutron) if self._server else Api(impatient, patience=_CHECK_TIMEOUT), Mark(""))
             self._settings = checks.resolve_names(self._settings, cloud)
         except NeutronError as error:
             self._serve()
@@ -149,7 +149,7 @@ class Controller:
                 return identity.cluster_id(self._settings, self._kube)
             except KubeError as error:
                 LOG.warning("%s", error)
-                tenure.ended.wait(1)
+                tenure.ended.wait(max(1, error.retry_after))
         return None
 
     def _unready(self) -> str | None:

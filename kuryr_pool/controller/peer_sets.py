@@ -106,7 +106,7 @@ class PeerSets:
             try:
                 self._written[name] = self._write(name, wanted, stored)
             except KubeError as error:
-                if error.status and error.status < 500 and not is_unsure:
+                if error.refused and (error.status or 0) < 500 and not is_unsure:
                     self._written[name] = stored.version if stored else ""
                     self._was_refused(name, present, error)
                 raise

@@ -278,7 +278,7 @@ class PodHandler:
                 # The watch will show that it is gone, unless the 404 was a proxy's.
                 self.queue.add((str(pod.node), pod.key), 1.0)
                 return False
-            if error.status and not error.outdated:
+            if error.refused and not error.outdated:
                 self._deps.events.warn(pod, error.as_trouble())
             raise
         self._written[pod.key] = int(answer["metadata"]["resourceVersion"])

@@ -136,7 +136,7 @@ class FloatingIpWorker:
         try:
             self._serve_and_state(uid, subject)
         except KubeError as error:
-            if error.status and not error.outdated:
+            if error.refused and not error.outdated:
                 self._warn(subject, error.as_trouble())
             raise
 
@@ -162,7 +162,7 @@ class FloatingIpWorker:
             if isinstance(error, NeutronError) and error.status == HTTPStatus.PRECONDITION_FAILED:
                 raise NotYetError(str(error)) from error  # Its revision moves with its status too.
             self._complain(uid, subject, trouble := in_plain_words(error, written_on(subject) if subject else None))
-            if isinstance(error, NeutronError) and error.unclear:
+            if isinstance(error, NeutronError) and (error.unclear or error.throttled):
                 raise
             self._retries.refused(uid, asked, self._awaited(subject, trouble.reason) if subject else None)
         else:

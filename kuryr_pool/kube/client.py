@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
@@ -13,6 +14,9 @@ import urllib3
 from kuryr_pool.kube.decoding import decode
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.runtime.throttling import Patience, retry_after
+
+LOG = logging.getLogger(__name__)
 
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -32,6 +36,20 @@ class KubeError(Exception):
         self.retry_after = retry_after
 
     @property
+    def throttled(self) -> bool:
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS
+
+    @property
+    def refused(self) -> bool:
+        """There was an answer, and it was not to wait."""
+        return self.status is not None and not self.throttled
+
+    @property
+    def expired(self) -> bool:
+        """The server cannot serve a watch from that version."""
+        return self.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
+
+    @property
     def not_found(self) -> bool:
         return self.status == HTTPStatus.NOT_FOUND
 
@@ -42,7 +60,17 @@ class KubeError(Exception):
 
     def as_trouble(self) -> TroubleError:
         """For the pods that it holds up."""
+        if self.throttled:
+            return TroubleError("RateLimited", f"The Kubernetes API keeps telling the controller to wait: {self}")
         return TroubleError("KubernetesRefused", f"A request of the controller failed: {self}")
+
+
+class _ProxyError(KubeError):
+    """The answer is not the API server's, so a 504 says nothing of versions."""
+
+    @property
+    def expired(self) -> bool:
+        return self.status == HTTPStatus.GONE
 
 
 class Connections(Protocol):
@@ -51,7 +79,7 @@ class Connections(Protocol):
 
 
 class KubeClient:
-    """Safe to share between threads. It repeats no write: callers know which are safe to repeat."""
+    """Safe to share between threads. It repeats no write that may have landed: callers know which they can."""
 
     def __init__(
         self,
@@ -59,7 +87,10 @@ class KubeClient:
         root: str,
         headers: Callable[[], dict[str, str]],
         connect_timeout: float,
+        patience: float = 0.0,
     ) -> None:
+        """`patience` is how long a request waits in all while it is answered with 429."""
+        self._patience = patience
         self._pool = pool
         self._root = root
         self._headers = headers
@@ -73,17 +104,23 @@ class KubeClient:
         *,
         query: Query | None = None,
         content_type: str = "application/json",
-        timeout: float = _READ_TIMEOUT,
+        timeout: float | None = None,
+        admit: Callable[[], None] = lambda: None,
     ) -> Json:
-        """Return the answer's document. Raises KubeError."""
+        """Return the answer's document. Raises KubeError, or what `admit` does, which is called before each try.
+
+        A `timeout` also bounds the waits for a rate limit.
+        """
+        patience = min(self._patience, timeout or self._patience)
+        data = self._fetch(method, path, body, query, content_type, timeout or _READ_TIMEOUT, patience, admit)
         with _translating_errors(method, path):
-            answer: Json = decode(self._send(method, path, body, query, content_type, timeout).data)
+            answer: Json = decode(data)
             return answer
 
     def text(self, path: str, query: Query | None = None) -> str:
         """For a container's log. Raises KubeError."""
-        with _translating_errors("GET", path):
-            return self._send("GET", path, None, query, "application/json", _LIST_TIMEOUT).data.decode(errors="replace")
+        data = self._fetch("GET", path, None, query, "application/json", _LIST_TIMEOUT, self._patience, lambda: None)
+        return data.decode(errors="replace")
 
     def find(self, path: str) -> Json | None:
         """Return an object as it is now, or None if there is none."""
@@ -127,6 +164,28 @@ class KubeClient:
         query = {**query, **options, "resourceVersion": version}
         with _translating_errors("WATCH", path):
             return Watch(path, self._send("GET", path, None, query, "application/json", seconds + 5))
+
+    def _fetch(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        query: Query | None,
+        content_type: str,
+        timeout: float,
+        patience: float,
+        admit: Callable[[], None],
+    ) -> bytes:
+        waits = Patience(patience)
+        while True:
+            admit()
+            try:
+                with _translating_errors(method, path):
+                    return self._send(method, path, body, query, content_type, timeout).data
+            except KubeError as error:
+                if not (error.throttled and waits.wait(error.retry_after)):
+                    raise
+                LOG.debug("Waited after %s", error)
 
     def _send(
         self, method: str, path: str, body: object, query: Query | None, content_type: str, timeout: float
@@ -187,9 +246,7 @@ def _translating_errors(method: str, path: str) -> Iterator[None]:
 
 def _refusal(method: str, path: str, response: urllib3.BaseHTTPResponse) -> KubeError:
     try:
-        cause = json.loads(response.data)["message"]
+        kind, cause = KubeError, json.loads(response.data)["message"]
     except (ValueError, KeyError, TypeError):
-        cause = response.reason
-    wait = response.headers.get("Retry-After", "")
-    message = f"{method} {path}: {response.status} {cause}"
-    return KubeError(message, response.status, float(wait) if wait.isdecimal() else 0.0)
+        kind, cause = _ProxyError, response.reason
+    return kind(f"{method} {path}: {response.status} {cause}", response.status, retry_after(response.headers))

@@ -1,5 +1,6 @@
 """Requests to the API server, with the credentials that the files hold at the time."""
 
+import contextlib
 import dataclasses
 import logging
 import re
@@ -24,12 +25,20 @@ from kuryr_pool.runtime.files import Content, stamps
 
 LOG = logging.getLogger(__name__)
 
+# A proxy gives these without looking at the credentials.
+_NO_VERDICT = (
+    HTTPStatus.TOO_MANY_REQUESTS,
+    HTTPStatus.BAD_GATEWAY,
+    HTTPStatus.SERVICE_UNAVAILABLE,
+    HTTPStatus.GATEWAY_TIMEOUT,
+)
 
-def connect(settings: Kubernetes, user_agent: str, access: Access | None = None) -> KubeClient:
+
+def connect(settings: Kubernetes, user_agent: str, access: Access | None = None, patience: float = 15.0) -> KubeClient:
     """Return a client, for `access` or else for what the settings name. Makes no request; raises ConfigError."""
     access = access or locate(settings)
     headers = {"User-Agent": user_agent}
-    return KubeClient(Connection(access), access.server, lambda: headers, settings.watch_connection_timeout)
+    return KubeClient(Connection(access), access.server, lambda: headers, settings.watch_connection_timeout, patience)
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,10 @@ class _Login:
 
     def send(self, method: str, url: str, headers: dict[str, str], options: dict[str, Any]) -> urllib3.BaseHTTPResponse:
         merged = urllib3.HTTPHeaderDict([*headers.items(), *self.headers])
+        if method == "GET":
+            # A proxy may close a pooled connection just as we take it.
+            with contextlib.suppress(urllib3.exceptions.ProtocolError):
+                return self.pool.urlopen(method, url, headers=merged, **options)
         return self.pool.urlopen(method, url, headers=merged, **options)
 
 
@@ -57,7 +70,7 @@ class Connection:
         self._complaints: set[str] = set()
 
     def urlopen(self, method: str, url: str, *, headers: dict[str, str], **options: Any) -> urllib3.BaseHTTPResponse:
-        """A request is sent again only if it was turned away before the server acted on it."""
+        """A write is sent again only if it was turned away before the server acted on it."""
         login, working = self._current(), self._working
         fallback = working if working != login else None
         try:
@@ -68,7 +81,7 @@ class Connection:
             cause = f"the new ones do not reach the API server: {error}"
         else:
             if response.status != HTTPStatus.UNAUTHORIZED:
-                if login != working:
+                if login != working and response.status not in _NO_VERDICT:
                     self._working = login
                     self._complaints.clear()
                 return response

@@ -4,12 +4,12 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from http import HTTPStatus
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Generic, Protocol, TypeVar
 
 from kuryr_pool.config.shared import Kubernetes
 from kuryr_pool.kube.client import KubeClient, KubeError, Query, Watch
+from kuryr_pool.kube.idle_limit import IdleLimit
 from kuryr_pool.model.reading import FormatError, Json
 from kuryr_pool.runtime.failing import Failing
 
@@ -70,6 +70,7 @@ class Informer(Generic[T]):
         self._last_object = ("", 0)  # the UID and version of the last one applied
         self._outdated = threading.Event()
         self._watch: Watch | None = None
+        self._idle_limit = IdleLimit(settings.watch_read_timeout)
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name=f"watch-{path.rpartition('/')[2]}", daemon=True)
         self.synced = threading.Event()  # set once the first list is in the cache
@@ -236,12 +237,12 @@ class Informer(Generic[T]):
                     version = ""
                 if not version or (period and began - listed > period):
                     version, listed = self.refresh(), began
-                self._watch = self._client.watch(self._path, self._query, version, self._settings.watch_read_timeout)
+                self._watch = self._client.watch(self._path, self._query, version, self._idle_limit.begin())
                 self._in_touch = True
                 self.failing.worked()
                 if self._stopping.is_set() or self._outdated.is_set():
                     self._watch.interrupt()
-                for event, document in self._watch:
+                for event, document in self._until_cut(self._watch):
                     self.apply(event, document)
                     version, pause = document["metadata"]["resourceVersion"], _FIRST_PAUSE
                 # A server that is shutting down ends each watch at once.
@@ -250,7 +251,7 @@ class Informer(Generic[T]):
                 self._in_touch = False
                 if self._outdated.is_set() and error.status is None:  # `relist` has cut the watch.
                     continue
-                if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT, HTTPStatus.NOT_FOUND):
+                if error.expired or error.not_found:
                     version = ""
                 if error.not_found and self._optional:
                     self._newest, self.listed = 0, self._query
@@ -258,9 +259,23 @@ class Informer(Generic[T]):
                     self.failing.worked()
                 elif not self._stopping.is_set():
                     self.failing.failed(error)
-                    LOG.warning("%s", error)
+                    LOG.log(logging.INFO if error.throttled else logging.WARNING, "%s", error)
                 self._stopping.wait(max(error.retry_after, pause * random.uniform(0.5, 1)))
                 pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _until_cut(self, watch: Watch) -> Iterator[tuple[str, Json]]:
+        """The cut of a quiet watch is no failure. If the server has gone, the next request says so."""
+        self._idle_limit.heard()
+        try:
+            for event in watch:
+                self._idle_limit.heard()
+                yield event
+        except KubeError as error:
+            if error.status or self._outdated.is_set() or not self._idle_limit.ended():
+                raise
+            LOG.debug("Resuming after %s", error)
+        else:
+            self._idle_limit.ended()
 
 
 def _version(document: Json) -> int:

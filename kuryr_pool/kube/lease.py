@@ -30,6 +30,8 @@ LEASE_NAME = "kuryr-controller"
 _DURATION = 15  # others wait this long after the last change that they saw
 _DEADLINE = 10.0  # the leader writes this long after it began its last renewal
 _RENEW_EVERY, _RETRY_EVERY = 4.0, 1.0
+# After this long on a dead connection, a second try can still meet the deadline.
+_WRITE_TIMEOUT, _FREE_TIMEOUT = 5.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class Election:
         self._tenure: Tenure | None = None
         self._held: Lease | None = None
         self._changed_at = self._clock()
+        self._last_write_took = 0.0
         self._wake = threading.Event()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="election", daemon=True)
@@ -137,14 +140,15 @@ class Election:
         if self._tenure and self._tenure.ended.is_set():
             self._step_down()
             self.leases.relist()
+        began = self._clock()
         try:
             pause = self._renew(self._held) if self._held else self._campaign()
         except KubeError as error:
             self.failing.failed(error)
-            LOG.warning("Lease %s: %s", LEASE_NAME, error)
+            LOG.log(logging.INFO if error.throttled else logging.WARNING, "Lease %s: %s", LEASE_NAME, error)
             if error.outdated:  # After etcd is restored, the watch would never bring the Lease as it is.
                 self.leases.relist()
-            return _RETRY_EVERY
+            return max(error.retry_after, began + _RETRY_EVERY - self._clock())
         self.failing.worked()
         return pause
 
@@ -170,7 +174,7 @@ class Election:
         self._tenure.deadline = began + _DEADLINE
         LOG.info("Leading, as %s", self._identity)
         self._on_elected(self._tenure)
-        return _RENEW_EVERY
+        return self._until_renewal(began)
 
     def _renew(self, held: Lease) -> float:
         began = self._clock()
@@ -191,7 +195,11 @@ class Election:
             return _RETRY_EVERY
         if self._tenure:
             self._tenure.deadline = began + _DEADLINE
-        return _RENEW_EVERY
+        return self._until_renewal(began)
+
+    def _until_renewal(self, began: float) -> float:
+        """The deadline counts from a write's beginning, so this must too."""
+        return max(0.0, began + _RENEW_EVERY - self._clock())
 
     def _step_down(self) -> None:
         if self._tenure:
@@ -217,7 +225,15 @@ class Election:
         method, path = ("PUT", paths.named(self._collection, LEASE_NAME)) if lease else ("POST", self._collection)
         metadata = {"name": LEASE_NAME, "resourceVersion": lease and lease.version}
         body = {"metadata": metadata | ({"annotations": self._annotations} if holder else {}), "spec": spec}
-        return Lease.from_json(self._client.request(method, path, body, timeout=2 * _RETRY_EVERY))
+        # A server that is merely slow gets all the time in which its answer is of use.
+        timeout = _DEADLINE if self._last_write_took > _WRITE_TIMEOUT / 2 else _WRITE_TIMEOUT
+        began = self._clock()
+        try:
+            return Lease.from_json(
+                self._client.request(method, path, body, timeout=timeout if holder else _FREE_TIMEOUT)
+            )
+        finally:
+            self._last_write_took = self._clock() - began
 
 
 def _seat() -> str:

@@ -43,7 +43,7 @@ class RestoreCheck:
         except KubeError as error:
             LOG.debug("%s", error)  # the watches report an outage
             self.failing.failed(error)
-            self.queue.add(key, _RETRY_EVERY)
+            self.queue.add(key, max(_RETRY_EVERY, error.retry_after))
             return
         self.failing.worked()
         if restored:

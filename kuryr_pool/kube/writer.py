@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from kuryr_pool.kube.client import JSON_PATCH, MERGE_PATCH, KubeClient
 from kuryr_pool.model.proof import Gate, Proof
@@ -31,23 +32,23 @@ class Writer:
         self._gate = gate
 
     def create(self, collection: str, document: Json) -> Json:
-        self._gate.admit_addition()
-        return self._client.request("POST", collection, document)
+        return self._client.request("POST", collection, document, admit=self._gate.admit_addition)
 
     def replace(self, path: str, document: Json, proof: Unchanged) -> Json:
-        self._gate.admit_change(proof)
-        return self._client.request("PUT", path, {**document, "metadata": document["metadata"] | proof.fields})
+        body = {**document, "metadata": document["metadata"] | proof.fields}
+        return self._client.request("PUT", path, body, admit=partial(self._gate.admit_change, proof))
 
     def patch(self, path: str, operations: Sequence[Json], proof: Unchanged, dry_run: bool = False) -> Json:
         tests = [{"op": "test", "path": f"/metadata/{name}", "value": value} for name, value in proof.fields.items()]
-        self._gate.admit_change(proof)
-        query = {"dryRun": "All"} if dry_run else None
-        return self._client.request("PATCH", path, [*tests, *operations], query=query, content_type=JSON_PATCH)
+        query, admit = {"dryRun": "All"} if dry_run else None, partial(self._gate.admit_change, proof)
+        return self._client.request(
+            "PATCH", path, [*tests, *operations], query=query, content_type=JSON_PATCH, admit=admit
+        )
 
     def merge_metadata(self, path: str, changes: Json, proof: Unchanged) -> Json:
-        self._gate.admit_change(proof)
-        return self._client.request("PATCH", path, {"metadata": changes | proof.fields}, content_type=MERGE_PATCH)
+        body, admit = {"metadata": changes | proof.fields}, partial(self._gate.admit_change, proof)
+        return self._client.request("PATCH", path, body, content_type=MERGE_PATCH, admit=admit)
 
     def delete(self, path: str, proof: Unchanged, dry_run: bool = False) -> None:
-        self._gate.admit_removal(proof)
-        self._client.request("DELETE", path, {"preconditions": proof.fields} | ({"dryRun": ["All"]} if dry_run else {}))
+        body = {"preconditions": proof.fields} | ({"dryRun": ["All"]} if dry_run else {})
+        self._client.request("DELETE", path, body, admit=partial(self._gate.admit_removal, proof))

@@ -135,7 +135,7 @@ def _noting(refusals: list[str], subject: str = "") -> Iterator[None]:
     try:
         yield
     except (NeutronError, UnprovenError) as error:
-        if isinstance(error, NeutronError) and error.unclear:
+        if isinstance(error, NeutronError) and (error.unclear or error.throttled):
             raise
         refusals.append(f"{subject}{error}")
 

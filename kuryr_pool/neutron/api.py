@@ -12,9 +12,10 @@ from retrying import Retrying
 
 from kuryr_pool.model.proof import Gate, Proof
 from kuryr_pool.model.reading import Json
-from kuryr_pool.neutron.errors import NeutronError, NoAnswerError
+from kuryr_pool.neutron.errors import NeutronError, NoAnswerError, ThrottledError
 from kuryr_pool.neutron.limits import IDS_A_CALL, PAGE_SIZE
 from kuryr_pool.neutron.transport import Query, Reply, Transport
+from kuryr_pool.runtime.throttling import Patience
 
 LOG = logging.getLogger(__name__)
 
@@ -36,7 +37,11 @@ class Api:
         max_concurrent: int = 8,
         gate: Gate | None = None,
         observe: Observer = lambda *call: None,
+        patience: float = 60.0,
     ) -> None:
+        """`patience` is how long a call waits in all while it is answered with 429."""
+        self.waits = 0  # for a rate limit, so far
+        self._patience = patience
         self.transport = transport
         self._slots = threading.Semaphore(max_concurrent)
         self._gate = gate or Gate()
@@ -140,10 +145,18 @@ class Api:
         revision: int | None = None,
     ) -> Json:
         headers = {} if revision is None else {"If-Match": f"revision_number={revision}"}
-        queued = time.monotonic()
-        with self._slots:
-            admit()
-            reply = self._send(method, path, query or {}, body, headers, queued)
+        waits = Patience(self._patience)
+        while True:
+            queued = time.monotonic()
+            try:
+                with self._slots:
+                    admit()
+                    reply = self._send(method, path, query or {}, body, headers, queued)
+                break
+            except ThrottledError as error:
+                self.waits += 1
+                if not waits.wait(error.retry_after):
+                    raise
         if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
             fault = reply.document.get("NeutronError")
             kind, cause = (fault.get("type", ""), fault.get("message", "")) if isinstance(fault, dict) else ("", "")
@@ -192,4 +205,6 @@ def _result(status: int | None) -> str:
         return "error"
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         return "unauthorized"
+    if status == HTTPStatus.TOO_MANY_REQUESTS:
+        return "throttled"
     return "ok" if status < HTTPStatus.MULTIPLE_CHOICES else "rejected"

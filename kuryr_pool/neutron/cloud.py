@@ -36,6 +36,11 @@ class Cloud:
         self.catalogue = Catalogue(api)
         self._real_projects: set[str] = set()
 
+    @property
+    def waits(self) -> int:
+        """How often a call has been told to wait."""
+        return self._api.waits
+
     def free_ports(self, project: str) -> int | None:
         """Return what is left of a project's port quota, or None if it has no limit."""
         return self.quotas(project, "port")["port"].free

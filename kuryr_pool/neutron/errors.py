@@ -20,10 +20,13 @@ _REASON_BY_TYPE = {
 _REASON_BY_STATUS: dict[int | None, str] = {
     HTTPStatus.UNAUTHORIZED: "NeutronLoginFailed",
     HTTPStatus.FORBIDDEN: "NeutronForbidden",
+    HTTPStatus.TOO_MANY_REQUESTS: "RateLimited",
 }
 
 
 class NeutronError(TroubleError):
+    retry_after = 0.0
+
     def __init__(self, message: str, status: int | None = None, kind: str = "", request_id: str = "") -> None:
         self.status = status
         self.kind = kind
@@ -37,9 +40,13 @@ class NeutronError(TroubleError):
         return self.status is None or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
     @property
+    def throttled(self) -> bool:
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS
+
+    @property
     def outage(self) -> bool:
         """Other requests would fail too. Neutron's own 500 may be about this one resource."""
-        return self.unclear and self.status != HTTPStatus.INTERNAL_SERVER_ERROR
+        return self.throttled or (self.unclear and self.status != HTTPStatus.INTERNAL_SERVER_ERROR)
 
     @property
     def may_be_under_way(self) -> bool:
@@ -74,3 +81,11 @@ class NeutronError(TroubleError):
 
 class NoAnswerError(NeutronError):
     """The request timed out, or its connection failed."""
+
+
+class ThrottledError(NeutronError):
+    """Neutron, Keystone or a gateway before them says to wait, and has done nothing."""
+
+    def __init__(self, message: str, retry_after: float) -> None:
+        super().__init__(message, HTTPStatus.TOO_MANY_REQUESTS)
+        self.retry_after = retry_after

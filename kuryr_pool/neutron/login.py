@@ -8,15 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import urlsplit
 
 import keystoneauth1.exceptions
 import requests
-from keystoneauth1.session import TCPKeepAliveAdapter
+import urllib3
+from keystoneauth1.session import Session, TCPKeepAliveAdapter
 from openstack.config.cloud_region import CloudRegion
 
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.credentials import Credentials
-from kuryr_pool.neutron.errors import NeutronError, NoAnswerError
+from kuryr_pool.neutron.errors import NeutronError, NoAnswerError, ThrottledError
+from kuryr_pool.runtime.throttling import retry_after
 
 Query = Mapping[str, str | Sequence[str]]
 
@@ -44,7 +47,7 @@ class LoginError(NeutronError):
 
 
 class Login:
-    """Every method raises NeutronError when there is no reply."""
+    """Every method raises NeutronError when there is no reply, or when it is to wait."""
 
     def __init__(self, credentials: Credentials, connections: int) -> None:
         self.origin = credentials.origin.rstrip(":")
@@ -70,9 +73,7 @@ class Login:
             region = self._region
             url, session = self._log_in(call, region, root) + path, region.get_session()
             try:
-                response = session.request(
-                    url, method, headers=dict(headers), raise_exc=False, allow_reauth=False, **options
-                )
+                response = _send(session, method, url, headers, options)
             except _CLIENT_ERRORS as error:
                 raise NoAnswerError(f"{call}: no answer from {service}: {error}") from None
             if last or response.status_code != HTTPStatus.UNAUTHORIZED or not session.invalidate():
@@ -108,7 +109,31 @@ class Login:
         for adapter in region.get_session().session.adapters.values():
             if isinstance(adapter, TCPKeepAliveAdapter):
                 adapter.init_poolmanager(_HOSTS, self._connections)
+        # As a hook, it also sees the requests that keystoneauth makes by itself, and would take for failures.
+        region.get_session().session.hooks["response"].append(_raise_if_throttled)
         return region
+
+
+def _send(session: Session, method: str, url: str, headers: dict[str, str], options: Json) -> requests.Response:
+    def once() -> requests.Response:
+        return session.request(url, method, headers=dict(headers), raise_exc=False, allow_reauth=False, **options)
+
+    try:
+        return once()
+    except keystoneauth1.exceptions.ConnectFailure as error:
+        # A proxy may close a pooled connection just as we take it.
+        causes = error.__context__.args if error.__context__ else ()
+        if method != "GET" or not any(isinstance(one, urllib3.exceptions.ProtocolError) for one in causes):
+            raise
+    return once()
+
+
+def _raise_if_throttled(response: requests.Response, **_: object) -> None:
+    if response.status_code == HTTPStatus.TOO_MANY_REQUESTS:
+        response.raw.drain_conn()
+        url, wait = urlsplit(response.url), retry_after(response.headers)
+        message = f"{response.request.method} {url.path}: {url.hostname} limits the rate of requests (429)"
+        raise ThrottledError(f"{message}, and says to wait {wait:.0f} s" if wait else message, wait)
 
 
 def _neutron_url(region: CloudRegion) -> str:

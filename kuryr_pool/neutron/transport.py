@@ -1,6 +1,7 @@
 """One authenticated request to Neutron, with the newest credentials that work."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,10 +11,11 @@ from kuryr_pool.config.controller import Neutron
 from kuryr_pool.config.declaring import ConfigError
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.credentials import Credentials
-from kuryr_pool.neutron.errors import NeutronError, NoAnswerError
+from kuryr_pool.neutron.errors import NeutronError, NoAnswerError, ThrottledError
 from kuryr_pool.neutron.login import Login, LoginError, Query, Reply
 from kuryr_pool.neutron.projects import Projects
 from kuryr_pool.runtime.files import Stamp, stamps
+from kuryr_pool.runtime.throttling import Patience
 
 __all__ = ["Query", "Reply", "SdkTransport", "Transport"]
 
@@ -47,9 +49,10 @@ class SdkTransport:
         self._login = self._read()
         self._next_try: float | None = None  # while the files hold other credentials than those in use
         self._pause = _FIRST_PAUSE
+        self._told_to_wait = (-math.inf, "")  # until when, and in which words
 
     def send(self, method: str, path: str, query: Query, body: Json | None, headers: Mapping[str, str]) -> Reply:
-        return self._with_login(lambda login: login.neutron(method, path, query, body, headers))
+        return self._unless_told_to_wait(lambda login: login.neutron(method, path, query, body, headers))
 
     def project_exists(self, project: str) -> bool:
         # In a cloud without Keystone, a project is only a label.
@@ -62,7 +65,24 @@ class SdkTransport:
         return Projects(self._ask_keystone).name_of(project) if self._login.has_keystone else ""
 
     def _ask_keystone(self, path: str, query: Query | None = None) -> Reply:
-        return self._with_login(lambda login: login.keystone(path, query))
+        waits = Patience(self._settings.timeout)
+        while True:
+            try:
+                return self._unless_told_to_wait(lambda login: login.keystone(path, query))
+            except ThrottledError as error:
+                if not waits.wait(error.retry_after):
+                    raise
+
+    def _unless_told_to_wait(self, request: Callable[[Login], Reply]) -> Reply:
+        """What one thread is told holds for all. It is for the caller to wait, who must then pass its gate again."""
+        until, words = self._told_to_wait
+        if (left := until - self._clock()) > 0:
+            raise ThrottledError(words, left)
+        try:
+            return self._with_login(request)
+        except ThrottledError as error:
+            self._told_to_wait = max(self._told_to_wait, (self._clock() + error.retry_after, str(error)))
+            raise
 
     def _with_login(self, request: Callable[[Login], Reply]) -> Reply:
         self._rotate()
@@ -93,6 +113,9 @@ class SdkTransport:
             reply = login.neutron("GET", "/networks", {"limit": "1", "fields": "id"}, None, {})
             if "networks" not in reply.document:
                 raise NoAnswerError(f"with those in {login.origin}, Neutron's address answered {reply.status}")
+        except ThrottledError as error:  # That is no verdict on them.
+            self._next_try = self._clock() + error.retry_after + _FIRST_PAUSE
+            raise
         except (ConfigError, NeutronError) as error:
             LOG.error("Keeping the old credentials: %s", error)
             self._next_try, self._pause = self._clock() + self._pause, min(2 * self._pause, _LONGEST_PAUSE)

@@ -62,7 +62,7 @@ class Publisher:
             raise
         except KubeError as error:
             if not error.outdated:
-                if error.status:
+                if error.refused:
                     self._tell_waiting_pods(node, error.as_trouble())
                 raise
             answer = deps.kube.find(path)

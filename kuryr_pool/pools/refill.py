@@ -150,7 +150,7 @@ class Refiller:
         desired = batch.desired
         untried = choices = self._supply.choices(key.profile, [one.subnet.id for one in desired.addresses])
         while True:
-            sent, asked = clock(), replace(key.profile, subnets=untried[0])
+            sent, waits, asked = clock(), deps.cloud.waits, replace(key.profile, subnets=untried[0])
             fields = replace(desired, subnets=asked.subnets).create_fields | placing
             try:
                 ports = deps.cloud.ports.create(asked, batch.network_id, count, fields)
@@ -175,7 +175,8 @@ class Refiller:
                     self._pace.unanswered(count, clock() - sent)
                 batch.unanswered = UnansweredCreate(error, count, "binding:host_id" in fields, sent, clock())
                 return
-        self._pace.answered(count, clock() - sent)
+        if deps.cloud.waits == waits:  # Else it would answer a rate limit with more and smaller requests.
+            self._pace.answered(count, clock() - sent)
         self._rooms.drew(asked, len(ports))
         self._enter(batch, ports)
 

@@ -10,8 +10,10 @@ import pytest
 import urllib3
 
 from kuryr_pool.config.shared import Kubernetes
+from kuryr_pool.kube import informer as informer_module
 from kuryr_pool.kube import paths
 from kuryr_pool.kube.client import KubeClient, KubeError
+from kuryr_pool.kube.idle_limit import IdleLimit
 from kuryr_pool.kube.informer import Informer
 from kuryr_pool.model.cluster import Node
 from tests.support.fault_proxy import FaultProxy
@@ -226,3 +228,26 @@ def test_a_watch_through_the_fault_proxy_survives_a_refusal_and_a_cut(server):
         assert server.next_changes(1) == [(None, "b")]
         informer.stop()
     assert [call.status for call in proxy.faults.calls[:2]] == [503, 200]
+
+
+def test_a_quiet_watch_that_a_proxy_cuts_resumes_with_no_complaint_and_then_ends_in_time(server, monkeypatch, caplog):
+    now = 0
+    monkeypatch.setattr(informer_module, "IdleLimit", lambda longest: IdleLimit(longest, lambda: now))
+    server.inform()
+    server.list(5, node("a", 1))
+    server.next_changes(1)
+    for version in (5, 6):
+        watch = server.watch(version).stream()
+        watch.event("ADDED", node(f"node{version}", version + 1))
+        server.next_changes(1)
+        now += 20
+        watch.connection.close()
+    assert server.watch(7).query["timeoutSeconds"] == "17"
+    assert caplog.text == ""
+
+
+def test_a_proxys_504_causes_no_list(server):
+    server.inform()
+    server.list(5)
+    server.watch(5).reply("<h1>Gateway Time-out</h1>", 504)
+    server.watch(5)

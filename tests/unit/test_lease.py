@@ -3,10 +3,11 @@
 import contextlib
 
 import pytest
+import urllib3
 
 from kuryr_pool.config.shared import Kubernetes
 from kuryr_pool.kube import paths
-from kuryr_pool.kube.client import KubeError
+from kuryr_pool.kube.client import KubeClient, KubeError
 from kuryr_pool.kube.lease import LEASE_NAME, Election
 from kuryr_pool.model.trouble import NotYetError
 from tests.support.fault_rules import FOREVER, lose_reply, refuse
@@ -131,3 +132,52 @@ def test_a_standby_whose_watch_waits_in_the_future_still_takes_over(world):
     world.kube.restore(snapshot)
     world.run(33)
     assert second.may_write
+
+
+class SlowKube:
+    """The way to a server that takes `delays` for the next requests, and then `latency` for each."""
+
+    def __init__(self, world, latency, delays=()):
+        self.world, self.latency, self.delays = world, latency, list(delays)
+        self.tenures, self.gaps = [], 0
+        client = KubeClient(self, "http://kubernetes.invalid", dict, connect_timeout=1)
+        self.election = Election(client, Kubernetes(), self.tenures.append, clock=lambda: world.now)
+        self.election.leases.synced.set()
+
+    def urlopen(self, method, url, body, headers, timeout, **_):
+        takes = self.delays.pop(0) if self.delays else self.latency
+        self.world.now += min(takes, timeout.read_timeout)
+        self.gaps += bool(self.tenures) and self.world.now >= self.tenures[-1].deadline
+        if takes > timeout.read_timeout:
+            raise urllib3.exceptions.TimeoutError
+        return self.world.kube.urlopen(method, url, body, headers)
+
+    def run(self, steps):
+        for _ in range(steps):
+            pause = self.election.step()
+            self.world.now += pause
+        self.election.stop()
+        return self
+
+
+@pytest.mark.parametrize("latency", [2.5, 4.9])
+def test_a_leader_never_stops_writing_while_a_busy_server_takes_seconds_for_each_renewal(world, latency):
+    leader = SlowKube(world, latency).run(50)
+    assert (len(leader.tenures), leader.gaps) == (1, 0)
+
+
+def test_a_server_that_is_slower_still_elects_a_leader_and_keeps_it(world):
+    leader = SlowKube(world, 8).run(50)
+    assert len(leader.tenures) == 1
+    assert world.now - leader.tenures[0].deadline < 1
+
+
+def test_a_renewal_on_a_dead_connection_is_repeated_before_the_deadline(world):
+    leader = SlowKube(world, 0.1, delays=[0.1, 0.1, 1000]).run(10)
+    assert (len(leader.tenures), leader.gaps) == (1, 0)
+
+
+def test_a_renewal_that_is_told_to_wait_does(world):
+    leader = world.join()
+    world.kube.faults.on("PUT .*", refuse(429, retry_after=3))
+    assert leader.election.step() == 3

@@ -22,7 +22,7 @@ DEBIAN = (
 )  # fmt: skip
 DEBIAN_BY_RELEASE = {"12": (), "13": ("virtiofsd",)}
 # For the tests of what the project ships: promtool for the alerts, systemd-analyze for the units, the shim for arm64.
-_FOR_TESTS = ("prometheus", "systemd", "gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross", "qemu-user", "zsh")
+_FOR_TESTS = ("prometheus", "systemd", "gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross", "qemu-user", "zsh", "haproxy")
 DEBIAN_FOR_TESTS = {"12": _FOR_TESTS, "13": (*_FOR_TESTS, "promtool")}
 CONDA_FORGE = (
     "coredns==1.8.4",

@@ -14,6 +14,7 @@ _FIXES = {
     "NeutronLoginFailed": "renew the credential in clouds.yaml, or correct the login in [neutron]",
     "NeutronForbidden": "give the user member in the pods' project, and on bare metal the right to bind ports",
     "NeutronUnavailable": "check auth_url, the region and the CA, and that Keystone and Neutron are up and reachable",
+    "RateLimited": "wait, or have the server's operator raise the limit for the controller",
     "NeutronQuotaExceeded": "raise the project's quota, or free idle ports with: kuryr-pool pools free",
     "SubnetExhausted": "add a subnet (see docs/changing.md), or free idle ports with: kuryr-pool pools free",
     "SubnetNotFound": "use the id that `openstack subnet list` shows to this user",

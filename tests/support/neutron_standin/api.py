@@ -7,7 +7,7 @@ import time
 from http import HTTPStatus
 from urllib.parse import parse_qs, urlencode
 
-from kuryr_pool.neutron.errors import NoAnswerError
+from kuryr_pool.neutron.errors import NoAnswerError, ThrottledError
 from kuryr_pool.neutron.projects import Projects
 from kuryr_pool.neutron.transport import Reply
 from tests.support.fault_rules import GATEWAY_TIMEOUT, Answer, Call, Faults, ReplyLostError
@@ -18,7 +18,7 @@ from tests.support.neutron_standin.store import RefusalError, Store, bad_request
 _EXTENSIONS = (
     "allowed-address-pairs binding extraroute-atomic network-ip-availability port-security quota_details "
     "revision-if-match router security-group standard-attr-description standard-attr-tag subnet_allocation "
-    "trunk trunk-details"
+    "trunk trunk-details security-groups-rules-belongs-to-default-sg"
 )
 # Each collection's create, and its delete if there is more to that than removing the row.
 _COLLECTIONS = {
@@ -90,6 +90,8 @@ class NeutronStandIn:
             answer = self.call(method, path, query, body, headers)
         except ReplyLostError:
             raise NoAnswerError(f"{method} {path}: no answer from Neutron") from None
+        if answer.status == HTTPStatus.TOO_MANY_REQUESTS:
+            raise ThrottledError(f"{method} {path}: 429", float(answer.headers.get("Retry-After", 0)))
         document = answer.body if isinstance(answer.body, dict) else {}
         return Reply(answer.status, document, answer.headers.get("X-Openstack-Request-Id", ""))
 
