@@ -9,6 +9,7 @@ from kuryr_pool.config.settings import Settings
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.management.doctor.failures import failure, guarded
 from kuryr_pool.management.doctor.needs import Needs
+from kuryr_pool.management.doctor.release import check_release
 from kuryr_pool.management.doctor.rights import try_rights
 from kuryr_pool.management.protocol import counted
 from kuryr_pool.management.results import ERROR, NOTE, OK, UNCHECKED, WARNING, Diagnosis
@@ -88,6 +89,7 @@ class CloudChecks:
             yield Diagnosis("extensions", ERROR, f"Neutron lacks the extension {alias}, needed for {use}", fix)
         if not missing:
             yield Diagnosis("extensions", OK, "Neutron has all that this configuration uses")
+        yield from check_release(aliases)
 
     def _subnets(self) -> Iterator[Diagnosis]:
         subnets, needs = self._cloud.subnets, self._needs_by(SUBNET)

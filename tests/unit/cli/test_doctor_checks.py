@@ -43,6 +43,12 @@ def hide_the_group(world, _):
     world.neutron.faults.on("GET /security-groups", lambda _: Answer(200, {"security_groups": []}), FOREVER)
 
 
+def be_an_old_neutron(world, _):
+    listed = world.neutron.admin("GET", "/extensions")["extensions"]
+    older = [one for one in listed if "default-sg" not in one["alias"]]
+    world.neutron.faults.on("GET /extensions", lambda _: Answer(200, {"extensions": older}), FOREVER)
+
+
 def set_trunk(**fields):
     return lambda world, _: change(world, "trunk", world.nodes["vm1"].trunk, **fields)
 
@@ -69,6 +75,7 @@ BREAKAGES = {
             lambda world, _: world.neutron.faults.on("GET /extensions", lambda _: Answer(200, {"extensions": []})),
             *("error", "lacks the extension"),
         ),
+        "they are those of an old release": (be_an_old_neutron, "warning", "seems older than 2024.1"),
     },
     "subnets": {
         "the network is disabled": (
