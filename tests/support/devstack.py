@@ -15,6 +15,8 @@ def devstack_variables(folder):
         "KURYR_CONFIG_DIR": str(folder / "etc"),
         "DATA_DIR": str(folder),
         "PYTHON": sys.executable,
+        "KURYR_VENV": sys.prefix,
+        "OFFLINE": "True",
         "STACK_USER": getpass.getuser(),
         "ENABLE_DEBUG_LOG_LEVEL": "False",
     }

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # stack.sh PHASE...: sources the DevStack plugin as DevStack would, for phases such as stack/extra or unstack.
 # The environment stands for local.conf. DevStack's helpers are supplied here, with no systemd and no packages.
+# NEXT_PLUGIN is what another plugin runs after ours, in each phase.
 set -o errexit
 
 is_service_enabled() {
@@ -44,14 +45,14 @@ stop_process() {
 get_or_create_project() { openstack project create "$1" --domain "$2" --or-show -f value -c id; }
 get_or_create_user() { openstack user create "$1" --password "$2" --domain "$3" --or-show -f value -c id; }
 get_or_add_user_project_role() { openstack role add "$1" --user "$2" --project "$3"; }
-get_python_exec_prefix() { dirname "$PYTHON"; }
+die() { echo "$2" >&2 && exit 1; }
 echo_summary() { echo "$*"; }
 install_package() { hash "${@/nftables/nft}"; }
-setup_develop() { test -f "$1/setup.cfg"; }
 sudo() { "$@"; }
 
 source "$KURYR_HOME/devstack/settings"
 for phase; do
   IFS=/ read -ra words <<<"$phase"
   source "$KURYR_HOME/devstack/plugin.sh" "${words[@]}"
+  eval "${NEXT_PLUGIN:-}"
 done

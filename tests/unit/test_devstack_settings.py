@@ -24,6 +24,43 @@ def configured(tmp_path):
     return run
 
 
+@pytest.fixture
+def stack(tmp_path):
+    """Runs phases, among programs that only print how they were called."""
+    for name in ("kubectl", "pip", "iptables", "nft"):
+        (program := tmp_path / "bin" / name).parent.mkdir(exist_ok=True)
+        program.write_text(f'#!/bin/sh\necho {name} "$@"\n')
+        program.chmod(0o755)
+
+    def run(*phases, **local_conf):
+        defaults = {"PATH": f"{tmp_path}/bin:{os.defpath}", "ENABLED_SERVICES": "kuryr-daemon,k8s-master"}
+        env = defaults | devstack_variables(tmp_path) | local_conf
+        return subprocess.run([STACK, *phases], env=env, capture_output=True, text=True)
+
+    return run
+
+
+def test_it_is_installed_apart_from_devstacks_constraints(stack, tmp_path):
+    ran = stack("stack/install", OFFLINE="False", VIRTUALENV_CMD="echo venv", KURYR_VENV=str(tmp_path))
+    assert ran.stdout.splitlines() == [f"venv {tmp_path}", f"pip install --editable {CHECKOUT}"]
+
+
+def test_the_container_plugin_can_apply_all_but_flannel(stack):
+    calls = "kubectl apply -f https://example.org/download/kube-flannel.yml; kubectl apply -f 'an other.yml'"
+    ran = stack("stack/post-config", NEXT_PLUGIN=calls)
+    assert (ran.returncode, re.findall("kubectl .*", ran.stdout)) == (0, ["kubectl apply -f an other.yml"])
+
+
+@pytest.mark.parametrize("sample", ["local.conf.sample", "local.conf.nested.sample"])
+def test_the_samples_start_us_before_the_wait_for_coredns_and_the_other_order_is_refused(stack, sample):
+    text = (CHECKOUT / "devstack" / sample).read_text()
+    plugins = re.findall(r"^enable_plugin (\S+)", text, re.MULTILINE)
+    assert stack("stack/pre-install", DEVSTACK_PLUGINS=",".join(["", *plugins])).returncode == 0
+    refused = stack("stack/pre-install", DEVSTACK_PLUGINS=",".join(["", *reversed(plugins)]))
+    assert (refused.returncode, "move 'enable_plugin kuryr-pool' above" in refused.stderr) == (1, True)
+    assert int(re.search(r"^K8S_VERSION=1\.(\d+)", text, re.MULTILINE)[1]) >= 31
+
+
 def plugin_variables(text):
     return set(re.findall(r"^((?:KURYR|CNI)_\w+)=", text, re.MULTILINE))
 
