@@ -97,6 +97,13 @@ class Causes:
         return f"The {step.filter} of {step.end} drops it at {step.direction}: {reason}{fix}"
 
 
+def of_other_family(version: int) -> str:
+    return (
+        f"The pods have no IPv{version} address, and that is the cluster's first family of Services: add an "
+        f"IPv{version} subnet to pod_subnets"
+    )
+
+
 def is_about_the_image(state: Json) -> bool:
     """Whether a container's state shows that it cannot be pulled, or lacks the programs."""
     waiting, ended = state.get("waiting", {}), state.get("terminated", {})

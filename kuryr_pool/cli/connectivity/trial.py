@@ -5,10 +5,11 @@ import itertools
 import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from ipaddress import ip_address
 
 from kuryr_pool.cli.connectivity import outcome
-from kuryr_pool.cli.connectivity.causes import Causes, is_about_the_image
+from kuryr_pool.cli.connectivity.causes import Causes, is_about_the_image, of_other_family
 from kuryr_pool.cli.connectivity.outcome import FAILS, PASSES, Outcome
 from kuryr_pool.cli.connectivity.place import POLL, Place
 from kuryr_pool.cli.connectivity.workloads import (
@@ -43,7 +44,11 @@ class _Site:
     node: Node
     server: Pod
     guarded: Pod
-    service: Json
+    service: Json  # of the cluster's first family, as that of DNS is
+    own_service: Json  # with an address of the pods' family too, if the cluster has it
+
+    def has_family_of(self, address: str) -> bool:
+        return ip_address(address).version in {one.version for one in self.server.addresses}
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class _Check:
     target: str  # a node
     call: Call
     way: str | None = None  # as `reach` takes its end
+    service: str | None = None  # the address of the one that it needs
 
 
 class Trial:
@@ -84,9 +90,7 @@ class Trial:
         checks = {}
         for at, site in enumerate(sites):
             following = sites[(at + 1) % len(sites)]
-            checks[site.number] = planned = list(
-                self._checks(site, following, url(api["clusterIP"], api["ports"][0]["port"]))
-            )
+            checks[site.number] = planned = list(self._checks(site, following, api))
             client = self._workloads.client(site.number, site.node.name, [one.call for one in planned])
             self._place.create(self._place.pods, client)
         for number, (client,) in self._awaiting(checks, (CLIENT,), _has_ended, self._patience * _FOR_CLIENTS):
@@ -132,7 +136,11 @@ class Trial:
                 yield Outcome(outcome.START, node.name, node.name, FAILS, self._why_stuck(stuck))
             else:
                 yield Outcome(outcome.START, node.name, node.name, PASSES)
-                sites.append(_Site(number, node, server, guarded, self._services[number]))
+                site = _Site(number, node, server, guarded, self._services[number], self._services[number])
+                if not site.has_family_of(site.service["spec"]["clusterIP"]):
+                    dual = self._place.create(self._place.services, self._workloads.service(number, dual_stack=True))
+                    site = replace(site, own_service=dual)
+                sites.append(site)
         # A policy must let probes through too.
         patience = self._patience * _FOR_PROBES
         for number, pods in self._awaiting((one.number for one in sites), (SERVER, GUARDED), _is_ready, patience):
@@ -144,19 +152,21 @@ class Trial:
         pod = Pod.from_json(document)
         return self._causes.of_start(str(pod), document, self._place.last_warning(pod.name))
 
-    def _checks(self, site: _Site, other: _Site, api: str) -> Iterator[_Check]:
-        here, there, service = site.node.name, other.node.name, other.service["spec"]["clusterIP"]
+    def _checks(self, site: _Site, other: _Site, api: Json) -> Iterator[_Check]:
+        here, there, first = site.node.name, other.node.name, other.service["spec"]["clusterIP"]
+        service = next(filter(site.has_family_of, other.own_service["spec"]["clusterIPs"]), first)
         ends = [(outcome.ON_ONE_NODE, site)] + ([(outcome.ACROSS_NODES, other)] if other is not site else [])
         for name, end in ends:
             for address in end.server.addresses:
                 yield _Check(name, end.node.name, Call(url(address)), f"[{address}]:{PORT}")
         yield _Check(outcome.FULL_SIZE, there, Call(url(other.server.addresses[0], path=LARGE_FILE)))
-        yield _Check(outcome.SERVICE, there, Call(url(service)), f"[{service}]:{PORT}")
-        yield _Check(outcome.DNS, "-", Call(url(other.service["metadata"]["name"]), text=service), _CLUSTER_DNS)
+        yield _Check(outcome.SERVICE, there, Call(url(service)), f"[{service}]:{PORT}", service)
+        yield _Check(outcome.DNS, "-", Call(url(other.service["metadata"]["name"]), text=first), _CLUSTER_DNS, first)
         # It refuses plain HTTP.
-        yield _Check(outcome.API, "-", Call(api, text="HTTP/1."), "svc/default/kubernetes:443")
+        call = Call(url(api["clusterIP"], api["ports"][0]["port"]), text="HTTP/1.")
+        yield _Check(outcome.API, "-", call, "svc/default/kubernetes:443", api["clusterIP"])
         # The other node hands the call back to this one's server, through its gateway port.
-        node_port = site.service["spec"]["ports"][0]["nodePort"]
+        node_port = site.own_service["spec"]["ports"][0]["nodePort"]
         for address in (one for one in other.node.own_addresses if (":" in service) == (one.version == 6)):
             yield _Check(outcome.NODE_PORT, there, Call(url(address, node_port)), f"[{address}]:{node_port}")
         yield _Check(outcome.DENY_POLICY, here, Call(url(site.guarded.addresses[0]), patience=0))
@@ -176,7 +186,10 @@ class Trial:
                 yield Outcome(check.name, here, check.target, PASSES)
             else:
                 way = (str(site.guarded), check.way) if check.way else None  # The client has ended.
-                cause = self._causes.of_call(check.name, here, check.target, way, failed)
+                if check.service and not site.has_family_of(check.service):
+                    cause = of_other_family(ip_address(check.service).version)
+                else:
+                    cause = self._causes.of_call(check.name, here, check.target, way, failed)
                 yield Outcome(check.name, here, check.target, FAILS, f"{cause} ({complaint})" if complaint else cause)
                 failed.add(check.name)
 

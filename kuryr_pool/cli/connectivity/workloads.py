@@ -72,10 +72,11 @@ class Workloads:
         words = [str(word) for at, call in enumerate(calls) for word in (at, call.url, call.text, call.patience)]
         return self._pod(CLIENT, number, node, {"command": ["sh", "-c", _CALLING, "sh", *words]})
 
-    def service(self, number: int) -> Json:
+    def service(self, number: int, dual_stack: bool = False) -> Json:
         name = self.name(SERVER, number)
         spec = {"type": "NodePort", "selector": {_NAME_LABEL: name}, "ports": [{"port": PORT}]}
-        return {"metadata": self._metadata(name), "spec": spec | {"publishNotReadyAddresses": True}}
+        more = {"publishNotReadyAddresses": True, **({"ipFamilyPolicy": "PreferDualStack"} if dual_stack else {})}
+        return {"metadata": self._metadata(name + "-dual" * dual_stack), "spec": spec | more}
 
     def policy(self) -> Json:
         spec = {"podSelector": {"matchLabels": {TRIAL_LABEL: self.trial, _ROLE_LABEL: GUARDED}}}
