@@ -135,9 +135,9 @@ def test_what_only_has_our_names_outlasts_a_release_and_a_purge_and_is_named(rig
 
 def test_a_purge_leaves_and_names_the_files_switch_port_and_rules_of_others(rig, ovs, host):
     until(lambda: rig.node.obstacle() is None)
+    rig.stop()  # or it might put its shim back
     (rig.bin_dir / "kuryr-cni").write_text("Kuryr's own, installed again")
     (rig.run_dir / "used/notes").touch()
-    rig.stop()
     ovs.vsctl("add-port br-int kuryr-gw -- set interface kuryr-gw type=internal")
     host.run("nft", "delete table ip kuryr_pool; table ip kuryr_pool { chain theirs { ip saddr 192.0.2.1 drop; }; }")
     rig.write(draining=True)
