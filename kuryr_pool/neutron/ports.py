@@ -20,7 +20,7 @@ from kuryr_pool.neutron.transport import Query
 
 POD_OWNER = "compute:kuryr"
 SUBPORT_OWNER = "trunk:subport"
-GATEWAY_OWNER = "kuryr:gateway"
+GATEWAY_OWNER = "compute:kuryr-gateway"  # A distributed router serves a bound port only if its owner begins so.
 POOLED_NAME = "available-port"
 GATEWAY_PREFIX = "gateway:"  # of its name, since a trunk overwrites its owner. No pod's name has a colon.
 
@@ -186,7 +186,7 @@ class Ports:
             self._api.delete(f"/ports/{port_id}", proof)
         except NeutronError as error:
             port = self.find(port_id) if error.status == HTTPStatus.FORBIDDEN else None
-            if port is None or port.owner != POD_OWNER:
+            if port is None or port.owner not in (POD_OWNER, GATEWAY_OWNER):
                 raise
             self.update(port_id, {"device_owner": ""}, proof, port.revision)
             self._api.delete(f"/ports/{port_id}", proof)

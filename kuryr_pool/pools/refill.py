@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 from typing import NamedTuple
 
 from kuryr_pool.model.inventory_format import MAX_PORTS
@@ -166,7 +167,8 @@ class Refiller:
                     self._scarcity.refused_a_batch(key.profile, error)
                     count, untried = count // 2, untried or choices
                     continue
-                if error.address_taken and desired.addresses:
+                # On another project's network, a member may not choose an address.
+                if (error.address_taken or error.status == HTTPStatus.FORBIDDEN) and desired.addresses:
                     desired = replace(desired, addresses=())
                     continue
                 if not error.unclear:

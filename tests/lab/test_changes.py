@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from contrib.lab.kuryr_lab import cloud, paths
+from kuryr_pool.neutron.ports import GATEWAY_OWNER
 from tests.support.commands import doctors_findings
 from tests.support.install_guide import follow_page
 from tests.support.pools import BRISK, make_group
@@ -52,7 +53,7 @@ def follow(lab):
 
 
 def gateways(lab):
-    return lab.ports(device_owner="kuryr:gateway")
+    return lab.ports(device_owner=GATEWAY_OWNER)
 
 
 def test_new_groups(lab, traffic, follow):

@@ -101,6 +101,30 @@ def test_a_gateway_whose_address_is_taken_meanwhile_gets_another(world):
     world.settle()
 
 
+def test_a_lost_gateway_gets_another_address_on_a_network_where_we_may_choose_none(world):
+    world.start()
+    forbidden = refuse(403, "PolicyNotAuthorized")
+    rule = world.neutron.faults.on("POST /ports", forbidden, FOREVER, lambda call: "ip_address" in str(call.body))
+    world.delete_port(gateway_of(world, "node1")["id"])
+
+    world.wait_until(lambda: gateway_of(world, "node1"), HEALS_WITHIN)
+
+    assert rule.hits == 1
+    world.settle()
+
+
+def test_a_gateway_of_the_last_release_is_kept_and_gets_an_owner_that_distributed_routers_serve(world):
+    world.start()
+    port_id = gateway_of(world, "node1")["id"]
+    world.kill()
+    world.neutron.change_port(port_id, device_owner="kuryr:gateway")
+
+    world.start()
+
+    world.wait_until(lambda: gateway_of(world, "node1")["device_owner"].startswith("compute:"), HEALS_WITHIN)
+    assert gateway_of(world, "node1")["id"] == port_id
+
+
 # Nodes
 
 

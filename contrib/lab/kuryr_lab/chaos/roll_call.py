@@ -16,7 +16,7 @@ def idle_ports(cluster: Cluster, expected: Expected, nodes: Sequence[str], subne
     for port_id in cluster.listed.keys() & cluster.ports.keys() - held:
         port, node = cluster.ports[port_id], cluster.listed[port_id].node
         namespace = namespaces.get(frozenset(port["security_groups"]))
-        pooled = port["device_owner"] != "kuryr:gateway" and port["project_id"] == expected.project
+        pooled = not port["name"].startswith("gateway:") and port["project_id"] == expected.project
         if namespace and pooled and node in nodes and [fixed["subnet_id"] for fixed in port["fixed_ips"]] == [subnet]:
             idle[port_id] = (namespace, node)
     return idle
