@@ -53,8 +53,9 @@ from kuryr_pool.runtime.tasks import Tasks
 
 _MOVE_TAKES = 2.0  # Were its port unplugged meanwhile, Neutron would have two updates that hold each other up.
 _PERIODS = {"sweep": 2.0, "connections": 2.0, "repair": 3.0, "audit": 120.0}
-_WATCH_PERIODS = {"flush": 0.5, "audit mode": 2.0, "switch": 3.0}
+_WATCH_PERIODS = {"flush": 0.5, "audit mode": 2.0, "switch": 3.0, "filters": 3.0}
 _SWITCH_RETRY = 0.3
+_FILTERS_UNDER_AN_AGENT = 0.25  # nothing announces a flow
 _MOST_NAMED = 50
 _FEATURES = ("signed-annotations", OTHER_VLANS, "open-connections", ROUTED_LINK)
 
@@ -235,6 +236,7 @@ class Agent:
                 self._setup.review()
         if not self._switch_seen:
             self._switch_seen = True
+            self._watches.add("filters")
             self._chores.add("audit")
         self._on_change()
 
@@ -254,6 +256,10 @@ class Agent:
             self._switch.look()
             if self._switch.outage:
                 self._watches.add(watch, _SWITCH_RETRY)
+        elif watch == "filters":
+            if self._switch.agents_bridges:
+                self._watches.add(watch, _FILTERS_UNDER_AN_AGENT)
+                self._switch.look_for_filters()
         elif self._audit_log:
             self._audit_log.write()
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from kuryr_pool.daemon.errors import UnprovenError
-from kuryr_pool.daemon.guard.veths import OUR_ALIAS
+from kuryr_pool.daemon.guard.veths import OUR_ALIAS, Names, remove_filtering_bridge
 from kuryr_pool.daemon.kernel import addressing, links
 from kuryr_pool.daemon.kernel.addressing import Address
 from kuryr_pool.daemon.kernel.links import Link
@@ -14,7 +14,10 @@ NAME = "kuryr-gw"
 
 
 def remove_link(switch: Switch) -> None:
-    """Ours has our mark, as the owner of its row on the switch or as the alias of its VLAN link."""
+    """Ours has our mark, as the owner of its row on the switch or as the alias of its VLAN link or veth."""
+    for hybrid in switch.interfaces.values():
+        if hybrid.ours and hybrid.of_gateway and hybrid.port_id:
+            remove_filtering_bridge(switch, Names.for_port(hybrid.port_id))
     if row := switch.interfaces.get(NAME):
         if not row.ours:
             raise UnprovenError(f"the switch port {NAME} lacks our mark, so it stays")

@@ -18,21 +18,32 @@ OUR_ALIAS = "kuryr-pool"
 
 
 @dataclass(frozen=True, slots=True)
-class Veth:
-    """Where a port's parts are. The links have the names that Neutron's agents expect."""
+class Names:
+    """Those that Neutron's agents expect of a port's links."""
 
     port_id: str
-    namespace: Path
     tap: str
     # For the hybrid plug:
     bridge: str
     bridge_end: str
     switch_end: str
 
+    @staticmethod
+    def for_port(port_id: str) -> "Names":
+        return Names(port_id, *(prefix + port_id[:11] for prefix in ("tap", "qbr", "qvb", "qvo")))
+
+
+@dataclass(frozen=True, slots=True)
+class Veth(Names):
+    """Where a port's parts are."""
+
+    namespace: Path
+
     @classmethod
     @functools.lru_cache(maxsize=1024)  # The sweep asks for every port's.
     def of(cls, port_id: str, folder: Path) -> "Veth":
-        return cls(port_id, folder / port_id, *(prefix + port_id[:11] for prefix in ("tap", "qbr", "qvb", "qvo")))
+        names = Names.for_port(port_id)
+        return cls(port_id, names.tap, names.bridge, names.bridge_end, names.switch_end, folder / port_id)
 
     def leads_to_port_link(self, tap: Link) -> bool:
         return tap.lower_nsid is None and tap.lower == (links.index_of(routed.port_link(self.port_id)) or -1)
@@ -91,6 +102,17 @@ def _remove(switch: Switch, veth: Veth) -> None:
     netns.remove(veth.namespace)
 
 
+def remove_filtering_bridge(switch: Switch, names: Names) -> None:
+    """The row goes last, since the rest is found by it."""
+    with Netlink() as netlink:
+        if misfit := _hybrid_misfit(netlink, names):
+            raise UnprovenError(f"the link {misfit.name} is no part of our plug, so {names.bridge} stays")
+        for name in (names.switch_end, names.bridge):
+            if link := links.find(netlink, name):
+                links.delete(netlink, link.index)
+    remove_row(switch, names.switch_end, names.port_id)
+
+
 def remove_row(switch: Switch, name: str, port_id: str) -> None:
     """Take one of the port's own links off the switch."""
     if row := switch.interfaces.get(name):
@@ -99,7 +121,7 @@ def remove_row(switch: Switch, name: str, port_id: str) -> None:
         switch.remove(row)
 
 
-def _hybrid_misfit(netlink: Netlink, veth: Veth) -> Link | None:
+def _hybrid_misfit(netlink: Netlink, veth: Names) -> Link | None:
     """Return a link that has one of the hybrid plug's names, or is on its bridge, and is no part of such a plug."""
     if links.exists(veth.switch_end) and (end := links.find(netlink, veth.switch_end)):
         peer = links.find(netlink, veth.bridge_end)

@@ -145,7 +145,9 @@ def _create(name: str, info: dict[str, Any], index: int = 0, **values: Any) -> b
 
 def create_bridge(name: str, mtu: int) -> bytes:
     # Without ageing it floods like a hub, so it cannot learn an address on the wrong side.
-    return _create(name, _info("bridge", br_ageing_time=0, br_forward_delay=0, br_mcast_snooping=0), mtu=mtu)
+    hub = {"br_ageing_time": 0, "br_forward_delay": 0, "br_mcast_snooping": 0}
+    # Its frames pass iptables, and so the security groups, whatever the node's default.
+    return _create(name, _info("bridge", **hub, br_nf_call_iptables=1, br_nf_call_ip6tables=1), mtu=mtu)
 
 
 def create_veth(name: str, peer: str, mtu: int, index: int = 0, mac: str | None = None, **peer_values: Any) -> bytes:

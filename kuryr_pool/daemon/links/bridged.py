@@ -17,7 +17,7 @@ from kuryr_pool.daemon.kernel.netlink import Netlink
 from kuryr_pool.daemon.links.kind import PortSide
 from kuryr_pool.daemon.links.plan import LowerLink, mtu_of
 from kuryr_pool.daemon.links.port_links import PortLinks
-from kuryr_pool.daemon.switch.database import Switch
+from kuryr_pool.daemon.switch.database import DEAD_VLAN, Switch
 from kuryr_pool.model.port import BridgePlug, Port
 from kuryr_pool.model.reading import ids_in
 
@@ -49,7 +49,8 @@ class BridgedLinks(PortSide):
         self._configured_mtu = configured_mtu
 
     def known_ports(self) -> set[str]:
-        on_switch = {i.port_id for i in self._switch.interfaces.values() if i.ours and i.name[:3] in ("tap", "qvo")}
+        rows = (row for row in self._switch.interfaces.values() if row.ours and not row.of_gateway)
+        on_switch = {row.port_id for row in rows if row.name[:3] in ("tap", "qvo")}
         mounted = {path.name for path in self._folder.glob("*") if ids_in(path.name) == (path.name,)}
         return {port_id for port_id in on_switch if port_id} | mounted
 
@@ -77,33 +78,23 @@ class BridgedLinks(PortSide):
     def announce(self, port: Port, lower: LowerLink) -> None:
         announcing.announce(port, lower.parent)
 
-    def scrub(self, port: Port, *, used: bool, suspect: bool) -> None:
-        if used:
-            connections.forget_in_switch(self._switch, _how(port).bridge, port)
+    def scrub(self, port: Port, *, used: bool, suspect: bool) -> bool:
+        forgotten = not used or connections.forget_in_switch(self._switch, _how(port), _name_on_switch(port), port)
         with Netlink() as netlink:
             end = self._veth(port.id).parked_end() or links.find(netlink, routed_guard.port_link(port.id))
-        if end is None:
-            return
         # A direct link passes some of its settings on to the parent, and not all can be taken back.
         pristine = (port.mac, mtu_of(port, self._configured_mtu), True, False, None)
-        if suspect or (end.mac, end.mtu, end.up, end.unfiltered, end.master) != pristine:
+        if end and (suspect or (end.mac, end.mtu, end.up, end.unfiltered, end.master) != pristine):
             self._unplug(port.id, Evidence())
+        return forgotten
 
     def plug(self, port: Port, *, routed: bool) -> LowerLink:
         self._switch.require_copy()
         self._switch.watch.follow(_how(port).bridge)
-        veth, name = self._veth(port.id), _name_on_switch(port)
         with Netlink() as netlink:
             end = self._plug_routed(netlink, port) if routed else self._plug_direct(netlink, port)
-            if not (tap := links.require(netlink, veth.tap)).up or not tap.alias:
-                _deafen(tap.name)
-                netlink.change(links.bring_up(tap.index, ifalias=tap.alias or OUR_ALIAS))
-            if _how(port).hybrid:
-                self._add_filtering_bridge(netlink, port, end.mtu)
-        if not self._switch.has(name, port):
-            veths.remove_row(self._switch, name, port.id)
-            self._switch.add(_how(port).bridge, name, port)
-        return LowerLink(Parent(None if routed else str(veth.namespace), end.index), end.mtu, routed)
+            self._attach_tap(netlink, port, end.mtu)
+        return LowerLink(Parent(None if routed else str(self._veth(port.id).namespace), end.index), end.mtu, routed)
 
     def unplug(self, port_id: str) -> Occupant | None:
         occupant = veths.occupant(self._switch, self._veth(port_id))
@@ -112,7 +103,9 @@ class BridgedLinks(PortSide):
         return occupant
 
     def is_ready(self, port: Port) -> bool:
-        return self._switch.is_ready(_name_on_switch(port), port) and self._switch.forwards(_how(port).bridge)
+        switch, bridge, name = self._switch, _how(port).bridge, _name_on_switch(port)
+        # In this order, a restart of the switch cannot fall between the last two and go unseen.
+        return switch.is_ready(bridge, name, port) and switch.forwards(bridge) and switch.is_filtered(bridge, name)
 
     def outage(self) -> str | None:
         return self._switch.outage
@@ -127,12 +120,18 @@ class BridgedLinks(PortSide):
         interface = self._switch.interfaces.get(_name_on_switch(port))
         if interface and interface.error:
             return f"Open vSwitch says: {interface.error}"
-        return "OVN has not installed it" if self._switch.runs_ovn else "Neutron has not reported it ACTIVE"
+        if self._switch.runs_ovn:
+            return "OVN has not installed it"
+        if interface and interface.vlan == DEAD_VLAN:
+            return f"Neutron's Open vSwitch agent has left it on the dead VLAN {DEAD_VLAN}"
+        return "Neutron's agent has not applied its groups" if port.active else "Neutron has not reported it ACTIVE"
 
     def plug_gateway(self, netlink: Netlink, port: Port) -> Link:
         self._switch.require_copy()
         self._switch.watch.follow(_how(port).bridge)
         name, mtu = gateway.NAME, mtu_of(port, self._configured_mtu)
+        if _how(port).hybrid:
+            return self._plug_hybrid_gateway(netlink, port, mtu)
         link, row = links.find(netlink, name), self._switch.interfaces.get(name)
         # ovs-vswitchd does not make a link again that someone has deleted.
         if not self._switch.has(name, port) or (row and ((link is None and row.seen) or row.mtu != mtu)):
@@ -145,7 +144,33 @@ class BridgedLinks(PortSide):
         return link
 
     def is_gateway_ready(self, port: Port) -> bool:
-        return self._switch.is_ready(gateway.NAME, port)
+        name = _name_on_switch(port) if _how(port).hybrid else gateway.NAME
+        return self._switch.is_ready(_how(port).bridge, name, port)
+
+    def _plug_hybrid_gateway(self, netlink: Netlink, port: Port, mtu: int) -> Link:
+        """The agent's rules are on the tap, so an internal port of the switch would be in no security group."""
+        link, tap = links.find(netlink, gateway.NAME), links.find(netlink, self._veth(port.id).tap)
+        if not (link and tap and (link.lower, link.mac, link.mtu) == (tap.index, port.mac, mtu)):
+            gateway.remove_link(self._switch)
+            self._switch.await_removals()
+            netlink.change(links.create_veth(gateway.NAME, self._veth(port.id).tap, mtu, mac=port.mac))
+            link = links.require(netlink, gateway.NAME)
+        if link.alias != OUR_ALIAS:  # before anything can fail, or it could never be replaced
+            netlink.change(links.set_alias(link.index, OUR_ALIAS))
+        if _how(port).netdev:
+            links.disable_checksum_offload(gateway.NAME)
+        self._attach_tap(netlink, port, mtu, of_gateway=True)
+        return link
+
+    def _attach_tap(self, netlink: Netlink, port: Port, mtu: int, *, of_gateway: bool = False) -> None:
+        if not (tap := links.require(netlink, self._veth(port.id).tap)).up or not tap.alias:
+            _deafen(tap.name)
+            netlink.change(links.bring_up(tap.index, ifalias=tap.alias or OUR_ALIAS))
+        if _how(port).hybrid:
+            self._add_filtering_bridge(netlink, port, mtu)
+        if not self._switch.has(name := _name_on_switch(port), port):
+            veths.remove_row(self._switch, name, port.id)
+            self._switch.add(_how(port).bridge, name, port, of_gateway=of_gateway)
 
     def _veth(self, port_id: str) -> Veth:
         return Veth.of(port_id, self._folder)

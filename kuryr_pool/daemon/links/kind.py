@@ -28,8 +28,11 @@ class PortSide(ABC):
         """Remove what `plug` made, or return the link for whose sake it stays."""
 
     @abstractmethod
-    def scrub(self, port: Port, *, used: bool, suspect: bool) -> None:
-        """Undo whatever a holder could have changed. The port must be free, and may be left unplugged."""
+    def scrub(self, port: Port, *, used: bool, suspect: bool) -> bool:
+        """Undo whatever a holder could have changed. The port must be free, and may be left unplugged.
+
+        Return False if its connections should have been forgotten, and cannot be.
+        """
 
     @abstractmethod
     def occupant(self, port: Port) -> Occupant | None:

@@ -57,10 +57,11 @@ class SubportLinks(PortSide):
     def announce(self, port: Port, lower: LowerLink) -> None:
         announcing.announce(port, Parent(None, lower.parent.index) if lower.routed else lower.parent)
 
-    def scrub(self, port: Port, *, used: bool, suspect: bool) -> None:
+    def scrub(self, port: Port, *, used: bool, suspect: bool) -> bool:
         """A pod's link takes its settings with it. The network's MTU may have changed, though."""
         if (link := self._port_link(port)) and (suspect or link.mtu != mtu_of(port, self._configured_mtu)):
             self._port_links.remove(port.id)
+        return True
 
     def plug(self, port: Port, *, routed: bool) -> LowerLink:
         if not routed:

@@ -34,9 +34,9 @@ class Resetter:
             self._found(local, occupant)
             return False
         if vacant:
-            if local.port and not unplug:
-                kind.scrub(local.port, used=local.needs_reset, suspect=local.suspect)
-            self._forget_holder(local, unplugged=unplug)
+            port = None if unplug else local.port
+            left_open = port is not None and not kind.scrub(port, used=local.needs_reset, suspect=local.suspect)
+            self._forget_holder(local, unplugged=unplug, left_open=left_open)
         return vacant
 
     def shows_pods_link(self, local: LocalPort, occupant: Occupant) -> bool:
@@ -75,7 +75,7 @@ class Resetter:
             now = self._state.ports.by_id[local.id]
         return replace(now, port=local.port, listed=local.listed, release=local.release)
 
-    def _forget_holder(self, local: LocalPort, *, unplugged: bool) -> None:
+    def _forget_holder(self, local: LocalPort, *, unplugged: bool, left_open: bool) -> None:
         # Nothing looks for the occupant of a subport that has left the inventory, and it may well be there still.
         if local.needs_reset and local.port and (local.listed or not local.occupant):
             with self._state.lock:
@@ -85,7 +85,7 @@ class Resetter:
         history = History(
             last_pod=old.last_pod if local.listed and not local.release else None,
             announced=old.announced and not unplugged,
-            open_connections=old.open_connections and local.listed,
+            open_connections=(old.open_connections or left_open) and local.listed,
         )
         if local.needs_reset:
             self._records.mark_reset(local.id)

@@ -46,6 +46,25 @@ def elements(
     }
 
 
+def hybrid_plug_chains(version: int) -> str:
+    """A packet that crosses a port's Linux bridge passes the node's hooks there too, in the port's own zone.
+
+    Translated there, it would leave the bridge past the security groups, and its answers would not be translated back.
+    The first to name an address wins.
+    """
+    ip = FAMILY[version]
+    return f"""
+        chain bridged_destination {{
+            type nat hook prerouting priority dstnat - 1
+            iifname "qbr*" dnat to {ip} daddr
+        }}
+        chain bridged_source {{
+            type nat hook postrouting priority srcnat - 1
+            oifname "qbr*" snat to {ip} saddr
+        }}
+    """
+
+
 def _collapsed(version: int, ranges: Iterable[IpRange]) -> frozenset[str]:
     of_version: list[Any] = [one for one in ranges if one.version == version]
     return frozenset(map(str, collapse_addresses(of_version)))

@@ -15,7 +15,7 @@ from kuryr_pool.daemon.state.shared import SharedState
 from kuryr_pool.model.address_set import CLOUD, NODES
 from kuryr_pool.model.addresses import IpRange
 from kuryr_pool.model.inventory import Gateway, Spec
-from kuryr_pool.model.port import Port
+from kuryr_pool.model.port import BridgePlug, Port
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +25,7 @@ class _Wanted:
     cloud: frozenset[IpRange]
     gateway: Gateway | None
     ipvs: bool
+    hybrid: bool  # a port has that plug
 
 
 class PacketFilter:
@@ -104,7 +105,8 @@ class PacketFilter:
         cloud = {address.subnet.cidr for port in ports if port.id not in extra for address in port.addresses}
         cloud.update(sets.get(CLOUD, ()), spec.gateway.pod_ranges if spec.gateway else ())
         nodes = sets[NODES] if NODES in sets else direct_pods.node_ranges(spec)
-        return _Wanted(frozenset(owners.values()), nodes, frozenset(cloud), spec.gateway, ipvs.is_in_use())
+        hybrid = any(isinstance(port.plug, BridgePlug) and port.plug.hybrid for port in ports)
+        return _Wanted(frozenset(owners.values()), nodes, frozenset(cloud), spec.gateway, ipvs.is_in_use(), hybrid)
 
     def _is_intact(self) -> bool:
         generation = nftables.generation()
@@ -149,6 +151,7 @@ class PacketFilter:
 def _body(version: int, numbering: Numbering, wanted: _Wanted) -> str:
     forwarded, chains = direct_pods.rules(version, wanted.gateway)
     chains += ipvs.chain(version, numbering.by_node) if wanted.ipvs else ""
+    chains += filter_rules.hybrid_plug_chains(version) if wanted.hybrid else ""
     return filter_rules.table(version, numbering, forwarded, chains)
 
 

@@ -16,6 +16,7 @@ class BridgeWatch:
         self._management = management
         self._lock = threading.Lock()
         self._found: dict[str, socket.socket | str] = {}  # the connection of the last look, or why that failed
+        self.breaks = 0  # rises whenever a bridge may have lost its flows
 
     @property
     def bridges(self) -> list[str]:
@@ -36,6 +37,7 @@ class BridgeWatch:
             return f"ovs-vswitchd has left the bridge {bridge}" if ended.poll(0) else None
 
     def look(self, bridge: str) -> None:
+        self.breaks += self.fault(bridge) is not None
         connection, fault = socket.socket(socket.AF_UNIX), None
         try:
             if not openflow.count_first_flows(connection, self._management(bridge)):

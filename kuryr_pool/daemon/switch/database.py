@@ -22,6 +22,10 @@ from kuryr_pool.model.port import Port
 LOG = logging.getLogger(__name__)
 _TIMEOUT, _FIRST_COPY = 5, 1
 _OWNER_KEY, _OWNER = "owner", "kuryr-pool"
+_GATEWAY_KEY = "kuryr-gateway"
+# Where Neutron's agent keeps a port that it has not wired. With no VLAN at all, a port would be on every network.
+DEAD_VLAN = 4095
+_ISOLATED = {"tag": [DEAD_VLAN], "vlan_mode": ["trunk"], "trunks": [DEAD_VLAN]}
 
 
 def _column(key: object, most: int | str, **rest: object) -> dict[str, object]:
@@ -37,8 +41,16 @@ _TABLES = {
         "name": _TEXT,
         "external_ids": _MAP,
         "ports": _column({"type": "uuid", "refTable": "Port"}, "unlimited"),
+        "controller": _column("uuid", "unlimited"),
     },
-    "Port": {"name": _TEXT, "interfaces": _column({"type": "uuid", "refTable": "Interface"}, "unlimited")},
+    "Port": {
+        "name": _TEXT,
+        "interfaces": _column({"type": "uuid", "refTable": "Interface"}, "unlimited"),
+        "tag": _column("integer", 1),
+        "vlan_mode": _column("string", 1),
+        "trunks": _column("integer", "unlimited"),
+        "other_config": _MAP,
+    },
     "Interface": {
         "name": _TEXT,
         "type": _TEXT,
@@ -61,11 +73,25 @@ class SwitchPort:
     name: str
     port_id: str | None
     ours: bool
+    of_gateway: bool  # it leads to the gateway's link through the hybrid plug
     installed: bool  # OVN has put this interface's flows in the switch
-    seen: bool  # ovs-vswitchd has acted on the row
-    failed: bool
+    number: int | None  # in OpenFlow
+    vlan: int | None  # that Neutron's agent has put it on
     error: str | None
     mtu: int | None  # that it was asked to have
+
+    @property
+    def seen(self) -> bool:
+        """Whether ovs-vswitchd has acted on the row."""
+        return self.number is not None
+
+    @property
+    def failed(self) -> bool:
+        return self.number == -1
+
+    @property
+    def is_on_a_network(self) -> bool:
+        return self.seen and not self.failed and self.vlan not in (None, DEAD_VLAN)
 
 
 class _Replica(idl.Idl):  # type: ignore[misc]
@@ -90,16 +116,17 @@ class _Replica(idl.Idl):  # type: ignore[misc]
         return next((row for row in self.tables[table].rows.values() if row.name == name), None)
 
 
-def _interface(row: Any) -> SwitchPort:
+def _interface(row: Any, vlan: int | None) -> SwitchPort:
     ids = row.external_ids
     return SwitchPort(
         row=row.uuid,
         name=row.name,
         port_id=ids.get("iface-id"),
         ours=ids.get(_OWNER_KEY) == _OWNER,
+        of_gateway=_GATEWAY_KEY in ids,
         installed=ids.get("ovn-installed") == "true",
-        seen=bool(row.ofport),
-        failed=row.ofport == [-1],
+        number=next(iter(row.ofport), None),
+        vlan=vlan,
         error=next(iter(row.error), None),
         mtu=next(iter(row.mtu_request), None),
     )
@@ -121,6 +148,8 @@ class Switch:
         self._was_asked_in_vain = False
         self.synced = False
         self.runs_ovn = False
+        self.agents_bridges: frozenset[str] = frozenset()  # those that Neutron's Open vSwitch agent controls
+        self._filtered: frozenset[tuple[int, SwitchPort]] = frozenset()  # each with the watch's `breaks` at the time
         self.interfaces: Mapping[str, SwitchPort] = {}
 
     def start(self) -> None:
@@ -151,31 +180,54 @@ class Switch:
         if not self.synced:
             raise SwitchDownError(f"Open vSwitch does not answer at {self._database}")
 
-    def is_ready(self, name: str, port: Port) -> bool:
+    def is_ready(self, bridge: str, name: str, port: Port) -> bool:
         """Whether the port's traffic passes: by the switch's own word if it gives one, or else by Neutron's."""
         interface = self.interfaces.get(name)
         if interface is None or interface.port_id != port.id or interface.failed:
             return False
-        return interface.installed if self.runs_ovn else port.active
+        if self.runs_ovn:
+            return interface.installed
+        return port.active and (bridge not in self.agents_bridges or interface.is_on_a_network)
+
+    def is_filtered(self, bridge: str, name: str) -> bool:
+        """Neutron's ACTIVE may be from an earlier plug, and its agent connects a port before it applies the groups."""
+        return bridge not in self.agents_bridges or (self.watch.breaks, self.interfaces.get(name)) in self._filtered
+
+    def look_for_filters(self) -> None:
+        """With either firewall, the agent has flows for a port's own packets only once its groups apply."""
+        breaks = self.watch.breaks
+        wired = {(breaks, one) for one in self.interfaces.values() if one.ours and one.is_on_a_network}
+        new = set()
+        for bridge in self.agents_bridges if wired - self._filtered else ():
+            if self.watch.fault(bridge) is None:
+                path, names = self._management(bridge), self._names_on(bridge)
+                awaited = (one for _, one in wired - self._filtered if one.name in names)
+                new |= {one for one in awaited if one.number and openflow.count_flows_from(path, one.number)}
+        self._filtered = (self._filtered & wired) | {(breaks, one) for one in new}
+        if new:
+            self._on_change({one.port_id for one in new if one.port_id})
 
     def has(self, name: str, port: Port) -> bool:
         interface = self.interfaces.get(name)
         return interface is not None and interface.ours and interface.port_id == port.id
 
-    def add(self, bridge: str, name: str, port: Port, **columns: object) -> None:
+    def add(self, bridge: str, name: str, port: Port, *, of_gateway: bool = False, **columns: object) -> None:
         """Put a link on a bridge. Remove an old row of that name first: its readiness is not the new link's."""
         # Were ovs-vswitchd to see a removal and this at once, it would go on listening to the old link.
-        self._await(self._replica.is_applied)
+        self.await_removals()
         with self._transaction() as transaction:
             owner = self._replica.named("Bridge", bridge)
             if owner is None:
                 raise SwitchDownError(f"Open vSwitch has no bridge {bridge}")
             interface = transaction.insert(self._replica.tables["Interface"])
             ids = {"iface-id": port.id, "iface-status": "active", "attached-mac": port.mac, _OWNER_KEY: _OWNER}
+            ids |= {_GATEWAY_KEY: "true"} if of_gateway else {}
             for column, value in {"name": name, "external_ids": ids, **columns}.items():
                 setattr(interface, column, value)
             row = transaction.insert(self._replica.tables["Port"])
             row.name, row.interfaces = name, [interface]
+            for column, value in _ISOLATED.items() if bridge in self.agents_bridges else ():
+                setattr(row, column, value)
             owner.addvalue("ports", row)
 
     def remove(self, interface: SwitchPort) -> None:
@@ -188,12 +240,15 @@ class Switch:
                         bridge.delvalue("ports", port)
                 self._replica.root().increment("next_cfg")
 
+    def await_removals(self) -> None:
+        self._await(self._replica.is_applied)
+
     def await_link(self, name: str) -> None:
         """Wait for ovs-vswitchd to act on an interface that was added."""
         self._await(lambda: name in self.interfaces and self.interfaces[name].seen)
 
     def zone(self, bridge: str, port_id: str) -> int | None:
-        """The tracker's zone that OVN keeps for a port. Other back ends track connections in the kernel."""
+        """The tracker's zone that OVN keeps for a port."""
         with self._progress:
             owner = self._replica.named("Bridge", bridge)
             if owner is None:
@@ -206,6 +261,24 @@ class Switch:
             openflow.flush_zone(self._management(bridge), zone)
         except OSError as error:
             raise SwitchDownError(f"cannot flush connections on {bridge}: {error}") from error
+
+    def networks_zone(self, name: str) -> int | None:
+        """The zone that the agent's own firewall keeps for all ports of this one's network."""
+        with self._progress:
+            row = self._replica.named("Port", name)
+            zone = row.other_config.get("tag", "") if row else ""
+        return int(zone) if zone.isdecimal() else None
+
+    def flush_addresses(self, bridge: str, zone: int, port: Port) -> bool:
+        """Return False if the switch is too old to pick connections out."""
+        try:
+            for address in port.addresses:
+                openflow.flush_address(self._management(bridge), zone, address.ip)
+        except openflow.RefusedError:
+            return False
+        except OSError as error:
+            raise SwitchDownError(f"cannot flush connections on {bridge}: {error}") from error
+        return True
 
     def look(self) -> None:
         """Find out whether both of the switch's programs work, and announce every port when they do again."""
@@ -247,6 +320,11 @@ class Switch:
             if not self._progress.wait_for(condition, _TIMEOUT):
                 raise SwitchDownError("Open vSwitch is not applying its configuration: see to ovs-vswitchd")
 
+    def _names_on(self, bridge: str) -> set[str]:
+        with self._progress:
+            owner = self._replica.named("Bridge", bridge)
+            return {row.name for row in owner.ports} if owner else set()
+
     def _management(self, bridge: str) -> Path:
         return self._database.with_name(f"{bridge}.mgmt")
 
@@ -286,10 +364,18 @@ class Switch:
         if not tables["Open_vSwitch"].rows:
             return None
         before = set(self.interfaces.values())
+        vlans = {interface.row: interface.vlan for interface in before}
+        for port in [tables["Port"].rows[uuid] for uuid in touched if uuid in tables["Port"].rows]:
+            for row in port.interfaces:
+                vlans[row.uuid] = next(iter(port.tag), None)
+                touched.add(row.uuid)
         untouched = {interface.row: interface for interface in before if interface.row not in touched}
-        after = {untouched.get(uuid) or _interface(row) for uuid, row in tables["Interface"].rows.items()}
+        rows = tables["Interface"].rows.items()
+        after = {untouched.get(uuid) or _interface(row, vlans.get(uuid)) for uuid, row in rows}
         touched.clear()
         self.interfaces = {interface.name: interface for interface in after}
         self.runs_ovn = "ovn-remote" in self._replica.root().external_ids
+        bridges = () if self.runs_ovn else tables["Bridge"].rows.values()
+        self.agents_bridges = frozenset(bridge.name for bridge in bridges if bridge.controller)
         self.synced = True
         return {interface.port_id for interface in before ^ after if interface.port_id}

@@ -8,7 +8,7 @@ from kuryr_pool import daemon
 
 ROOT = Path(daemon.__file__).parent
 DESTROYS = re.compile(
-    r"links\.delete|netns\.remove|addressing\.remove_\w+|conntrack\.forget|.*switch\.(remove|flush_zone)"
+    r"links\.delete|netns\.remove|addressing\.remove_\w+|conntrack\.forget|.*switch\.(remove|flush_\w+)"
     r"|.*rules\.remove|os\.(remove|rename|replace)|.*\.(unlink|rmdir|rmtree|write_text|write_bytes)|open"
 )
 
