@@ -1,10 +1,11 @@
 """Fixtures for tests that need the lab."""
 
+import os
 from contextlib import ExitStack
 
 import pytest
 
-from contrib.lab.kuryr_lab import paths, state
+from contrib.lab.kuryr_lab import backends, paths, state
 from tests.support.lab import Lab, run_lab
 from tests.support.sandboxes import Sandbox
 from tests.support.workloads import Namespace
@@ -17,6 +18,7 @@ _LINES_SHOWN = 60
 @pytest.fixture(scope="session")
 def lab():
     """The lab that is running, or else a new one for this session."""
+    os.environ[backends.VARIABLE] = _backend().name  # for the tests that start the lab anew
     if state.is_up():
         yield Lab()
         return
@@ -71,6 +73,16 @@ def make_sandbox(lab, make_namespace):
         yield make
 
 
+def pytest_collection_modifyitems(config, items):
+    """Leave out the tests that the lab's back end cannot run."""
+    backend = _backend()
+    has = {"ovn": backend.name == "ovn", "ovs": backend.name != "ovn", "dvr": backend.name == "ovs-dvr"}
+    lacks = [mark for mark, present in {**has, "vm": backend.has_trunks}.items() if not present]
+    if unfit := [item for item in items if any(map(item.get_closest_marker, lacks))]:
+        config.hook.pytest_deselected(items=unfit)
+        items[:] = [item for item in items if item not in unfit]
+
+
 def pytest_runtest_setup(item):
     item.stash[_LOG_SIZES] = {log: log.stat().st_size for log in _product_logs()}
 
@@ -84,6 +96,15 @@ def pytest_runtest_makereport(item):
         if written:
             report.sections.append((str(log), "\n".join(written.splitlines()[-_LINES_SHOWN:])))
     return report
+
+
+def _backend():
+    if not state.is_up():
+        return backends.named()
+    running = backends.in_use()
+    if os.environ.get(backends.VARIABLE, running.name) != running.name:
+        raise pytest.UsageError(f"{backends.VARIABLE} names another back end than the running lab's, {running.name}")
+    return running
 
 
 def _product_logs():

@@ -290,6 +290,7 @@ def test_doctor_says_that_no_controller_leads(cluster, lab):
     cluster.wait_until_healthy()
 
 
+@pytest.mark.ovn
 def test_no_pod_starts_on_a_dead_switch_or_on_one_that_has_come_back_without_its_flows(cluster, lab):
     lab.kill("ovs-vswitchd@node1")
     pod = cluster.namespace.pod("late", "node1", wait=False)

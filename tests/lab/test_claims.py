@@ -68,6 +68,7 @@ def team(lab, make_namespace):
 
 
 @pytest.mark.third_lab
+@pytest.mark.every_backend
 def test_a_stateful_set_keeps_its_addresses_and_leaves_nothing(lab, vm_group, nodes_put_back, team, tmp_path):
     def step(pattern):
         return follow_page(lab, "claims", pattern, tmp_path, NAMESPACE=team.name, VM_GROUP=vm_group).stdout
@@ -127,6 +128,7 @@ def test_a_stateful_set_keeps_its_addresses_and_leaves_nothing(lab, vm_group, no
 
 
 @pytest.mark.third_lab
+@pytest.mark.every_backend
 def test_a_dead_nodes_claim_moves_on_an_operators_word_and_one_sandbox_answers(lab, nodes_put_back, namespace):
     lab.configure(BRISK)
     old, neighbour = namespace.pod("db", "node2", annotations=FIXED), namespace.pod("client", "node1")
@@ -160,6 +162,7 @@ def test_a_dead_nodes_claim_moves_on_an_operators_word_and_one_sandbox_answers(l
 
 
 @pytest.mark.vm
+@pytest.mark.every_backend
 def test_a_chosen_address_goes_from_metal_into_a_vm_and_back(lab, team):
     kubectl(team, "apply", "-f", "-", stdin=OWN_CLAIM)
     port_id = eventually(lambda: claims(team)["ledger"].port_id)

@@ -50,6 +50,7 @@ def _dual_stack(lab, definitions):
     )
 
 
+@pytest.mark.every_backend
 def test_a_dual_stack_pod_with_two_interfaces_passes_traffic_on_both(lab, namespace, definitions):
     config = {"openstack.org/kuryr-config": json.dumps({"subnetId": make_subnet(lab, "10.40.0.0/24")})}
     definition = {"apiVersion": f"{GROUP}/v1", "kind": "NetworkAttachmentDefinition"}

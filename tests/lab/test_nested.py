@@ -29,6 +29,7 @@ def assert_trunk_matches_inventory(lab):
 
 
 @pytest.mark.vm
+@pytest.mark.every_backend
 def test_a_member_can_fill_recycle_and_trim_a_nested_pool(lab, namespace):
     lab.configure(BRISK)
     peer = namespace.pod("peer", "node1")

@@ -44,6 +44,7 @@ def test_killing_and_restarting_the_daemon_drops_no_packet(lab, namespace):
     assert "\nkuryr_parked_ports " in metrics
 
 
+@pytest.mark.every_backend
 def test_pods_and_services_come_back_after_the_switch_restarts_and_after_a_reboot(lab, namespace):
     lab.configure()
     node, client = lab.host("node1"), namespace.pod("client", "node1")
@@ -71,6 +72,7 @@ def test_pods_and_services_come_back_after_the_switch_restarts_and_after_a_reboo
 
 
 @pytest.mark.parametrize(("mode", "runs_unready"), [("all", False), ("main", False), ("none", True)])
+@pytest.mark.ovn
 def test_the_wait_mode_decides_whether_a_pod_runs_on_a_port_that_is_not_ready(lab, namespace, mode, runs_unready):
     lab.configure(kubernetes__vif_pool_driver="noop", cni_daemon__wait_for=mode)
     peer = namespace.pod("peer", "node2")

@@ -38,6 +38,7 @@ def reach(lab, source, destination):
 
 
 @pytest.mark.parametrize("family", ["IPv4", "IPv6"])
+@pytest.mark.every_backend
 def test_each_case_holds_for_every_pair_of_pods_and_reach_agrees(lab, make_namespace, family):
     small = {"vif_pool.ports_pool_min": 0, "vif_pool.ports_pool_batch": 5}
     lab.configure(
@@ -132,6 +133,7 @@ def test_nodes_probes_and_outsiders_under_a_deny_all_and_through_restarts_and_a_
     assert "isolates its ingress and egress" in lab.run("kuryr-pool", "explain", f"{namespace.name}/server").stdout
 
 
+@pytest.mark.every_backend
 def test_a_recycled_address_has_none_of_its_last_holders_rights(lab, namespace):
     lab.configure({**BRISK, "vif_pool.ports_pool_max": 0})  # so that the port does not go for lack of room
     namespace.policy(allow("ingress", pods(app="client"), on={"app": "server"}))

@@ -58,6 +58,7 @@ def test_a_deployment_scales_over_pooled_ports_which_come_back(lab, namespace, m
     assert {pod.vifs[0].port_id for pod in web.scale(12)} <= {port["id"] for port in idle}
 
 
+@pytest.mark.every_backend
 def test_a_security_group_blocks_traffic_and_is_undone_with_the_name_on_recycling(lab, namespace):
     lab.configure(UNCAPPED)
     client, server = namespace.pod("client", "node1"), namespace.pod("server", "node2")
@@ -75,6 +76,7 @@ def test_a_security_group_blocks_traffic_and_is_undone_with_the_name_on_recyclin
     assert port["id"] in pooled_ports(lab, "node2")
 
 
+@pytest.mark.every_backend
 def test_a_force_deleted_statefulset_pod_comes_back_with_a_working_port(lab, namespace):
     lab.configure(USUAL_SIZES)
     client, labels = namespace.pod("client", "node2"), {"app": "db"}
@@ -112,6 +114,7 @@ def test_a_static_pod_keeps_its_port_when_its_mirror_is_deleted(lab, namespace):
 
 
 @pytest.mark.long
+@pytest.mark.ovn
 def test_a_hundred_jobs_leak_no_port_and_give_the_switch_no_work(lab, namespace):
     lab.configure({**UNCAPPED, "vif_pool.ports_pool_min": 20})
     namespace.pod("first", "node1").delete()

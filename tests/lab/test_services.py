@@ -49,6 +49,7 @@ def assert_services_work(lab, namespace):
     assert "400 Bad Request" in answer.stderr
 
 
+@pytest.mark.every_backend
 def test_a_pod_reaches_a_service_on_its_node_on_another_and_in_itself(lab, namespace):
     lab.configure(BRISK)
     assert_services_work(lab, namespace)

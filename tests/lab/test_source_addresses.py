@@ -81,6 +81,7 @@ def call_all(client, targets, wait):
     ("node", "other_node"),
     [("node1", "node2"), *(pytest.param(*pair, marks=pytest.mark.vm) for pair in (("node1", "vm1"), ("vm1", "node2")))],
 )
+@pytest.mark.every_backend
 def test_a_backend_sees_each_client_under_the_address_that_kubernetes_promises(lab, namespace, node, other_node):
     lab.configure(BRISK)
     in_vm = "vm1" in (node, other_node)

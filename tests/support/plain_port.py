@@ -4,7 +4,7 @@ import uuid
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from contrib.lab.kuryr_lab import addresses
+from contrib.lab.kuryr_lab import addresses, backends, switch
 from contrib.lab.kuryr_lab.hosts import Host
 from tests.support.workloads import Peer
 
@@ -17,16 +17,30 @@ class HostPeer(Peer):
     ip: str
     netns: str | None = None
 
+    @property
+    def path(self):
+        return f"/proc/{self.host.pid}/root/run/netns/{self.netns}"
+
     def run(self, *words, **options):
         inside = ["nsenter", f"--net=/run/netns/{self.netns}"] if self.netns else []
         return self.host.run(*inside, "busybox", *words, **options)
 
 
-@contextmanager
 def beside_the_vms(lab, node="node2", group=None):
     """It is on the VMs' subnet, by default in the pods' security group."""
-    host, name, info = lab.host(node), f"plain{uuid.uuid4().hex[:8]}", lab.info
-    fields = {"network_id": info["vm_network_id"], "security_groups": [group or info["security_group_id"]]}
+    return _plugged(lab, node, lab.info["vm_subnet_id"], group or lab.info["security_group_id"])
+
+
+def among_the_pods(lab, node, group):
+    return _plugged(lab, node, lab.info["subnet_id"], group)
+
+
+@contextmanager
+def _plugged(lab, node, subnet_id, group):
+    host, name = lab.host(node), f"plain{uuid.uuid4().hex[:8]}"
+    subnet = lab.neutron.get(f"/subnets/{subnet_id}")["subnet"]
+    fields = {"network_id": subnet["network_id"], "fixed_ips": [{"subnet_id": subnet_id}], "security_groups": [group]}
+    fields["device_owner"] = "compute:nova"  # or a distributed router would not serve it
     with ExitStack() as cleanup:
         port = lab.neutron.post("/ports", {"port": {**fields, "binding:host_id": node}})["port"]
         cleanup.callback(lab.neutron.delete, f"/ports/{port['id']}")
@@ -35,11 +49,11 @@ def beside_the_vms(lab, node="node2", group=None):
         cleanup.callback(host.ip, f"netns delete {name}")
         host.ip(f"link add {name} {mtu} up type veth peer name eth0 {mtu} address {port['mac_address']} netns {name}")
         host.run("sysctl", "-w", f"net.ipv4.conf.{name}.rp_filter=1", f"net.ipv6.conf.{name}.disable_ipv6=1")
-        inside = f"address add {address}/24 dev eth0\nlink set eth0 up\nroute add default via {addresses.VM_GATEWAY}\n"
+        prefix, router = subnet["cidr"].partition("/")[2], subnet["gateway_ip"]
+        inside = f"address add {address}/{prefix} dev eth0\nlink set eth0 up\nroute add default via {router}\n"
         host.run("ip", "-n", name, "-batch", "-", stdin=inside)
         host.run("nsenter", f"--net=/run/netns/{name}", "ethtool", "--offload", "eth0", "tx", "off")
-        plug = f"add-port br-int {name} -- set interface {name} external_ids:iface-id={port['id']}"
-        host.run("ovs-vsctl", *plug.split())
+        switch.plug(host, name, port["id"], port["mac_address"])
         cleanup.callback(host.run, "ovs-vsctl", "del-port", name)
-        host.run("ovs-vsctl", "--timeout=60", "wait-until", "interface", name, "external_ids:ovn-installed=true")
+        backends.in_use().wait_for_port(host, name, port["id"])
         yield HostPeer(host, address, name)

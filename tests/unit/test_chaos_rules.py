@@ -105,7 +105,7 @@ def test_an_idle_port_that_no_pod_gets_is_lost():
 def test_only_a_fault_of_its_own_switch_excuses_a_lost_packet(service, host, start, excused):
     path = pings.Path(SANDBOX, replace(SANDBOX, pod="peer"), list(range(100)), set(range(100)) - {51, 52})
     fault = faults.Fault(service, host, killed=True, start=start, end=start + 5)
-    assert len(list(pings.unexcused(path, [fault], 0))) == (0 if excused else 1)
+    assert len(list(pings.unexcused(path, [fault], 0, recovery=20))) == (0 if excused else 1)
 
 
 @pytest.mark.parametrize("measure", ["megabytes", "threads", "descriptors"])

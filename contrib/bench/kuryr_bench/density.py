@@ -5,15 +5,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+from kuryr_lab import backends
+
 from . import processes
 from .rig import QUICK_RETURN, Rig
 
 _SINGLES, _WAVE, _SPARE = 15, 25, 8
 _IDLE_SECONDS = 5
-_PID_FILES = {
-    "ovs-vswitchd": "run/openvswitch/ovs-vswitchd.pid",
-    "ovn-controller": "run/ovn/ovn-controller.pid",
-}
 
 
 def measure(rig: Rig, pods: int) -> dict[str, Any]:
@@ -37,7 +35,9 @@ def _timed(rig: Rig, waves: list[int]) -> list[dict[str, float]]:
 
 def _idle_cost(rig: Rig) -> dict[str, Any]:
     root = Path(f"/proc/{rig.host.pid}/root")
-    running = {name: root / "proc" / (root / file).read_text().strip() for name, file in _PID_FILES.items()}
+    writer = backends.in_use().flow_writer
+    pid_files = {"ovs-vswitchd": "run/openvswitch/ovs-vswitchd.pid", writer: f"run/lab/{writer}.pid"}
+    running = {name: root / "proc" / (root / file).read_text().strip() for name, file in pid_files.items()}
     time.sleep(_IDLE_SECONDS)  # for the last ports' work to end
     before = {name: processes.cpu_seconds(process) for name, process in running.items()}
     time.sleep(_IDLE_SECONDS)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from kuryr_lab import addresses
+from kuryr_lab import addresses, backends, switch
 from kuryr_lab.chaos.looking import sandboxes
 from kuryr_lab.pods import pod_spec
 from kuryr_lab.tasks import run, wait_for
@@ -55,11 +55,9 @@ def _plain_veth(rig: Rig, name: str, cleanup: ExitStack) -> _End:
     prefix = addresses.POD_CIDR.partition("/")[2]
     host.run("ip", "-n", name, "-batch", "-", stdin=f"address add {address}/{prefix} dev eth0\nlink set eth0 up\n")
     host.run("nsenter", f"--net=/run/netns/{name}", "ethtool", "--offload", "eth0", "tx", "off")
-    host.run(
-        "ovs-vsctl", "add-port", "br-int", name, "--", "set", "interface", name, f"external_ids:iface-id={port['id']}"
-    )
+    switch.plug(host, name, port["id"], port["mac_address"])
     cleanup.callback(host.run, "ovs-vsctl", "del-port", name)
-    host.run("ovs-vsctl", "--timeout=60", "wait-until", "interface", name, "external_ids:ovn-installed=true")
+    backends.in_use().wait_for_port(host, name, port["id"])
     return _End(Path(f"/proc/{host.pid}/root/run/netns/{name}"), address)
 
 

@@ -1,6 +1,6 @@
 """What a running lab has: its services by name, and the facts that `lab info` prints."""
 
-from . import addresses, control_plane, image, openstack, ovn, paths, product, releases, workers
+from . import addresses, backends, control_plane, image, openstack, paths, product, releases, workers
 from .hosts import CONTROL, Host, host_named
 from .services import Service, start_all
 from .state import State
@@ -8,10 +8,12 @@ from .tasks import LabError
 
 
 def all_services(state: State) -> list[Service]:
-    services = [openstack.mariadb(), openstack.keystone(), openstack.neutron(), *ovn.central_services()]
+    backend = backends.in_use()
+    services = [openstack.mariadb(), openstack.keystone(), openstack.neutron(), *backend.central_services()]
+    services += backend.agents(state.nodes)
     services += [control_plane.etcd(), control_plane.apiserver(), *control_plane.api_clients()]
     for node in state.nodes:
-        services += ovn.node_services(Host(node), state.nodes)
+        services += backend.switch_services(Host(node), state.nodes)
     for worker in state.workers:
         services += workers.services(host_named(worker), state.proxy_mode)
     return services + product.services(state)
@@ -38,6 +40,7 @@ def start(state: State, name: str) -> None:
 def describe(state: State) -> dict[str, object]:
     return {
         **state.ids,
+        "backend": backends.in_use().name,
         "conflist": paths.CONFLIST,
         "nodes": state.nodes,
         "vms": state.vms,

@@ -61,6 +61,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     up.add_argument("--nodes", type=int, choices=counts[1:], default=2, metavar="N", help="default: 2")
     up.add_argument("--vms", type=int, choices=counts, default=0, metavar="N", help="nested nodes; default: 0")
     up.add_argument("--proxy-mode", choices=("nftables", "iptables"), default="nftables", help="of kube-proxy")
+    up.add_argument("--backend", metavar="NAME", help="Neutron's: ovn (default), ovs, ovs-hybrid or ovs-dvr")
     source = up.add_mutually_exclusive_group()
     source.add_argument("--product", metavar="VENV", help="run this installed copy, not the checkout")
     source.add_argument("--release", metavar="COMMIT", help="run that commit, with its manifests and kuryr.conf")

@@ -99,6 +99,13 @@ def install_stack(*, for_tests: bool = False) -> None:
     databases.install()
 
 
+def install_packages(names: Sequence[str]) -> None:
+    """Those of Debian's that only some labs need."""
+    if debs := _missing_debs(names):
+        say(f"Installing from Debian: {', '.join(debs)}")
+        _install_debs(debs)
+
+
 def install_checkout(extra: str | None = None) -> Path:
     """The checkout's .venv, with the product installed in editable mode and its native shim built."""
     run(["make", "--quiet", "-C", paths.CHECKOUT / "cni"])

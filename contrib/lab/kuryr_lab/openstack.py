@@ -7,8 +7,10 @@ import time
 from pathlib import Path
 
 from . import addresses, paths
+from .backend import Backend
 from .files import write_ini
 from .hosts import CONTROL
+from .ovn import Ovn
 from .services import Service, answers
 from .tasks import Word, run, together, wait_for
 
@@ -40,7 +42,7 @@ def build_databases() -> None:
     folder, socket = paths.DATABASES, paths.DATABASES / "sock"
     folder.mkdir(mode=0o700)
     (folder / "password").write_text(secrets.token_hex(16))
-    _write_configuration(folder, socket)
+    _write_configuration(folder, socket, Ovn())  # Every back end has the same tables.
     env = {"PATH": paths.SYSTEM_PATH, "OS_BOOTSTRAP_PASSWORD": password()}
     server = ["--no-defaults", f"--datadir={folder / 'data'}", *_MARIADB_OPTIONS]
     client = ["mariadb", "--no-defaults", f"--socket={socket}", "--execute"]
@@ -72,9 +74,9 @@ def build_databases() -> None:
             mariadb.terminate()
 
 
-def prepare() -> None:
+def prepare(backend: Backend) -> None:
     shutil.copytree(paths.DATABASES / "data", CONTROL.home / "var/lib/mysql")
-    _write_configuration(paths.ETC, _SOCKET)
+    _write_configuration(paths.ETC, _SOCKET, backend)
 
 
 def mariadb() -> Service:
@@ -132,7 +134,7 @@ def _uwsgi(port: int) -> list[Word]:
     ]
 
 
-def _write_configuration(folder: Path, socket: Path) -> None:
+def _write_configuration(folder: Path, socket: Path, backend: Backend) -> None:
     def database(name: str) -> str:
         return f"mysql+pymysql://root@localhost/{name}?unix_socket={socket}"
 
@@ -150,11 +152,8 @@ def _write_configuration(folder: Path, socket: Path) -> None:
         folder / "neutron.conf",
         {
             "DEFAULT.core_plugin": "ml2",
-            "DEFAULT.service_plugins": "ovn-router,trunk,port_forwarding",
             "DEFAULT.api_paste_config": paths.OPENSTACK / "etc/neutron/api-paste.ini",
-            # OVN needs no agents, so there is no message broker; nor is there a Nova to notify.
-            "DEFAULT.transport_url": "fake://",
-            "DEFAULT.rpc_workers": 0,
+            # There is no Nova to notify.
             "DEFAULT.notify_nova_on_port_status_changes": False,
             "DEFAULT.notify_nova_on_port_data_changes": False,
             "database.connection": database("neutron"),
@@ -164,14 +163,7 @@ def _write_configuration(folder: Path, socket: Path) -> None:
             "keystone_authtoken.interface": "public",
             "keystone_authtoken.www_authenticate_uri": addresses.KEYSTONE_URL,
             **{f"keystone_authtoken.{key}": value for key, value in credentials("admin", "admin").items()},
-            "ml2.mechanism_drivers": "ovn",
-            "ml2.type_drivers": "geneve,flat",
-            "ml2.project_network_types": "geneve",
             "ml2.extension_drivers": "port_security",
-            "ml2_type_geneve.vni_ranges": "1:1024",
-            "ml2_type_geneve.max_header_size": 38,
-            "ovn.ovn_nb_connection": addresses.OVN_NORTH,
-            "ovn.ovn_sb_connection": addresses.OVN_SOUTH,
-            "ovn.ovn_metadata_enabled": False,
+            **backend.neutron_options(),
         },
     )

@@ -6,7 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from . import addresses, cloud, control_plane, install, machine, openstack, ovn, paths, product, releases, vms, workers
+from . import (
+    addresses,
+    backends,
+    cloud,
+    control_plane,
+    install,
+    machine,
+    openstack,
+    paths,
+    product,
+    releases,
+    vms,
+    workers,
+)
 from .hosts import CONTROL, Guest, Host
 from .releases import Release
 from .services import start_all
@@ -14,13 +27,17 @@ from .state import State
 from .tasks import LabError, say, together
 
 
-def up(state: State, *, with_product: bool = True, release: Release | None = None) -> None:
+def up(state: State, *, with_product: bool = True, release: Release | None = None, backend: str | None = None) -> None:
     """Return when pods can run. A start that fails leaves only its logs."""
     machine.require_support()
+    chosen = backends.named(backend)
+    if state.vms and not chosen.has_trunks:
+        raise LabError(f"the back end {chosen.name} has no trunks, and so no VMs")
     with _only_starter():
         if CONTROL.pid:
             raise LabError("the lab is already up; end it with `lab down` first")
         install.install_stack()
+        install.install_packages(chosen.packages)
         if with_product:
             product.require_environment(state, release)
         down()
@@ -28,6 +45,7 @@ def up(state: State, *, with_product: bool = True, release: Release | None = Non
         paths.RUN.mkdir(mode=0o700)
         for folder in (paths.ETC, paths.LOGS):
             folder.mkdir()
+        backends.use(chosen)
         releases.use(dict.fromkeys(product.PARTS, release))
         try:
             _start(state, with_product)
@@ -71,7 +89,8 @@ def _start(state: State, with_product: bool) -> None:
     _boot_hosts(state)
     together(partial(_start_openstack, state), partial(_start_kubernetes, state))
     for vm in state.vms:
-        vms.plug(Guest(vm), Host(state.nodes[0]), state.ids[f"{vm}_port_id"])
+        bridge = backends.in_use().trunk_bridge(state.ids[f"{vm}_trunk_id"])
+        vms.plug(Guest(vm), Host(state.nodes[0]), state.ids[f"{vm}_port_id"], bridge)
     product.write_configuration(state)
     state.save()
     if with_product:
@@ -82,7 +101,7 @@ def _start(state: State, with_product: bool) -> None:
 
 
 def _boot_hosts(state: State) -> None:
-    """Wire every node to two bridges on control: one for management, one for OVN's tunnels."""
+    """Wire every node to two bridges on control: one for management, one for the tunnels."""
     nodes = [Host(name) for name in state.nodes]
     together(*(host.boot for host in [CONTROL, *nodes]))
     to_vms = [f"route add {addresses.trunk_parent(vm)} via {addresses.management(vm)}" for vm in state.vms]
@@ -119,23 +138,24 @@ def _wire_external_network(gateway: Host) -> None:
 
 
 def _start_openstack(state: State) -> None:
-    openstack.prepare()
-    start_all([openstack.mariadb(), *ovn.central_services()])
+    backend = backends.in_use()
+    openstack.prepare(backend)
+    start_all([openstack.mariadb(), *backend.central_services()])
     neutron = openstack.neutron()
     neutron.launch()
     for node in state.nodes:
-        for service in ovn.node_services(Host(node), state.nodes):
+        for service in backend.switch_services(Host(node), state.nodes):
             service.start()
     openstack.keystone().start()
     state.ids |= cloud.create_project()
     neutron.wait_until_ready()
-    say("Keystone, Neutron and OVN are up")
+    backend.start_agents(state.nodes)
+    say(f"Keystone and Neutron are up, with the back end {backend.name}")
     state.ids |= cloud.create_networks()
     for vm in state.vms:
         state.ids |= cloud.create_trunk(vm, state.nodes[0], state.ids)
     say("The pod network is made")
-    for node in state.nodes:
-        ovn.require_flows(Host(node))
+    backend.require_flows(state.nodes)
 
 
 def _start_kubernetes(state: State) -> None:

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from . import addresses, guest_software, paths
+from . import addresses, guest_software, paths, switch
 from .hosts import CONTROL, Guest, Host
 from .services import Service, start_all
 from .tasks import Word, run, wait_for
@@ -42,12 +42,8 @@ def boot(vm: Guest, hypervisor: Host) -> None:
     vm.run("date", f"--set=@{time.time()}")  # the emulated clock gave it only whole seconds
 
 
-def plug(vm: Guest, hypervisor: Host, port_id: str) -> None:
-    link = _trunk_link(vm)
-    hypervisor.run(
-        *("ovs-vsctl", "--timeout=60", "add-port", "br-int", link),
-        *("--", "set", "interface", link, f"external_ids:iface-id={port_id}"),
-    )
+def plug(vm: Guest, hypervisor: Host, port_id: str, bridge: str) -> None:
+    switch.plug(hypervisor, _trunk_link(vm), port_id, addresses.trunk_parent_mac(vm.name), bridge)
 
 
 def _trunk_link(vm: Guest) -> str:

@@ -19,8 +19,7 @@ from .rules import Finding
 _INTERVAL = 0.1
 _CALL_INTERVAL, _CALL_TIMEOUT = 0.25, 2.5
 _LAST_ANSWERS = 2.0
-# A switch that is back has no flows until ovn-controller reconnects, which it tries every 8 s at worst.
-_IN_FLIGHT, _RECOVERY = 1.0, 20.0
+_IN_FLIGHT = 1.0
 
 
 @dataclass
@@ -81,12 +80,12 @@ def connects(path: Path) -> bool:
     return False
 
 
-def unexcused(path: Path, faults: Sequence[Fault], origin: float) -> Iterator[Finding]:
-    """Only a fault of a switch on its way excuses a lost packet."""
+def unexcused(path: Path, faults: Sequence[Fault], origin: float, recovery: float) -> Iterator[Finding]:
+    """Only a fault of a switch on its way excuses a lost packet. It has no flows for up to `recovery` seconds more."""
     excuses = [one for one in faults if one.service == SWITCH and one.host in (path.source.node, path.target.node)]
     in_flight = _CALL_TIMEOUT if path.service else _IN_FLIGHT
     for gap in path.gaps():
-        times = [when for when in gap if not any(f.start - in_flight <= when <= f.end + _RECOVERY for f in excuses)]
+        times = [when for when in gap if not any(f.start - in_flight <= when <= f.end + recovery for f in excuses)]
         if times:
             route = f"{'calls' if path.service else 'packets'} from {path.source.pod} to {path.target.pod}"
             yield Finding("cut off", f"{len(times)} {route} were lost, {times[0] - origin:.1f} s into the run")

@@ -80,7 +80,8 @@ def lost(cluster: Cluster, expected: Expected) -> Iterator[Finding]:
             yield Finding("lost", f"port {port_id} stays broken on {entry.node}", REPAIRABLE)
         elif entry.recycling and port_id not in claimed:
             yield Finding("lost", f"port {port_id} does not return from recycling on {entry.node}", REPAIRABLE)
-    accounted_for = {f"tap{port_id[:11]}" for port_id in cluster.listed}
+    of_routers = [port_id for port_id, port in cluster.ports.items() if port["device_owner"].startswith("network:")]
+    accounted_for = {f"tap{port_id[:11]}" for port_id in (*cluster.listed, *of_routers)}
     for link in cluster.taps.keys() - accounted_for:
         yield Finding("lost", f"link {link} on {cluster.taps[link]} belongs to no listed port", REPAIRABLE)
 

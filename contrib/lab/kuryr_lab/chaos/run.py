@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from .. import catalogue, cloud, control_plane, pods, product
+from .. import backends, catalogue, cloud, control_plane, pods, product
 from ..api import Api
 from ..services import Service
 from ..state import State
@@ -73,7 +73,7 @@ def run_chaos(state: State, minutes: float, seed: int) -> None:
             churn.remove_finishing()
             called = _call_the_roll(stage)
         for path in stage.paths:
-            checker.report(pings.unexcused(path, faults.history, began))
+            checker.report(pings.unexcused(path, faults.history, began, backends.in_use().recovery_seconds))
         checker.report([*used.findings(), *stage.policies.findings])
         _print_report(stage, churn, used, called)
     if checker.findings:
