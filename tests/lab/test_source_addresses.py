@@ -156,15 +156,31 @@ def test_a_service_range_that_is_added_and_an_address_on_the_node_work_for_a_run
         assert not client.can_ping(addresses.CONTROL, wait=1)
 
 
+def dns_over_ipv6(lab, namespace):
+    """Return the address of a second Service for the cluster's DNS, whose own is of the first family."""
+    ports = [{"name": "udp", "protocol": "UDP", "port": 53}]
+    endpoints = {
+        "metadata": {"name": "dns", "labels": {"kubernetes.io/service-name": "dns"}},
+        "addressType": "IPv6",
+        "endpoints": [{"addresses": [addresses.CONTROL6], "conditions": {"ready": True}}],
+        "ports": ports,
+    }
+    service = namespace.service("dns", selector=None, ports=ports, ipFamilies=["IPv6"])
+    lab.kube.post(f"/apis/discovery.k8s.io/v1/namespaces/{namespace.name}/endpointslices", endpoints)
+    return service["spec"]["clusterIP"]
+
+
 @pytest.mark.any_node
 def test_pods_and_services_of_ipv6_alone(lab, namespace):
     small = {"vif_pool.ports_pool_min": 0, "vif_pool.ports_pool_batch": 2}
     lab.configure({**BRISK, **small, "neutron_defaults.pod_subnet": lab.info["subnet6_id"]})
     probed = {"readinessProbe": {"httpGet": {"port": HTTP_PORT}, "periodSeconds": 1}}
-    pods = [namespace.pod(node, node, wait=False, container=probed) for node in ("node1", lab.vm_or_node)]
+    dns = {"dnsPolicy": "None", "dnsConfig": {"nameservers": [dns_over_ipv6(lab, namespace)]}}
+    pods = [namespace.pod(node, node, wait=False, container=probed, **dns) for node in ("node1", lab.vm_or_node)]
     services = [namespace.service(pod.name, ipFamilies=["IPv6"])["spec"]["clusterIP"] for pod in pods]
     ips = [pod.wait_until_ready().ips for pod in pods]
 
     assert [[":" in address for address in own] for own in ips] == [[True], [True]]
     for client, (own,), service in zip(pods, ips, reversed(services), strict=True):
         assert eventually(lambda client=client, service=service: client.seen_by(service, 80)) == own
+    assert eventually(lambda: pods[0].fetch(f"{pods[1].name}.{namespace.name}.svc.cluster.local", 80)) == pods[1].name

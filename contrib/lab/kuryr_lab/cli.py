@@ -62,6 +62,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     up.add_argument("--vms", type=int, choices=counts, default=0, metavar="N", help="nested nodes; default: 0")
     up.add_argument("--proxy-mode", choices=("nftables", "iptables"), default="nftables", help="of kube-proxy")
     up.add_argument("--backend", metavar="NAME", help="Neutron's: ovn (default), ovs, ovs-hybrid or ovs-dvr")
+    up.add_argument("--ipv6-only", action="store_true", help="give the Nodes, Services and pods no IPv4 address")
     source = up.add_mutually_exclusive_group()
     source.add_argument("--product", metavar="VENV", help="run this installed copy, not the checkout")
     source.add_argument("--release", metavar="COMMIT", help="run that commit, with its manifests and kuryr.conf")
@@ -94,6 +95,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
         execute.error("give a command after --")
     if arguments.verb == "test" and arguments.all and arguments.words:
         test.error("--all takes no arguments for pytest; give them to a --part")
+    if arguments.verb == "up" and arguments.ipv6_only and (arguments.vms or arguments.release):
+        up.error("--ipv6-only goes with neither --vms nor --release")
     return arguments
 
 

@@ -14,7 +14,6 @@ _KEY = paths.ETC / "cluster.key"
 _USERS = paths.ETC / "users.csv"
 _AUDIT_POLICY = paths.ETC / "audit-policy.json"
 _COREFILE = paths.ETC / "Corefile"
-_SERVICE_CIDRS = f"{addresses.SERVICE_CIDR},{addresses.SERVICE_CIDR6}"
 ETCD_DATA = "/var/lib/etcd"
 _ETCD_URL = "http://127.0.0.1:2379"
 _DNS_HEALTH = "127.0.0.1:8181"
@@ -51,7 +50,7 @@ def prepare() -> None:
     write_json(_AUDIT_POLICY, audit_policy)
     _COREFILE.write_text(
         f""". {{
-    bind {addresses.CONTROL}
+    bind {addresses.CONTROL} {addresses.CONTROL6}
     errors
     ready {_DNS_HEALTH}
     kubernetes cluster.local in-addr.arpa ip6.arpa {{
@@ -72,8 +71,8 @@ def apiserver() -> Service:
         "kube-apiserver",
         f"--etcd-servers={_ETCD_URL}",
         "--watch-cache=false",  # with etcd 3.4, cached watches end in errors
-        f"--advertise-address={addresses.CONTROL}",
-        f"--service-cluster-ip-range={_SERVICE_CIDRS}",
+        f"--advertise-address={_own_address()}",
+        f"--service-cluster-ip-range={','.join(addresses.of_cluster(addresses.SERVICE_CIDR, addresses.SERVICE_CIDR6))}",
         "--allow-privileged",
         f"--tls-cert-file={paths.CERTIFICATE}",
         f"--tls-private-key-file={_KEY}",
@@ -113,20 +112,24 @@ def api_clients() -> list[Service]:
     ]
 
 
+def dns_service() -> str:
+    return addresses.of_cluster(addresses.DNS_SERVICE, addresses.DNS_SERVICE6)[0]
+
+
 def publish_dns() -> None:
     """CoreDNS is no pod, so that it takes no port; pods still reach it through a Service."""
     api = kubernetes_api()
     ports = [{"name": protocol.lower(), "protocol": protocol, "port": 53} for protocol in ("UDP", "TCP")]
     api.post(
         "/api/v1/namespaces/kube-system/services",
-        {"metadata": {"name": "kube-dns"}, "spec": {"clusterIP": addresses.DNS_SERVICE, "ports": ports}},
+        {"metadata": {"name": "kube-dns"}, "spec": {"clusterIP": dns_service(), "ports": ports}},
     )
     api.post(
         "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices",
         {
             "metadata": {"name": "kube-dns", "labels": {"kubernetes.io/service-name": "kube-dns"}},
-            "addressType": "IPv4",
-            "endpoints": [{"addresses": [addresses.CONTROL], "conditions": {"ready": True}}],
+            "addressType": addresses.of_cluster("IPv4", "IPv6")[0],
+            "endpoints": [{"addresses": [_own_address()], "conditions": {"ready": True}}],
             "ports": ports,
         },
     )
@@ -154,9 +157,14 @@ def wait_for_nodes(names: list[str], *, schedulable: bool) -> None:
     wait_for("a service account", lambda: api.get("/api/v1/namespaces/default/serviceaccounts")["items"])
 
 
+def _own_address() -> str:
+    return addresses.of_cluster(addresses.CONTROL, addresses.CONTROL6)[0]
+
+
 def _make_certificate() -> None:
     """One self-signed certificate is the cluster's CA, its server's certificate and its token signer."""
-    names = [f"IP:{addresses.CONTROL}", f"IP:{addresses.API_SERVICE}", "DNS:kubernetes"]
+    own = (addresses.CONTROL, addresses.CONTROL6, addresses.API_SERVICE, addresses.API_SERVICE6)
+    names = [*(f"IP:{one}" for one in own), "DNS:kubernetes"]
     names += [f"DNS:kubernetes.default{suffix}" for suffix in ("", ".svc", ".svc.cluster.local")]
     run(
         [

@@ -136,10 +136,10 @@ def roll_back(state: State, release: Release) -> None:
 def write_configuration(state: State) -> None:
     options = {
         "neutron_defaults.project": state.ids["project_id"],
-        "neutron_defaults.pod_subnet": state.ids["subnet_id"],
+        "neutron_defaults.pod_subnet": state.ids[addresses.of_cluster("subnet_id", "subnet6_id")[0]],
         "neutron_defaults.pod_security_groups": state.ids["security_group_id"],
         "neutron_defaults.ovs_bridge": "br-int",
-        "kubernetes.api_root": addresses.KUBERNETES_URL,
+        "kubernetes.api_root": addresses.of_cluster(addresses.KUBERNETES_URL, addresses.KUBERNETES_URL6)[0],
         "kubernetes.ssl_ca_crt_file": str(paths.CERTIFICATE),
         "vif_pool.ports_pool_idle_timeout": "3600",
         "namespace_subnet.pod_router": state.ids["router_id"],

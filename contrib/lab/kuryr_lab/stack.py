@@ -27,7 +27,14 @@ from .state import State
 from .tasks import LabError, say, together
 
 
-def up(state: State, *, with_product: bool = True, release: Release | None = None, backend: str | None = None) -> None:
+def up(
+    state: State,
+    *,
+    with_product: bool = True,
+    release: Release | None = None,
+    backend: str | None = None,
+    ipv6_only: bool = False,
+) -> None:
     """Return when pods can run. A start that fails leaves only its logs."""
     machine.require_support()
     chosen = backends.named(backend)
@@ -46,6 +53,8 @@ def up(state: State, *, with_product: bool = True, release: Release | None = Non
         for folder in (paths.ETC, paths.LOGS):
             folder.mkdir()
         backends.use(chosen)
+        if ipv6_only:
+            paths.IPV6_ONLY.touch()
         releases.use(dict.fromkeys(product.PARTS, release))
         try:
             _start(state, with_product)

@@ -54,7 +54,13 @@ def _up(arguments: argparse.Namespace) -> None:
         product.require_installed(venv)
         state.product = str(venv)
     release = None if arguments.release is None else Release.named(arguments.release)
-    stack.up(state, with_product=not arguments.no_product, release=release, backend=arguments.backend)
+    stack.up(
+        state,
+        with_product=not arguments.no_product,
+        release=release,
+        backend=arguments.backend,
+        ipv6_only=arguments.ipv6_only,
+    )
 
 
 def _print_logs(name: str) -> None:

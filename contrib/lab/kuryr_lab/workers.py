@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from . import addresses, image, paths
+from . import addresses, control_plane, image, paths
 from .files import write_json
 from .hosts import Guest, Host
 from .services import Service, answers
@@ -20,7 +20,7 @@ def prepare() -> None:
         "kind": "KubeletConfiguration",
         "authentication": {"x509": {"clientCAFile": paths.CERTIFICATE}, "webhook": {"enabled": False}},
         "authorization": {"mode": "AlwaysAllow"},
-        "clusterDNS": [addresses.DNS_SERVICE],
+        "clusterDNS": [control_plane.dns_service()],
         "clusterDomain": "cluster.local",
         "resolvConf": "",
         "maxPods": 250,
@@ -52,7 +52,7 @@ cni = {{bin_dir = "/opt/cni/bin", conf_dir = "/etc/cni/net.d"}}
 
 def services(host: Host, proxy_mode: str) -> list[Service]:
     """In the order in which they must start."""
-    node_ips = f"{addresses.management(host.name)},{addresses.management6(host.name)}"
+    node_ips = ",".join(addresses.of_cluster(addresses.management(host.name), addresses.management6(host.name)))
     registration, env = [], {}
     if isinstance(host, Guest):
         node_ips = addresses.trunk_parent(host.name)
@@ -91,7 +91,7 @@ def services(host: Host, proxy_mode: str) -> list[Service]:
                 "kube-proxy",
                 kubeconfig,
                 f"--proxy-mode={proxy_mode}",
-                f"--cluster-cidr={addresses.POD_CIDR},{addresses.POD_CIDR6}",
+                f"--cluster-cidr={','.join(addresses.of_cluster(addresses.POD_CIDR, addresses.POD_CIDR6))}",
                 "--conntrack-max-per-core=0",  # the limit belongs to the whole machine
             ],
             ready=answers("http://127.0.0.1:10256/healthz"),
