@@ -1,6 +1,8 @@
 """The life of a Helm release, by the steps of docs/install.md, on a cluster that has never seen the product."""
 
 import json
+import re
+import shutil
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -184,3 +186,24 @@ def test_purge_and_uninstall_leave_nothing(release, namespace):
         assert "iface-id" not in node.run("ovs-vsctl", "--columns=external_ids", "list", "Interface").stdout
         assert "kuryr" not in node.run("nft", "list", "tables").stdout
         assert "/run/kuryr" not in node.run("cat", "/proc/1/mounts").stdout
+
+
+def test_the_plain_manifests_give_working_pods(release, namespace, tmp_path):
+    """It follows the uninstall, which has left the image and the Secret."""
+    lab = release.lab
+    filled_in = {
+        "PROJECT_ID": lab.info["project_id"],
+        "SUBNET_ID": lab.info["subnet_id"],
+        "SECURITY_GROUP_ID": lab.info["security_group_id"],
+        "registry.example.com/kuryr-pool:0.1.0": f"{IMAGE}:new",
+    }
+    for path in shutil.copytree(CHECKOUT / "contrib/manifests", tmp_path / "contrib/manifests").glob("*.yaml"):
+        path.write_text(re.sub("|".join(filled_in), lambda word: filled_in[word[0]], path.read_text()))
+
+    install_guide.follow(lab, r"kubectl apply -f contrib/manifests$", tmp_path)
+
+    namespace.service("server")
+    client, server = namespace.pod("client", "node1", wait=False), namespace.pod("server", "node2")
+    assert eventually(lambda: client.wait_until_ready().fetch("server", 80)) == "server"
+    assert server.port["network_id"] == lab.info["network_id"]
+    eventually(lambda: release.containers() == [(f"{IMAGE}:new", 0, True)] * 3)
