@@ -5,14 +5,22 @@ from contextlib import contextmanager
 from contrib.lab.kuryr_lab.state import State
 
 
-@contextmanager
 def without_product(lab):
-    """Replace the lab by a new one with two nodes, and afterwards by one like the first."""
+    return replaced(lab, "--no-product")
+
+
+@contextmanager
+def replaced(lab, *arguments, unless=False):
+    """Replace the lab by that of `lab up ARGUMENTS`, and afterwards by one like the first."""
+    if unless:
+        yield
+        return
     first = State.load()
     shape = [f"--nodes={len(first.nodes)}", f"--vms={len(first.vms)}", f"--proxy-mode={first.proxy_mode}"]
+    shape += [f"--systemd={first.systemd}"] if first.systemd else []
     product = [f"--product={first.product}"] if first.product else []
     try:
-        lab.restart_with("--no-product")
+        lab.restart_with(*arguments)
         yield
     finally:
         lab.restart_with(*shape, *(product if first.running_from else ["--no-product"]))

@@ -46,6 +46,7 @@ def describe(state: State) -> dict[str, object]:
         "vms": state.vms,
         "image": image.NAME,
         "proxy_mode": state.proxy_mode,
+        "systemd": state.systemd,
         "pod_cidrs": addresses.of_cluster(addresses.POD_CIDR, addresses.POD_CIDR6),
         "service_cidrs": addresses.of_cluster(addresses.SERVICE_CIDR, addresses.SERVICE_CIDR6),
         "keystone_url": addresses.KEYSTONE_URL,

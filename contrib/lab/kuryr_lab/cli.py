@@ -60,8 +60,9 @@ def _parse(words: list[str]) -> argparse.Namespace:
     counts = range(addresses.MOST_HOSTS_OF_A_KIND + 1)
     up.add_argument("--nodes", type=int, choices=counts[1:], default=2, metavar="N", help="default: 2")
     up.add_argument("--vms", type=int, choices=counts, default=0, metavar="N", help="nested nodes; default: 0")
-    up.add_argument("--proxy-mode", choices=("nftables", "iptables"), default="nftables", help="of kube-proxy")
     up.add_argument("--backend", metavar="NAME", help="Neutron's: ovn (default), ovs, ovs-hybrid or ovs-dvr")
+    up.add_argument("--proxy-mode", choices=("nftables", "iptables", "ipvs"), default="nftables", help="of kube-proxy")
+    up.add_argument("--systemd", choices=("networkd", "NetworkManager"), help="run the VMs under systemd, with this")
     up.add_argument("--ipv6-only", action="store_true", help="give the Nodes, Services and pods no IPv4 address")
     source = up.add_mutually_exclusive_group()
     source.add_argument("--product", metavar="VENV", help="run this installed copy, not the checkout")
@@ -82,6 +83,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
     chaos = verbs.add_parser("chaos", help="churn pods while services are killed, and check that nothing is lost")
     chaos.add_argument("--minutes", type=_minutes, default=5, metavar="N", help="default: 5")
     chaos.add_argument("--seed", type=int, default=1, metavar="S", help="chooses the faults and pods; default: 1")
+    verbs.add_parser("reboot", help="reboot a VM that systemd runs").add_argument("host", metavar="VM")
     verbs.add_parser("snapshot", help="save etcd")
     verbs.add_parser("restore", help="put etcd back to the snapshot, and restart Kubernetes but not the product")
     verbs.add_parser("info", help="print the lab's ids, addresses and files as JSON")
@@ -97,6 +99,10 @@ def _parse(words: list[str]) -> argparse.Namespace:
         test.error("--all takes no arguments for pytest; give them to a --part")
     if arguments.verb == "up" and arguments.ipv6_only and (arguments.vms or arguments.release):
         up.error("--ipv6-only goes with neither --vms nor --release")
+    if arguments.verb == "up" and arguments.systemd and not arguments.vms:
+        up.error("--systemd is for VMs: give --vms too")
+    if arguments.verb == "up" and arguments.proxy_mode == "ipvs" and not arguments.systemd:
+        up.error("--proxy-mode ipvs needs VMs with --systemd")
     return arguments
 
 

@@ -1,4 +1,4 @@
-"""The VMs' kernel and emulator: Debian's, unpacked among the lab's software and not installed on the machine."""
+"""The VMs' kernel, emulator and init system: Debian's, unpacked among the lab's software and not installed."""
 
 import lzma
 import os
@@ -15,6 +15,7 @@ IMAGE = paths.GUEST_KERNEL / "vmlinuz"
 INITRAMFS = paths.GUEST_KERNEL / "initramfs"
 FIRST_PROGRAM = paths.PACKAGE / "guest-initramfs.sh"
 _MODULES_FOR_ROOT = ("virtio_pci", "virtiofs")
+FOR_SYSTEMD = ("dbus", "e2fsprogs", "ipset", "network-manager", "systemd", "udev")
 BACKPORTS = "bookworm-backports"
 _BACKPORT = paths.EMULATOR / "qemu-system-x86_64"
 
@@ -65,6 +66,26 @@ def build_kernel() -> None:
         modules.rename(paths.GUEST_KERNEL / "lib/modules")
         _run("depmod", "--basedir", paths.GUEST_KERNEL, version)
         _pack_initramfs(Path(scratch, "initramfs"), version)
+
+
+def build_systemd() -> None:
+    """A layer over the machine's /usr, with whatever those packages need and the machine lacks."""
+    root = paths.GUEST_SYSTEMD
+    for name in ("bin", "lib", "sbin"):
+        (root / "usr" / name).mkdir(parents=True)
+        (root / name).symlink_to(f"usr/{name}")
+    with TemporaryDirectory(dir=root) as scratch:
+        Path(scratch, "partial").mkdir()
+        download = ["apt-get", "--quiet", "--yes", f"-oDir::Cache::Archives={scratch}", "-oDebug::NoLocking=1"]
+        download += ["install", "--download-only", "--no-install-recommends", *FOR_SYSTEMD]
+        try:
+            _run(*download)
+        except LabError:  # as for the kernel
+            _run("apt-get", "--quiet", "update")
+            _run(*download)
+        for archive in Path(scratch).glob("*.deb"):
+            unpack = 'dpkg-deb --fsys-tarfile "$0" | tar --extract --keep-directory-symlink --directory "$1"'
+            _run("sh", "-ec", unpack, archive, root)
 
 
 def _extract(folder: Path) -> Path:

@@ -147,6 +147,11 @@ def install_old_kuryr() -> None:
     _Part(old_kuryr.REQUIREMENT, paths.OLD_KURYR, old_kuryr.REQUIREMENT, lambda: old_kuryr.build(_PYTHON)).install()
 
 
+def install_guest_systemd() -> None:
+    pins = " ".join(guest_software.FOR_SYSTEMD)
+    _Part(pins, paths.GUEST_SYSTEMD, pins, guest_software.build_systemd).install()
+
+
 def _parts_for_vms(release: str) -> list[_Part]:
     package = guest_software.KERNEL_PACKAGE
     pins = package + guest_software.FIRST_PROGRAM.read_text()

@@ -13,6 +13,7 @@ from .releases import Release
 from .services import Service, answers, start_all
 from .state import State
 from .tasks import LabError, together
+from .units import supervised
 
 PARTS = ("controller", "daemon")  # in the order of an upgrade
 NAMES = ("controller", "standby", "daemon")
@@ -94,7 +95,7 @@ def services(state: State, probe: str = "ready") -> list[Service]:
     return [
         controller("controller", paths.KURYR_CONF, state.options.get("health_server.port", "8082")),
         controller("standby", _STANDBY_CONF, _STANDBY_OPTIONS["health_server.port"]),
-        *map(daemon, state.workers),
+        *(supervised(daemon(node)) for node in state.workers),
     ]
 
 
@@ -208,6 +209,7 @@ def _launch(state: State, chosen: Sequence[Service]) -> None:
     replace(state, running_from=str(_environment(state, "controller"))).save()
     # Without the services that it needs, a part may be unable to become ready, yet must start.
     probe = "ready" if control_plane.apiserver().is_ready() and openstack.neutron().is_ready() else "alive"
+    probe = "alive" if state.proxy_mode == "ipvs" else probe
     names = set(map(str, chosen))
     start_all([service for service in services(state, probe) if str(service) in names])
 

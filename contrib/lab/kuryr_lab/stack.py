@@ -45,6 +45,8 @@ def up(
             raise LabError("the lab is already up; end it with `lab down` first")
         install.install_stack()
         install.install_packages(chosen.packages)
+        if state.systemd:
+            install.install_guest_systemd()
         if with_product:
             product.require_environment(state, release)
         down()
@@ -182,7 +184,7 @@ def _start_kubernetes(state: State) -> None:
             service.start()
 
     guests = [Guest(name) for name in state.vms]
-    together(start_control_plane, *(partial(vms.boot, guest, Host(state.nodes[0])) for guest in guests))
+    together(start_control_plane, *(partial(vms.boot, guest, Host(state.nodes[0]), state.systemd) for guest in guests))
     together(*(partial(start_worker, host) for host in [*map(Host, state.nodes), *guests]))
     control_plane.wait_for_nodes(state.workers, schedulable=False)
     control_plane.label_as_control_plane(state.nodes[0])

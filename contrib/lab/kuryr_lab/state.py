@@ -14,6 +14,8 @@ class State:
     nodes: list[str]
     vms: list[str]
     proxy_mode: str
+    # The VMs' network manager, if systemd runs them.
+    systemd: str | None = None
     # An installed copy of the product; None means the checkout whose `lab` is run.
     product: str | None = None
     # What `lab set` laid over the lab's kuryr.conf.

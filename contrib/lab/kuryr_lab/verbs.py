@@ -4,8 +4,9 @@ import argparse
 import json
 from pathlib import Path
 
-from . import catalogue, checks, demo, install, machine, product, snapshots, stack
+from . import catalogue, checks, demo, install, machine, product, snapshots, stack, vms
 from .chaos.run import run_chaos
+from .hosts import host_named
 from .releases import Release
 from .state import State
 from .tasks import together
@@ -37,6 +38,8 @@ def perform(arguments: argparse.Namespace) -> None:
             _print_logs(arguments.service)
         case "chaos":
             run_chaos(State.load(), arguments.minutes, arguments.seed)
+        case "reboot":
+            vms.reboot(host_named(arguments.host))
         case "snapshot":
             snapshots.save()
         case "restore":
@@ -49,6 +52,7 @@ def perform(arguments: argparse.Namespace) -> None:
 
 def _up(arguments: argparse.Namespace) -> None:
     state = State.of(arguments.nodes, arguments.vms, arguments.proxy_mode)
+    state.systemd = arguments.systemd
     if arguments.product:
         venv = Path(arguments.product).resolve()
         product.require_installed(venv)

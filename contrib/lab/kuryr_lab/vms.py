@@ -3,10 +3,10 @@
 import time
 from pathlib import Path
 
-from . import addresses, guest_software, paths, switch
+from . import addresses, guest_software, guest_systemd, paths, switch
 from .hosts import CONTROL, Guest, Host
 from .services import Service, start_all
-from .tasks import Word, run, wait_for
+from .tasks import LabError, Word, run, wait_for
 
 _MEMORY = "1536M"
 # Each share is all of the machine's files, by how long the guest may cache them: a second, for ever, or not at all.
@@ -24,14 +24,40 @@ _KERNEL_OPTIONS = (
 )
 
 
-def boot(vm: Guest, hypervisor: Host) -> None:
+def boot(vm: Guest, hypervisor: Host, network_manager: str | None = None) -> None:
+    """With a network manager, systemd runs the VM."""
     vm.shell.boot()
+    if network_manager:
+        guest_systemd.prepare(vm)
     _wire(vm, hypervisor)
     _write_keys(vm)
     _write_network(vm)
     _write_shares(vm)
+    _power_on(vm)
+    if network_manager:
+        guest_systemd.start_network(vm, network_manager)
+
+
+def reboot(vm: Host) -> None:
+    """Return once it takes commands again. The emulator and its file servers end with the guest."""
+    if not (isinstance(vm, Guest) and guest_systemd.runs(vm)):
+        raise LabError(f"{vm.name} cannot reboot: only a VM of `lab up --systemd` has a disk")
+    vm.run("systemctl", "reboot", "--no-block", check=False, timeout=120)
+    CONTROL.run("ssh", "-F", vm.ssh_config, "-O", "exit", vm.name, check=False)
+    wait_for(f"{vm.name} to shut down", lambda: not _kernel(vm).is_running(), pause=1)
+    for share in _SHARES:
+        _file_server(vm, share).kill()
+    vm.shell.run("rm", "-f", vm.home / "booted", *map(_socket, _SHARES))
+    _power_on(vm)
+
+
+def _kernel(vm: Guest) -> Service:
+    return Service("kernel", vm.shell, _emulator(vm))
+
+
+def _power_on(vm: Guest) -> None:
     start_all([_file_server(vm, share) for share in _SHARES])
-    service = Service("kernel", vm.shell, _emulator(vm))
+    service = _kernel(vm)
     service.launch()
 
     def takes_commands() -> bool:
@@ -70,7 +96,8 @@ def _wire(vm: Guest, hypervisor: Host) -> None:
 
 def _emulator(vm: Guest) -> list[Word]:
     variables = {
-        "init": paths.PACKAGE / "guest-init.sh",
+        "init": paths.PACKAGE / ("guest-systemd.sh" if guest_systemd.runs(vm) else "guest-init.sh"),
+        "systemd": paths.GUEST_SYSTEMD,
         "kernel": paths.GUEST_KERNEL,
         "name": vm.name,
         "address": addresses.management(vm.name),
@@ -90,6 +117,8 @@ def _emulator(vm: Guest) -> list[Word]:
         *("-netdev", "tap,id=management,ifname=tap1,script=no,downscript=no,vnet_hdr=off"),
         *("-device", f"virtio-net-pci,netdev=management,romfile=,mac=02:00:00:00:30:2{vm.name[-1]}"),
     ]
+    if guest_systemd.runs(vm):
+        command += ["-drive", f"file={guest_systemd.disk(vm)},format=raw,if=virtio,cache=unsafe"]
     for share in _SHARES:
         command += ["-chardev", f"socket,id={share},path={_socket(share)}"]
         command += ["-device", f"vhost-user-fs-pci,chardev={share},tag={share}"]
@@ -100,6 +129,7 @@ def _file_server(vm: Guest, share: str) -> Service:
     cache = _SHARES[share]
     if Path("/usr/libexec/virtiofsd").exists():
         command = ["/usr/libexec/virtiofsd", "--shared-dir=/", "--sandbox=none", f"--cache={cache}"]
+        command += ["--no-announce-submounts"] if guest_systemd.runs(vm) else []  # an overlay cannot enter those
     else:  # Debian 12 has an older program of that name
         command = ["/usr/lib/qemu/virtiofsd", "-o", f"source=/,sandbox=chroot,cache={cache.replace('never', 'none')}"]
     command += ["--thread-pool-size=0", f"--socket-path={_socket(share)}"]
@@ -111,20 +141,23 @@ def _socket(share: str) -> str:
 
 
 def _write_shares(vm: Guest) -> None:
-    """The folders that the guest takes from another share than its root."""
-    programs = [Path("/usr"), paths.SOFTWARE, paths.CHECKOUT_VENV]
-    lines = [f"programs {folder}" for folder in programs if folder.exists()]
+    """The folders that the guest mounts over its root."""
+    lines = [f"root {paths.CHECKOUT}", f"root {vm.home}"] if guest_systemd.runs(vm) else ["programs /usr"]
+    lines += [f"programs {folder}" for folder in (paths.SOFTWARE, paths.CHECKOUT_VENV) if folder.exists()]
     lines += [f"live {paths.ETC}", f"live {paths.LOGS}"]
     (vm.home / "shares").write_text("\n".join(lines) + "\n")
 
 
 def _write_network(vm: Guest) -> None:
     address = addresses.management(vm.name)
-    network = [
-        "link set lo up",
+    trunk = [
         f"link set eth0 mtu {addresses.TENANT_MTU} up",
         f"address add {addresses.trunk_parent(vm.name)}/24 dev eth0",
         f"route add default via {addresses.VM_GATEWAY}",
+    ]
+    network = [
+        "link set lo up",
+        *([] if guest_systemd.runs(vm) else trunk),
         "link set eth1 up",
         f"address add {address}/24 dev eth1",
         f"address add {addresses.management6(vm.name)}/64 dev eth1 nodad",

@@ -7,6 +7,7 @@ from . import addresses, control_plane, image, paths
 from .files import write_json
 from .hosts import Guest, Host
 from .services import Service, answers
+from .units import supervised
 
 _KUBELET_CONFIG = paths.ETC / "kubelet.json"
 _CONTAINERD_CONFIG = paths.ETC / "containerd.toml"
@@ -59,8 +60,10 @@ def services(host: Host, proxy_mode: str) -> list[Service]:
         # A VM is slow, so the scheduler uses it only for pods that ask for it.
         registration = ["--node-labels=pod_vif=nested-vlan", "--register-with-taints=lab/vm:PreferNoSchedule"]
         env = {"GOGC": "400"}  # it has more memory than processor
+    elif proxy_mode == "ipvs":  # the machine's kernel may lack it
+        proxy_mode = "nftables"
     kubeconfig = f"--kubeconfig={paths.KUBECONFIG}"
-    return [
+    programs = [
         Service(
             "containerd",
             host,
@@ -98,6 +101,7 @@ def services(host: Host, proxy_mode: str) -> list[Service]:
             env=env,
         ),
     ]
+    return list(map(supervised, programs))
 
 
 def remove_cgroups(host: Host) -> None:
