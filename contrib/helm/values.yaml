@@ -15,7 +15,7 @@ cloud:
   name: openstack
 
 # config is kuryr.conf, as section: {option: value}; see docs/configuration.md. Lists and maps may be written as such.
-# contrib/setup/prepare_cloud.py prints the part that is required.
+# `kuryr-pool prepare` prints the part that is required.
 config:
   # Projects, subnets and groups may be names or ids. With ids, the controller starts even while the cloud is down.
   # Left empty, the allow-lists open only the default project, its own groups and subnets, and a namespace's own

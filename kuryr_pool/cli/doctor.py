@@ -17,7 +17,8 @@ PREFLIGHT_OPTIONS = ("preflight", "os_cloud", "clouds_file", "project", "subnets
 
 def add_parser(subparsers: Any) -> None:
     meaning = "check the cloud and the cluster, before or after installing"
-    examples = "doctor", "doctor --os-cloud openstack --subnet pods --security-group pods --nodes 20"
+    before_installing = "doctor --os-cloud openstack"
+    examples = "doctor", before_installing, f"{before_installing} --subnet pods --security-group pods --nodes 20"
     parser = add_command(subparsers, "doctor", meaning, _run, *examples)
     before = parser.add_argument_group(
         "before installing", "With any of these, the checks are made from here. They win over kuryr.conf."

@@ -27,6 +27,7 @@ from kuryr_pool.cli.connectivity import command as connectivity
 from kuryr_pool.cli.errors import BAD_USAGE, FAILED, CommandError
 from kuryr_pool.cli.output import complain
 from kuryr_pool.cli.parsing import Parser
+from kuryr_pool.cli.prepare import command as prepare
 from kuryr_pool.cli.session import Session
 
 # Each has add_parser(subparsers), which calls parsing.add_command.
@@ -39,6 +40,7 @@ _COMMANDS = (
     history,
     reach,
     audit,
+    prepare,
     doctor,
     connectivity,
     report,

@@ -25,7 +25,7 @@ from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
 from kuryr_pool.startup import changes, checks
 
-_WHAT_TO_GIVE = "give --config-file, or --os-cloud, --subnet and --security-group"
+_WHAT_TO_GIVE = "give --config-file, or --os-cloud alone or with both --subnet and --security-group"
 
 
 def examine(arguments: argparse.Namespace, session: Session, unreachable: UnreachableError | None) -> DoctorReport:
@@ -37,7 +37,8 @@ def _findings(
     arguments: argparse.Namespace, session: Session, unreachable: UnreachableError | None
 ) -> Iterator[Diagnosis]:
     described = session.config_file or (arguments.subnets and arguments.groups)
-    if not (described or unreachable):
+    only_login = (arguments.os_cloud or arguments.clouds_file) and not (arguments.subnets or arguments.groups)
+    if not (described or only_login or unreachable):
         raise UsageError(f"To check a cloud before installing, {_WHAT_TO_GIVE}")
     nodes, installed = None, False
     try:
@@ -54,11 +55,11 @@ def _findings(
         yield Diagnosis("controller", ERROR, str(unreachable), f"to check a cloud before installing, {_WHAT_TO_GIVE}")
     elif unreachable:
         yield Diagnosis("controller", NOTE, f"The checks are made from here. {unreachable}")
-    if described and nodes:
-        yield from check_nodes(session.kube)
-    if described:
+    if described or only_login:
+        if nodes:
+            yield from check_nodes(session.kube)
         try:
-            yield from _cloud_findings(arguments, session, nodes)
+            yield from (_cloud_findings if described else _unprepared_findings)(arguments, session, nodes)
         except ConfigError as error:
             yield Diagnosis("configuration", ERROR, str(error), "correct that; the controller would not start")
         except TroubleError as error:
@@ -97,6 +98,18 @@ def _cloud_findings(arguments: argparse.Namespace, session: Session, nodes: list
         yield from without_cloud(error)
         return
     yield from CloudChecks(settings, cloud, nodes or (), needs.of_new_nodes(settings, count)).run(aliases)
+
+
+def _unprepared_findings(
+    arguments: argparse.Namespace, session: Session, nodes: list[Node] | None
+) -> Iterator[Diagnosis]:
+    cloud, settings = session.cloud("", arguments.os_cloud, arguments.clouds_file), Settings()
+    aliases = cloud.catalogue.extensions()
+    if arguments.node_subnets or any(node.server or node.pod_vif == NESTED for node in nodes or ()):
+        nested = dataclasses.replace(settings.pod_vif_nested, worker_nodes_subnets=("not looked at",))
+        names = dataclasses.replace(settings.kubernetes, pod_vif_driver=NESTED, vif_pool_driver="")
+        settings = dataclasses.replace(settings, kubernetes=names, pod_vif_nested=nested)
+    yield from CloudChecks(settings, cloud, (), needs.of_new_nodes(settings, 0)).run_without_network(aliases)
 
 
 def _resources(words: list[str] | None) -> tuple[str, ...]:

@@ -149,7 +149,7 @@ class AddressSets:
 
     def _of_nodes(self, stored: tuple[IpRange, ...] | None) -> tuple[IpRange, ...] | None:
         """A cloud provider lists a VM's subports among its addresses, and no node may claim a pod's."""
-        nodes, ledger = self._deps.nodes.values(), self._deps.ledger
+        nodes, ledger = self._deps.known_nodes.values(), self._deps.ledger
         if stored is not None and not (self._neutron_tried and nodes):
             return stored
         pods = (*self._pod_ranges, *ledger.cluster.in_use.ranges) if self._pod_ranges else self._of_gateways()

@@ -57,7 +57,7 @@ class TermLeader:
         self.names = term.names
         self.history = term.history.search
         self.pod_cache: Cache[Pod] = deps.pods
-        self.node_cache: Cache[Node] = deps.nodes
+        self.node_cache: Cache[Node] = deps.known_nodes
         self.namespace_cache: Cache[Namespace] = deps.namespaces
 
     # Questions

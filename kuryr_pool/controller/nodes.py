@@ -28,6 +28,7 @@ class NodeHandler:
 
     def enter(self, node: Node) -> None:
         with self._deps.ledger.edit(node.name) as book:
+            book.node_is_server(node.server)
             book.node_cordoned(node.cordoned)
             book.node_out_of_service(node.out_of_service)
             try:

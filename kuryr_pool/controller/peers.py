@@ -62,7 +62,8 @@ class Peers:
             self.queue.add((_PORTS, pod_key))
 
     def plan(self, book: BookView) -> None:
-        addresses = book.gateway.port.addresses if book.gateway else None
+        # A further subnet can show an address of the Node to be a subport's.
+        addresses = (book.gateway.port.addresses, len(book.subnets)) if book.gateway else None
         if addresses != self._gateways.get(book.node):
             self._gateways[book.node] = addresses
             self.queue.add((_NODE, book.node))
@@ -80,7 +81,7 @@ class Peers:
             self.queue.add((_NAMESPACE, new.name))
 
     def _on_node(self, old: Node | None, new: Node | None) -> None:
-        if (node := new or old) and (old and old.own_addresses) != (new and new.own_addresses):
+        if (node := new or old) and (old and old.addresses) != (new and new.addresses):
             self.queue.add((_NODE, node.name))
 
     def _left(self, address: IpAddress) -> None:
@@ -180,7 +181,7 @@ class Peers:
         return tuple(unbooked) if pod.wired_by_kuryr else ()
 
     def _resolve_node(self, name: str) -> None:
-        node = self._deps.nodes.get(name)
+        node = self._deps.known_nodes.get(name)
         with self._deps.ledger.read(name) as book:
             addresses = [address.ip for address in book.gateway.port.addresses] if node and book.gateway else []
         if node is None:

@@ -104,7 +104,7 @@ class ProfileLookups:
 
     def _resolve(self, profile: NetworkProfile, spec: ProfileSpec) -> Outcome:
         deps = self._deps
-        nodes = [address for node in deps.nodes.values() for address in node.own_addresses]
+        nodes = [address for node in deps.known_nodes.values() for address in node.own_addresses]
         before = self._directory.last_resolved().get(profile.name)
         resolved = self._resolver.resolve(spec, profile.wish, nodes, before)
         if resolved.subnet_pool and not pod_router(deps.settings, deps.cloud):

@@ -53,6 +53,7 @@ from kuryr_pool.old_pods.kuryr_rules import KuryrRules
 from kuryr_pool.old_pods.worker import OldPods
 from kuryr_pool.pools.cluster_state import ClusterState
 from kuryr_pool.pools.dependencies import CLUSTER, Dependencies
+from kuryr_pool.pools.known_nodes import KnownNodes
 from kuryr_pool.pools.ledger import Ledger
 from kuryr_pool.pools.succession import pass_on
 from kuryr_pool.pools.survey import Survey
@@ -101,13 +102,14 @@ class Term:
         subnets: dict[NetworkKey, tuple[str, ...]] = {}
         without_subnets: dict[NetworkKey, TroubleError] = {}
         teams = Directory()
+        nodes = KnownNodes(watches.nodes, ledger, settings.pod_vif_nested.worker_nodes_subnets)
         context = Context(
             settings,
             cloud,
             subnets,
             watches.definitions.values,
             self._owners,
-            watches.nodes.values,
+            nodes.values,
             ledger.vlans_in_use,
             without_subnets,
             teams,
@@ -115,7 +117,7 @@ class Term:
         )
         vifs = {name: driver(context) for name, driver in choice.vifs.items()}
         caches = (watches.pods, watches.nodes, watches.namespaces, watches.policies, watches.claims)
-        self.deps = deps = Dependencies(settings, ledger, cloud, vifs, kube, writer, events, *caches, wall_clock)
+        self.deps = deps = Dependencies(settings, ledger, cloud, vifs, kube, writer, events, *caches, wall_clock, nodes)
         self.profiles = Profiles(choice, context)
 
         self._direct_calls = (

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+LOOPBACK = "loopback"  # the plugin that containerd calls for every pod, beside ours
 VERSIONS = ("0.3.1", "0.4.0", "1.0.0", "1.1.0")
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
 

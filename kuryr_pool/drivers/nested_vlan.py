@@ -1,9 +1,9 @@
 """Nodes that are VMs: a port is a VLAN subport of the VM's trunk. A project member's rights are enough."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from kuryr_pool.drivers.contracts import Placement, VifDriver
-from kuryr_pool.model.addresses import IpAddress, listed
+from kuryr_pool.drivers.node_ports import NodePorts, not_one_trunk
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import Plug, Port, Trunk, VlanPlug
 from kuryr_pool.model.proof import Proof
@@ -17,20 +17,12 @@ class NestedVlan(VifDriver):
 
     def trunk_of(self, node: Node) -> Trunk:
         # One address at a time: Neutron does not promise what several such filters mean together.
-        parents = {
-            port.id: port
-            for address in node.addresses
-            for port in self.context.cloud.ports.matching({"fixed_ips": f"ip_address={address}"})
-            if port.parent_of and address in self._worker_addresses(port)
-        }
+        by_address = [{"fixed_ips": f"ip_address={address}"} for address in node.addresses]
+        searches = [{"device_id": node.server}] if node.server else by_address
+        parents = self._parents(port for one in searches for port in self.context.cloud.ports.matching(one)).of(node)
         if len(parents) != 1:
-            raise TroubleError(
-                "TrunkNotFound",
-                f"Node {node.name} must have one trunk, but {len(parents)} have a parent port with its address "
-                f"({listed(node.addresses) or 'it has no InternalIP'}) on [pod_vif_nested] worker_nodes_subnets",
-            )
-        (parent,) = parents.values()
-        return Trunk(str(parent.parent_of), parent.mac)
+            raise not_one_trunk(node, len(parents))
+        return _trunk_on(parents[0])
 
     def room(self, trunk: Trunk | None, wanted: int) -> int:
         free = len(self.context.cloud.trunks.get(_id_of(trunk)).free_vlans)
@@ -58,10 +50,10 @@ class NestedVlan(VifDriver):
         cloud, wanted = self.context.cloud, {port.id for port in ports}
         carrying = [trunk for trunk in cloud.trunks.all() if not wanted.isdisjoint(trunk.vlans)] if wanted else []
         owners = {trunk.id: (node, trunk) for node, trunk in trunks.items()}
-        nodes_by_address = {address: node.name for node in nodes for address in node.addresses}
-        for parent in cloud.ports.by_id([one.parent_id for one in carrying if one.id not in owners]).values():
-            for address in self._worker_addresses(parent) & nodes_by_address.keys():
-                owners[str(parent.parent_of)] = (nodes_by_address[address], Trunk(str(parent.parent_of), parent.mac))
+        unknown = cloud.ports.by_id([one.parent_id for one in carrying if one.id not in owners])
+        parents = self._parents(unknown.values())
+        for node in sorted(nodes, key=lambda node: bool(node.server)) if unknown else ():  # A providerID wins.
+            owners |= {trunk.id: (node.name, trunk) for trunk in map(_trunk_on, parents.of(node))}
         return {
             port_id: Placement(owners[trunk.id][0], VlanPlug(vlan), owners[trunk.id][1])
             for trunk in carrying
@@ -70,9 +62,13 @@ class NestedVlan(VifDriver):
             if port_id in wanted
         }
 
-    def _worker_addresses(self, port: NeutronPort) -> set[IpAddress]:
+    def _parents(self, ports: Iterable[NeutronPort]) -> NodePorts:
         subnets = self.context.settings.pod_vif_nested.worker_nodes_subnets
-        return {address for subnet, address in port.fixed_ips if subnet in subnets}
+        return NodePorts((port for port in ports if port.parent_of), subnets)
+
+
+def _trunk_on(parent: NeutronPort) -> Trunk:
+    return Trunk(str(parent.parent_of), parent.mac, parent.device_id)
 
 
 def _id_of(trunk: Trunk | None) -> str:

@@ -1,6 +1,7 @@
 """Pods, nodes and namespaces, cut down to what networking needs. A large cluster's are all in memory."""
 
 import contextlib
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from kuryr_pool.model.addresses import IpAddress, addresses_among
 from kuryr_pool.model.annotation import VIFS_ANNOTATION, Vif, is_signed, parse_vifs
 from kuryr_pool.model.choices import FIXED_ADDRESS, OF_PODS, claim_name
 from kuryr_pool.model.near_misses import is_stray
-from kuryr_pool.model.reading import FormatError, Json, NewerFormatError, ids_in
+from kuryr_pool.model.reading import NEUTRON_ID, FormatError, Json, NewerFormatError, ids_in
 from kuryr_pool.model.sharing import shared
 
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
@@ -23,6 +24,10 @@ _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _BANDWIDTH_ANNOTATIONS = ("kubernetes.io/ingress-bandwidth", "kubernetes.io/egress-bandwidth")
 _KNOWN = frozenset((VIFS_ANNOTATION, *OF_PODS))
 _MOST_NEWER_IDS = 128
+# The region is optional, and so is the scheme, as for cloud-provider-openstack.
+_PROVIDER_ID = re.compile(rf"(?:openstack://)?[^/]*/(?P<server>{NEUTRON_ID.pattern})")
+# These pass by themselves: Kubernetes' own, and those under which a cloud provider and Cluster API set a node up.
+_PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "node.cluster.x-k8s.io/uninitialized")
 
 Labels = frozenset[tuple[str, str]]
 
@@ -188,6 +193,7 @@ class Node:
     cordoned: bool = False
     out_of_service: bool = False  # an operator vouches that the machine is off
     labels: Labels = frozenset()
+    server: str = ""  # Nova's id of it, by its providerID
 
     @property
     def key(self) -> str:
@@ -195,7 +201,7 @@ class Node:
 
     @property
     def own_addresses(self) -> tuple[IpAddress, ...]:
-        """The first of each family. A cloud provider lists a VM's subports, which are pods' ports, after them."""
+        """The first of each family. A cloud provider lists a VM's subports too, which `KnownNodes` leaves out."""
         first: dict[int, IpAddress] = {}
         for address in self.addresses:
             first.setdefault(address.version, address)
@@ -205,9 +211,10 @@ class Node:
     def from_json(cls, document: Json) -> "Node":
         metadata, spec, status = document["metadata"], document.get("spec", {}), document.get("status", {})
         chosen = metadata.get("labels", {}).get("pod_vif") or metadata.get("annotations", {}).get("pod_vif", "")
-        # Kubernetes' own taints pass by themselves; an operator's keep ordinary pods off for good.
+        provider_id = _PROVIDER_ID.fullmatch(spec.get("providerID", "").lower())
+        # An operator's taints keep ordinary pods off for good.
         reserved = any(
-            taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith("node.kubernetes.io/")
+            taint["effect"] != "PreferNoSchedule" and not taint["key"].startswith(_PASSING_TAINTS)
             for taint in spec.get("taints", ())
         )
         return cls(
@@ -223,6 +230,7 @@ class Node:
             cordoned=spec.get("unschedulable", False),
             out_of_service=any(taint["key"] == OUT_OF_SERVICE for taint in spec.get("taints", ())),
             labels=frozenset((sys.intern(key), sys.intern(value)) for key, value in metadata.get("labels", {}).items()),
+            server=provider_id["server"] if provider_id else "",
         )
 
 

@@ -69,7 +69,7 @@ def dump_inventory(node: str, spec: Spec, version: str | None) -> Json:
         pools=[_store_pool(pool, spec) for pool in pools],
         subnets=[_store_subnet(subnet) for subnet in _subnets_of(ports)],
         ports=[_store_entry(entry, numbers[entry.pool]) for entry in spec.ports.values()],
-        trunk=StoredTrunk(spec.trunk.id, spec.trunk.parent_mac) if spec.trunk else None,
+        trunk=StoredTrunk(spec.trunk.id, spec.trunk.parent_mac, spec.trunk.server) if spec.trunk else None,
         services=spec.services,
         gateway=_store_gateway(spec.gateway) if spec.gateway else None,
         draining=spec.draining,
@@ -226,7 +226,7 @@ class _SpecReader:
         if stored.trunk:
             with contextlib.suppress(FormatError):
                 trunk = load(stored.trunk, StoredTrunk, "the trunk")
-                self._trunk = Trunk(trunk.id, trunk.parent_mac)
+                self._trunk = Trunk(trunk.id, trunk.parent_mac, trunk.server)
 
     def read(self) -> Spec:
         stored, entries, unreadable, gateway = self._stored, {}, {}, None

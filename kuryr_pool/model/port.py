@@ -61,6 +61,7 @@ Plug = BridgePlug | VlanPlug
 class Trunk:
     id: str
     parent_mac: str
+    server: str = ""  # that had the parent port when the trunk was found
 
 
 @dataclass(frozen=True, slots=True)

@@ -90,6 +90,7 @@ class StoredTrunk(Stored):
 
     id: NeutronId
     parent_mac: Mac = field(name="parentMAC")
+    server: Annotated[str, Meta(description="Nova's id of the VM.")] = ""
 
 
 class StoredSummary(Stored, omit_defaults=False):

@@ -7,6 +7,7 @@ from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.api import Api
 from kuryr_pool.neutron.catalogue import Catalogue
 from kuryr_pool.neutron.floating_ips import FloatingIps
+from kuryr_pool.neutron.groundwork import Groundwork
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.networks import Networks
 from kuryr_pool.neutron.ownership import Ownerships
@@ -34,6 +35,7 @@ class Cloud:
         self.ownerships = Ownerships(api, mark)
         self.resources = Resources(api, mark)
         self.catalogue = Catalogue(api)
+        self.groundwork = Groundwork(api)
         self._real_projects: set[str] = set()
 
     @property

@@ -65,6 +65,11 @@ class Login:
     def keystone(self, path: str, query: Query | None = None) -> Reply:
         return self._request("Keystone", _keystone_url, "GET", path, params=dict(query or {}), headers={})
 
+    def project(self) -> str:
+        region = self._region
+        self._log_in("The login", region, _keystone_url)
+        return region.get_session().get_project_id() or ""
+
     def _request(
         self, service: str, root: Callable[[CloudRegion], str], method: str, path: str, **options: Any
     ) -> Reply:

@@ -149,6 +149,9 @@ class Ports:
     def named(self, names: Collection[str]) -> list[NeutronPort]:
         return [NeutronPort.from_json(port) for port in self._api.list_by("ports", _FIELDS, "name", names)]
 
+    def of_servers(self, ids: Collection[str]) -> list[NeutronPort]:
+        return [NeutronPort.from_json(port) for port in self._api.list_by("ports", _FIELDS, "device_id", ids)]
+
     def in_groups(self, group_ids: Collection[str]) -> list[NeutronPort]:
         found = self._api.list_by("ports", _FIELDS, "security_groups", group_ids)
         return [NeutronPort.from_json(port) for port in found]

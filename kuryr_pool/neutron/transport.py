@@ -38,6 +38,9 @@ class Transport(Protocol):
     def project_name(self, project: str) -> str:
         """Empty if this user does not see it. Raises NeutronError likewise."""
 
+    def own_project(self) -> str:
+        """Return the id of the project that the login is for, or nothing. Raises NeutronError likewise."""
+
 
 class SdkTransport:
     def __init__(self, settings: Neutron, clock: Callable[[], float] = time.monotonic) -> None:
@@ -63,6 +66,9 @@ class SdkTransport:
 
     def project_name(self, project: str) -> str:
         return Projects(self._ask_keystone).name_of(project) if self._login.has_keystone else ""
+
+    def own_project(self) -> str:
+        return self._login.project() if self._login.has_keystone else ""
 
     def _ask_keystone(self, path: str, query: Query | None = None) -> Reply:
         waits = Patience(self._settings.timeout)

@@ -95,6 +95,15 @@ class Book(BookView):
             self._note(awaits_audit=self._machine.awaits_audit or unknown)
         self._note(driver=driver, pooled=pooled, uses_trunk=uses_trunk, trouble=None, gone=False, removed=False)
 
+    def node_is_server(self, server: str) -> None:
+        self._note(server=server)
+
+    def machine_replaced(self) -> None:
+        """Its ports are on the last machine's trunk. The audit deletes them once Neutron shows them unused."""
+        for port_id in list(self._records):
+            self.lost(port_id)
+        self._note(trunk=None, awaits_audit=True)
+
     def node_cordoned(self, cordoned: bool) -> None:
         """Its pools stay open, so that they fill again when the cordon is lifted."""
         if cordoned and not self._machine.cordoned:

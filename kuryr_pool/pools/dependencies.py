@@ -18,6 +18,7 @@ from kuryr_pool.model.trouble import NotYetError, TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.ports import POOLED_NAME
 from kuryr_pool.policy.policies import NetworkPolicy
+from kuryr_pool.pools.known_nodes import KnownNodes
 from kuryr_pool.pools.ledger import Ledger
 from kuryr_pool.runtime.queue import Clock, WorkQueue
 
@@ -44,6 +45,7 @@ class Dependencies:
     policies: Informer[NetworkPolicy]
     claims: Informer[PortClaim]
     wall_clock: Clock
+    known_nodes: KnownNodes  # in place of `nodes`, wherever their addresses matter
 
     @property
     def pooled_name(self) -> str:

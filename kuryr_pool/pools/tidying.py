@@ -15,6 +15,8 @@ _LAST_ANSWER = 10.0  # for the daemon of a Node that vanished while nobody led
 def tidy(book: Book) -> float:
     """Close idle pools, discard surplus ports and retire those that are free. Return when more will be due."""
     book.forget_ended_troubles()
+    if book.machine.is_replaced and not book.exchange.unreadable:
+        book.machine_replaced()
     if book.cluster.settings.halt_deletes or book.exchange.unreadable:
         return math.inf
     due = min((_tidy_pool(book, pool) for pool in list(book.pools.values())), default=math.inf)

@@ -44,11 +44,17 @@ class Machine:
     uses_trunk: bool = False
     cordoned: bool = False  # it keeps no idle port
     out_of_service: bool = False  # an operator vouches that it is off
+    server: str = ""  # as the Node's providerID says
     trunk: Trunk | None = None
     gone: bool = False  # the API server has confirmed that the Node is deleted
     removed: bool = False  # and we saw that happen, so it is the operator's word that the machine is out of use
     awaits_audit: bool = False  # Neutron may have ports for it, so none is made before an audit has looked
     gateway_addresses: tuple[Address, ...] = ()  # of a gateway that was lost: the next one is to have them
+
+    @property
+    def is_replaced(self) -> bool:
+        """A providerID cannot change, so the Node that the trunk was found for has been deleted, seen or unseen."""
+        return bool(self.server and self.trunk and self.trunk.server not in ("", self.server))
 
 
 class BookView:

@@ -7,6 +7,7 @@ import pytest
 
 from contrib.lab.kuryr_lab import backends, paths, state
 from tests.support.lab import Lab, run_lab
+from tests.support.machines import machine_on_lab
 from tests.support.sandboxes import Sandbox
 from tests.support.workloads import Namespace
 
@@ -71,6 +72,13 @@ def make_sandbox(lab, make_namespace):
             return sandbox
 
         yield make
+
+
+@pytest.fixture
+def make_machine(lab):
+    """`make_machine(name).register()`: a server's port and trunk, and its Node. Nothing runs there."""
+    with ExitStack() as cleanup:
+        yield lambda name, **options: cleanup.enter_context(machine_on_lab(lab, name, **options))
 
 
 def pytest_collection_modifyitems(config, items):

@@ -100,7 +100,7 @@ def test_the_pod_monitor_selects_both_parts(template):
     ("setting", "message"),
     [
         ("image.repository=", "set image.repository"),
-        ("config.neutron_defaults.project=", "prepare_cloud.py prints them"),
+        ("config.neutron_defaults.project=", "kuryr-pool prepare prints them"),
         ("config.neutron.password=hunter2", "put credentials in the Secret"),
         ("config.neutron.application_credential_secret=hunter2", "put credentials in the Secret"),
         ("config.cni_daemon.host_root=/", "config.cni_daemon.host_root is set by the chart"),

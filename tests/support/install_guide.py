@@ -11,13 +11,22 @@ REMOVE_COPY = r"last-applied-configuration"
 
 
 def commands(page):
+    return commands_in(page.read_text())
+
+
+def commands_in(text):
     """A line that ends in a backslash or a pipe goes on."""
-    return re.findall(r"^ *\$ ((?:.*[\\|]\n)*.*)", page.read_text(), re.MULTILINE)
+    return re.findall(r"^ *\$ ((?:.*[\\|]\n)*.*)", text, re.MULTILINE)
 
 
 def command(pattern, page=GUIDE):
     (found,) = (one for one in commands(page) if re.search(pattern, one))
     return found
+
+
+def section(heading):
+    """The commands under a heading of the guide, in order."""
+    return commands_in(GUIDE.read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0])
 
 
 def follow(lab, pattern, folder, more=""):

@@ -55,6 +55,7 @@ spec:
       properties:
         id: {type: string}
         parentMAC: {type: string}
+        server: {description: Nova's id of the VM., type: string}
     services: {description: A gateway is there or on its way., type: boolean}
     gateway:
       description: The node's own port on the pod network, and the ranges that are routed through it.

@@ -20,7 +20,7 @@
   {{- end }}
 {{- end }}
 {{- if not (dig "neutron_defaults" "project" "" $config) }}
-  {{- fail "set config.neutron_defaults: project, pod_subnets and pod_security_groups; contrib/setup/prepare_cloud.py prints them" }}
+  {{- fail "set config.neutron_defaults: project, pod_subnets and pod_security_groups; kuryr-pool prepare prints them" }}
 {{- end }}
 {{- range $section, $options := merge $config $fixed }}
 [{{ $section }}]

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Histogram
 from kuryr_pool.daemon.cni.request import Request
 from kuryr_pool.daemon.cni.verbs import Verbs
 from kuryr_pool.daemon.errors import CniError, Code
-from kuryr_pool.daemon.names import VERSIONS
+from kuryr_pool.daemon.names import LOOPBACK, VERSIONS
 from kuryr_pool.model.reading import Json
 from kuryr_pool.runtime.health import verdict
 from kuryr_pool.runtime.server import Reply
@@ -80,6 +80,9 @@ class Api:
             request = Request.parse(body)
             version = request.version
             request.require_version(command)
+            if request.config.get("type") == LOOPBACK:
+                result = self._verbs.serve_loopback(command, request)
+                return _reply(HTTPStatus.ACCEPTED, result) if result else Reply(HTTPStatus.NO_CONTENT)
             if command == "ADD":
                 return _reply(HTTPStatus.ACCEPTED, (yield from self._verbs.add(request, wake)))
             self._others[command](request)

@@ -30,3 +30,8 @@ def describe(version: str, netns: str, plans: Sequence[LinkPlan], previous: Json
     if servers := [str(server) for address in plans[0].interface.port.addresses for server in address.subnet.dns]:
         result["dns"] = {"nameservers": servers}
     return result
+
+
+def describe_loopback(version: str, netns: str) -> Json:
+    ip = {"address": "127.0.0.1/8", "interface": 0, **({"version": "4"} if version.startswith("0.") else {})}
+    return {"cniVersion": version, "interfaces": [{"name": "lo", "sandbox": netns}], "ips": [ip]}

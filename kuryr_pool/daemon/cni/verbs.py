@@ -6,9 +6,10 @@ from collections.abc import Callable
 
 from kuryr_pool.config.daemon import CniDaemon
 from kuryr_pool.daemon.cni.request import Request
-from kuryr_pool.daemon.cni.result import describe
+from kuryr_pool.daemon.cni.result import describe, describe_loopback
 from kuryr_pool.daemon.errors import CniError, Code
-from kuryr_pool.daemon.kernel import netns
+from kuryr_pool.daemon.kernel import links, netns
+from kuryr_pool.daemon.kernel.netlink import Netlink
 from kuryr_pool.daemon.sandboxes import checking
 from kuryr_pool.daemon.sandboxes.attaching import Attacher
 from kuryr_pool.daemon.sandboxes.bandwidth import Bursts
@@ -18,6 +19,8 @@ from kuryr_pool.model.reading import Json
 from kuryr_pool.runtime.tasks import Steps, Wake
 
 LOG = logging.getLogger(__name__)
+
+_LOOPBACK_INDEX = 1
 
 
 class Verbs:
@@ -78,6 +81,14 @@ class Verbs:
     def status(self, request: Request) -> None:
         if obstacle := self.obstacle():
             raise CniError(Code.UNAVAILABLE, obstacle)
+
+    def serve_loopback(self, command: str, request: Request) -> Json | None:
+        """For a node that lacks that plugin. The link ends with its namespace, so only ADD has anything to do."""
+        if command != "ADD":
+            return None
+        with netns.entered(self._namespace(request)[0]), Netlink() as netlink:
+            netlink.change(links.bring_up(_LOOPBACK_INDEX))
+        return describe_loopback(request.version, request.netns)
 
     def _namespace(self, request: Request) -> tuple[str, int]:
         """Return where this process sees the pod's network namespace, and its inode."""

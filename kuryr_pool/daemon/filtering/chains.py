@@ -24,7 +24,7 @@ LINKS = "links"  # the map from a pod's link to its chain
 DROPPED, AUDITED = "dropped", "audited"
 _POD, _PORT = f'"{POD_PREFIX}*"', f'"{PORT_PREFIX}*"'
 _ADDRESS = {4: IPv4Address, 6: IPv6Address}
-_ERRORS = "ct state related meta l4proto { icmp, ipv6-icmp } accept"
+_ERRORS = "ct state related meta l4proto { icmp, icmpv6 } accept"  # keywords: an image may lack /etc/protocols
 
 
 @dataclass(frozen=True, slots=True)

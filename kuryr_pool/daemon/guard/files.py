@@ -58,6 +58,16 @@ def install_shim(path: Path, content: bytes) -> None:
     _replace(path, content, 0o755)
 
 
+def is_free_for_shim(path: Path) -> bool:
+    """For another plugin's name: the shim may stand in for one that is missing, and never replaces it."""
+    return not os.path.lexists(path) or _is_shim(path)
+
+
+def remove_stand_in(path: Path) -> None:
+    if _is_shim(path):
+        path.unlink()
+
+
 def install_conflist(path: Path, content: str) -> None:
     if _is_for_another_plugin(path):
         raise UnprovenError(f"{path} is there already and does not name {SHIM}: move it away")
@@ -89,6 +99,10 @@ def install_drop_in(path: Path, content: str) -> bool:
 def remove_drop_in(path: Path) -> None:
     if _content(path).startswith(_DROP_IN_HEAD):
         path.unlink()
+
+
+def _is_shim(path: Path) -> bool:
+    return not path.is_symlink() and path.is_file() and _IN_EVERY_SHIM in _content(path)
 
 
 def _is_for_another_plugin(conflist: Path) -> bool:

@@ -1,5 +1,6 @@
 """Puts the shim and its configuration list where the container runtime looks for them."""
 
+import logging
 import os
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -9,8 +10,11 @@ from kuryr_pool.config.daemon import CniDaemon
 from kuryr_pool.daemon.errors import NodeError
 from kuryr_pool.daemon.guard import files as guard
 from kuryr_pool.daemon.guard.files import SHIM
+from kuryr_pool.daemon.names import LOOPBACK
 from kuryr_pool.daemon.setup import conflist
 from kuryr_pool.model.trouble import TroubleError
+
+LOG = logging.getLogger(__name__)
 
 _TEMPLATE = "kuryr.conflist.template"
 _PYTHONS = ("/usr/bin/python3", "/usr/local/bin/python3", "/opt/bin/python3", "/usr/libexec/platform-python")
@@ -35,16 +39,20 @@ class Installer:
         self._settings = settings
         self._package = package or files("kuryr_pool.shim")
         self._shim = Path(settings.cni_bin_dir, SHIM)
+        self._loopback = Path(settings.cni_bin_dir, LOOPBACK)
         self._conflist = Path(settings.cni_conf_dir, conflist.CONFLIST)
 
     def install_shim(self) -> None:
         """The native one, if the package has it for this machine."""
         native = self._package / f"{SHIM}-{os.uname().machine}"
         if native.is_file():
-            guard.install_shim(self._shim, native.read_bytes())
+            content = native.read_bytes()
         else:
             source = (self._package / SHIM).read_text().partition("\n")[2]
-            guard.install_shim(self._shim, f"#!{self._node_python()} -IS\n{source}".encode())
+            content = f"#!{self._node_python()} -IS\n{source}".encode()
+        guard.install_shim(self._shim, content)
+        if guard.is_free_for_shim(self._loopback):
+            self._stand_in_for_loopback(content)
 
     def install_conflist(self) -> None:
         socket = socket_path(self._settings)
@@ -69,7 +77,16 @@ class Installer:
         return self._conflist.exists()
 
     def remove(self) -> None:
+        guard.remove_stand_in(self._loopback)
         guard.uninstall(self._shim, self._conflist)
+
+    def _stand_in_for_loopback(self, shim: bytes) -> None:
+        """containerd starts no pod without that plugin, and calls it with a configuration of its own."""
+        if socket_path(self._settings) == socket_path(CniDaemon()):
+            guard.install_shim(self._loopback, shim)
+        else:
+            guard.remove_stand_in(self._loopback)
+            LOG.warning("containerd starts no pod without %s: install it, or use the default run_dir", self._loopback)
 
     def _node_python(self) -> str:
         for path in _PYTHONS:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from kuryr_pool.config.settings import Settings
+from kuryr_pool.drivers.node_ports import NodePorts, not_one_trunk
 from kuryr_pool.drivers.selection import choose
 from kuryr_pool.management.doctor.failures import failure, guarded
 from kuryr_pool.management.doctor.needs import Needs
@@ -13,13 +14,11 @@ from kuryr_pool.management.doctor.release import check_release
 from kuryr_pool.management.doctor.rights import try_rights
 from kuryr_pool.management.protocol import counted
 from kuryr_pool.management.results import ERROR, NOTE, OK, UNCHECKED, WARNING, Diagnosis
-from kuryr_pool.model.addresses import IpAddress
 from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.room import QUOTA, SUBNET, Room, by_families, limits_of
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.errors import NeutronError
-from kuryr_pool.neutron.trunks import NeutronTrunk
 
 _LEAST_IPV6_MTU = 1280
 _TO_SPARE = 1.25  # so that the quota that a fix names is not nearly spent at once
@@ -32,6 +31,7 @@ _OF_TRUNKS = {
     "DEGRADED": (ERROR, "has subports that failed", "have them made anew: kuryr-pool pools free NODE"),
     "ERROR": (ERROR, "is in ERROR, and takes no subport", "remove the subports that its hypervisor cannot have"),
 }
+_LOGGED_IN = Diagnosis("credentials", OK, "Keystone takes the login, and Neutron answers")
 
 
 def without_cloud(error: NeutronError, more_checks: Iterable[str] = ()) -> Iterator[Diagnosis]:
@@ -67,15 +67,23 @@ class CloudChecks:
 
     def run(self, aliases: set[str]) -> Iterator[Diagnosis]:
         """`aliases` are the extensions that Neutron has just listed."""
-        yield Diagnosis("credentials", OK, "Keystone takes the login, and Neutron answers")
+        yield _LOGGED_IN
         checks = [self._extensions(aliases), self._subnets(), self._security_groups(), self._router(), self._quota()]
         checks += [self._trunks(), self._mtu(), self._rights()]
         for check, findings in zip(_CHECKS, checks, strict=True):
             yield from _briefly(list(guarded(check, findings)))
 
+    def run_without_network(self, aliases: set[str]) -> Iterator[Diagnosis]:
+        """As far as that goes in a project that has yet to be prepared."""
+        yield _LOGGED_IN
+        yield from guarded("extensions", self._extensions(aliases))
+        why = "It takes the pods' network: kuryr-pool prepare makes that, and then checks this"
+        yield from (Diagnosis(check, UNCHECKED, why) for check in _CHECKS if check not in ("extensions", "router"))
+
     def _extensions(self, aliases: set[str]) -> Iterator[Diagnosis]:
         uses = {
             "ports": (True, "security-group", "standard-attr-description", "quota_details"),
+            "safe changes to ports": (True, "revision-if-match"),
             "bare-metal nodes": (self._bare_metal is not None, "binding"),
             "nested nodes": (self._vms is not None, "trunk", "trunk-details"),
             "a subnet per namespace": (self._by_namespace, "router", "subnet_allocation"),
@@ -185,16 +193,20 @@ class CloudChecks:
     def _trunks(self) -> Iterator[Diagnosis]:
         if self._vms is None:
             return
-        nodes, by_address = self._vms, self._trunks_by_address()
+        # In a few calls: the driver's own look-up takes one for each node.
+        cloud, nodes = self._cloud, self._vms
+        homes = {subnet.id for subnet in cloud.subnets.get(self._settings.pod_vif_nested.worker_nodes_subnets)}
+        by_parent = {trunk.parent_id: trunk for trunk in cloud.trunks.all()}
+        parents = [one for one in cloud.ports.by_id(by_parent).values() if not homes.isdisjoint(one.profile.subnets)]
         if not nodes:
-            if not by_address:
+            if not parents:
                 raise TroubleError("TrunkNotFound", "No trunk has its parent port on the nodes' subnets")
             yield Diagnosis("trunks", OK, "Some are on the nodes' subnets; there is no cluster to match them with")
+        node_ports = NodePorts(parents, homes)
         for node in nodes:
-            found = list({trunk.id: trunk for one in node.addresses for trunk in by_address.get(one, ())}.values())
+            found = [by_parent[parent.id] for parent in node_ports.of(node)]
             if len(found) != 1:
-                message = f"Node {node.name} must have one trunk, but {len(found)} have a parent port with its address"
-                yield failure("trunks", TroubleError("TrunkNotFound", f"{message} on worker_nodes_subnets"))
+                yield failure("trunks", not_one_trunk(node, len(found)))
             elif not found[0].enabled:
                 fix = f"openstack network trunk set --enable {found[0].id}"
                 yield Diagnosis("trunks", ERROR, f"Trunk {found[0].id} of {node.name} is disabled", fix)
@@ -209,17 +221,6 @@ class CloudChecks:
                 self._trunk_ids.append(found[0].id)
         if self._trunk_ids:
             yield Diagnosis("trunks", OK, f"{len(self._trunk_ids)} of {counted(len(nodes), 'VM')} with a working trunk")
-
-    def _trunks_by_address(self) -> dict[IpAddress, list[NeutronTrunk]]:
-        """In a few calls: the driver's own look-up takes one for each node."""
-        cloud = self._cloud
-        homes = {subnet.id for subnet in cloud.subnets.get(self._settings.pod_vif_nested.worker_nodes_subnets)}
-        by_parent = {trunk.parent_id: trunk for trunk in cloud.trunks.all()}
-        found: dict[IpAddress, list[NeutronTrunk]] = {}
-        for parent in cloud.ports.by_id(by_parent).values():
-            for address in (address for subnet, address in parent.fixed_ips if subnet in homes):
-                found.setdefault(address, []).append(by_parent[parent.id])
-        return found
 
     def _mtu(self) -> Iterator[Diagnosis]:
         subnets = self._cloud.subnets

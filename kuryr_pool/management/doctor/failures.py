@@ -20,7 +20,7 @@ _FIXES = {
     "SubnetNotFound": "use the id that `openstack subnet list` shows to this user",
     "SubnetPoolNotFound": "use the id that `openstack subnet pool list` shows to this user",
     "SecurityGroupNotFound": "use the id that `openstack security group list` shows to this user",
-    "TrunkNotFound": "give the VM a trunk on its port: openstack network trunk create --parent-port PORT NAME",
+    "TrunkNotFound": "give the VM a trunk: kuryr-pool prepare, or openstack network trunk create --parent-port PORT",
     "PolicyRefused": "correct it, or split it",
     "NodeNotAnswering": _SEE_DAEMON,
     "DaemonNotReady": _SEE_DAEMON,

@@ -57,6 +57,8 @@ def try_rights(settings: Settings, cloud: Cloud, trunk_ids: Sequence[str], hosts
         return Diagnosis("rights", UNCHECKED, "There is no room for a port to try them on")
     done, proof = ["create"], Trial(port, made_here=True)
     try:
+        cloud.ports.update(port.id, {"name": _NAME, "security_groups": list(profile.security_groups)}, proof)
+        done.append("change")
         if trunk_ids:
             cloud.trunks.attach(trunk_ids[0], {port.id: None})
             cloud.trunks.detach(trunk_ids[0], [port.id], proof)

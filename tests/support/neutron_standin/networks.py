@@ -9,9 +9,11 @@ _WINDOW = 100  # Neutron draws from about so many of the lowest free addresses
 
 
 class Allocator:
-    def __init__(self, cidr):
+    def __init__(self, cidr, gateway=None):
         self.network = ipaddress.ip_network(cidr)
         self._next = 2 if self.network.version == 4 else 1
+        if gateway:
+            self._next = int(ipaddress.ip_address(gateway)) - int(self.network.network_address) + 1
         self._end = self.network.num_addresses - (self.network.version == 4)
         self.gateway = str(self.network[self._next - 1])
         self.pool = {"start": str(self.network[self._next]), "end": str(self.network[self._end - 1])}
@@ -58,7 +60,7 @@ def create_subnet(store, given):
     row = store.new_row(
         given,
         **dict.fromkeys(("network_id", "cidr", "subnetpool_id", "prefixlen", "ip_version")),
-        **dict.fromkeys(("ipv6_ra_mode", "ipv6_address_mode")),
+        **dict.fromkeys(("ipv6_ra_mode", "ipv6_address_mode", "gateway_ip")),
         enable_dhcp=True,
         host_routes=[],
         dns_nameservers=[],
@@ -66,7 +68,8 @@ def create_subnet(store, given):
     network = store.networks[row["network_id"]]
     store.check_quota(row["project_id"], "subnet")
     length = row.pop("prefixlen")
-    addresses = Allocator(row["cidr"] or _free_range(store, store.subnetpools[row["subnetpool_id"]], length))
+    cidr = row["cidr"] or _free_range(store, store.subnetpools[row["subnetpool_id"]], length)
+    addresses = Allocator(cidr, row["gateway_ip"])
     store.addresses[row["id"]] = addresses
     store.change(store.networks, network["id"], {"subnets": [*network["subnets"], row["id"]]})
     row |= {"cidr": str(addresses.network), "ip_version": addresses.network.version}

@@ -7,7 +7,8 @@ from tests.support.neutron_standin.store import RefusalError
 
 
 def create_router(store, given):
-    return store.routers.put(store.new_row(given, admin_state_up=True) | {"status": "ACTIVE", "routes": []})
+    row = store.new_row(given, admin_state_up=True, external_gateway_info=None)
+    return store.routers.put(row | {"status": "ACTIVE", "routes": []})
 
 
 def delete_router(store, router):

@@ -153,3 +153,35 @@ def test_a_broken_template_is_named_and_the_installed_list_stays(settings, tmp_p
         installed_plugins(settings)
 
     assert (tmp_path / "net.d/10-kuryr.conflist").read_text() == before
+
+
+def test_the_shim_stands_in_for_a_missing_loopback_plugin_through_upgrades_until_a_purge(settings, package, tmp_path):
+    installer, loopback = Installer(settings, package), tmp_path / "bin/loopback"
+    installer.install_shim()
+    assert loopback.read_bytes() == (tmp_path / "bin/kuryr-cni").read_bytes()
+
+    (package / f"kuryr-cni-{os.uname().machine}").write_bytes(newer := b"Passes a CNI call to kuryr-daemon anew")
+    installer.install_shim()
+    assert (loopback.read_bytes(), os.access(loopback, os.X_OK)) == (newer, True)
+
+    installer.remove()
+    assert list(loopback.parent.iterdir()) == []
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+def test_the_nodes_own_loopback_plugin_is_never_touched(settings, tmp_path, is_link):
+    (loopback := tmp_path / "bin/loopback").parent.mkdir()
+    loopback.symlink_to("/only/on/the/node") if is_link else loopback.write_bytes(b"\x7fELF")
+    inode, installer = loopback.lstat().st_ino, Installer(settings)
+
+    installer.install_shim()
+    installer.remove()
+
+    assert loopback.lstat().st_ino == inode
+
+
+def test_a_missing_loopback_plugin_is_named_where_the_shim_would_not_find_the_daemon(settings, tmp_path, caplog):
+    Installer(replace(settings, run_dir="/run/other")).install_shim()
+
+    assert not (tmp_path / "bin/loopback").exists()
+    assert f"containerd starts no pod without {tmp_path}/bin/loopback" in caplog.text

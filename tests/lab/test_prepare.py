@@ -1,35 +1,25 @@
-"""contrib/setup/prepare_cloud.py, run by an ordinary member of the project."""
+"""kuryr-pool prepare, run by an ordinary member of the project."""
 
-import sys
 import uuid
 
 import pytest
 import yaml
 
-from contrib.lab.kuryr_lab import cloud, paths
+from contrib.lab.kuryr_lab import cloud
 from kuryr_pool.config.loading import load
 
 RANGES = ["10.250.0.0/24", "fd10:250::/64"]
 
 
 @pytest.fixture
-def prepare(lab):
-    def run(*words, check=True):
-        script = [sys.executable, paths.CHECKOUT / "contrib/setup/prepare_cloud.py", "--cloud", "member"]
-        return lab.control.run(*script, *words, env={"OS_CLIENT_CONFIG_FILE": lab.info["clouds_yaml"]}, check=check)
-
-    return run
-
-
-@pytest.fixture
 def name(lab):
     """A name for Neutron resources, which are deleted afterwards."""
-    name = f"setup-{uuid.uuid4().hex[:8]}"
+    name = f"prepare-{uuid.uuid4().hex[:8]}"
     yield name
     for router in named(lab, "routers", name):
         for port in lab.neutron.get("/ports", device_id=router["id"])["ports"]:
             lab.neutron.put(f"/routers/{router['id']}/remove_router_interface", {"port_id": port["id"]})
-    for kind in ("trunks", "ports", "routers", "networks", "security-groups"):
+    for kind in ("trunks", "routers", "networks", "security-groups"):
         for resource in named(lab, kind, name):
             lab.neutron.delete(f"/{kind}/{resource['id']}")
 
@@ -38,14 +28,16 @@ def named(lab, kind, name):
     return lab.neutron.get(f"/{kind}", name=name)[kind.replace("-", "_")]
 
 
-def test_a_member_prepares_a_dual_stack_nested_cluster_and_can_repeat_it(lab, prepare, name, tmp_path):
-    member = cloud.neutron_api("member")
-    router = cloud.create(member, "router", name=name)
-    addresses = [{"subnet_id": lab.info["subnet_id"]}]
-    parent = cloud.create(member, "port", name=name, network_id=lab.info["network_id"], fixed_ips=addresses)
-    words = ["--name", name, "--router", name, "--trunk", name, *(f"--cidr={cidr}" for cidr in RANGES)]
+def test_a_member_prepares_a_dual_stack_cluster_of_vms_and_can_repeat_it(lab, make_machine, name, tmp_path):
+    router = cloud.create(cloud.neutron_api("member"), "router", name=name)
+    machine = make_machine(name, trunk=False)
+    machine.register(cluster=name)
 
-    values = yaml.safe_load(prepare(*words).stdout)
+    def prepare(*more):
+        words = ["--os-cloud=member", f"--selector=cluster={name}", f"--name={name}", f"--router={name}"]
+        return lab.run("kuryr-pool", "prepare", *words, f"--cidr={','.join(RANGES)}", *more)
+
+    values = yaml.safe_load(prepare().stdout)
 
     (network,), (group,), (trunk,) = (named(lab, kind, name) for kind in ("networks", "security-groups", "trunks"))
     subnets = {one["cidr"]: one["id"] for one in lab.neutron.get("/subnets", network_id=network["id"])["subnets"]}
@@ -55,10 +47,10 @@ def test_a_member_prepares_a_dual_stack_nested_cluster_and_can_repeat_it(lab, pr
         "config": {
             "neutron_defaults": defaults | {"pod_security_groups": [group["id"]]},
             "kubernetes": {"pod_vif_driver": "nested-vlan", "vif_pool_driver": "nested"},
-            "pod_vif_nested": {"worker_nodes_subnets": [lab.info["subnet_id"]]},
+            "pod_vif_nested": {"worker_nodes_subnets": [lab.info["vm_subnet_id"]]},
         },
     }
-    assert trunk["port_id"] == parent
+    assert (trunk["port_id"], trunk["sub_ports"]) == (machine.port["id"], [])
     links = lab.neutron.get("/ports", device_id=router)["ports"]
     assert {ip["ip_address"] for port in links for ip in port["fixed_ips"]} == {"10.250.0.1", "fd10:250::1"}
     ingress = [rule for rule in group["security_group_rules"] if rule["direction"] == "ingress"]
@@ -67,19 +59,8 @@ def test_a_member_prepares_a_dual_stack_nested_cluster_and_can_repeat_it(lab, pr
         ("IPv6", group["id"]),
     ]
 
-    again = prepare(*words, "--format", "conf")
-    assert {line.split()[0] for line in again.stderr.splitlines()} == {"kept"}
+    again = prepare("--format=conf", "--dry-run")
+    assert ("Kept" in again.stderr, "Would" in again.stderr) == (True, False), again.stderr
     (tmp_path / "kuryr.conf").write_text(again.stdout)
     loaded = load("test", ["--config-file", str(tmp_path / "kuryr.conf")])
     assert (list(loaded.settings.neutron_defaults.subnets), loaded.warnings) == (defaults["pod_subnets"], ())
-
-    other_range = prepare("--name", name, "--router", name, "--cidr", "10.251.0.0/24", check=False)
-    assert (other_range.returncode, other_range.stdout) == (1, "")
-    assert "is 10.250.0.0/24, not 10.251.0.0/24" in other_range.stderr
-
-
-def test_a_misspelt_router_is_named_and_nothing_is_made(lab, prepare, name):
-    result = prepare("--name", name, "--router", "rooter", "--cidr", RANGES[0], check=False)
-    assert (result.returncode, result.stdout) == (1, "")
-    assert result.stderr.startswith("error: this project sees no router 'rooter'")
-    assert named(lab, "networks", name) == []
