@@ -12,7 +12,7 @@ from contrib.lab.kuryr_lab.tasks import run
 from tests.support.bare_lab import replaced
 from tests.support.waiting import eventually
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(1500)]
+pytestmark = [pytest.mark.long, pytest.mark.systemd, pytest.mark.timeout(1500)]
 IMAGE = "localhost/kuryr-pool"
 
 

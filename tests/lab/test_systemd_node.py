@@ -16,7 +16,7 @@ from tests.support.steady_ping import SteadyPing
 from tests.support.waiting import eventually
 from tests.support.workloads import Namespace, Pod
 
-pytestmark = [pytest.mark.long, pytest.mark.timeout(1500)]
+pytestmark = [pytest.mark.long, pytest.mark.systemd, pytest.mark.timeout(1500)]
 SLOW = {"timeout": 400, "interval": 2}
 RULES = "ip -4 rule; ip route show table all protocol 107"
 

@@ -14,6 +14,7 @@ class Part:
 
 _LAB, _UNIT, _BENCH = "tests/lab", "tests/unit", "tests/lab/test_bench.py"
 _WITH_VM = ("--vms=1",)
+_ON_OVS = "every_backend or ovs or dvr"
 
 PARTS = {
     "first-lab": Part((_LAB,), "not (long or vm or second_lab or third_lab)", lab=()),
@@ -23,8 +24,12 @@ PARTS = {
     "unit": Part((_UNIT,), "not long"),
     "node": Part(("tests", f"--ignore={_LAB}", f"--ignore={_UNIT}"), "not long"),
     "long-unit": Part(("tests", f"--ignore={_LAB}"), "long"),
-    "long-lab": Part((_LAB, f"--ignore={_BENCH}"), "long and not vm", _WITH_VM),
+    "long-lab": Part((_LAB, f"--ignore={_BENCH}"), "long and not (vm or systemd)", _WITH_VM),
     "long-vm": Part((_LAB, f"--ignore={_BENCH}"), "long and vm or any_node", _WITH_VM),
+    "systemd": Part((_LAB,), "systemd", ("--nodes=1", "--no-product")),  # which each file replaces with its own
+    "ovs": Part((_LAB,), _ON_OVS, ("--backend=ovs", *_WITH_VM)),
+    "ovs-hybrid": Part((_LAB,), _ON_OVS, ("--backend=ovs-hybrid",)),
+    "ovs-dvr": Part((_LAB,), _ON_OVS, ("--backend=ovs-dvr",)),
     "bench": Part((_BENCH,), "long", _WITH_VM),
 }
 
