@@ -10,7 +10,7 @@ from kuryr_pool.model.cluster import Node
 from kuryr_pool.model.port import BARE_METAL, NESTED
 from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.cloud import Cloud
-from kuryr_pool.neutron.ports import POD_OWNER, NeutronPort
+from kuryr_pool.neutron.ports import GATEWAY_OWNER, POD_OWNER, NeutronPort
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def find_machines(cloud: Cloud, project: str, nodes: Sequence[Node], given: Sequ
 
 
 def _is_a_servers(port: NeutronPort) -> bool:
-    return bool(port.parent_of) or (port.owner.startswith("compute:") and port.owner != POD_OWNER)
+    return bool(port.parent_of) or (port.owner.startswith("compute:") and port.owner not in (POD_OWNER, GATEWAY_OWNER))
 
 
 def _parent(node: Node, choices: Sequence[NodePorts]) -> NeutronPort | None:

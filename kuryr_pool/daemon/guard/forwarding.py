@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 
 from kuryr_pool.daemon.errors import UnprovenError
+from kuryr_pool.daemon.guard import veths
 from kuryr_pool.daemon.guard.gateway import NAME
 from kuryr_pool.daemon.guard.routed import POD_PREFIX, PORT_PREFIX
 from kuryr_pool.daemon.kernel import links, netns, nftables
@@ -12,7 +13,7 @@ TABLE, POLICY_TABLE = "kuryr_pool", "kuryr_pool_policy"
 OUR_COMMENT = "kuryr-pool"  # on a rule of ours in somebody else's chain
 _UNLESS_FORWARDING, _ALWAYS = 1, 2  # values of accept_ra
 _STRICT = 1  # a value of rp_filter
-_PODS_LINKS = (POD_PREFIX, PORT_PREFIX, "tap", "qbr", "qvb", "qvo", "bwp")
+_PODS_LINKS = (POD_PREFIX, PORT_PREFIX, *veths.PREFIXES, "bwp")
 
 
 def enable(versions: Collection[int]) -> None:

@@ -15,6 +15,11 @@ from kuryr_pool.daemon.switch.database import Switch
 
 PARKED = "parked"
 OUR_ALIAS = "kuryr-pool"
+PREFIXES = ("tap", "qbr", "qvb", "qvo")  # in the order of `Names`
+
+
+def link_names(port_id: str) -> list[str]:
+    return [prefix + port_id[:11] for prefix in PREFIXES]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +35,7 @@ class Names:
 
     @staticmethod
     def for_port(port_id: str) -> "Names":
-        return Names(port_id, *(prefix + port_id[:11] for prefix in ("tap", "qbr", "qvb", "qvo")))
+        return Names(port_id, *link_names(port_id))
 
 
 @dataclass(frozen=True, slots=True)

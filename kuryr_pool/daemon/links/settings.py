@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 
-from kuryr_pool.daemon.guard import routed
+from kuryr_pool.daemon.guard import routed, veths
 from kuryr_pool.daemon.kernel import netns
 from kuryr_pool.model.port import Port
 
@@ -13,7 +13,6 @@ LOG = logging.getLogger(__name__)
 FORWARDING = {"forwarding": 1, "rp_filter": 0, "accept_local": 1, "src_valid_mark": 1}
 PORT_LINK = FORWARDING | {"arp_ignore": 1}
 _IPV6 = {"accept_dad": 0, "accept_ra": 0, "disable_ipv6": 0, "proxy_ndp": 1}
-_TOWARD_THE_SWITCH = ("tap", "qbr", "qvb", "qvo")
 _PORTS_A_TURN = 8
 
 
@@ -50,7 +49,7 @@ def _changed(port: Port) -> Iterator[tuple[str, int]]:
         wanted |= {f"ipv4/conf/{link}/{name}": value for name, value in settings.items() if name != "rp_filter"}
     if any(address.ip.version == 6 for address in port.addresses):
         wanted[f"ipv6/conf/{pod_link}/disable_ipv6"] = 0
-    for link in (prefix + port.id[:11] for prefix in _TOWARD_THE_SWITCH):
+    for link in veths.link_names(port.id):
         wanted[f"ipv6/conf/{link}/disable_ipv6"] = 1
         # On a link with no address, the loose check refuses as much as the strict one.
         if netns.sysctl(check := f"ipv4/conf/{link}/rp_filter") == 0:

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kuryr_pool.daemon.errors import NodeError
-from kuryr_pool.daemon.guard import files, gateway, routed
+from kuryr_pool.daemon.guard import files, gateway, routed, veths
 from kuryr_pool.daemon.kernel import links, netns, nftables
 
 LOG = logging.getLogger(__name__)
 
 _OURS = (f"{routed.POD_PREFIX}*", f"{routed.PORT_PREFIX}*", gateway.NAME)
-# On bare metal. These have the names that Neutron's agents expect: a prefix, and the start of the port's id.
-_TOWARD_THE_SWITCH = tuple(f"{prefix}????????-??" for prefix in ("tap", "qbr", "qvb", "qvo"))
-_ALL = _OURS + _TOWARD_THE_SWITCH
+_ALL = (*_OURS, *veths.link_names("????????-????"))  # with those toward the switch, on bare metal
 
 
 @dataclass(frozen=True, slots=True)
