@@ -9,6 +9,9 @@ from .services import Service, start_all
 from .tasks import LabError, Word, run, wait_for
 
 _MEMORY = "1536M"
+# On a busy machine, a fair share of a core does not even pay for the guest's kubelet at rest.
+# A kernel with autogroups weighs a session as a whole.
+_URGENT = ("nice", "-n", "-10", "sh", "-c", 'echo -10 >/proc/self/autogroup; exec "$@"', "sh")
 # Each share is all of the machine's files, by how long the guest may cache them: a second, for ever, or not at all.
 _SHARES = {"root": "auto", "programs": "always", "live": "never"}
 _KERNEL_OPTIONS = (
@@ -52,7 +55,7 @@ def reboot(vm: Host) -> None:
 
 
 def _kernel(vm: Guest) -> Service:
-    return Service("kernel", vm.shell, _emulator(vm))
+    return Service("kernel", vm.shell, [*_URGENT, *_emulator(vm)])
 
 
 def _power_on(vm: Guest) -> None:
@@ -133,7 +136,7 @@ def _file_server(vm: Guest, share: str) -> Service:
     else:  # Debian 12 has an older program of that name
         command = ["/usr/lib/qemu/virtiofsd", "-o", f"source=/,sandbox=chroot,cache={cache.replace('never', 'none')}"]
     command += ["--thread-pool-size=0", f"--socket-path={_socket(share)}"]
-    return Service(f"files-{share}", vm.shell, command, ready=["test", "-S", _socket(share)])
+    return Service(f"files-{share}", vm.shell, [*_URGENT, *command], ready=["test", "-S", _socket(share)])
 
 
 def _socket(share: str) -> str:
