@@ -16,7 +16,7 @@ from kuryr_pool.pools.desired import Desired, desired_for, has_other_addresses
 from kuryr_pool.pools.proofs import Recorded
 from kuryr_pool.pools.record import Record, State
 from kuryr_pool.pools.supply import Supply
-from kuryr_pool.pools.survey import Survey
+from kuryr_pool.pools.survey import Survey, locate
 
 LOG = logging.getLogger(__name__)
 
@@ -73,6 +73,11 @@ class Mender:
             return False
         if survey.is_in_place(record.port, node):
             return True
+        if record.claim and self._is_on_another_node(node, port_id):
+            # As after a restore of etcd. A later pod may still run on it, so it comes back only by a move.
+            with deps.ledger.edit(node) as book:
+                book.lost(port_id)
+            return False
         LOG.warning("Port %s is no longer on node %s; putting it back", port_id, node)
         try:
             restored = driver.restore(
@@ -92,6 +97,11 @@ class Mender:
                 else:
                     book.found_broken(port_id, f"Neutron cannot bind it to {node}")
         return False
+
+    def _is_on_another_node(self, node: str, port_id: str) -> bool:
+        """Read anew: it may have moved away and back since the survey."""
+        found = locate(self._deps, self._deps.cloud.ports.by_id([port_id]).values()).values()
+        return any(placement.node != node and self._deps.nodes.get(placement.node) for _, placement in found)
 
     def _compare(self, node: str, port: NeutronPort, read_at: float, impatient: bool, in_place: bool = True) -> None:
         """`in_place` says that the port is known to be on its node."""

@@ -39,7 +39,11 @@ class Judge(logging.Handler):
         listed = {port_id for spec in self._world.specs() for port_id in spec.ports}
         self._restored |= listed
         self._claimed.clear()
-        self.sabotaged |= listed - self._world.neutron.store.ports.rows.keys()
+        store = self._world.neutron.store
+        self.sabotaged |= listed - store.ports.rows.keys()
+        for node in self._world.nodes.values():  # A claim's port may have moved.
+            ports = node.inventory.spec.ports if node.inventory else ()
+            self.sabotaged |= {one for one in ports if store.trunk_of_subport.get(one) != node.trunk}
 
     def offered(self, leader, patch):
         """A leader may not know of every sandbox, but it knows the pods that it found or annotated."""

@@ -263,6 +263,34 @@ def test_a_port_that_its_node_had_let_go_of_moves_though_the_node_has_died_since
     cluster.wait_for(replica(cluster, "node2"), seconds=5)
 
 
+@pytest.mark.parametrize(("old", "new"), [("node1", "node2"), ("node1", "vm1"), ("vm1", "node1"), ("vm1", "vm2")])
+def test_after_etcd_is_restored_a_port_that_has_moved_since_comes_back_only_when_it_is_free(cluster, old, new):
+    def is_on(node):
+        trunk, host = cluster.nodes[node].trunk, store.ports[port_id]["binding:host_id"]
+        return store.trunk_of_subport.get(port_id) == trunk and host == ("" if trunk else node)
+
+    store, first = cluster.neutron.store, started(cluster, old)
+    port_id, kept = first.port_id, identity(first)
+    cluster.settle()
+    snapshot = cluster.kube.snapshot()
+    first.delete()
+    started(cluster, new).sandbox.lingers = 120
+
+    cluster.restore(snapshot)
+    cluster.judge.sabotaged.add(port_id)  # The pod that has come back gets a link, which leads nowhere.
+    cluster.start()
+
+    for _ in range(11):
+        cluster.run(10)
+        assert is_on(new)
+    cluster.run(60)
+    assert is_on(old)
+    assert first.running or "PortLost" in first.events
+    first.delete()
+    assert identity(started(cluster, old)) == kept
+    cluster.settle()
+
+
 def test_an_unused_port_leaves_the_trunk_of_a_deleted_node(cluster):
     pod = started(cluster, "vm1")
     kept = identity(pod)
