@@ -12,9 +12,13 @@ from contrib.lab.kuryr_lab.chaos.policies import Policies
 from tests.support.lab import run_lab
 
 
-def test_a_minute_of_chaos_loses_nothing(lab):
+@pytest.mark.long
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("minutes", [pytest.param(2, marks=pytest.mark.ovn), pytest.param(10, marks=pytest.mark.ovs)])
+def test_chaos_loses_nothing(lab, minutes):
     lab.configure()
-    report = run_lab("chaos", "--minutes", "1", "--seed", "1").stdout
+    report = run_lab("chaos", "--minutes", str(minutes), "--seed", "1").stdout
+    print(report)
     counts = {name: int(count) for name, count in re.findall(r"^([a-z ]+): +(\d+)", report, re.MULTILINE)}
     assert counts["findings"] == 0
     assert min(counts[name] for name in ("pod starts", "claims", "kills", "checks", "pings", "calls")) > 0

@@ -87,6 +87,7 @@ def test_ports_deleted_behind_our_back_are_replaced_and_their_pod_is_told(lab, p
     lab.check_invariants()
 
 
+@pytest.mark.long
 def test_pods_on_a_cold_pool_all_start_while_a_batch_outlasts_the_time_out(lab, namespace):
     """Neutron takes seconds for ten ports, so a time-out of two makes it too slow."""
     lab.configure(neutron__timeout=2, vif_pool__ports_pool_min=0)

@@ -20,6 +20,8 @@ from tests.support.probes import Probes
 from tests.support.waiting import eventually
 from tests.support.workloads import HTTP_PORT, events
 
+pytestmark = pytest.mark.third_lab
+
 NAMED_PORTS = [
     {"name": f"{protocol.lower()}-{port}", "protocol": protocol, "containerPort": port} for protocol, port in PORTS
 ]
@@ -37,7 +39,7 @@ def reach(lab, source, destination):
     return done.returncode == 0
 
 
-@pytest.mark.parametrize("family", ["IPv4", "IPv6"])
+@pytest.mark.parametrize("family", ["IPv4", pytest.param("IPv6", marks=pytest.mark.long)])
 @pytest.mark.every_backend
 def test_each_case_holds_for_every_pair_of_pods_and_reach_agrees(lab, make_namespace, family):
     small = {"vif_pool.ports_pool_min": 0, "vif_pool.ports_pool_batch": 5}

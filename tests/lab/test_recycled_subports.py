@@ -58,6 +58,7 @@ def test_a_subport_that_is_left_with_open_connections_is_replaced_and_an_ordinar
 
 
 @pytest.mark.vm
+@pytest.mark.long
 def test_a_strangers_link_on_an_idle_subport_is_left_alone_and_named(lab, namespace):
     lab.configure({**BRISK, "vif_pool.ports_pool_max": 0})
     pod, vm = namespace.pod("pod", "vm1"), lab.host("vm1")

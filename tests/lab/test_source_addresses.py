@@ -79,7 +79,11 @@ def call_all(client, targets, wait):
 
 @pytest.mark.parametrize(
     ("node", "other_node"),
-    [("node1", "node2"), *(pytest.param(*pair, marks=pytest.mark.vm) for pair in (("node1", "vm1"), ("vm1", "node2")))],
+    [
+        ("node1", "node2"),
+        pytest.param("node1", "vm1", marks=pytest.mark.vm),
+        pytest.param("vm1", "node2", marks=[pytest.mark.vm, pytest.mark.long]),
+    ],
 )
 @pytest.mark.every_backend
 def test_a_backend_sees_each_client_under_the_address_that_kubernetes_promises(lab, namespace, node, other_node):

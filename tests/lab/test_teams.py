@@ -1,4 +1,4 @@
-"""The walk through docs/teams.md, with one team in a VM."""
+"""The walk through docs/teams.md, with one team in a VM if the lab has one."""
 
 import ipaddress
 import re
@@ -42,11 +42,12 @@ def teams(lab, tmp_path):
     lab.run("kubectl", "delete", "--ignore-not-found", "-f", tmp_path / "teams.yaml")
 
 
-@pytest.mark.vm
+@pytest.mark.third_lab
+@pytest.mark.any_node
 def test_two_teams_get_their_own_and_neither_can_take_the_others(lab, teams, namespace, tmp_path):
     shop, builds = teams
     red, blue = (named(lab, "security-group", f"{name}-pods") for name in ("red", "blue"))
-    builder = builds.pod("builder", "vm1", wait=False)
+    builder = builds.pod("builder", lab.vm_or_node, wait=False)
     service = shop.service("web", type="NodePort")["spec"]
     web, client, outsider = shop.pod("web", "node2"), shop.pod("client", "node1"), namespace.pod("outsider", "node1")
     colleague = builds.pod("colleague", "node1")

@@ -149,6 +149,7 @@ def test_no_packet_call_or_port_is_lost_with_the_controller_first_and_a_subnet_p
     cluster.replace_pods()
 
 
+@pytest.mark.long
 def test_no_packet_call_or_port_is_lost_with_the_daemons_first(lab, on_release):
     cluster = on_release({})
     run_lab("upgrade", "daemon")

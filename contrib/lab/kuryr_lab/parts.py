@@ -14,7 +14,8 @@ class Part:
 
 _LAB, _UNIT, _BENCH = "tests/lab", "tests/unit", "tests/lab/test_bench.py"
 _WITH_VM = ("--vms=1",)
-_ON_OVS = "every_backend or ovs or dvr"
+_CHAOS = "tests/lab/test_chaos.py"
+_ON_OVS = (_LAB, f"--ignore={_CHAOS}"), "every_backend or ovs"
 
 PARTS = {
     "first-lab": Part((_LAB,), "not (long or vm or second_lab or third_lab)", lab=()),
@@ -27,14 +28,15 @@ PARTS = {
     "long-lab": Part((_LAB, f"--ignore={_BENCH}"), "long and not (vm or systemd)", _WITH_VM),
     "long-vm": Part((_LAB, f"--ignore={_BENCH}"), "long and vm or any_node", _WITH_VM),
     "systemd": Part((_LAB,), "systemd", ("--nodes=1", "--no-product")),  # which each file replaces with its own
-    "ovs": Part((_LAB,), _ON_OVS, ("--backend=ovs", *_WITH_VM)),
-    "ovs-hybrid": Part((_LAB,), _ON_OVS, ("--backend=ovs-hybrid",)),
-    "ovs-dvr": Part((_LAB,), _ON_OVS, ("--backend=ovs-dvr",)),
+    "ovs": Part(*_ON_OVS, ("--backend=ovs", *_WITH_VM)),
+    "ovs-hybrid": Part(*_ON_OVS, ("--backend=ovs-hybrid",)),
+    "ovs-dvr": Part(*_ON_OVS, ("--backend=ovs-dvr",)),
+    "ovs-chaos": Part((_CHAOS,), "ovs", ("--backend=ovs",)),
     "bench": Part((_BENCH,), "long", _WITH_VM),
 }
 
 # What plain `lab test` runs, side by side. A lab's tests keep about one core busy, and the third lane's mostly wait.
 # An emulated VM takes a core for itself, and so has a lab that no other test shares.
 FIRST_LANE = ("first-lab",)
-OTHER_LANES = {"second": ("second-lab", "vm", "unit"), "third": ("node", "third-lab")}
+OTHER_LANES = {"second": ("vm", "second-lab", "node", "unit"), "third": ("third-lab",)}
 IN_LANES = (*FIRST_LANE, *(name for lane in OTHER_LANES.values() for name in lane))
