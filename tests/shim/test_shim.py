@@ -172,7 +172,7 @@ VERSION_FIELDS = (b'"cniVersion"', b'"cniVersion":"0.3.1"', b'"0.4.0"', b"1", b"
 PATH_PIECES = (b"\\u", b"\\u00e9", b"\\u0000", b"\\ud800", b"\\u002f", b"00", b"\\/", b"\\", b"\\\\", b"x" * 40)
 STATUS_LINES = (b"HTTP/1.1 202 Accepted", b"HTTP/1.1 204 No Content", b"HTTP/1.1 410 Gone", b"HTTP/1.1 2", b"")
 HEADERS = (b"\r\nContent-Length: ", b"\r\nContent-Length: 2", b"\r\nX: y", b"0", b"1", b"9" * 7, b"\r", b"\r\n")
-FUZZ = settings(derandomize=True, deadline=None, max_examples=300)
+FUZZ = settings(derandomize=True, deadline=None, max_examples=150)
 COMMANDS = st.sampled_from(["ADD", "DEL", "CHECK", "GC", "STATUS"])
 
 

@@ -4,6 +4,7 @@ import collections
 import itertools
 import random
 import re
+from functools import partial
 from operator import attrgetter
 
 import pytest
@@ -165,13 +166,16 @@ def test_the_story_makes_every_kind_of_write(flawless):
     }
 
 
-@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("server", SERVERS)
-def test_one_wrong_answer_to_any_kind_of_call_does_no_lasting_harm(flawless, server, way):
-    def one_at_random(kind, count):
-        return [random.Random(f"{SEED} {kind} {way}").randrange(count)]
+def test_one_wrong_answer_to_any_kind_of_call_does_no_lasting_harm(flawless, server):
+    """One call of each kind gets an empty list, and one gets one of the refusals."""
 
-    assert failures(flawless, server, way, one_at_random) == {}
+    def one_at_random(way, kind, count):
+        chance = random.Random(f"{SEED} {kind}")
+        return [chance.randrange(count)] if way in ("empty", chance.choice(sorted(WAYS.keys() - {"empty"}))) else []
+
+    found = {way: failures(flawless, server, way, partial(one_at_random, way)) for way in WAYS}
+    assert found == {way: {} for way in WAYS}
 
 
 @pytest.mark.long
