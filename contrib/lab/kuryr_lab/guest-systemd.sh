@@ -22,6 +22,7 @@ if [ ! -e "$lab_home/seeded" ]; then
     for name in systemd udev NetworkManager sysctl.d sysctl.conf modules modules-load.d fstab hostname machine-id; do
         rm -rf "${root:?}/etc/$name"
     done
+    rm -f $root/.dockerenv # by which systemd would take the VM for a container
     cp -a "$lab_home/seed/." $root
     sed -i "s|^root:.*|root:x:0:0::$lab_home:/bin/sh|" $root/etc/passwd
     ln -s /run $disk/var/run
