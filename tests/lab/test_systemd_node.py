@@ -26,6 +26,7 @@ class Cluster:
     lab: object
     namespace: Namespace
     pod: Pod  # in the VM
+    address: str  # its first. After a reboot, its status has none for a while
     peer: Pod
     service: str  # the peer's
 
@@ -37,8 +38,8 @@ class Cluster:
         return [port_link(port), pod_link(port), "kuryr-gw"]
 
     def wait_until_it_works(self):
-        eventually(lambda: self.peer.fetch(self.pod.ip) == "pod", **SLOW)
-        eventually(lambda: self.pod.seen_by(self.service, 80) == self.pod.ip, **SLOW)
+        eventually(lambda: self.peer.fetch(self.address) == "pod" and self.pod.ips, **SLOW)
+        eventually(lambda: self.pod.seen_by(self.service, 80) == self.address, **SLOW)
 
     def wait_until_healthy(self):
         def healthy():
@@ -78,7 +79,8 @@ def started(lab):
     with replaced(lab, *shape, unless=State.load().systemd):
         namespace = Namespace.create(lab)
         pod, peer = namespace.pod("pod", "vm1", wait=False), namespace.pod("peer", "node1")
-        yield Cluster(lab, namespace, pod.wait_until_ready(600), peer, namespace.service("peer")["spec"]["clusterIP"])
+        service = namespace.service("peer")["spec"]["clusterIP"]
+        yield Cluster(lab, namespace, pod.wait_until_ready(600), pod.ip, peer, service)
         lab.restore()
         namespace.delete()
 
@@ -148,12 +150,12 @@ def test_pods_get_their_network_back_after_the_trunks_link_was_down(cluster):
 
 def test_after_a_reboot_pods_have_their_addresses_again_and_network_manager_leaves_them_alone(cluster):
     boot_id = "cat /proc/sys/kernel/random/boot_id"
-    boot, address, port = cluster.on_vm(boot_id), cluster.pod.ip, cluster.pod.vifs[0].port_id
+    boot, port = cluster.on_vm(boot_id), cluster.pod.vifs[0].port_id
 
     cluster.reboot_into("NetworkManager")
 
     cluster.wait_until_it_works()
-    assert (cluster.on_vm(boot_id) != boot, cluster.pod.ip, cluster.pod.vifs[0].port_id) == (True, address, port)
+    assert (cluster.on_vm(boot_id) != boot, cluster.pod.vifs[0].port_id) == (True, port)
     with cluster.undisturbed():
         cluster.on_vm("systemctl restart NetworkManager; nm-online --wait-for-startup --timeout 300")
     states = dict(line.split(":") for line in cluster.on_vm("nmcli --terse --fields DEVICE,STATE device").splitlines())
