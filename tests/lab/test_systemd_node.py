@@ -92,7 +92,7 @@ def cluster(started):
     return started
 
 
-def test_doctor_names_kube_proxys_ipvs_mode_and_it_takes_nothing_past_a_policy(started, lab):
+def test_doctor_names_kube_proxys_ipvs_mode_and_what_that_relays_reaches_no_pod(started, lab):
     cluster = started
     cluster.use_proxy_mode("ipvs")
     node_port = cluster.namespace.service("pod", type="NodePort")["spec"]["ports"][0]["nodePort"]
@@ -103,17 +103,13 @@ def test_doctor_names_kube_proxys_ipvs_mode_and_it_takes_nothing_past_a_policy(s
 
     eventually(lambda: "IPVS mode" in doctors_findings(lab).get("daemons", ""), **SLOW)
     eventually(lambda: cluster.peer.fetch(cluster.pod.ip) == "pod", **SLOW)
-    cluster.namespace.policy({"podSelector": {"matchLabels": {"app": "pod"}}, "policyTypes": ["Ingress"]})
-    try:
-        eventually(lambda: "goto pod_" in cluster.on_vm("nft list map inet kuryr_pool_policy links || true"), **SLOW)
-        eventually(lambda: f":{node_port:04X} " in cluster.on_vm("cat /proc/net/ip_vs"), **SLOW)
-        assert from_outside() == ""
-        lab.pause("daemon@vm1")
-        cluster.on_vm("nft flush chain ip kuryr_pool relayed_by_ipvs")
-        eventually(lambda: from_outside() == "pod", timeout=60)
-    finally:
-        lab.restore()
-        lab.kube.delete(f"{cluster.namespace.policies_path}/policy")
+    eventually(lambda: f":{node_port:04X} " in cluster.on_vm("cat /proc/net/ip_vs"), **SLOW)
+    assert from_outside() == ""
+    lab.pause("daemon@vm1")
+    cluster.on_vm("nft flush chain ip kuryr_pool relayed_by_ipvs")
+    eventually(lambda: from_outside() == "pod", timeout=60)
+    lab.resume("daemon@vm1")
+    eventually(lambda: from_outside() == "", **SLOW)
 
     cluster.use_proxy_mode("nftables")
     cluster.wait_until_healthy()
