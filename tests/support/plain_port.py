@@ -47,13 +47,38 @@ def _plugged(lab, node, subnet_id, group):
         mtu, address = f"mtu {addresses.TENANT_MTU}", port["fixed_ips"][0]["ip_address"]
         host.ip(f"netns add {name}")
         cleanup.callback(host.ip, f"netns delete {name}")
-        host.ip(f"link add {name} {mtu} up type veth peer name eth0 {mtu} address {port['mac_address']} netns {name}")
-        host.run("sysctl", "-w", f"net.ipv4.conf.{name}.rp_filter=1", f"net.ipv6.conf.{name}.disable_ipv6=1")
+        link = f"tap{port['id'][:11]}"
+        host.ip(f"link add {link} {mtu} up type veth peer name eth0 {mtu} address {port['mac_address']} netns {name}")
+        _deafen(host, link)
         prefix, router = subnet["cidr"].partition("/")[2], subnet["gateway_ip"]
         inside = f"address add {address}/{prefix} dev eth0\nlink set eth0 up\nroute add default via {router}\n"
         host.run("ip", "-n", name, "-batch", "-", stdin=inside)
         host.run("nsenter", f"--net=/run/netns/{name}", "ethtool", "--offload", "eth0", "tx", "off")
-        switch.plug(host, name, port["id"], port["mac_address"])
-        cleanup.callback(host.run, "ovs-vsctl", "del-port", name)
-        backends.in_use().wait_for_port(host, name, port["id"])
+        if port["binding:vif_details"].get("ovs_hybrid_plug"):
+            link = cleanup.enter_context(_filtering_bridge(host, port["id"][:11], mtu))
+        switch.plug(host, link, port["id"], port["mac_address"])
+        cleanup.callback(host.run, "ovs-vsctl", "del-port", link)
+        backends.in_use().wait_for_port(host, link, port["id"])
         yield HostPeer(host, address, name)
+
+
+@contextmanager
+def _filtering_bridge(host, suffix, mtu):
+    """As Nova makes it, for the agent's rules. Gives the link that goes on the switch."""
+    tap, bridge, near, far = (prefix + suffix for prefix in ("tap", "qbr", "qvb", "qvo"))
+    host.ip(
+        f"link add {bridge} {mtu} up type bridge ageing_time 0 nf_call_iptables 1",
+        f"link add {near} {mtu} up master {bridge} type veth peer name {far} {mtu}",
+        f"link set {far} up",
+        f"link set {tap} master {bridge}",
+    )
+    for link in (bridge, near, far):
+        _deafen(host, link)
+    try:
+        yield far
+    finally:
+        host.ip(f"link delete {far}", f"link delete {bridge}")
+
+
+def _deafen(host, link):
+    host.run("sysctl", "-w", f"net.ipv4.conf.{link}.rp_filter=1", f"net.ipv6.conf.{link}.disable_ipv6=1")
