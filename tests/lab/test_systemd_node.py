@@ -64,11 +64,13 @@ class Cluster:
     @contextmanager
     def undisturbed(self):
         """No ping is lost and no rule or route goes, with no daemon to put one back."""
-        before, pings = self.on_vm(RULES), SteadyPing.start(self.namespace, "node1", self.pod, interval=0.2)
+        pings = SteadyPing.start(self.namespace, "node1", self.pod, interval=0.2)
         try:
             with self.lab.stopped("daemon@vm1"):
+                before = self.on_vm(RULES).splitlines()
                 yield
-                assert (self.on_vm(RULES), pings.lost()) == (before, [])
+                assert self.on_vm(RULES).splitlines() == before
+                assert pings.lost() == []
         finally:
             pings.pod.delete(force=True)
 
