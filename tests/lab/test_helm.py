@@ -172,7 +172,7 @@ def release(lab, tmp_path_factory):
     together(deliver_images, prepare_cluster_and_cloud)
     follow(f"{install} --set {POOLS}")
     together(*(partial(initialize_as_the_cloud_provider, lab, node) for node in nodes))
-    assert follow(connectivity).endswith(" passed, 0 failed.\n")
+    assert follow(f"{connectivity} --start-within 200").endswith(" passed, 0 failed.\n")
     release = Release(lab, credential, yaml.safe_load((folder / "values.yaml").read_text()))
     release.wait_until_it_runs(OLD)
     return release
