@@ -14,7 +14,7 @@ from kuryr_pool.neutron.cloud import Cloud
 from kuryr_pool.neutron.mark import Mark
 from kuryr_pool.neutron.transport import SdkTransport
 from kuryr_pool.startup import checks
-from tests.support.pools import BRISK, wait_for_event
+from tests.support.pools import USUAL_SIZES, wait_for_event
 
 GROUPS = "pool.kuryr.openstack.org/security-groups"
 
@@ -54,7 +54,7 @@ def test_every_kind_of_login_resolves_names_and_refuses_a_project_that_does_not_
 def test_a_controller_configured_by_names_gives_a_tenant_only_the_default_projects_own(lab, make_namespace):
     names = {"project": "pods", "pod_subnet": "PODS", "pod_security_groups": "pods"}
     drivers = {"kubernetes.pod_security_groups_driver": "annotation", "kubernetes.pod_project_driver": "annotation"}
-    sizes = {**BRISK, "vif_pool.ports_pool_min": 1, "vif_pool.ports_pool_max": 1}
+    sizes = {**USUAL_SIZES, "vif_pool.ports_pool_max": 1}
     lab.configure({**sizes, **drivers, **{f"neutron_defaults.{option}": name for option, name in names.items()}})
     [other] = cloud.keystone_api().get("/projects", name="admin")["projects"]
     foreign = lab.neutron.get("/security-groups", project_id=other["id"], name="default")["security_groups"][0]["id"]
