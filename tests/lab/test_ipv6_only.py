@@ -8,8 +8,8 @@ import ipaddress
 import pytest
 
 from contrib.lab.kuryr_lab import addresses
-from contrib.lab.kuryr_lab.state import State
 from tests.support import policies
+from tests.support.bare_lab import replaced
 from tests.support.commands import doctors_findings, failed_checks
 from tests.support.pools import BRISK
 from tests.support.waiting import eventually
@@ -49,9 +49,7 @@ def test_connectivity_names_the_services_that_are_not_of_the_pods_family(lab):
 
 @pytest.mark.timeout(1200)
 def test_a_cluster_whose_nodes_and_services_have_ipv6_alone(lab):
-    first = State.load()
-    try:
-        lab.restart_with("--ipv6-only")
+    with replaced(lab, "--ipv6-only"):
         nodes = lab.kube.get("/api/v1/nodes")["items"]
         listed = [one["address"] for node in nodes for one in node["status"]["addresses"] if one["type"] != "Hostname"]
         assert sorted(listed) == [addresses.management6(node) for node in lab.info["nodes"]]
@@ -61,5 +59,3 @@ def test_a_cluster_whose_nodes_and_services_have_ipv6_alone(lab):
         assert failed_checks_on_warm_pools(lab) == {}
         assert doctors_findings(lab) == {}
         lab.check_invariants()
-    finally:
-        lab.restart_with(f"--nodes={len(first.nodes)}", f"--vms={len(first.vms)}", f"--proxy-mode={first.proxy_mode}")

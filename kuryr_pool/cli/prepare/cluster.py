@@ -14,7 +14,7 @@ from kuryr_pool.model.cluster import Node
 from kuryr_pool.runtime.files import service_url
 from kuryr_pool.runtime.yaml_files import parse_yaml
 
-_OF_KUBE_PROXY = f"{paths.NAMESPACES}/kube-system/configmaps/kube-proxy"
+_OF_KUBE_PROXY = paths.config_map("kube-system", "kube-proxy")
 _NOT_KUBEADMS = (ConfigError, LookupError, TypeError, ValueError, AttributeError)
 
 
