@@ -36,8 +36,8 @@ class Backend(ABC):
         """Return once Neutron can bind ports to the nodes."""
 
     @abstractmethod
-    def require_flows(self, nodes: list[str]) -> None:
-        """Call once the networks are made. Return when the nodes' switches carry them."""
+    def require_flows(self, nodes: list[str], network_id: str) -> None:
+        """Call once the networks are made, with the pods'. Return when the nodes' switches carry them."""
 
     @abstractmethod
     def wait_for_port(self, node: Host, link: str, port_id: str) -> None:

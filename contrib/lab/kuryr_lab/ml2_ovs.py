@@ -9,7 +9,7 @@ from .backend import Backend
 from .files import write_ini, write_text
 from .hosts import CONTROL, Host
 from .services import Service, start_all
-from .tasks import Word, wait_for
+from .tasks import Word, together, wait_for
 
 _BROKER_PORT = 5672
 _BROKER_CONF = paths.ETC / "rabbitmq.conf"
@@ -87,7 +87,7 @@ class Ml2Ovs(Backend):
         start_all(agents)
         wait_for("Neutron's agents to report", lambda: len(neutron.get("/agents")["agents"]) == len(agents), pause=1)
 
-    def require_flows(self, nodes: list[str]) -> None:
+    def require_flows(self, nodes: list[str], network_id: str) -> None:
         neutron = cloud.neutron_api()
 
         def is_router_plugged() -> bool:
@@ -95,6 +95,8 @@ class Ml2Ovs(Backend):
             return {port["status"] for port in neutron.get("/ports", device_owner=owners)["ports"]} == {"ACTIVE"}
 
         wait_for("the L3 agent to plug the router", is_router_plugged, pause=1)
+        agents = [service for service in self.agents(nodes) if service.name == self.flow_writer]
+        together(*(partial(self._have_stale_flows_deleted, agent, network_id) for agent in agents))
 
     def wait_for_port(self, node: Host, link: str, port_id: str) -> None:
         neutron, path = cloud.neutron_api(), f"/ports/{port_id}"
@@ -102,6 +104,19 @@ class Ml2Ovs(Backend):
 
     def trunk_bridge(self, trunk_id: str) -> str:
         return f"tbr-{trunk_id[:10]}"
+
+    def _have_stale_flows_deleted(self, agent: Service, network_id: str) -> None:
+        """An agent does that once, in the round after its first port's, and can take live flows too: docs/node.md."""
+        neutron, node, link = cloud.neutron_api(), agent.host, "first-port"
+        fields = {"network_id": network_id, "security_groups": [], "binding:host_id": node.name}
+        port = neutron.post("/ports", {"port": fields})["port"]
+        node.ip(f"tuntap add {link} mode tap")
+        switch.plug(node, link, port["id"], port["mac_address"])
+        self.wait_for_port(node, link, port["id"])
+        node.run("ovs-vsctl", "del-port", link)
+        node.ip(f"link delete {link}")
+        neutron.delete(f"/ports/{port['id']}")
+        wait_for(f"{agent} to delete stale flows", lambda: "cleanup stale flows" in agent.read_log(), pause=0.5)
 
     def _agent_options(self, node: str, is_gateway: bool) -> dict[str, object]:
         distributed_mode = "dvr_snat" if is_gateway else "dvr_no_external"

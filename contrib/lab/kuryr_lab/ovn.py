@@ -54,7 +54,7 @@ class Ovn(Backend):
     def start_agents(self, nodes: list[str]) -> None:
         """It has none."""
 
-    def require_flows(self, nodes: list[str]) -> None:
+    def require_flows(self, nodes: list[str], network_id: str) -> None:
         for node in nodes:
             _require_flows(Host(node))
 

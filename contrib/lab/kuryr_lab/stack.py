@@ -166,7 +166,7 @@ def _start_openstack(state: State) -> None:
     for vm in state.vms:
         state.ids |= cloud.create_trunk(vm, state.nodes[0], state.ids)
     say("The pod network is made")
-    backend.require_flows(state.nodes)
+    backend.require_flows(state.nodes, state.ids["network_id"])
 
 
 def _start_kubernetes(state: State) -> None:
