@@ -13,6 +13,7 @@ from kuryr_pool.model.choices import FIXED_ADDRESS, PORT_CLAIM
 from kuryr_pool.model.claim import parse_claim
 from kuryr_pool.model.cluster import OUT_OF_SERVICE
 from tests.support.install_guide import follow_page
+from tests.support.other_labs import replaced
 from tests.support.plain_port import HostPeer, beside_the_vms
 from tests.support.pools import BRISK, make_group, wait_for_event
 from tests.support.waiting import eventually
@@ -197,8 +198,7 @@ def test_a_resource_quota_limits_the_claims_that_pods_make(lab, namespace):
 
 @pytest.mark.long
 def test_a_member_moves_a_claim_from_vm_to_vm(lab, make_namespace):
-    lab.restart_with("--vms", "2")
-    try:
+    with replaced(lab, "--vms=2"):
         lab.configure({**BRISK, "neutron.username": "member", "neutron.project_name": "pods"})
         namespace, kept = make_namespace(), []
         client = namespace.pod("client", "vm1")
@@ -209,5 +209,3 @@ def test_a_member_moves_a_claim_from_vm_to_vm(lab, make_namespace):
         assert kept == kept[:1] * 4
         kubectl(namespace, "delete", "portclaim", "db")
         wait_until_gone(lab, [kept[0][0]])
-    finally:
-        lab.restart_with("--vms", "1")

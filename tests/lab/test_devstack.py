@@ -5,8 +5,8 @@ import ipaddress
 import pytest
 
 from contrib.lab.kuryr_lab import openstack
-from tests.support.bare_lab import without_product
 from tests.support.devstack import STACK, devstack_variables
+from tests.support.other_labs import without_product
 from tests.support.workloads import Namespace
 
 pytestmark = pytest.mark.long

@@ -19,9 +19,9 @@ from contrib.lab.kuryr_lab.tasks import run, together
 from kuryr_pool import __version__
 from kuryr_pool.kube import paths
 from tests.support import install_guide
-from tests.support.bare_lab import without_product
 from tests.support.lab import Lab
 from tests.support.machines import UNINITIALIZED
+from tests.support.other_labs import without_product
 from tests.support.steady_ping import SteadyPing
 from tests.support.waiting import eventually
 

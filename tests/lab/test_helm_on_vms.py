@@ -9,7 +9,7 @@ from contrib.lab.kuryr_lab import addresses, cloud, openstack
 from contrib.lab.kuryr_lab.paths import CHECKOUT
 from contrib.lab.kuryr_lab.state import State
 from contrib.lab.kuryr_lab.tasks import run
-from tests.support.bare_lab import replaced
+from tests.support.other_labs import replaced
 from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.long, pytest.mark.systemd, pytest.mark.timeout(1500)]

@@ -9,8 +9,8 @@ import pytest
 
 from contrib.lab.kuryr_lab import addresses
 from tests.support import policies
-from tests.support.bare_lab import replaced
 from tests.support.commands import doctors_findings, failed_checks
+from tests.support.other_labs import replaced
 from tests.support.pools import BRISK
 from tests.support.waiting import eventually
 from tests.support.workloads import HTTP_PORT, Namespace

@@ -12,6 +12,7 @@ import pytest
 
 from contrib.lab.kuryr_lab import cloud, files, paths
 from tests.support.lab import PROGRAM, run_lab
+from tests.support.other_labs import started_anew_afterwards
 from tests.support.waiting import eventually
 
 HOSTS = ["control", "node1", pytest.param("vm1", marks=pytest.mark.vm)]
@@ -190,8 +191,8 @@ def test_only_the_controller_gets_the_clouds_credentials(lab):
 @pytest.fixture(scope="module")
 def replaced_lab(lab):
     """For the last tests here, which end the lab: the next module gets a new one."""
-    yield lab
-    lab.restart_with("--vms", "1")
+    with started_anew_afterwards(lab):
+        yield lab
 
 
 @pytest.mark.long

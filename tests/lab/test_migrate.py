@@ -15,7 +15,7 @@ from contrib.lab.kuryr_lab.api import ApiError
 from contrib.lab.kuryr_lab.cloud import create
 from contrib.lab.kuryr_lab.state import State
 from tests.support import kuryr
-from tests.support.bare_lab import without_product
+from tests.support.other_labs import without_product
 from tests.support.pools import BRISK
 from tests.support.waiting import eventually
 from tests.support.workloads import Namespace, Pod, exists, pod_spec

@@ -5,6 +5,7 @@ import base64
 import pytest
 
 from contrib.lab.kuryr_lab.api import ApiError
+from tests.support.other_labs import replaced
 from tests.support.pools import BRISK
 from tests.support.waiting import eventually
 from tests.support.workloads import HTTP_PORT
@@ -57,12 +58,8 @@ def test_a_pod_reaches_a_service_on_its_node_on_another_and_in_itself(lab, names
 
 @pytest.mark.long
 def test_services_work_with_kube_proxy_in_iptables_mode(lab, make_namespace):
-    lab.restart_with("--proxy-mode", "iptables")
-    try:
-        namespace = make_namespace()
-        assert_services_work(lab, namespace)
-    finally:
-        lab.restart_with("--vms", "1")
+    with replaced(lab, "--proxy-mode=iptables"):
+        assert_services_work(lab, make_namespace())
 
 
 def test_a_two_tier_application_fails_no_request_through_a_rolling_update(lab, namespace):

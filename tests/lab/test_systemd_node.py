@@ -9,9 +9,9 @@ import pytest
 from contrib.lab.kuryr_lab import addresses, guest_systemd, paths
 from contrib.lab.kuryr_lab.state import State
 from kuryr_pool.daemon.guard.routed import pod_link, port_link
-from tests.support.bare_lab import replaced
 from tests.support.commands import doctors_findings, failed_checks
 from tests.support.lab import run_lab
+from tests.support.other_labs import replaced
 from tests.support.steady_ping import SteadyPing
 from tests.support.waiting import eventually
 from tests.support.workloads import Namespace, Pod

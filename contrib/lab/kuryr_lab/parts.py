@@ -25,7 +25,7 @@ PARTS = {
     "unit": Part((_UNIT,), "not long"),
     "node": Part(("tests", f"--ignore={_LAB}", f"--ignore={_UNIT}"), "not long"),
     "long-unit": Part(("tests", f"--ignore={_LAB}"), "long"),
-    "long-lab": Part((_LAB, f"--ignore={_BENCH}"), "long and not (vm or systemd)", _WITH_VM),
+    "long-lab": Part((_LAB, f"--ignore={_BENCH}"), "long and not (vm or systemd)", lab=()),
     "long-vm": Part((_LAB, f"--ignore={_BENCH}"), "long and vm or any_node", _WITH_VM),
     "systemd": Part((_LAB,), "systemd", ("--nodes=1", "--no-product")),  # which each file replaces with its own
     "ovs": Part(*_ON_OVS, ("--backend=ovs", *_WITH_VM)),

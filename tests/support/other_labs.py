@@ -1,4 +1,4 @@
-"""A lab on which the product is yet to be installed."""
+"""Another lab for a while, in place of the running one."""
 
 from contextlib import contextmanager
 
@@ -15,12 +15,18 @@ def replaced(lab, *arguments, unless=False):
     if unless:
         yield
         return
+    with started_anew_afterwards(lab):
+        lab.restart_with(*arguments)
+        yield
+
+
+@contextmanager
+def started_anew_afterwards(lab):
     first = State.load()
     shape = [f"--nodes={len(first.nodes)}", f"--vms={len(first.vms)}", f"--proxy-mode={first.proxy_mode}"]
     shape += [f"--systemd={first.systemd}"] if first.systemd else []
     product = [f"--product={first.product}"] if first.product else []
     try:
-        lab.restart_with(*arguments)
         yield
     finally:
         lab.restart_with(*shape, *(product if first.running_from else ["--no-product"]))
