@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
@@ -14,9 +13,7 @@ import urllib3
 from kuryr_pool.kube.decoding import decode
 from kuryr_pool.model.reading import Json
 from kuryr_pool.model.trouble import TroubleError
-from kuryr_pool.runtime.throttling import Patience, retry_after
-
-LOG = logging.getLogger(__name__)
+from kuryr_pool.runtime.throttling import RequestError, retry_after, waiting_as_told
 
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -27,17 +24,13 @@ _DENIALS = 2  # a server that is starting may deny what it has, so one 404 or em
 Query = Mapping[str, str]
 
 
-class KubeError(Exception):
+class KubeError(RequestError):
     """A request failed. With no status there was no answer, and a write may yet have landed."""
 
     def __init__(self, message: str, status: int | None = None, retry_after: float = 0.0) -> None:
         super().__init__(message)
         self.status = status
         self.retry_after = retry_after
-
-    @property
-    def throttled(self) -> bool:
-        return self.status == HTTPStatus.TOO_MANY_REQUESTS
 
     @property
     def refused(self) -> bool:
@@ -176,16 +169,12 @@ class KubeClient:
         patience: float,
         admit: Callable[[], None],
     ) -> bytes:
-        waits = Patience(patience)
-        while True:
+        def attempt() -> bytes:
             admit()
-            try:
-                with _translating_errors(method, path):
-                    return self._send(method, path, body, query, content_type, timeout).data
-            except KubeError as error:
-                if not (error.throttled and waits.wait(error.retry_after)):
-                    raise
-                LOG.debug("Waited after %s", error)
+            with _translating_errors(method, path):
+                return self._send(method, path, body, query, content_type, timeout).data
+
+        return waiting_as_told(attempt, patience)
 
     def _send(
         self, method: str, path: str, body: object, query: Query | None, content_type: str, timeout: float

@@ -15,7 +15,7 @@ from kuryr_pool.model.reading import Json
 from kuryr_pool.neutron.errors import NeutronError, NoAnswerError, ThrottledError
 from kuryr_pool.neutron.limits import IDS_A_CALL, PAGE_SIZE
 from kuryr_pool.neutron.transport import Query, Reply, Transport
-from kuryr_pool.runtime.throttling import Patience
+from kuryr_pool.runtime.throttling import waiting_as_told
 
 LOG = logging.getLogger(__name__)
 
@@ -145,18 +145,18 @@ class Api:
         revision: int | None = None,
     ) -> Json:
         headers = {} if revision is None else {"If-Match": f"revision_number={revision}"}
-        waits = Patience(self._patience)
-        while True:
+
+        def attempt() -> Reply:
             queued = time.monotonic()
             try:
                 with self._slots:
                     admit()
-                    reply = self._send(method, path, query or {}, body, headers, queued)
-                break
-            except ThrottledError as error:
+                    return self._send(method, path, query or {}, body, headers, queued)
+            except ThrottledError:
                 self.waits += 1
-                if not waits.wait(error.retry_after):
-                    raise
+                raise
+
+        reply = waiting_as_told(attempt, self._patience)
         if reply.status >= HTTPStatus.MULTIPLE_CHOICES:
             fault = reply.document.get("NeutronError")
             kind, cause = (fault.get("type", ""), fault.get("message", "")) if isinstance(fault, dict) else ("", "")

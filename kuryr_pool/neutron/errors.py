@@ -4,6 +4,7 @@ import re
 from http import HTTPStatus
 
 from kuryr_pool.model.trouble import TroubleError
+from kuryr_pool.runtime.throttling import RequestError
 
 OVER_QUOTA = "OverQuota"
 NO_ADDRESS = "IpAddressGenerationFailure"
@@ -24,9 +25,7 @@ _REASON_BY_STATUS: dict[int | None, str] = {
 }
 
 
-class NeutronError(TroubleError):
-    retry_after = 0.0
-
+class NeutronError(TroubleError, RequestError):
     def __init__(self, message: str, status: int | None = None, kind: str = "", request_id: str = "") -> None:
         self.status = status
         self.kind = kind
@@ -38,10 +37,6 @@ class NeutronError(TroubleError):
     def unclear(self) -> bool:
         """A write that failed like this may have been done all the same, or may be done yet."""
         return self.status is None or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
-
-    @property
-    def throttled(self) -> bool:
-        return self.status == HTTPStatus.TOO_MANY_REQUESTS
 
     @property
     def outage(self) -> bool:

@@ -15,7 +15,7 @@ from kuryr_pool.neutron.errors import NeutronError, NoAnswerError, ThrottledErro
 from kuryr_pool.neutron.login import Login, LoginError, Query, Reply
 from kuryr_pool.neutron.projects import Projects
 from kuryr_pool.runtime.files import Stamp, stamps
-from kuryr_pool.runtime.throttling import Patience
+from kuryr_pool.runtime.throttling import waiting_as_told
 
 __all__ = ["Query", "Reply", "SdkTransport", "Transport"]
 
@@ -71,13 +71,10 @@ class SdkTransport:
         return self._login.project() if self._login.has_keystone else ""
 
     def _ask_keystone(self, path: str, query: Query | None = None) -> Reply:
-        waits = Patience(self._settings.timeout)
-        while True:
-            try:
-                return self._unless_told_to_wait(lambda login: login.keystone(path, query))
-            except ThrottledError as error:
-                if not waits.wait(error.retry_after):
-                    raise
+        def attempt() -> Reply:
+            return self._unless_told_to_wait(lambda login: login.keystone(path, query))
+
+        return waiting_as_told(attempt, self._settings.timeout)
 
     def _unless_told_to_wait(self, request: Callable[[Login], Reply]) -> Reply:
         """What one thread is told holds for all. It is for the caller to wait, who must then pass its gate again."""

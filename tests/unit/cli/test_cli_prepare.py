@@ -167,7 +167,8 @@ def test_a_mixed_cluster_needs_labels_and_its_kuryr_conf_loads(prepare, world, t
 def test_what_kubeadm_told_kube_proxy_gives_the_range_and_the_api_servers_address(prepare, world):
     assert "Give the pods' range with --cidr" in refusal(world, prepare(), status=2)
     server = {"clusters": [{"cluster": {"server": "https://192.0.2.7:6443"}}]}
-    files = {"config.conf": "clusterCIDR: 192.168.0.0/16", "kubeconfig.conf": json.dumps(server)}
+    config = "kind: KubeProxyConfiguration\nclusterCIDR: 192.168.0.0/16"
+    files = {"config.conf": config, "kubeconfig.conf": json.dumps(server), "notes": "a: b: c"}
     body = {"metadata": {"name": "kube-proxy"}, "data": files}
     world.add_namespace("kube-system")
     world.kube.admin("POST", f"{paths.NAMESPACES}/kube-system/configmaps", body)
