@@ -113,10 +113,11 @@ class Ml2Ovs(Backend):
         node.ip(f"tuntap add {link} mode tap")
         switch.plug(node, link, port["id"], port["mac_address"])
         self.wait_for_port(node, link, port["id"])
+        neutron.put(f"/ports/{port['id']}", {"port": {"name": link}})  # work for another round
+        wait_for(f"{agent} to delete stale flows", lambda: "cleanup stale flows" in agent.read_log(), pause=0.5)
         node.run("ovs-vsctl", "del-port", link)
         node.ip(f"link delete {link}")
         neutron.delete(f"/ports/{port['id']}")
-        wait_for(f"{agent} to delete stale flows", lambda: "cleanup stale flows" in agent.read_log(), pause=0.5)
 
     def _agent_options(self, node: str, is_gateway: bool) -> dict[str, object]:
         distributed_mode = "dvr_snat" if is_gateway else "dvr_no_external"
