@@ -33,7 +33,8 @@ class SlowCreates:
         def bind(port_id):
             store = world.neutron.store
             self.spoilt += port_id not in store.ports.rows or port_id in store.trunk_of_subport
-            world.neutron.force(port_id, **{"binding:vif_type": batch[port_id]})
+            if batch[port_id] != "unbound":  # Neutron leaves a port that was made with no host as it is by then.
+                world.neutron.force(port_id, **{"binding:vif_type": batch[port_id]})
 
         world.later(takes / 2, store)
         world.later(takes + 0.001, lambda: self._under_way.pop(0))

@@ -1,5 +1,6 @@
 """Random histories of pods, faults, stale watches and crashes, with the invariants checked throughout."""
 
+import hypothesis
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
@@ -282,21 +283,19 @@ class Cluster(RuleBasedStateMachine):
             world.__exit__()
 
 
-def explore(histories, steps):
-    options = {"derandomize": True, "database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
-    limits = {
-        "max_examples": histories,
-        "stateful_step_count": steps,
-        "phases": [Phase.generate],
-    }  # Shrinking takes hours.
-    run_state_machine_as_test(Cluster, settings=settings(**limits, **options, report_multiple_bugs=False))
+def explore(histories, steps, seed):
+    options = {"database": None, "deadline": None, "suppress_health_check": list(HealthCheck)}
+    limits = {"max_examples": histories, "stateful_step_count": steps}
+    unshrunk = {"phases": [Phase.generate], "report_multiple_bugs": False}  # Shrinking takes hours.
+    seeded = hypothesis.seed(seed)(lambda: Cluster())
+    run_state_machine_as_test(seeded, settings=settings(**options, **limits, **unshrunk))
 
 
 def test_the_invariants_hold_through_random_histories():
-    explore(histories=40, steps=30)
+    explore(histories=40, steps=30, seed=0)
 
 
 @pytest.mark.long
-@pytest.mark.timeout(3600)
-def test_the_invariants_hold_through_many_long_histories():
-    explore(histories=2000, steps=60)
+@pytest.mark.parametrize("seed", range(1, 21))
+def test_the_invariants_hold_through_many_long_histories(seed):
+    explore(histories=100, steps=60, seed=seed)
