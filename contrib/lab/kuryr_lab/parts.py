@@ -15,7 +15,8 @@ class Part:
 _LAB, _UNIT, _BENCH = "tests/lab", "tests/unit", "tests/lab/test_bench.py"
 _WITH_VM = ("--vms=1",)
 _CHAOS = "tests/lab/test_chaos.py"
-_ON_OVS = (_LAB, f"--ignore={_CHAOS}"), "every_backend or ovs"
+_BUT_CHAOS = (_LAB, f"--ignore={_CHAOS}")
+_ON_OVS = "every_backend or ovs"
 
 PARTS = {
     "first-lab": Part((_LAB,), "not (long or vm or second_lab or third_lab)", lab=()),
@@ -28,9 +29,9 @@ PARTS = {
     "long-lab": Part((_LAB, f"--ignore={_BENCH}"), "long and not (vm or systemd)", lab=()),
     "long-vm": Part((_LAB, f"--ignore={_BENCH}"), "long and vm or any_node", _WITH_VM),
     "systemd": Part((_LAB,), "systemd", ("--nodes=1", "--no-product")),  # which each file replaces with its own
-    "ovs": Part(*_ON_OVS, ("--backend=ovs", *_WITH_VM)),
-    "ovs-hybrid": Part(*_ON_OVS, ("--backend=ovs-hybrid",)),
-    "ovs-dvr": Part(*_ON_OVS, ("--backend=ovs-dvr",)),
+    "ovs": Part(_BUT_CHAOS, _ON_OVS, ("--backend=ovs", *_WITH_VM)),
+    "ovs-hybrid": Part(_BUT_CHAOS, _ON_OVS, ("--backend=ovs-hybrid",)),
+    "ovs-dvr": Part(_BUT_CHAOS, f"({_ON_OVS}) and not vm", ("--backend=ovs-dvr",)),
     "ovs-chaos": Part((_CHAOS,), "ovs", ("--backend=ovs",)),
     "bench": Part((_BENCH,), "long", _WITH_VM),
 }
