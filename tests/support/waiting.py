@@ -3,6 +3,8 @@
 import inspect
 import time
 
+_LONGEST_PAUSE = 2.0
+
 
 def eventually(check, *, timeout=90, interval=0.1):
     """Return the first true result of `check`.
@@ -12,7 +14,8 @@ def eventually(check, *, timeout=90, interval=0.1):
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout
     while True:
-        late = time.monotonic() > deadline
+        began = time.monotonic()
+        late = began > deadline
         try:
             result = check()
         except AssertionError:
@@ -23,7 +26,8 @@ def eventually(check, *, timeout=90, interval=0.1):
                 return result
             if late:
                 raise AssertionError(f"still {result!r} after {timeout} s: {_describe(check)}")
-        time.sleep(interval)
+        # A costly check must leave the processor, and the one Neutron process, to what it waits for.
+        time.sleep(max(interval, min(2 * (time.monotonic() - began), _LONGEST_PAUSE)))
 
 
 def throughout(check, *, seconds, interval=0.1):

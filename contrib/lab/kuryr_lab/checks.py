@@ -28,9 +28,8 @@ def run_checks(pytest_arguments: Sequence[str], parts: Sequence[str], everything
         with _judged(parts) as failed:
             failed += _failed_among(parts, pytest_arguments)
         return
-    for linter in _LINTERS:
-        _check(linter)
     if pytest_arguments:
+        _lint()
         with nullcontext() if is_up() else _lab(["--vms=1"]):
             _check(["pytest", *pytest_arguments])
         return
@@ -40,8 +39,14 @@ def run_checks(pytest_arguments: Sequence[str], parts: Sequence[str], everything
         with ExitStack() as lanes:
             for name, lane in OTHER_LANES.items():
                 lanes.enter_context(_lane(name, lane, failed))
+            _lint()
             failed += _failed_among(FIRST_LANE)
         failed += _failed_among(afterwards)
+
+
+def _lint() -> None:
+    for linter in _LINTERS:
+        _check(linter)
 
 
 @contextmanager

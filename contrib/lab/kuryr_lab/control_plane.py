@@ -7,7 +7,7 @@ from . import addresses, paths
 from .api import Api
 from .files import write_json
 from .hosts import CONTROL
-from .services import Service, answers
+from .services import LESS_COLLECTING, Service, answers
 from .tasks import run, wait_for
 
 _KEY = paths.ETC / "cluster.key"
@@ -63,7 +63,8 @@ def prepare() -> None:
 
 
 def etcd() -> Service:
-    return Service("etcd", CONTROL, ["etcd", f"--data-dir={ETCD_DATA}"], ready=answers(f"{_ETCD_URL}/health"))
+    command = ["etcd", f"--data-dir={ETCD_DATA}"]
+    return Service("etcd", CONTROL, command, answers(f"{_ETCD_URL}/health"), LESS_COLLECTING)
 
 
 def apiserver() -> Service:
@@ -88,7 +89,7 @@ def apiserver() -> Service:
         f"--audit-log-path={paths.AUDIT_LOG}",
     ]
     probe = ["curl", "--silent", "--fail", "--max-time", "5", "--cacert", str(paths.CERTIFICATE)]
-    return Service("kube-apiserver", CONTROL, command, ready=[*probe, f"{addresses.KUBERNETES_URL}/readyz"])
+    return Service("kube-apiserver", CONTROL, command, [*probe, f"{addresses.KUBERNETES_URL}/readyz"], LESS_COLLECTING)
 
 
 def api_clients() -> list[Service]:
@@ -107,7 +108,9 @@ def api_clients() -> list[Service]:
     ]
     return [
         Service("kube-scheduler", CONTROL, ["kube-scheduler", *common]),
-        Service("kube-controller-manager", CONTROL, ["kube-controller-manager", *common, *manager]),
+        Service(
+            "kube-controller-manager", CONTROL, ["kube-controller-manager", *common, *manager], env=LESS_COLLECTING
+        ),
         Service("coredns", CONTROL, ["coredns", "-conf", _COREFILE], answers(f"http://{_DNS_HEALTH}/ready")),
     ]
 

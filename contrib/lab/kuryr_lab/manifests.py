@@ -21,7 +21,8 @@ def apply() -> None:
     # As Helm does when it rolls back.
     if newer := {key: text for key, text in _read(paths.CHECKOUT).items() if key not in wanted}:
         _kubectl(newer, "delete", "--ignore-not-found")
-    _kubectl(wanted, "apply")
+    # Parsing the API's schemas would take longer than all the rest of a restart.
+    _kubectl(wanted, "apply", "--validate=false", "--openapi-patch=false")
     crds = {key: text for key, text in wanted.items() if key[0] == "CustomResourceDefinition"}
     _kubectl(crds, "wait", "--for=condition=Established")
 

@@ -12,7 +12,7 @@ class Part:
     lab: tuple[str, ...] | None = None
 
 
-_LAB, _UNIT, _BENCH = "tests/lab", "tests/unit", "tests/lab/test_bench.py"
+_LAB, _UNIT, _CLI, _BENCH = "tests/lab", "tests/unit", "tests/unit/cli", "tests/lab/test_bench.py"
 _WITH_VM = ("--vms=1",)
 _CHAOS = "tests/lab/test_chaos.py"
 _BUT_CHAOS = (_LAB, f"--ignore={_CHAOS}")
@@ -23,7 +23,8 @@ PARTS = {
     "second-lab": Part((_LAB,), "second_lab and not (long or vm)", lab=()),
     "third-lab": Part((_LAB,), "third_lab and not (long or vm)", lab=()),
     "vm": Part((_LAB,), "vm and not long", _WITH_VM),
-    "unit": Part((_UNIT,), "not long"),
+    "unit": Part((_UNIT, f"--ignore={_CLI}"), "not long"),
+    "cli": Part((_CLI,), "not long"),
     "node": Part(("tests", f"--ignore={_LAB}", f"--ignore={_UNIT}"), "not long"),
     "long-unit": Part(("tests", f"--ignore={_LAB}"), "long"),
     "long-lab": Part((_LAB, f"--ignore={_BENCH}"), "long and not (vm or systemd)", lab=()),
@@ -39,5 +40,5 @@ PARTS = {
 # What plain `lab test` runs, side by side. A lab's tests keep about one core busy, and the third lane's mostly wait.
 # An emulated VM takes a core for itself, and so has a lab that no other test shares.
 FIRST_LANE = ("first-lab",)
-OTHER_LANES = {"second": ("vm", "second-lab", "node", "unit"), "third": ("third-lab",)}
+OTHER_LANES = {"second": ("vm", "second-lab", "node", "unit"), "third": ("third-lab", "cli")}
 IN_LANES = (*FIRST_LANE, *(name for lane in OTHER_LANES.values() for name in lane))

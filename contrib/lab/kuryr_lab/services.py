@@ -17,6 +17,8 @@ from .tasks import LabError, Word, last_lines
 
 _START_TIMEOUT = 180
 _EXITED = 3
+# For programs in Go: the machine has more memory than processor.
+LESS_COLLECTING = {"GOGC": "400"}
 
 
 def answers(url: str) -> list[Word]:

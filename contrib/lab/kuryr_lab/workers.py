@@ -6,7 +6,7 @@ from pathlib import Path
 from . import addresses, control_plane, image, paths
 from .files import write_json
 from .hosts import Guest, Host
-from .services import Service, answers
+from .services import LESS_COLLECTING, Service, answers
 from .units import supervised
 
 _KUBELET_CONFIG = paths.ETC / "kubelet.json"
@@ -54,12 +54,11 @@ cni = {{bin_dir = "/opt/cni/bin", conf_dir = "/etc/cni/net.d"}}
 def services(host: Host, proxy_mode: str) -> list[Service]:
     """In the order in which they must start."""
     node_ips = ",".join(addresses.of_cluster(addresses.management(host.name), addresses.management6(host.name)))
-    registration, env = [], {}
+    registration = []
     if isinstance(host, Guest):
         node_ips = addresses.trunk_parent(host.name)
         # A VM is slow, so the scheduler uses it only for pods that ask for it.
         registration = ["--node-labels=pod_vif=nested-vlan", "--register-with-taints=lab/vm:PreferNoSchedule"]
-        env = {"GOGC": "400"}  # it has more memory than processor
     elif proxy_mode == "ipvs":  # the machine's kernel may lack it
         proxy_mode = "nftables"
     kubeconfig = f"--kubeconfig={paths.KUBECONFIG}"
@@ -69,7 +68,7 @@ def services(host: Host, proxy_mode: str) -> list[Service]:
             host,
             ["containerd", "--config", _CONTAINERD_CONFIG],
             ready=["test", "-S", "/run/containerd/containerd.sock"],
-            env=env,
+            env=LESS_COLLECTING,
             once_ready=lambda: host.run("ctr", "--namespace=k8s.io", "images", "import", image.ARCHIVE),
         ),
         Service(
@@ -84,7 +83,7 @@ def services(host: Host, proxy_mode: str) -> list[Service]:
                 *registration,
             ],
             ready=answers("http://127.0.0.1:10248/healthz"),
-            env=env,
+            env=LESS_COLLECTING,
             before_start=lambda: host.run("mkdir", "-p", paths.STATIC_PODS),
         ),
         Service(
@@ -98,7 +97,7 @@ def services(host: Host, proxy_mode: str) -> list[Service]:
                 "--conntrack-max-per-core=0",  # the limit belongs to the whole machine
             ],
             ready=answers("http://127.0.0.1:10256/healthz"),
-            env=env,
+            env=LESS_COLLECTING,
         ),
     ]
     return list(map(supervised, programs))
