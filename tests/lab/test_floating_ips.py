@@ -8,7 +8,7 @@ from contrib.lab.kuryr_lab import addresses, cloud
 from contrib.lab.kuryr_lab.paths import CHECKOUT
 from kuryr_pool.kube import paths as api
 from kuryr_pool.model import API_VERSION
-from kuryr_pool.model.choices import FIXED_ADDRESS, FLOATING_IP, FLOATING_IP_ADDRESS
+from kuryr_pool.model.choices import FIXED_ADDRESS, FLOATING_IP, FLOATING_IP_ADDRESS, PORT_CLAIM
 from tests.support.commands import ask
 from tests.support.install_guide import commands
 from tests.support.pools import BRISK, wait_for_event
@@ -96,6 +96,27 @@ def keep_across_nodes(lab, namespace, *nodes):
 def test_a_claim_takes_over_its_pods_floating_ip_and_keeps_it_on_another_node(lab, namespace, own):
     lab.configure(BRISK)
     keep_across_nodes(lab, namespace, "node1", "node1", "node2", "node1")
+
+
+@pytest.mark.long
+@pytest.mark.ovs
+@pytest.mark.dvr
+def test_the_snat_node_gives_up_a_claims_floating_ip_when_its_first_pod_comes(lab, namespace, own):
+    def is_on_the_snat_node():
+        listed = lab.host("node1").run("ip", "-n", f"snat-{lab.info['router_id']}", "address").stdout
+        return f" {address}/" in listed
+
+    lab.configure(BRISK)
+    address = own["floating_ip_address"]
+    spec = {"addresses": ["10.10.15.240"], "floatingIP": address}
+    claim = {"apiVersion": API_VERSION, "kind": "PortClaim", "metadata": {"name": "db"}, "spec": spec}
+    lab.kube.post(api.port_claims(namespace.name), claim)
+    eventually(is_on_the_snat_node, interval=1)
+
+    namespace.pod("db", "node2", annotations={PORT_CLAIM: "db"})
+
+    eventually(lambda: not is_on_the_snat_node(), interval=1)
+    eventually(lambda: fetch(lab, address) == "db")
 
 
 @pytest.mark.long

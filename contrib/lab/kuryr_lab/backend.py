@@ -23,6 +23,10 @@ class Backend(ABC):
     def central_services(self) -> list[Service]:
         """Those on control that Neutron's API needs."""
 
+    def external_nodes(self, nodes: list[str]) -> list[str]:
+        """Those that have a link to the external network."""
+        return nodes[:1]
+
     @abstractmethod
     def switch_services(self, node: Host, nodes: list[str]) -> list[Service]:
         """In the order in which they must start. They need no Neutron."""

@@ -67,17 +67,21 @@ class Ml2Ovs(Backend):
         ready = ["sh", "-c", f"ss -Hltn sport = :{_BROKER_PORT} | grep -q ."]
         return [Service("rabbitmq", CONTROL, command, ready, env, before_start=_prepare_broker)]
 
+    def external_nodes(self, nodes: list[str]) -> list[str]:
+        return nodes if self._distributed else nodes[:1]
+
     def switch_services(self, node: Host, nodes: list[str]) -> list[Service]:
-        return [*switch.services(node, nodes), Service("tunnel-sources", node, ["sh", "-c", _CLEAR_TUNNEL_SOURCES])]
+        services = switch.services(node, nodes, node.name in self.external_nodes(nodes))
+        return [*services, Service("tunnel-sources", node, ["sh", "-c", _CLEAR_TUNNEL_SOURCES])]
 
     def agents(self, nodes: list[str]) -> list[Service]:
         has_flows = ["sh", "-c", f"ovs-ofctl dump-flows br-int table={_CANARY_TABLE} | grep -q actions="]
         listens = ["sh", "-c", f"ss -Htnp state established dport = :{_BROKER_PORT} | grep -q neutron"]
         services = [_program("neutron-rpc", CONTROL, "neutron-rpc-server", {}, listens)]
         for node in nodes:
-            options = self._agent_options(node, is_gateway=node == nodes[0])
+            options = self._agent_options(node, nodes)
             services.append(_program("ovs-agent", Host(node), "neutron-openvswitch-agent", options, has_flows))
-            if self._distributed or node == nodes[0]:
+            if node in self.external_nodes(nodes):
                 services.append(_program("l3-agent", Host(node), "neutron-l3-agent", options))
         return services
 
@@ -119,8 +123,8 @@ class Ml2Ovs(Backend):
         node.ip(f"link delete {link}")
         neutron.delete(f"/ports/{port['id']}")
 
-    def _agent_options(self, node: str, is_gateway: bool) -> dict[str, object]:
-        distributed_mode = "dvr_snat" if is_gateway else "dvr_no_external"
+    def _agent_options(self, node: str, nodes: list[str]) -> dict[str, object]:
+        distributed_mode = "dvr_snat" if node == nodes[0] else "dvr"
         return {
             "DEFAULT.host": node,
             "DEFAULT.agent_mode": distributed_mode if self._distributed else "legacy",
@@ -135,7 +139,7 @@ class Ml2Ovs(Backend):
             "ovs.ovsdb_connection": "unix:/run/openvswitch/db.sock",
             "ovs.datapath_type": "netdev",
             "ovs.local_ip": addresses.tunnel(node),
-            "ovs.bridge_mappings": f"{addresses.PHYSICAL_NETWORK}:br-ex" if is_gateway else "",
+            "ovs.bridge_mappings": f"{addresses.PHYSICAL_NETWORK}:br-ex" if node in self.external_nodes(nodes) else "",
             "securitygroup.firewall_driver": "iptables_hybrid" if self._hybrid else "openvswitch",
         }
 

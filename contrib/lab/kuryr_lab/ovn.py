@@ -44,12 +44,12 @@ class Ovn(Backend):
             f"ovn-encap-ip={addresses.tunnel(node.name)}",
             "ovn-bridge-datapath-type=netdev",
         ]
-        if node.name == nodes[0]:
+        if is_external := node.name in self.external_nodes(nodes):
             settings += [
                 f"ovn-bridge-mappings={addresses.PHYSICAL_NETWORK}:br-ex",
                 "ovn-cms-options=enable-chassis-as-gw",
             ]
-        return [*switch.services(node, nodes, settings), _controller(node)]
+        return [*switch.services(node, nodes, is_external, settings), _controller(node)]
 
     def start_agents(self, nodes: list[str]) -> None:
         """It has none."""

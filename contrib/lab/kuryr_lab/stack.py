@@ -137,15 +137,19 @@ def _boot_hosts(state: State) -> None:
             "link set eth1 arp off",  # it is Open vSwitch's, but the kernel sees its frames too
             *to_vms,
         )
-    _wire_external_network(nodes[0])
+    _wire_external_network(backends.in_use().external_nodes(state.nodes))
 
 
-def _wire_external_network(gateway: Host) -> None:
-    """The Neutron router's way out is one cable, with control at its far end."""
-    gateway.cable("eth2", CONTROL, "external")
-    gateway.ip("link set eth2 arp off")
-    CONTROL.ip(f"address add {addresses.CONTROL_EXTERNAL}/24 dev external")
-    CONTROL.run("ethtool", "--offload", "external", "tx", "off")  # the user-space switch fills in no checksum
+def _wire_external_network(nodes: list[str]) -> None:
+    """The Neutron router's way out is a bridge on control."""
+    CONTROL.ip(
+        "link add external address 02:00:00:00:71:01 up type bridge",
+        f"address add {addresses.CONTROL_EXTERNAL}/24 dev external",
+    )
+    for node in map(Host, nodes):
+        node.cable("eth2", CONTROL, far_end := f"{node.name}-eth2", "external")
+        node.ip("link set eth2 arp off")
+        CONTROL.run("ethtool", "--offload", far_end, "tx", "off")  # the user-space switch fills in no checksum
 
 
 def _start_openstack(state: State) -> None:

@@ -12,7 +12,7 @@ _DATABASE = "/var/lib/openvswitch/conf.db"
 _DATAPATH = "da7a9a74-0000-4000-8000-000000000001"
 
 
-def services(node: Host, nodes: list[str], settings: Sequence[str] = ()) -> list[Service]:
+def services(node: Host, nodes: list[str], is_external: bool, settings: Sequence[str] = ()) -> list[Service]:
     """In the order in which they must start. `settings` are the switch's external ids, as KEY=VALUE."""
     return [
         Service(
@@ -21,7 +21,7 @@ def services(node: Host, nodes: list[str], settings: Sequence[str] = ()) -> list
             ["ovsdb-server", _DATABASE, "--remote=punix:/run/openvswitch/db.sock", "--pidfile"],
             ready=["ovs-vsctl", "--no-wait", "init"],
             before_start=partial(create_database, node, _DATABASE, "/usr/share/openvswitch/vswitch.ovsschema"),
-            once_ready=partial(_describe, node, settings, is_gateway=node.name == nodes[0]),
+            once_ready=partial(_describe, node, settings, is_external),
         ),
         Service(
             "ovs-vswitchd",
@@ -52,7 +52,7 @@ def create_database(host: Host, file: str, schema: str) -> None:
         host.run("ovsdb-tool", "create", file, schema)
 
 
-def _describe(node: Host, settings: Sequence[str], is_gateway: bool) -> None:
+def _describe(node: Host, settings: Sequence[str], is_external: bool) -> None:
     if node.run("ovs-vsctl", "list-br").stdout:
         return
     ids = (f"system-id={node.name}", f"hostname={node.name}", *settings)
@@ -67,7 +67,7 @@ def _describe(node: Host, settings: Sequence[str], is_gateway: bool) -> None:
         f"set bridge br-phy datapath_type=netdev other_config:hwaddr={addresses.tunnel_mac(node.name)}",
         "add-port br-phy eth1",
     ]
-    if is_gateway:
+    if is_external:
         steps += ["add-br br-ex", "set bridge br-ex datapath_type=netdev", "add-port br-ex eth2"]
     node.run("ovs-vsctl", "--no-wait", *(word for step in steps for word in ["--", *step.split()]))
 
