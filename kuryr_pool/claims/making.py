@@ -8,7 +8,7 @@ from kuryr_pool.model.claim import PortClaim
 from kuryr_pool.model.port import Profile
 from kuryr_pool.model.trouble import TroubleError
 from kuryr_pool.neutron.errors import NeutronError
-from kuryr_pool.neutron.ports import POD_OWNER, NeutronPort
+from kuryr_pool.neutron.ports import NeutronPort
 from kuryr_pool.pools.dependencies import Dependencies
 
 LOG = logging.getLogger(__name__)
@@ -26,12 +26,12 @@ def find_port(deps: Dependencies, claim: PortClaim, port_id: str) -> NeutronPort
 
 
 def make_port(deps: Dependencies, claim: PortClaim, profile: Profile) -> NeutronPort:
-    """On no node. Raises TroubleError."""
+    """On no node, and so with no owner. Raises TroubleError."""
     cloud = deps.cloud
     cloud.check_project(profile.project)
     subnets = cloud.subnets.get(profile.subnets)
     network_id = subnets[0].network_id
-    fields = {"name": claim.port_name, "device_owner": POD_OWNER} | cloud.subnets.port_fields(network_id)
+    fields = {"name": claim.port_name} | cloud.subnets.port_fields(network_id)
     fields |= {"mac_address": claim.status.mac} if claim.status.mac else {}
     automatic = cloud.subnets.automatic(network_id) if any(one.cidr.version == 6 for one in subnets) else ()
     untried, subject = fixed_ips(claim, subnets, automatic), f"{listed(addresses_of(claim))} for PortClaim {claim.name}"

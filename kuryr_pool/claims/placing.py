@@ -15,7 +15,7 @@ from kuryr_pool.pools.dependencies import Dependencies
 from kuryr_pool.pools.desired import Desired
 from kuryr_pool.pools.shortfall import BINDING_FAILED
 
-_HOST, _ENABLED = "binding:host_id", "admin_state_up"
+_HOST, _OWNER, _ENABLED = "binding:host_id", "device_owner", "admin_state_up"
 _ATTEMPTS = 3  # Its revision moves when the old node unplugs it.
 
 
@@ -89,10 +89,13 @@ class Placer:
         self.port = self._deps.cloud.ports.update(self.port.id, {_ENABLED: enabled}, self._proof)
 
     def _binding(self, placing: Json) -> Json:
-        """OVN lets any node that has a port plugged take it while it names no host. So it is then disabled."""
+        """With no host it is disabled, or OVN would let any node that has it plugged take it.
+
+        It then has no owner either, or a distributed router's SNAT node would keep its floating IP once it is bound.
+        """
         if placing:
-            return {**placing, "device_owner": POD_OWNER, _ENABLED: True}  # A trunk leaves it with no owner.
-        return {_HOST: "", _ENABLED: False} if self.port.host else {}
+            return {**placing, _OWNER: POD_OWNER, _ENABLED: True}
+        return {_HOST: "", _OWNER: "", _ENABLED: False} if self.port.host else {}
 
     def _repairs(self, groups: tuple[str, ...]) -> Json:
         port, claim = self.port, self._claim

@@ -303,6 +303,17 @@ def test_an_unused_port_leaves_the_trunk_of_a_deleted_node(cluster):
     assert identity(started(cluster, "vm2")) == kept
 
 
+def test_a_port_has_an_owner_only_while_it_is_on_a_node(cluster):
+    pod = started(cluster, "node1")
+    port_id = pod.port_id
+    pod.delete()
+    cluster.delete_node("node1")
+    cluster.settle()
+    port = cluster.neutron.store.ports[port_id]
+    assert (port["binding:host_id"], port["device_owner"]) == ("", "")
+    assert started(cluster, "node2").port["device_owner"] == "compute:kuryr"
+
+
 def test_a_port_that_stays_active_off_its_trunk_still_goes_with_its_claim(cluster):
     cluster.neutron.store.marks_subports = False
     started(cluster, "vm1").delete()
@@ -438,6 +449,7 @@ def test_a_chosen_address_is_kept_from_the_claims_first_moment(team, node):
     team.assert_nothing_more_is_written()
     status = team.claim("ledger", "shop").status
     assert (status.state, status.addresses, status.node) == ("Unused", ("10.10.7.7",), "")
+    assert team.neutron.store.ports[status.port_id]["device_owner"] == ""
     team.wait_for(pod := user_of(team, "ledger", node, "shop", **{GROUPS_ANNOTATION: team.group}), seconds=5)
     assert (pod.port_id, pod.ip) == (status.port_id, "10.10.7.7")
 
