@@ -17,8 +17,9 @@ from tests.support.lab import run_lab
 @pytest.mark.parametrize("minutes", [pytest.param(2, marks=pytest.mark.ovn), pytest.param(10, marks=pytest.mark.ovs)])
 def test_chaos_loses_nothing(lab, minutes):
     lab.configure()
-    report = run_lab("chaos", "--minutes", str(minutes), "--seed", "1").stdout
-    print(report)
+    result = run_lab("chaos", "--minutes", str(minutes), "--seed", "1", check=False)
+    print(report := result.stdout)
+    assert result.returncode == 0, result.stderr
     counts = {name: int(count) for name, count in re.findall(r"^([a-z ]+): +(\d+)", report, re.MULTILINE)}
     assert counts["findings"] == 0
     assert min(counts[name] for name in ("pod starts", "claims", "kills", "checks", "pings", "calls")) > 0

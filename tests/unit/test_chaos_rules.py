@@ -109,12 +109,13 @@ def test_only_a_fault_of_its_own_switch_excuses_a_lost_packet(service, host, sta
 
 
 @pytest.mark.parametrize("measure", ["megabytes", "threads", "descriptors"])
-def test_steady_growth_is_a_finding_and_warming_up_is_not(measure):
+def test_steady_growth_is_a_finding_and_warming_up_or_one_step_is_not(measure):
     def life(value):
         return [usage.Sample(second, 80, 30, 20)._replace(**{measure: value(second)}) for second in range(600)]
 
     assert [measure in one.text for one in usage.growth("daemon", life(lambda second: second // 20))] == [True]
     assert not list(usage.growth("daemon", life(lambda second: min(second, 100))))
+    assert not list(usage.growth("daemon", life(lambda second: 20 * (second > 450))))
 
 
 def test_a_seed_repeats_its_faults_and_spares_no_service():

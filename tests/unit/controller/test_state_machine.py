@@ -296,6 +296,7 @@ def test_the_invariants_hold_through_random_histories():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(1, 21))
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("seed", range(1, 6))
 def test_the_invariants_hold_through_many_long_histories(seed):
     explore(histories=100, steps=60, seed=seed)

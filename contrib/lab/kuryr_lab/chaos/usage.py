@@ -69,6 +69,8 @@ def growth(process: str, samples: Sequence[Sample]) -> Iterator[Finding]:
     if span(samples) < SHORTEST_JUDGED:
         return
     for name, slack in _SLACK.items():
-        _, settled, _, last = quarters(samples, name)
-        if last > settled + slack:
-            yield Finding("growth", f"{process} went from {settled:.0f} to {last:.0f} {name} in {span(samples):.0f} s")
+        _, second, third, last = quarters(samples, name)
+        # One step is no leak: the first outage of the API, or a first term as leader, takes megabytes.
+        if last > second + slack and min(third - second, last - third) > slack / 4:
+            rise = f"{second:.0f} over {third:.0f} to {last:.0f} {name}"
+            yield Finding("growth", f"{process} went from {rise} in {span(samples):.0f} s")
