@@ -107,8 +107,9 @@ def test_the_snat_node_gives_up_a_claims_floating_ip_when_its_first_pod_comes(la
         return f" {address}/" in listed
 
     lab.configure(BRISK)
-    address = own["floating_ip_address"]
-    spec = {"addresses": ["10.10.15.240"], "floatingIP": address}
+    address, chosen = own["floating_ip_address"], "10.10.15.240"
+    lab.kube.patch(api.named(api.NETWORK_PROFILES, namespace.name), {"spec": {"allowed": {"addresses": [chosen]}}})
+    spec = {"addresses": [chosen], "floatingIP": address}
     claim = {"apiVersion": API_VERSION, "kind": "PortClaim", "metadata": {"name": "db"}, "spec": spec}
     lab.kube.post(api.port_claims(namespace.name), claim)
     eventually(is_on_the_snat_node, interval=1)
