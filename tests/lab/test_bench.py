@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from contrib.lab.kuryr_lab import paths
+from tests.support.other_labs import replaced
 
 PARTS = "metal cold nested churn policy claims connections throughput footprint density failover join kuryr scale limit"
 
@@ -33,3 +34,12 @@ def test_each_part_gives_results_and_a_table(lab, tmp_path, part):
     lab.configure()
     assert bench(tmp_path, part)[part]
     assert "| --- |" in (tmp_path / "results.md").read_text()
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_ml2_ovs_is_timed_between_the_floor_and_noop(lab, tmp_path):
+    with replaced(lab, "--backend=ovs", "--nodes=1"):
+        samples = bench(tmp_path, "ovs")["ovs"]["samples"]
+    assert {one["contender"] for one in samples} == {"floor", "warm", "noop"}
+    assert "of noop's" in (tmp_path / "results.md").read_text()

@@ -14,7 +14,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from kuryr_lab import install, machine, product, stack
+from kuryr_lab import backends, install, machine, product, stack
 from kuryr_lab.releases import Release
 from kuryr_lab.state import State, is_up
 from kuryr_lab.tasks import LabError, say
@@ -40,7 +40,7 @@ from .rig import rig_for
 from .scale import run as scale
 
 _USUAL = ("churn", "metal", "cold", "throughput")  # in this order, each finds the pools as it needs them
-_ON_THE_LAB = ("nested", *_USUAL, "policy", "claims", "footprint", "density", "failover", "join", "kuryr")
+_ON_THE_LAB = ("nested", *_USUAL, "policy", "claims", "footprint", "density", "failover", "join", "kuryr", "ovs")
 _PARTS = (*_ON_THE_LAB, "packets", "connections", "demand", "scale", "limit", "history", "report")
 _MEASURES = {"first-packet": starts.FIRST_PACKET, "running": starts.RUNNING}
 
@@ -78,11 +78,8 @@ def _run(arguments: argparse.Namespace, command: str) -> None:
     if "kuryr" in parts:
         install.install_old_kuryr()
     needs_a_lab = set(parts) & set(_ON_THE_LAB) and not is_up()
-    with (
-        stack.running(State.of(nodes=1 + bool({"policy", "claims"} & set(parts)), vms=int("nested" in parts)))
-        if needs_a_lab
-        else nullcontext()
-    ):
+    lab = State.of(nodes=1 + bool({"policy", "claims"} & set(parts)), vms=int("nested" in parts))
+    with stack.running(lab, "ovs" if "ovs" in parts else None) if needs_a_lab else nullcontext():
         for part in parts:
             say(f"Measuring {part}")
             began, data = time.monotonic(), _measure(part, PROFILES[arguments.profile], field)
@@ -117,6 +114,8 @@ def _measure(part: str, profile: Profile, field: starts.Field) -> object:
         return scale.measure(scale.ON_STAND_IN, profile.standin_nodes, profile.idle_seconds)
     if part == "nested" and not State.load().vms:
         raise LabError("the lab has no VM: start it with `lab up --vms 1`, or leave out the part `nested`")
+    if part == "ovs" and backends.in_use().name == "ovn":
+        raise LabError("the lab runs OVN: end it with `lab down`, or leave out the part `ovs`")
     with rig_for("vm1" if part == "nested" else "node1") as rig:
         match part:
             case "churn":
@@ -137,6 +136,8 @@ def _measure(part: str, profile: Profile, field: starts.Field) -> object:
                 return starts.on_a_new_node(rig, profile.metal)
             case "kuryr":
                 return starts.under_kuryr(rig, profile.metal)
+            case "ovs":
+                return starts.between_floor_and_noop(rig, profile.ovs)
             case "metal":
                 return starts.with_ports_at_hand(rig, profile.metal, field)
             case "cold":
@@ -182,6 +183,8 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     arguments = parser.parse_args(words)
     if unknown := set(arguments.parts) - set(_PARTS):
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(_PARTS)}")
+    if "ovs" in arguments.parts and len(set(arguments.parts) & set(_ON_THE_LAB)) > 1:
+        parser.error("the part ovs needs a lab of its own: run it apart from the others")
     if any(name in starts.CONTENDERS or "=" in name for name, *_ in arguments.variant):
         parser.error("--variant needs a name of its own before its options")
     return arguments

@@ -12,6 +12,7 @@ _SIZES = (1, 5, 10, 20, 30, 40, 50)
 class Profile:
     metal: Work
     nested: Work
+    ovs: Work
     churn_seconds: int
     throughput_rounds: int
     policy_rounds: int
@@ -29,6 +30,7 @@ PROFILES = {
     "smoke": Profile(
         metal=Work([(1, 2)], [(2,)], {FIRST_PACKET: 2, RUNNING: 1}, slow=(2,)),
         nested=Work([(1,)], [(1,)], {FIRST_PACKET: 1, RUNNING: 1}, slow=(1,)),
+        ovs=Work([(1,)], [], {FIRST_PACKET: 2}, slow=(1,)),
         churn_seconds=4,
         throughput_rounds=1,
         policy_rounds=1,
@@ -44,6 +46,7 @@ PROFILES = {
     "quick": Profile(
         metal=Work([(1, 50)] * 3, [(1, 50)], {FIRST_PACKET: 10, RUNNING: 3}, slow=(10,)),
         nested=Work([(1, 5)], [(1,)], {FIRST_PACKET: 5, RUNNING: 2}, slow=(1,)),
+        ovs=Work([(1, 10)], [], {FIRST_PACKET: 10}, slow=(1, 10)),
         churn_seconds=20,
         throughput_rounds=3,
         policy_rounds=3,
@@ -59,6 +62,7 @@ PROFILES = {
     "default": Profile(
         metal=Work([(1, 1, 1, 1, 1, 50)] * 2, [(1, 50)], {FIRST_PACKET: 10, RUNNING: 5}, slow=(1, 1, 1, 50), runs=3),
         nested=Work([(1, 10)], [(1, 5)], {FIRST_PACKET: 5, RUNNING: 2}, slow=(1,)),
+        ovs=Work([(1, 1, 1, 20)] * 3, [], {FIRST_PACKET: 10}, slow=(1, 1, 1, 1, 1, 20)),
         churn_seconds=40,
         throughput_rounds=20,
         policy_rounds=6,
@@ -74,6 +78,7 @@ PROFILES = {
     "full": Profile(
         metal=Work([_SIZES] * 5, [_SIZES] * 5, {FIRST_PACKET: 20, RUNNING: 10}, slow=_SIZES, runs=3),
         nested=Work([_SIZES] * 3, [_SIZES], {FIRST_PACKET: 10, RUNNING: 5}, slow=_SIZES),
+        ovs=Work([_SIZES] * 5, [], {FIRST_PACKET: 20}, slow=_SIZES, runs=3),
         churn_seconds=300,
         throughput_rounds=30,
         policy_rounds=10,

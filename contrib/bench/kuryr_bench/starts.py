@@ -95,6 +95,11 @@ def waiting_for_neutron(rig: Rig, work: Work, field: Field) -> dict[str, Any]:
     return results
 
 
+def between_floor_and_noop(rig: Rig, work: Work) -> dict[str, Any]:
+    field = Field((FLOOR, WARM, NOOP), [FIRST_PACKET], {})
+    return combined(with_ports_at_hand(rig, work, field), waiting_for_neutron(rig, work, field))
+
+
 def on_a_new_node(rig: Rig, work: Work) -> dict[str, Any]:
     """Its first pod, as soon as the Node is Ready, beside later ones. A pod to ping would be the first."""
     race = _Race(rig, 0)

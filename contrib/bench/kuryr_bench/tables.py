@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .footprint import LARGE_REQUESTS
-from .starts import FIRST_PACKET, RUNNING
+from .starts import FIRST_PACKET, FLOOR, NOOP, RUNNING, WARM
 from .targets import GROWING, lasts, milliseconds, verdicts
 
 
@@ -49,6 +49,12 @@ def _starts(data: Any) -> str:
     if bulk := data.get("bulk_create"):
         text += f"\nNeutron alone creates {bulk['pods']} in one request in {_spread(bulk['seconds'])} ms.\n"
     return text + (f"\n{data['api_load']} clients loaded the API server.\n" if data["api_load"] else "")
+
+
+def _ovs(data: Any) -> str:
+    alone = {name: statistics.median(lasts(data)[FIRST_PACKET, name, 1]) for name in (FLOOR, WARM, NOOP)}
+    ratios = f"{alone[WARM] / alone[FLOOR]:.2f} of the floor's time, and {alone[WARM] / alone[NOOP]:.3f} of noop's"
+    return f"{_starts(data)}\nOne pod on a warm pool takes {ratios}.\n"
 
 
 def _churn(data: Any) -> str:
@@ -137,6 +143,7 @@ _SECTIONS = {
     "nested": _starts,
     "kuryr": _starts,
     "join": _starts,
+    "ovs": _ovs,
     "footprint": _footprint,
     "churn": _churn,
     "policy": _policy,

@@ -75,8 +75,8 @@ def down() -> None:
 
 
 @contextmanager
-def running(state: State) -> Iterator[None]:
-    up(state)
+def running(state: State, backend: str | None = None) -> Iterator[None]:
+    up(state, backend=backend)
     try:
         yield
     finally:
