@@ -37,6 +37,8 @@ class IdCheck:
         elif in_use := [port for port in survey.ports.values() if is_in_use(port, deps.ledger.cluster.dead_hosts)]:
             placements = locate(deps, survey.ports.values(), afresh=True).values()
             nodes = {placement.node for _, placement in placements if deps.nodes.get(placement.node)}
+            if not nodes:
+                self._require_bindings(survey)
             if not (nodes and self._one_follows_us(nodes)):
                 raise TroubleError(
                     "ClusterIdInUse",
@@ -45,6 +47,15 @@ class IdCheck:
                     f"it; see docs/troubleshooting.md. They are {describe(in_use)}",
                 )
         deps.ledger.update(cluster_id=deps.cloud.mark.cluster_id)
+
+    def _require_bindings(self, survey: Survey) -> None:
+        if any(survey.cannot_tell(one.port) for book in self._deps.ledger.read_all() for one in book.records.values()):
+            raise TroubleError(
+                "NeutronForbidden",
+                "Nothing is changed in Neutron: the user may not see on which bare-metal node a port is, and so "
+                "whether it is this cluster's. Give it the role admin, or one that is allowed get_port:binding:host_id "
+                "and the other rules in docs/security.md",
+            )
 
     def _refuse_another_id(self, survey: Survey) -> None:
         """With no port under our id, those of our records or nodes under another would all be leaked."""

@@ -183,15 +183,16 @@ def test_what_explain_and_status_could_not_check_is_said(cli, world):
         assert "not checked" in cli.run(*words).out.lower()
 
 
-def test_a_login_that_may_not_read_bindings_is_told_of_the_right_and_moves_no_port(cli, world):
-    def without_bindings(work):
-        answer = work()
-        ports = answer.body.get("ports") or [answer.body.get("port", {})]
-        for port in ports:
-            for field in [field for field in port if field.startswith("binding:")]:
-                del port[field]
-        return Answer(answer.status, answer.body)
+def without_bindings(work):
+    answer = work()
+    ports = answer.body.get("ports") or [answer.body.get("port", {})]
+    for port in ports:
+        for field in [field for field in port if field.startswith("binding:")]:
+            del port[field]
+    return Answer(answer.status, answer.body)
 
+
+def test_a_login_that_may_not_read_bindings_is_told_of_the_right_and_moves_no_port(cli, world):
     cli.start()
     pod = world.start_pod()
     world.run(120)
@@ -201,6 +202,22 @@ def test_a_login_that_may_not_read_bindings_is_told_of_the_right_and_moves_no_po
 
     assert [one["kind"] for one in cli.run("audit", "-o", "json").json["findings"]] == ["MissingRight"]
     assert (world.neutron_calls("(PUT|DELETE) .*"), pod.events) == ([], {})
+
+
+def test_a_controller_that_starts_with_such_a_login_names_the_right_and_goes_on_once_it_has_it(world):
+    world.start()
+    world.start_pod()
+    world.run(120)
+    world.neutron.faults.on("GET /ports.*", without_bindings, FOREVER)
+    world.neutron_calls()
+    world.start()
+    waiting = world.create_pod("node2")
+    world.run(120)
+
+    assert "get_port:binding:host_id" in waiting.events["NeutronForbidden"]
+    assert ("ClusterIdInUse" in world.cluster_events(), world.neutron_calls("(POST|PUT|DELETE) .*")) == (False, [])
+    world.neutron.faults.lift_all()
+    world.wait_for(waiting)
 
 
 def test_explain_calls_a_network_set_up_only_once_it_is(cli, world):
