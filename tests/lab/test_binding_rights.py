@@ -40,7 +40,7 @@ def test_doctor_names_the_missing_right_and_the_documented_rules_are_enough(lab,
         POLICY.write_text(rules)
 
     old = pooled_ports(lab, "node1")
-    lab.run("kuryr-pool", "pools", "free", "node1", "--yes")
+    eventually(lambda: lab.run("kuryr-pool", "pools", "free", "node1", "--yes", check=False).returncode == 0)
     eventually(lambda: not lab.ports(id=[*old, "none"]), timeout=120, interval=0.5)
     peer = namespace.pod("peer", "node1")
     homes = []

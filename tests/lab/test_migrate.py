@@ -244,6 +244,7 @@ def test_pods_of_every_era_are_taken_over_without_losing_a_packet(lab, old_kuryr
     before = [old.identity() for old in old_pods]
 
     lab.configure(neutron_defaults__resource_tags=TAG, vif_pool__ports_pool_update_frequency=1)
+    eventually(lambda: listed(lab, "node1", pooled) and listed(lab, "vm1", pooled_subport))
     plan = migrate(lab, "--dry-run")
     assert {step["name"] for step in plan["steps"]} == {f"{namespace.name}/{name}" for name, *_ in wanted}
     assert [old.pod.vifs for old in old_pods] == [()] * 4
@@ -252,7 +253,6 @@ def test_pods_of_every_era_are_taken_over_without_losing_a_packet(lab, old_kuryr
     assert report["steps"] == plan["steps"]
     assert untagged["id"] in [one["name"] for one in report["left"]]
     assert_taken_over(lab, old_pods, before)
-    eventually(lambda: listed(lab, "node1", pooled) and listed(lab, "vm1", pooled_subport))
     assert lab.neutron.get(f"/ports/{untagged['id']}")["port"]["description"] == ""
     assert "finalizers" not in lab.kube.get(service)["metadata"]
     assert "finalizers" not in lab.kube.get(f"{kuryr.API}/kuryrloadbalancers")["items"][0]["metadata"]

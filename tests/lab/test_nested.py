@@ -1,9 +1,12 @@
 """Pods in a VM, on subports of its trunk, and ports that were made beforehand."""
 
 import json
+import threading
 
 import pytest
 
+from tests.support.fault_proxy import FaultProxy
+from tests.support.fault_rules import refuse
 from tests.support.pools import BRISK, held_ports, pooled_ports, wait_until_settled
 from tests.support.waiting import eventually
 from tests.support.workloads import events
@@ -53,20 +56,24 @@ def test_a_member_can_fill_recycle_and_trim_a_nested_pool(lab, namespace):
 @pytest.mark.vm
 @pytest.mark.long
 def test_a_kill_between_create_and_attach_leaves_no_orphan(lab, namespace):
-    lab.configure({**BRISK, **SMALL})
-    wait_until_settled(lab)
-
     def unattached():
         return [port for port in lab.ports(device_owner="compute:kuryr") if not port["binding:host_id"]]
 
-    lab.stop("controller")
-    pods = [namespace.pod(f"p{n}", "vm1", wait=False) for n in range(3)]
-    lab.start("controller")
-    # Neutron shows a batch's ports well before it answers, so the kill comes before the attach.
-    eventually(unattached, interval=0.01)
-    lab.kill("controller")
+    def kill_the_controller(work):
+        lab.kill("controller")
+        killed.set()
+        return refuse(503)(work)
+
+    killed = threading.Event()
+    with lab.control.network(), FaultProxy(lab.info["neutron_url"]) as proxy:
+        lab.configure({**BRISK, **SMALL, "neutron.endpoint_override": proxy.url})
+        wait_until_settled(lab)
+        lab.run("kuryr-pool", "pools", "free", "vm1")
+        proxy.faults.on("PUT .*/add_subports", kill_the_controller)
+        pods = [namespace.pod(f"p{n}", "vm1", wait=False) for n in range(3)]
+        eventually(killed.is_set)
     assert unattached()
-    lab.start("controller")
+    lab.configure({**BRISK, **SMALL})
 
     for pod in pods:
         pod.wait_until_ready()

@@ -3,10 +3,10 @@
 import inspect
 import time
 
-_LONGEST_PAUSE = 2.0
+_USUAL_INTERVAL, _LONGEST_PAUSE = 0.1, 2.0
 
 
-def eventually(check, *, timeout=90, interval=0.1):
+def eventually(check, *, timeout=90, interval=_USUAL_INTERVAL):
     """Return the first true result of `check`.
 
     A check may also use `assert`, for a better message; it must then end by returning something true.
@@ -26,8 +26,9 @@ def eventually(check, *, timeout=90, interval=0.1):
                 return result
             if late:
                 raise AssertionError(f"still {result!r} after {timeout} s: {_describe(check)}")
-        # A costly check must leave the processor, and the one Neutron process, to what it waits for.
-        time.sleep(max(interval, min(2 * (time.monotonic() - began), _LONGEST_PAUSE)))
+        # A costly check leaves the processor to what it waits for, unless it is to catch a moment.
+        for_others = min(2 * (time.monotonic() - began), _LONGEST_PAUSE) if interval >= _USUAL_INTERVAL else 0
+        time.sleep(max(interval, for_others))
 
 
 def throughout(check, *, seconds, interval=0.1):
