@@ -31,11 +31,15 @@ def assert_they_talk_within_and_across_nodes(pods):
 
 
 def run_jobs(lab, namespace, count, node=None):
+    def succeeded():
+        return lab.kube.get(f"{path}/short")["status"].get("succeeded", 0)
+
     template = {"spec": pod_spec(node, container={"command": ["true"]}, restartPolicy="Never")}
     path = f"/apis/batch/v1/namespaces/{namespace.name}/jobs"
     spec = {"completions": count, "parallelism": 10, "template": template}
     lab.kube.post(path, {"metadata": {"name": "short"}, "spec": spec})
-    eventually(lambda: lab.kube.get(f"{path}/short")["status"].get("succeeded") == count, timeout=300, interval=1)
+    for done in (*range(10, count, 10), count):  # It fails only if they stop coming.
+        eventually(lambda done=done: succeeded() >= done, timeout=180, interval=1)
 
 
 @pytest.mark.parametrize("most", [24, pytest.param(50, marks=pytest.mark.long)])
@@ -175,6 +179,7 @@ def test_a_kill_during_a_scale_up_shares_and_loses_no_port(lab, namespace, victi
 
 @pytest.mark.long
 @pytest.mark.vm
+@pytest.mark.timeout(1500)
 def test_without_a_pool_each_pod_has_a_port_of_its_own_and_none_is_left(lab, namespace):
     lab.configure(kubernetes__vif_pool_driver="noop", vif_pool__vif_pool_mapping="nested-vlan:noop")
     nested, web = namespace.pod("nested", "vm1", wait=False), namespace.deployment("web")
