@@ -52,7 +52,8 @@ def _starts(data: Any) -> str:
 
 
 def _ovs(data: Any) -> str:
-    alone = {name: statistics.median(lasts(data)[FIRST_PACKET, name, 1]) for name in (FLOOR, WARM, NOOP)}
+    found = lasts(data)
+    alone = {name: statistics.median(found[FIRST_PACKET, name, 1]) for name in (FLOOR, WARM, NOOP)}
     ratios = f"{alone[WARM] / alone[FLOOR]:.2f} of the floor's time, and {alone[WARM] / alone[NOOP]:.3f} of noop's"
     return f"{_starts(data)}\nOne pod on a warm pool takes {ratios}.\n"
 
