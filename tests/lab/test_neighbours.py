@@ -46,6 +46,9 @@ def port_ids(lab, **filters):
 def test_a_controller_with_no_record_of_a_node_leaves_its_running_pods_their_ports(lab, namespace):
     lab.configure(BRISK)
     client, server = namespace.pod("client", "node1"), namespace.pod("server", "node2")
+    # A port that node2 has not plugged yet is in use nowhere, and may be deleted.
+    wait_until_settled(lab)
+    eventually(lambda: not port_ids(lab, status="DOWN", **{"binding:host_id": "node2"}), interval=0.5)
     address, theirs = server.ip, port_ids(lab, **{"binding:host_id": "node2"})
     for service in ("controller", "kubelet@node2", "daemon@node2"):
         lab.stop(service)

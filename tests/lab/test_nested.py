@@ -9,7 +9,7 @@ from tests.support.fault_proxy import FaultProxy
 from tests.support.fault_rules import refuse
 from tests.support.pools import BRISK, held_ports, pooled_ports, wait_until_settled
 from tests.support.waiting import eventually
-from tests.support.workloads import events
+from tests.support.workloads import events, pod_spec
 
 AS_MEMBER = {"neutron.username": "member", "neutron.project_name": "pods"}
 SMALL = {"vif_pool.ports_pool_min": 1, "vif_pool.ports_pool_batch": 2, "vif_pool.ports_pool_max": 2}
@@ -41,13 +41,15 @@ def test_a_member_can_fill_recycle_and_trim_a_nested_pool(lab, namespace):
     old = pooled_ports(lab, "vm1")
 
     # One ping and no second try: the first packet on a brand-new subport must get through.
-    ping = {"command": ["ping", "-c", "1", "-W", "20", peer.ip]}
-    pods = [namespace.pod(f"p{n}", "vm1", wait=False, container=ping, restartPolicy="Never") for n in range(3)]
-    ended = {"Succeeded", "Failed"}
-    eventually(lambda: {pod.read()["status"]["phase"] for pod in pods} <= ended, timeout=300, interval=0.5)
-    assert [pod.read()["status"]["phase"] for pod in pods] == ["Succeeded"] * 3
+    # The pods run on after it, or the last could take the first one's port.
+    ping = pod_spec(container={"name": "ping", "command": ["ping", "-c", "1", "-W", "20", peer.ip]})["containers"]
+    pods = [namespace.pod(f"p{n}", "vm1", wait=False, initContainers=ping, restartPolicy="Never") for n in range(3)]
+    eventually(lambda: all(pod.read()["status"]["phase"] != "Pending" for pod in pods), timeout=300, interval=0.5)
+    assert [pod.read()["status"]["phase"] for pod in pods] == ["Running"] * 3
     assert {pod.vifs[0].port_id for pod in pods} - old
 
+    for pod in pods:
+        pod.delete()
     wait_until_settled(lab)
     assert len(pooled_ports(lab, "vm1")) == 2
     assert_trunk_matches_inventory(lab)
