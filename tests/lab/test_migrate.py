@@ -253,6 +253,8 @@ def test_pods_of_every_era_are_taken_over_without_losing_a_packet(lab, old_kuryr
     assert report["steps"] == plan["steps"]
     assert untagged["id"] in [one["name"] for one in report["left"]]
     assert_taken_over(lab, old_pods, before)
+    assert listed(lab, "node1", pooled)
+    assert listed(lab, "vm1", pooled_subport)
     assert lab.neutron.get(f"/ports/{untagged['id']}")["port"]["description"] == ""
     assert "finalizers" not in lab.kube.get(service)["metadata"]
     assert "finalizers" not in lab.kube.get(f"{kuryr.API}/kuryrloadbalancers")["items"][0]["metadata"]
