@@ -9,7 +9,7 @@ import pytest
 from contrib.lab.kuryr_lab import paths
 from tests.support.other_labs import replaced
 
-PARTS = "metal cold nested churn policy claims connections throughput footprint density failover join kuryr scale limit"
+PARTS = "metal cold churn policy claims connections throughput footprint density failover join kuryr scale limit"
 
 
 def bench(folder, *words):
@@ -29,7 +29,7 @@ def test_the_floor_and_a_warm_pool_are_timed_to_their_first_packet(lab, namespac
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("part", PARTS.split())
+@pytest.mark.parametrize("part", [*PARTS.split(), pytest.param("nested", marks=pytest.mark.vm)])
 def test_each_part_gives_results_and_a_table(lab, tmp_path, part):
     lab.configure()
     assert bench(tmp_path, part)[part]

@@ -28,13 +28,13 @@ PARTS = {
     "node": Part(("tests", f"--ignore={_LAB}", f"--ignore={_UNIT}"), "not long"),
     "long-unit": Part(("tests", f"--ignore={_LAB}"), "long"),
     "long-lab": Part((_LAB, f"--ignore={_BENCH}"), "long and not (vm or systemd)", lab=()),
-    "long-vm": Part((_LAB, f"--ignore={_BENCH}"), "long and vm or any_node", _WITH_VM),
+    "long-vm": Part((_LAB,), "long and vm or any_node", _WITH_VM),
     "systemd": Part((_LAB,), "systemd", ("--nodes=1", "--no-product")),  # which each file replaces with its own
     "ovs": Part(_BUT_CHAOS, _ON_OVS, ("--backend=ovs", *_WITH_VM)),
     "ovs-hybrid": Part(_BUT_CHAOS, _ON_OVS, ("--backend=ovs-hybrid",)),
     "ovs-dvr": Part(_BUT_CHAOS, f"({_ON_OVS}) and not vm", ("--backend=ovs-dvr",)),
     "ovs-chaos": Part((_CHAOS,), "ovs", ("--backend=ovs",)),
-    "bench": Part((_BENCH,), "long", _WITH_VM),
+    "bench": Part((_BENCH,), "long and not vm", lab=()),
 }
 
 # What plain `lab test` runs, side by side. A lab's tests keep about one core busy, and the third lane's mostly wait.
