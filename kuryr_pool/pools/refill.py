@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import NamedTuple
 
+from kuryr_pool.model.addresses import IpAddress, addresses_among
+from kuryr_pool.model.claim import ClaimState
 from kuryr_pool.model.inventory_format import MAX_PORTS
 from kuryr_pool.model.port import Plug, PoolKey, Trunk
 from kuryr_pool.model.trouble import TroubleError
@@ -149,6 +151,8 @@ class Refiller:
         batch.network_id = deps.cloud.subnets.get(key.profile.subnets)[0].network_id
         placing = driver.create_fields(key.node) | deps.cloud.subnets.port_fields(batch.network_id)
         desired = batch.desired
+        if any(self._a_claim_waits_for(one.ip) for one in desired.addresses):
+            desired = replace(desired, addresses=())
         untried = choices = self._supply.choices(key.profile, [one.subnet.id for one in desired.addresses])
         while True:
             sent, waits, asked = clock(), deps.cloud.waits, replace(key.profile, subnets=untried[0])
@@ -181,6 +185,11 @@ class Refiller:
             self._pace.answered(count, clock() - sent)
         self._rooms.drew(asked, len(ports))
         self._enter(batch, ports)
+
+    def _a_claim_waits_for(self, address: IpAddress) -> bool:
+        """Its port was deleted, and a gateway got the address. The next gateway must not take it again."""
+        failed = (one.status for one in self._deps.claims.values() if one.status.state == ClaimState.FAILED)
+        return any(address in addresses_among(status.addresses) for status in failed)
 
     def _look_for(self, batch: _Batch) -> None:
         """To send the create again could double it."""

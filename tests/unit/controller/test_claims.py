@@ -6,6 +6,7 @@ from kuryr_pool.kube import paths
 from kuryr_pool.model.annotation import VIFS_ANNOTATION
 from kuryr_pool.model.choices import FIXED_ADDRESS, GROUPS_ANNOTATION, KEEP_FOR, PORT_CLAIM
 from kuryr_pool.model.cluster import OUT_OF_SERVICE
+from tests.support.breakages import gateway_of
 from tests.support.fault_rules import FOREVER, Late, before, crash_after, crash_before, lose_reply, refuse
 
 FIXED = {FIXED_ADDRESS: "true"}
@@ -757,3 +758,21 @@ def test_a_namespaces_own_network_goes_after_its_claims_ports(world):
     network = started(world, namespace="shop").port["network_id"]
     world.delete_namespace("shop")
     world.wait_until(lambda: network not in world.neutron.store.networks.rows)
+
+
+def test_a_lost_gateway_leaves_its_address_to_a_claim_that_had_it_first(team):
+    gateway = gateway_of(team, "node1")
+    address = gateway["fixed_ips"][0]["ip_address"]
+    team.add_claim("ledger", "shop", addresses=[address])
+    team.wait_until(lambda: team.claim("ledger", "shop").status.state == "Failed")
+    # As if its port had been deleted, and Neutron had given the address to a new gateway.
+    path = paths.named(paths.port_claims("shop"), "ledger")
+    team.kube.admin("PATCH", f"{path}/status", {"status": {"addresses": [address], "mac": "fa:16:3e:12:34:56"}})
+    team.run(600)
+
+    team.delete_port(gateway["id"])
+
+    team.wait_until(lambda: gateway_of(team, "node1"))
+    assert gateway_of(team, "node1")["fixed_ips"] != gateway["fixed_ips"]
+    team.wait_until(lambda: team.claim("ledger", "shop").status.port_id)
+    assert team.claim("ledger", "shop").status.addresses == (address,)

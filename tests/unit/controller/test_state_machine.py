@@ -264,6 +264,14 @@ class Cluster(RuleBasedStateMachine):
             if (self.snapshot and "WrongAddress" in pod.events) or (pod.name in REPLICAS and "PortLost" in pod.events):
                 pod.delete()
 
+    def delete_the_gateways_that_a_claim_waits_for(self):
+        """Once a claim's port is deleted, Neutron may give its address to a new gateway. Only an operator ends that."""
+        waiting = [one.status for one in self.world.claims() if one.status.message.startswith("Another port has")]
+        wanted = {address for status in waiting for address in status.addresses}
+        for port in self.world.ports(gateways=True):
+            if port["name"].startswith("gateway:") and wanted & {one["ip_address"] for one in port["fixed_ips"]}:
+                self.world.delete_port(port["id"])
+
     def teardown(self):
         if not (world := self.world):
             return
@@ -277,6 +285,7 @@ class Cluster(RuleBasedStateMachine):
             for feed in world.leader.feeds.values():
                 feed.paused = False
             self.delete_the_pods_that_are_told_to_go()
+            self.delete_the_gateways_that_a_claim_waits_for()
             world.settle()
             world.assert_nothing_more_is_written()
         finally:
